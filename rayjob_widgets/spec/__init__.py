@@ -1,0 +1,1 @@
+"""What a job is: its description, checked, and its files, packed."""

@@ -1,0 +1,61 @@
+"""Amounts of CPU, GPU and memory, as people write them."""
+
+import math
+import re
+from decimal import Decimal
+from numbers import Real
+
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.formatting import shorten
+
+_QUANTITY = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*([A-Za-z]*)")
+_BYTES_PER_UNIT = {"": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1000), ("i", 1024))
+}
+_LEAST_MEMORY = 1000**2
+
+
+def parse_count(value: object, field: str) -> float:
+    """Read ``2``, ``"0.5"`` or ``"500m"`` as a number of CPUs, GPUs or the like."""
+    match _split(value):
+        case (number, ""):
+            count = float(number)
+        case (number, "m"):
+            count = float(number / 1000)
+        case _:
+            raise InvalidInputError(
+                f"{shorten(repr(value), 40)} is not an amount. Write one such as 2, 0.5 or 500m.",
+                field,
+            )
+    return int(count) if count.is_integer() else count
+
+
+def parse_bytes(value: object, field: str) -> int:
+    """Read ``"4Gi"``, ``"4 GB"`` or a number of bytes."""
+    number, unit = _split(value) or (Decimal(), "?")
+    if unit == "m":
+        raise InvalidInputError(
+            f"{value!r} is ambiguous: to Kubernetes, m means thousandths. Write {number}Mi.", field
+        )
+    factor = _BYTES_PER_UNIT.get(unit.lower().removesuffix("b"))
+    if factor is None:
+        raise InvalidInputError(
+            f"{shorten(repr(value), 40)} is not a size. Write one such as 4Gi or 500 MB.", field
+        )
+    if not unit and 0 < number < _LEAST_MEMORY:
+        raise InvalidInputError(
+            f"{value!r} would mean {number} bytes. Add a unit, as in {number}Gi or {number}Mi.",
+            field,
+        )
+    return int(number * factor)
+
+
+def _split(value: object) -> tuple[Decimal, str] | None:
+    if isinstance(value, str):
+        match = _QUANTITY.fullmatch(value.strip())
+        return (Decimal(match[1]), match[2]) if match else None
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf:
+        return Decimal(repr(float(value)).removesuffix(".0")), ""
+    return None

@@ -1,0 +1,91 @@
+"""Turns requirements files into plain lines, since the cluster cannot open our files."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec.local_files import local_path, read_text
+
+_MAX_FILES = 100
+_INCLUDE = re.compile(r"(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<path>.+)")
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_UPLOADED_FOLDER = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+
+
+def expand_requirements(
+    pip: str | Sequence[str], search: Sequence[Path], uploaded: Path | None
+) -> list[str]:
+    """List the requirements in a file or a list, with each ``-r`` replaced by its lines.
+
+    A relative path is tried in each folder of ``search``. ``uploaded`` is the folder
+    that travels with the job.
+    """
+    expander = _Expander(uploaded)
+    if isinstance(pip, str):
+        return list(expander.file(_find(pip, search)))
+    return list(expander.lines(pip, search))
+
+
+class _Expander:
+    def __init__(self, uploaded: Path | None) -> None:
+        self._uploaded = uploaded
+        self._seen: set[Path] = set()
+
+    def file(self, path: Path) -> Iterator[str]:
+        if path in self._seen:
+            return
+        self._seen.add(path)
+        if len(self._seen) > _MAX_FILES:
+            raise InvalidInputError(
+                f"The requirements include over {_MAX_FILES} files. Merge some of them.", "pip"
+            )
+        yield from self.lines(_logical_lines(read_text(path, "pip")), [path.parent])
+
+    def lines(self, lines: Iterable[str], search: Sequence[Path]) -> Iterator[str]:
+        for line in filter(None, (_COMMENT.sub("", line).strip() for line in lines)):
+            include = _INCLUDE.fullmatch(line)
+            if include is None or "://" in line or "${" in line:
+                yield line
+                continue
+            path = _find(include["path"].strip("\"'"), search)
+            if include["option"] in {"-r", "--requirement"}:
+                yield from self.file(path)
+            else:
+                yield self._constraint(path)
+
+    def _constraint(self, path: Path) -> str:
+        """Constraints cannot be inlined, so point pip at the uploaded copy."""
+        if self._uploaded is None or not path.is_relative_to(self._uploaded):
+            raise InvalidInputError(
+                f"The cluster cannot see the constraints file {path}. "
+                "Move it into the folder that is uploaded with the job.",
+                "pip",
+            )
+        # The digest makes Ray's cache notice an edit.
+        digest = hashlib.sha256(read_text(path, "pip").encode()).hexdigest()[:16]
+        return f'-c "{_UPLOADED_FOLDER}/{path.relative_to(self._uploaded).as_posix()}" # {digest}'
+
+
+def _logical_lines(text: str) -> Iterator[str]:
+    pending = ""
+    for line in text.splitlines():
+        if line.endswith("\\") and not line.lstrip().startswith("#"):
+            pending += line[:-1]
+        else:
+            yield pending + line
+            pending = ""
+    yield pending
+
+
+def _find(name: str, search: Sequence[Path]) -> Path:
+    tried = dict.fromkeys(local_path(name, folder) for folder in search)
+    for path in tried:
+        if path.is_file():
+            return path
+    raise InvalidInputError(
+        f"There is no requirements file at {' or '.join(map(str, tried))}. "
+        "Correct the path, or give the packages as a list.",
+        "pip",
+    )

@@ -1,0 +1,96 @@
+"""Builds the ``runtime_env`` that a cluster gets, with nothing left that is only here."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec.job_spec import JobSpec, clean_field, job_variables
+from rayjob_widgets.spec.local_files import local_path, read_text
+from rayjob_widgets.spec.packaging import pack
+from rayjob_widgets.spec.pip_index import bind_to_index
+from rayjob_widgets.spec.requirements import expand_requirements
+
+
+@dataclass(frozen=True, repr=False)
+class Prepared:
+    """A ``runtime_env`` that is ready to send, once ``packages`` are on the cluster."""
+
+    runtime_env: dict[str, Any]
+    packages: list[Path]
+
+
+def prepare(spec: JobSpec, base: Path, scratch: Path) -> Prepared:
+    """Read and pack the job's files into ``scratch``. Relative paths start at ``base``."""
+    runtime_env = {key: value for key, value in spec.runtime_env.items() if value is not None}
+    packages: list[Path] = []
+
+    def take(name: str) -> Any:
+        return clean_field(name, runtime_env.pop(name, None)) or getattr(spec, name)
+
+    def uri_for(source: str, field: str) -> str:
+        if "://" in source:
+            return source
+        packages.append(pack(local_path(source, base), excludes, field, scratch))
+        return f"gcs://{packages[-1].name}"
+
+    excludes, working_dir, modules = take("excludes"), take("working_dir"), take("py_modules")
+    uploaded = local_path(working_dir, base) if working_dir and "://" not in working_dir else None
+    if variables := job_variables(spec):
+        runtime_env["env_vars"] = variables
+
+    # Ray reads runtime_env's files from the current folder; our own field prefers the job's.
+    search = [uploaded or base, base] if spec.pip else [base, uploaded or base]
+    installers = {
+        "pip": runtime_env.pop("pip", None) or spec.pip,
+        "uv": runtime_env.pop("uv", None),
+    }
+    for installer, setting in installers.items():
+        if options := _installer_options(setting, search, uploaded):
+            if installer == "pip":
+                options["packages"] = bind_to_index(options["packages"], variables)
+            runtime_env[installer] = options
+    if str(conda := runtime_env.get("conda")).endswith((".yml", ".yaml")):
+        runtime_env["conda"] = _read_yaml(local_path(str(conda), base))
+    _check_sendable(runtime_env)
+
+    if working_dir:
+        runtime_env["working_dir"] = uri_for(working_dir, "working_dir")
+    if modules:
+        runtime_env["py_modules"] = [uri_for(module, "py_modules") for module in modules]
+    return Prepared(runtime_env, packages)
+
+
+def _installer_options(setting: Any, search: list[Path], uploaded: Path | None) -> dict[str, Any]:
+    options = dict(setting) if isinstance(setting, Mapping) else {"packages": setting}
+    if "packages" not in options:
+        raise InvalidInputError("A pip or uv dict needs the key 'packages'. Add it.", "pip")
+    lines = expand_requirements(clean_field("pip", options["packages"]) or (), search, uploaded)
+    return {**options, "packages": lines} if lines else {}
+
+
+def _read_yaml(path: Path) -> Any:
+    try:
+        return yaml.safe_load(read_text(path, "runtime_env"))
+    except yaml.YAMLError:
+        raise InvalidInputError(f"{path} is not valid YAML. Correct it.", "runtime_env") from None
+
+
+def _check_sendable(runtime_env: dict[str, Any]) -> None:
+    installers = [key for key in ("pip", "uv", "conda") if runtime_env.get(key)]
+    if len(installers) > 1:
+        raise InvalidInputError(
+            f"Ray takes one installer, but {' and '.join(installers)} are given. Keep one.", "pip"
+        )
+    for key, value in runtime_env.items():
+        try:
+            json.dumps(value)
+        except (TypeError, ValueError):
+            raise InvalidInputError(
+                f"runtime_env[{key!r}] cannot be sent. Use only text, numbers, lists and dicts.",
+                "runtime_env",
+            ) from None

@@ -1,0 +1,91 @@
+"""A job's state at one moment, the same for every back end."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from html import escape
+
+from rayjob_widgets.formatting import format_duration, format_time
+
+
+class Phase(enum.StrEnum):
+    """Where a job is in its life."""
+
+    QUEUED = "QUEUED"
+    STARTING = "STARTING"
+    RUNNING = "RUNNING"
+    STOPPING = "STOPPING"
+    SUSPENDED = "SUSPENDED"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    STOPPED = "STOPPED"
+    LOST = "LOST"
+    UNKNOWN = "UNKNOWN"
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the job will never leave this phase."""
+        return self in {Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED, Phase.LOST}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class JobStatus:
+    """What was last known of a job. Prints as a card."""
+
+    job_id: str
+    name: str
+    cluster: str
+    entrypoint: str
+    phase: Phase
+    reason: str
+    message: str = ""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    exit_code: int | None = None
+    attempts: int = 1
+    raw: Mapping[str, str] = field(default_factory=dict, hash=False)
+    seen_at: datetime = field(default_factory=lambda: datetime.now(UTC), compare=False)
+    connection_error: str | None = None
+    is_saved_copy: bool = False
+
+    @property
+    def duration(self) -> timedelta | None:
+        """Time from submission to the end, or to the moment the job was last seen."""
+        if self.started_at is None:
+            return None
+        # The cluster's clock may be ahead of ours.
+        return max((self.ended_at or self.seen_at) - self.started_at, timedelta())
+
+    def __repr__(self) -> str:
+        rows = [f"  {label:<11}{value}" for label, value in self._card_rows()]
+        return "\n".join([f"{self.phase}  {self.job_id}", *rows])
+
+    def _repr_html_(self) -> str:
+        left = 'style="text-align:left"'
+        rows = "".join(
+            f"<tr><th {left}>{label}</th><td {left}>{escape(value)}</td></tr>"
+            for label, value in self._card_rows()
+        )
+        title = f"{self.phase} · {escape(self.job_id)}"
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore"><thead><tr><th colspan="2" {left}>'
+            f"{title}</th></tr></thead><tbody>{rows}</tbody></table>"
+        )
+
+    def _card_rows(self) -> list[tuple[str, str]]:
+        is_stale = self.connection_error or self.is_saved_copy or self.phase is Phase.LOST
+        rows = {
+            "Reason": self.reason,
+            "Name": self.name if self.name != self.job_id else None,
+            "Entrypoint": self.entrypoint,
+            "Cluster": self.cluster,
+            "Started": self.started_at and format_time(self.started_at),
+            "Duration": None if self.duration is None else format_duration(self.duration),
+            "Exit code": self.exit_code,
+            "Attempts": self.attempts if self.attempts > 1 else None,
+            "Source": "saved copy" if self.is_saved_copy else None,
+            "Last seen": format_time(self.seen_at) if is_stale else None,
+            "Connection": self.connection_error,
+        }
+        return [(label, str(value)) for label, value in rows.items() if value is not None]
