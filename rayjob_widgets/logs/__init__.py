@@ -1,0 +1,1 @@
+"""A job's output: mirrored to disk, decoded as a terminal would, and searched."""
