@@ -1,0 +1,1 @@
+"""The places where a job can run, behind one async protocol."""

@@ -1,0 +1,1 @@
+"""The back end for any Ray dashboard, over its REST API."""

@@ -1,0 +1,165 @@
+"""Makes every request to one dashboard, so that the same settings apply on every route."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from rayjob_widgets.backends.ray import failures, network
+from rayjob_widgets.backends.ray.credentials import Credentials
+from rayjob_widgets.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.spec.masking import mask_text
+
+# In seconds. A transfer may be long, but not silent: see the session's own limits.
+REQUEST_TIME_LIMIT = 30.0
+TRANSFER_TIME_LIMIT = 1800
+_MAX_REDIRECTS = 3
+_MAX_ERROR_BYTES = 64 * 1024
+
+
+class Dashboard:
+    def __init__(
+        self,
+        address: str,
+        credentials: Credentials,
+        *,
+        verify: network.Verify = True,
+        use_proxy: bool = True,
+    ) -> None:
+        self.address = address
+        self._credentials = credentials
+        self._tls = network.tls_context(verify)
+        self._use_proxy = use_proxy
+
+    async def call(self, method: str, route: str, body: object = None) -> Any:
+        """Make a request whose answer is JSON."""
+        async with self.open(method, route, body=body) as response:
+            try:
+                return json.loads(await response.read())
+            except ValueError:
+                raise RayJobError(failures.not_a_dashboard(self.address)) from None
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, route: str, *, body: object = None, is_transfer: bool = False
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Make a request that must succeed. ``body`` is JSON data, or a file to upload."""
+        with self._short_errors():
+            async with asyncio.timeout(TRANSFER_TIME_LIMIT if is_transfer else REQUEST_TIME_LIMIT):
+                headers = self._credentials.headers()
+                try:
+                    response = await self._send(method, route, headers, body)
+                except UnauthorizedError:
+                    mode = await self._authentication_mode()
+                    await asyncio.to_thread(self._credentials.reconsider, mode)
+                    if self._credentials.headers() == headers:
+                        raise
+                    response = await self._send(method, route, self._credentials.headers(), body)
+                async with response:
+                    yield response
+
+    async def messages(self, route: str) -> AsyncGenerator[str, None]:
+        """The text messages of a websocket, until it closes for whatever reason."""
+        url = URL(self.address + route, encoded=True)
+        with self._short_errors():
+            async with asyncio.timeout(REQUEST_TIME_LIMIT):
+                socket = await network.session().ws_connect(
+                    url,
+                    headers=self._credentials.headers(),
+                    heartbeat=15,
+                    max_msg_size=0,
+                    **self._connection(url),
+                )
+            async with socket:
+                async for message in socket:
+                    if message.type is aiohttp.WSMsgType.TEXT:
+                        yield message.data
+
+    async def _send(
+        self, method: str, route: str, headers: Mapping[str, str], body: object
+    ) -> aiohttp.ClientResponse:
+        url = URL(self.address + route, encoded=True)
+        for _ in range(_MAX_REDIRECTS):
+            with _payload(body) as payload:
+                response = await network.session().request(
+                    method,
+                    url,
+                    headers=headers,
+                    allow_redirects=False,
+                    **payload,
+                    **self._connection(url),
+                )
+            if response.status == 200 and response.content_type != "text/html":
+                return response
+            async with response:
+                if response.status not in {301, 302, 303, 307, 308}:
+                    raise await self._failure(response)
+                target = url.join(URL(response.headers.get("Location", "")))
+            if not (_is_same_server(url, target) and target.raw_path.endswith(route.split("?")[0])):
+                break
+            url = target
+        raise failures.redirect_failure(target, self.address)
+
+    async def _failure(self, response: aiohttp.ClientResponse) -> RayJobError:
+        text = b""
+        while len(text) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
+            text += chunk
+        return failures.response_failure(
+            response.status,
+            mask_text(text.decode(errors="replace"), self._credentials.secrets),
+            self.address,
+            is_page=response.content_type == "text/html",
+            had_credentials=self._credentials.are_given,
+        )
+
+    async def _authentication_mode(self) -> str | None:
+        """What Ray says that it wants, or None if Ray is not the one that refused."""
+        headers = self._credentials.headers(with_token=False)
+        try:
+            async with await self._send("GET", "/api/authentication_mode", headers, None) as answer:
+                return str(json.loads(await answer.read())["authentication_mode"])
+        except (
+            UnauthorizedError,
+            failures.RefusedRequestError,
+            ValueError,
+            LookupError,
+            TypeError,
+        ):
+            return None
+
+    def _connection(self, url: URL) -> dict[str, Any]:
+        return {"ssl": self._tls, "proxy": network.proxy_for(url) if self._use_proxy else None}
+
+    @contextmanager
+    def _short_errors(self) -> Iterator[None]:
+        # The causes are dropped because aiohttp's errors print the request's headers.
+        try:
+            yield
+        except aiohttp.WSServerHandshakeError as error:
+            raise failures.response_failure(
+                error.status, "", self.address, is_page=False, had_credentials=True
+            ) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise failures.connection_failure(error, self.address) from None
+
+
+@contextmanager
+def _payload(body: object) -> Iterator[dict[str, Any]]:
+    if isinstance(body, Path):
+        with body.open("rb") as file:
+            yield {
+                "data": aiohttp.payload.get_payload(file, content_type="application/octet-stream")
+            }
+    else:
+        yield {"json": body}
+
+
+def _is_same_server(url: URL, target: URL) -> bool:
+    is_upgrade = (url.scheme, url.port, target.scheme, target.port) == ("http", 80, "https", 443)
+    is_same_port = (url.scheme, url.port) == (target.scheme, target.port)
+    return url.host == target.host and (is_same_port or is_upgrade)

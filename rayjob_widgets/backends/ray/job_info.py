@@ -1,0 +1,107 @@
+"""Reads Ray's JSON record of a job."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.logs.styles import plain
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.masking import mask_data, secret_values
+from rayjob_widgets.status import JobStatus, Phase
+
+JobInfo = Mapping[str, Any]
+
+NAME_KEY = "job_name"
+# Ray does not report what an entrypoint reserved, and running it again needs that.
+RESERVATIONS_KEY = "rayjob_widgets_reservations"
+RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
+
+_PHASES = {
+    "PENDING": Phase.STARTING,
+    "RUNNING": Phase.RUNNING,
+    "SUCCEEDED": Phase.SUCCEEDED,
+    "FAILED": Phase.FAILED,
+    "STOPPED": Phase.STOPPED,
+}
+_RAW_KEYS = ("status", "type", "error_type", "job_id", "driver_node_id")
+
+
+def masked(info: JobInfo) -> dict[str, Any]:
+    """The record without the secrets that Ray echoes in it."""
+    secrets = secret_values((info.get("runtime_env") or {}).get("env_vars") or {})
+    texts = {key: info.get(key) for key in ("entrypoint", "message", "runtime_env", "metadata")}
+    hidden = {**info, **mask_data(texts, secrets)}
+    if driver := info.get("driver_info"):
+        hidden["driver_info"] = mask_data(driver, secrets)
+    return hidden
+
+
+def status_of(info: JobInfo, cluster: str) -> JobStatus:
+    info = masked(info)
+    job_id = info.get("submission_id") or info["job_id"]
+    phase = _PHASES.get(info["status"], Phase.UNKNOWN)
+    return JobStatus(
+        job_id=job_id,
+        name=(info["metadata"] or {}).get(NAME_KEY) or job_id,
+        cluster=cluster,
+        entrypoint=info["entrypoint"] or "",
+        phase=phase,
+        reason=_reason(phase, info),
+        message=plain(info["message"] or ""),
+        started_at=_moment(info.get("start_time")),
+        ended_at=_moment(info.get("end_time")),
+        exit_code=info.get("driver_exit_code"),
+        raw={key: str(info[key]) for key in _RAW_KEYS if info.get(key)},
+    )
+
+
+def spec_of(info: JobInfo) -> JobSpec:
+    metadata = dict(info.get("metadata") or {})
+    reservations = json.loads(metadata.pop(RESERVATIONS_KEY, "{}"))
+    runtime_env = info.get("runtime_env") or {}
+    return JobSpec(
+        info["entrypoint"],
+        name=metadata.pop(NAME_KEY, None),
+        metadata=metadata,
+        runtime_env={key: value for key, value in runtime_env.items() if key != "_ray_commit"},
+        **{key: reservations[key] for key in RESERVATION_FIELDS if key in reservations},
+    )
+
+
+def _reason(phase: Phase, info: JobInfo) -> str:
+    match phase:
+        case Phase.STARTING:
+            return _waiting_reason(info)
+        case Phase.RUNNING:
+            return "The entrypoint is running."
+        case Phase.SUCCEEDED:
+            return "The entrypoint finished."
+        case Phase.STOPPED:
+            return "Stopped on request."
+        case Phase.FAILED:
+            return _failure_reason(info)
+        case _:
+            return f"Ray reports {shorten(str(info['status']), 40)}, which is new to us."
+
+
+def _waiting_reason(info: JobInfo) -> str:
+    has_packages = {"pip", "uv", "conda"} & (info["runtime_env"] or {}).keys()
+    step = "Installing packages" if has_packages else "Setting up the job"
+    needs_resources = "waiting for resources" in (info["message"] or "")
+    return f"{step}, or waiting for resources." if needs_resources else f"{step}."
+
+
+def _failure_reason(info: JobInfo) -> str:
+    lines = [line.strip() for line in re.split(r"[\r\n]", plain(info["message"] or ""))]
+    lines = [line for line in lines if line and not line.startswith("Running entrypoint for job")]
+    if (exit_code := info.get("driver_exit_code")) is None:
+        return shorten(lines[-1]) if lines else "Ray gave no reason."
+    output = [line for line in lines[1:] if "Runtime env is setting up" not in line]
+    return f"Exited with code {exit_code}" + (f": {shorten(output[-1])}" if output else ".")
+
+
+def _moment(milliseconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None

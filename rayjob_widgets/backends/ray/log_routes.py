@@ -1,0 +1,81 @@
+"""Ray's ways to read a driver's log.
+
+``/api/v0/logs/stream`` is never used: each finished job would hold one of the server's
+slots for good, until the state API failed for everyone.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from urllib.parse import urlencode
+
+from rayjob_widgets.backends.ray.dashboard import TRANSFER_TIME_LIMIT, Dashboard
+from rayjob_widgets.backends.ray.failures import RefusedRequestError
+from rayjob_widgets.backends.ray.jobs_api import job_route
+from rayjob_widgets.errors import LogBlockedError, LogGoneError, UnauthorizedError
+from rayjob_widgets.status import JobStatus
+
+# The answer for a whole log as text is one JSON string, which must fit in memory.
+_MAX_TEXT_BYTES = 64 * 1024**2
+_BLOCKED = {0, 200, 400, 404, 405, 501}
+
+
+@asynccontextmanager
+async def read_file(
+    dashboard: Dashboard, status: JobStatus, lines: int | None
+) -> AsyncIterator[AsyncIterator[bytes]]:
+    query = {
+        "node_id": status.raw["driver_node_id"],
+        "filename": f"job-driver-{status.job_id}.log",
+        "lines": lines or -1,
+        "timeout": TRANSFER_TIME_LIMIT,
+        "format": "text",  # Before 2.45, Ray otherwise puts a digit before each chunk.
+    }
+    route = f"/api/v0/logs/file?{urlencode(query)}"
+    async with AsyncExitStack() as stack:
+        try:
+            opening = dashboard.open("GET", route, is_transfer=True)
+            response = await stack.enter_async_context(opening)
+        except UnauthorizedError as error:
+            # This raises in turn, unless it is the log's route alone that is closed to us.
+            await dashboard.call("GET", "/api/version")
+            raise LogBlockedError(str(error)) from None
+        except RefusedRequestError as error:
+            if "file is not found" in error.text or "Agent for node" in error.text:
+                raise LogGoneError("The node that ran this job no longer has its log.") from None
+            raise (LogBlockedError(str(error)) if error.status in _BLOCKED else error) from None
+        yield response.content.iter_any()
+
+
+async def replay(
+    dashboard: Dashboard, status: JobStatus, *, follow: bool
+) -> AsyncGenerator[bytes, None]:
+    route = f"{job_route(status.job_id)}/logs"
+    fault = None
+    if not follow:
+        # Preferred because it reports faults; the websocket just closes as if all were well.
+        try:
+            yield await _whole_text(dashboard, route)
+            return
+        except LogGoneError as error:
+            if not status.phase.is_final:
+                raise
+            fault = error
+    async with aclosing(dashboard.messages(f"{route}/tail")) as messages:
+        async for message in messages:
+            yield message.encode()
+    if fault:
+        raise fault
+
+
+async def _whole_text(dashboard: Dashboard, route: str) -> bytes:
+    try:
+        async with dashboard.open("GET", route, is_transfer=True) as response:
+            if (response.content_length or 0) > _MAX_TEXT_BYTES:
+                raise LogGoneError("Without Ray's state API, a log over 64 MiB cannot be checked.")
+            return str((await response.json())["logs"]).encode()
+    except RefusedRequestError as error:
+        if "UnicodeDecodeError" in error.text:
+            raise LogGoneError(
+                "The log is not valid UTF-8, and only Ray's state API can send the rest of it."
+            ) from None
+        raise

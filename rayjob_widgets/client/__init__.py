@@ -1,0 +1,1 @@
+"""The blocking API, and the background tasks that follow jobs for it."""

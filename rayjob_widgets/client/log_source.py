@@ -1,0 +1,144 @@
+"""Brings a job's saved log one request closer to the cluster's, by the best open route."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+
+from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.errors import LogBlockedError, LogGoneError, RayJobError
+from rayjob_widgets.logs.mirror import Mirror, Read
+from rayjob_widgets.logs.replay import Replay
+from rayjob_widgets.logs.store import SavedLog
+
+_PREVIEW_LINES = 500
+_PREVIEW_BYTES = 1024**2
+# An audit reads the whole log; they are spaced so as to average this many bytes a second.
+_AUDIT_RATE = 200_000
+_LEAST_AUDIT_SECONDS = 30
+_FINAL_AUDIT_ATTEMPTS = 3
+# Falling back loses exactness for good, so one odd answer is not enough.
+_REFUSALS_TO_FALL_BACK = 3
+FAILING_SECONDS_TO_FALL_BACK = 60.0
+
+
+class LogSource:
+    def __init__(
+        self,
+        watcher: Watcher,
+        saved: SavedLog,
+        on_data: Callable[[], None],
+        on_rewind: Callable[[int], None],
+    ) -> None:
+        self._watcher = watcher
+        self._saved = saved
+        self._on_data = on_data
+        self._on_rewind = on_rewind
+        self._mirror = Mirror(saved.file, self._fetch, self._rewind)
+        self._replay = None if saved.record.is_exact else Replay(saved.file)
+        self._audited_at = time.monotonic()
+        self._has_last_bytes = False
+        self._final_audits = 0
+        self._refusals = 0
+        self._failing_since: float | None = None
+        self._follows_next = False
+        self.is_streaming = False
+        self.is_complete = False
+
+    @property
+    def is_fallback(self) -> bool:
+        return self._replay is not None
+
+    async def preview(self) -> bytes:
+        """The end of the log, if there is so much before it that it is worth showing first."""
+        end = b""
+        async with self._fetch(_PREVIEW_LINES) as chunks:
+            async for chunk in chunks:
+                end += chunk
+                if len(end) > _PREVIEW_BYTES:
+                    return b""
+        return end if end.count(b"\n") >= _PREVIEW_LINES - 1 else b""
+
+    async def read(self) -> Read:
+        # Only a read that began after the job's end can have seen all of its output.
+        has_ended = self._watcher.status.phase.is_final
+        if self._replay:
+            return await self._read_replay(self._replay, has_ended)
+        try:
+            read = await self._read_exact(has_ended)
+        except RayJobError as error:
+            await self._consider_fallback(error)
+            raise
+        self._refusals, self._failing_since = 0, None
+        return read
+
+    async def _read_exact(self, has_ended: bool) -> Read:
+        interval = max(_LEAST_AUDIT_SECONDS, self._saved.file.size / _AUDIT_RATE)
+        audits = time.monotonic() > self._audited_at + interval
+        if self._has_last_bytes:
+            # A link that can never carry the whole log must not hold up its end for ever.
+            self._final_audits += 1
+            if self._final_audits > _FINAL_AUDIT_ATTEMPTS:
+                self.is_complete = True
+                return Read(caught_up=True)
+            audits = True
+        if audits:
+            self._audited_at = time.monotonic()
+        read = await self._mirror.read(whole=audits)
+        if self._mirror.is_verified:
+            self._audited_at = time.monotonic()
+        if has_ended and read.caught_up:
+            self._has_last_bytes = True
+            self.is_complete = self._mirror.is_verified
+        return read
+
+    def _rewind(self, offset: int) -> None:
+        self._has_last_bytes = False
+        self._on_rewind(offset)
+
+    async def _read_replay(self, replay: Replay, has_ended: bool) -> Read:
+        """Reading all that there is alternates with following, which can miss a fault."""
+        follow = self._follows_next and not has_ended
+        self._follows_next, self.is_streaming = not follow, follow
+        try:
+            source = self._watcher.backend.replay_log(self._watcher.status, follow=follow)
+            async with aclosing(source):
+                read = await replay.read(self._announced(source))
+        finally:
+            self.is_streaming = False
+        self.is_complete = has_ended
+        return read
+
+    async def _consider_fallback(self, error: RayJobError) -> None:
+        self._refusals = self._refusals + 1 if isinstance(error, LogBlockedError) else 0
+        if not isinstance(error, LogGoneError) and await self._answers_other_routes():
+            self._failing_since = self._failing_since or time.monotonic()
+            has_failed_long = time.monotonic() > self._failing_since + FAILING_SECONDS_TO_FALL_BACK
+            if has_failed_long or self._refusals >= _REFUSALS_TO_FALL_BACK:
+                self._saved.save(replace(self._saved.record, is_exact=False))
+                self._replay = Replay(self._saved.file)
+        else:
+            self._failing_since = None
+
+    async def _answers_other_routes(self) -> bool:
+        status = self._watcher.status
+        if not status.phase.is_final:
+            return status.connection_error is None
+        try:
+            await self._watcher.backend.status(status.job_id)
+        except RayJobError:
+            return False
+        return True
+
+    @asynccontextmanager
+    async def _fetch(self, lines: int | None) -> AsyncIterator[AsyncIterator[bytes]]:
+        async with self._watcher.backend.read_log(self._watcher.status, lines) as chunks:
+            yield self._announced(chunks)
+
+    async def _announced(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        async for chunk in chunks:
+            size = self._saved.file.size
+            yield chunk
+            if self._saved.file.size != size:
+                self._failing_since = None
+                self._on_data()
