@@ -1,0 +1,54 @@
+"""The ``rayjob-widgets`` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="rayjob-widgets", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=version("rayjob-widgets"))
+    demo = parser.add_subparsers(dest="command", required=True).add_parser(
+        "demo",
+        allow_abbrev=False,
+        help="copy the walkthroughs to a folder, and open the first in JupyterLab",
+        epilog="Other options, written as --name=value, go to JupyterLab.",
+    )
+    demo.add_argument("folder", nargs="?", type=Path, default=Path("rayjob-widgets-demo"))
+    demo.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+    options, for_jupyter = parser.parse_known_args(arguments)
+
+    try:
+        first = _copy_walkthroughs(options.folder)
+    except OSError as error:
+        sys.exit(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.")
+    print(f"The walkthroughs are in {options.folder}.", flush=True)
+    if options.copy_only:
+        return
+    if find_spec("jupyterlab") is None:
+        sys.exit(
+            f"JupyterLab is missing. Install it with: {sys.executable} -m pip install jupyterlab"
+        )
+    # Kernels look for `python` on the PATH, and this environment may not be activated.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    os.chdir(options.folder)
+    command = [sys.executable, "-P", "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{first}"]
+    os.execv(sys.executable, [*command, *for_jupyter])
+
+
+def _copy_walkthroughs(folder: Path) -> str:
+    """Copy those that ``folder`` lacks, and name the first."""
+    # A wheel has them inside the package, and a checkout beside it.
+    source = next(path for path in (_PACKAGE, _PACKAGE.parent) if (path / "notebooks").is_dir())
+    files = sorted(path for path in (source / "notebooks").iterdir() if path.is_file())
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        if not os.path.lexists(target := folder / file.name):
+            target.write_bytes(file.read_bytes())
+    return next(file.name for file in files if file.suffix == ".ipynb")

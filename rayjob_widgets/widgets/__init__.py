@@ -1,0 +1,1 @@
+"""The Jupyter widgets. They do no I/O themselves, and their handlers never block."""

@@ -1,0 +1,57 @@
+"""The whole tool in one cell."""
+
+from typing import Any
+
+import traitlets
+
+from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.widgets import parts
+from rayjob_widgets.widgets.base import JobWidget
+from rayjob_widgets.widgets.form import SubmitForm, require_client
+from rayjob_widgets.widgets.job_view import JobView
+from rayjob_widgets.widgets.target_picker import TargetPicker
+
+# The last job that a console showed for each cluster, so that running its cell again
+# carries on where it was.
+_last_jobs: dict[str, Job] = {}
+
+
+class JobConsole(JobWidget):
+    """Target picker, form, status and log.
+
+    Without a ``client`` it uses the dashboard named in the environment, or else starts
+    Ray on this machine at the first Submit. ``spec`` fills in the form.
+    """
+
+    def __init__(self, client: JobClient | None = None, spec: JobSpec | None = None) -> None:
+        if client is not None:
+            require_client(client, "JobConsole")
+        super().__init__("rjw-console")
+        self._picker = TargetPicker(client, self._on_target)
+        assert self._picker.client is not None
+        self.form = SubmitForm(self._picker.client, spec)
+        self._view = JobView(None)
+        parts.set_visible(self._view, False)
+        self._lay_out(self._picker, self.form, self._view, self._feedback)
+        self.form.observe(lambda change: setattr(self, "job", change.new), "job")
+        traitlets.link((self, "job"), (self._view, "job"))
+        self._on_target()
+
+    @property
+    def client(self) -> JobClient | None:
+        """The client of the chosen cluster."""
+        return self._picker.client
+
+    def _on_target(self) -> None:
+        self.form._client = self.client
+        self._run("connection", self._picker.watch_connection)
+        if self.job is None and self.client and (backend := self.client._target.backend):
+            self.job = _last_jobs.get(backend.address)
+
+    @traitlets.observe("job")
+    def _on_job(self, change: Any) -> None:
+        parts.set_visible(self._view, change.new is not None)
+        if change.new:
+            _last_jobs[change.new._watcher.status.cluster] = change.new

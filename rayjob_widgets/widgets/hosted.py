@@ -1,0 +1,37 @@
+"""Holds an anywidget so that nothing looks broken where anywidget has not loaded.
+
+Installed into a running JupyterLab, it loads only after a page reload. Until then its
+view is an error, which an ``Output`` contains. CSS shows the host once the view is real.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+
+from rayjob_widgets.widgets.assets import bundle
+from rayjob_widgets.widgets.parts import close_tree
+
+Message = dict[str, Any]
+
+
+class _Script(anywidget.AnyWidget):
+    _esm = traitlets.Unicode().tag(sync=True)
+
+
+class Hosted(ipywidgets.Output):
+    def __init__(self, module: str, on_message: Callable[[Message], None]) -> None:
+        self._script = _Script(_esm=bundle(module))
+        self._script.on_msg(lambda _widget, content, _buffers: on_message(content))
+        view = {"application/vnd.jupyter.widget-view+json": self._script.get_view_spec()}
+        output = {"output_type": "display_data", "data": view, "metadata": {}}
+        super().__init__(outputs=(output,), _dom_classes=["rjw-host"])
+
+    def post(self, message: Message) -> None:
+        self._script.send(message)
+
+    def close(self) -> None:
+        super().close()
+        close_tree(self._script)

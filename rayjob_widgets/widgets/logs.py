@@ -1,0 +1,75 @@
+"""The streaming log pane."""
+
+import time
+from html import escape
+
+import traitlets
+
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.job import Job
+from rayjob_widgets.logs.styles import spans
+from rayjob_widgets.widgets import parts
+from rayjob_widgets.widgets.base import JobWidget, require_job
+from rayjob_widgets.widgets.hosted import Hosted, Message
+from rayjob_widgets.widgets.log_feed import LogFeed
+
+_PLAIN_ROWS = 40
+_PLAIN_SECONDS = 0.5
+
+
+class LogPane(JobWidget):
+    """A job's output, live, with search and filters.
+
+    Where anywidget has not loaded, it shows the last lines as plain HTML instead.
+    """
+
+    def __init__(self, job: Job | None) -> None:
+        job = require_job(job, "LogPane")
+        super().__init__("rjw-log")
+        self._feed: LogFeed | None = None
+        self._has_rich_view = False
+        self._plain_shown_at = 0.0
+        self._plain = parts.markup("rjw-plain", _plain_html([]))
+        self._rich = Hosted("log_pane.js", lambda message: loop.call_soon(self._receive, message))
+        self._lay_out(self._plain, self._rich, self._feedback)
+        self.job = job
+
+    @traitlets.observe("job")
+    def _follow_job(self, _change: object) -> None:
+        self._cancel("feed")
+        self._feedback.value = ""
+        if self.job:
+            feed = self._feed = LogFeed(self.job._watcher, self._rich.post)
+            self._run("feed", lambda: feed.run(lambda: self._update_plain(feed)))
+
+    def _receive(self, message: Message) -> None:
+        self._has_rich_view = True
+        if self._feed:
+            self._feed.receive(message)
+
+    def _on_display(self) -> None:
+        if self._feed:
+            loop.call_soon(self._feed.expect_view)
+
+    def _update_plain(self, feed: LogFeed) -> float | None:
+        # The last lines are set even under a rich view, for a notebook saved with its state.
+        if self._has_rich_view and not feed.is_over:
+            return None
+        if (wait := self._plain_shown_at + _PLAIN_SECONDS - time.monotonic()) > 0:
+            return wait
+        if (html := _plain_html(feed.last_rows(_PLAIN_ROWS))) != self._plain.value:
+            self._plain.value, self._plain_shown_at = html, time.monotonic()
+        return None
+
+
+def _plain_html(rows: list[str]) -> str:
+    lines = (
+        "".join(f'<span style="{css}">{escape(text)}</span>' for text, css in spans(row[:1000]))
+        for row in rows
+    )
+    text = "\n".join(lines)
+    return (
+        '<div class="rjw-plain-log" role="log" aria-live="off" aria-label="Job output" '
+        f'tabindex="0"><pre>{text}</pre></div><div class="rjw-muted">The last {_PLAIN_ROWS} lines. '
+        "Reload the page for the whole log, with search.</div>"
+    )

@@ -1,0 +1,47 @@
+"""Small stock widgets with our classes on them. ``static/widgets.css`` gives the look."""
+
+from collections.abc import Callable
+from html import escape
+
+import ipywidgets
+
+
+def box(css_class: str, *children: ipywidgets.Widget) -> ipywidgets.Box:
+    return ipywidgets.Box(children, _dom_classes=css_class.split())
+
+
+def markup(css_class: str = "", html: str = "") -> ipywidgets.HTML:
+    return ipywidgets.HTML(html, _dom_classes=["rjw-text", *css_class.split()])
+
+
+def button(name: str, action: Callable[[], None], css_class: str = "") -> ipywidgets.Button:
+    widget = ipywidgets.Button(description=name, _dom_classes=css_class.split())
+    widget.on_click(lambda _: action())
+    return widget
+
+
+def toggle(name: str, css_class: str = "") -> ipywidgets.ToggleButton:
+    """A button whose effect is pure CSS, so that it works while the kernel is busy."""
+    return ipywidgets.ToggleButton(
+        description=name, _dom_classes=["rjw-toggle", *css_class.split()]
+    )
+
+
+def error_html(error: object) -> str:
+    return f'<div class="rjw-error" role="alert">{escape(str(error))}</div>'
+
+
+def progress_html(step: str) -> str:
+    return f'<div class="rjw-progress">{escape(step)}</div>'
+
+
+def set_visible(widget: ipywidgets.Widget, is_visible: bool) -> None:
+    widget.layout.display = None if is_visible else "none"
+
+
+def close_tree(widget: ipywidgets.Widget) -> None:
+    """Close a widget and all that it is made of, which ipywidgets leaves open."""
+    widget.close()
+    parts = [getattr(widget, name, None) for name in ("layout", "style")]
+    for part in [*getattr(widget, "children", ()), *filter(None, parts)]:
+        close_tree(part)

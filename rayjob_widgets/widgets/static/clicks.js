@@ -1,0 +1,93 @@
+// Acknowledges a click that the kernel is too busy to take, and smooths over what stock
+// widgets lack. It works on the widget that contains it.
+
+const PATIENCE_MS = 400;
+
+function render({ model, el }) {
+  const listeners = new AbortController();
+  const waiting = new Map();
+  let released = null;
+
+  const note = document.createElement("div");
+  note.className = "rjw-loaded rjw-busy-note";
+  note.setAttribute("aria-live", "polite");
+  el.append(note);
+
+  // Resolves once the kernel has dealt with all that was sent before.
+  function ping() {
+    return new Promise((resolve) => {
+      const id = String(Math.random());
+      waiting.set(id, resolve);
+      model.send({ id });
+      setTimeout(() => {
+        if (waiting.has(id)) note.textContent = "Got it. This happens when the running cell ends.";
+      }, PATIENCE_MS);
+    });
+  }
+
+  function onPong({ id }) {
+    waiting.get(id)?.();
+    waiting.delete(id);
+    if (!waiting.size) note.textContent = "";
+  }
+
+  async function onClick(event) {
+    const button = event.target.closest("button.widget-button");
+    if (!button || button === released) return;
+    // A second click on a button that is still waiting would act twice.
+    const isRepeat = button.classList.contains("rjw-pending");
+    // A field holds back its edits while the kernel is busy, so Submit waits for them.
+    const mustWait = button.classList.contains("rjw-submit");
+    if (isRepeat || mustWait) event.stopPropagation();
+    if (isRepeat) return;
+    button.classList.add("rjw-pending");
+    await ping();
+    button.classList.remove("rjw-pending");
+    if (mustWait) {
+      released = button;
+      button.click();
+      released = null;
+    }
+  }
+
+  function onKeyDown(event) {
+    const isPlainEnter = event.key === "Enter" && !event.shiftKey && !event.isComposing;
+    if (isPlainEnter && event.target.closest(".rjw-field-entrypoint")) {
+      event.preventDefault();
+      const submit = event.target.closest(".rjw-top").querySelector(".rjw-submit");
+      submit.focus(); // Leaving the field sends its text.
+      submit.click();
+    }
+  }
+
+  function onFocus(event) {
+    // Or else JupyterLab takes keys such as Enter and "d" for its own commands.
+    el.closest(".rjw").dataset.lmSuppressShortcuts = "true";
+    describeToggle(event);
+  }
+
+  function describeToggle({ target }) {
+    if (!target.matches(".rjw-disclosure")) return;
+    setTimeout(() => target.setAttribute("aria-expanded", target.classList.contains("mod-active")));
+  }
+
+  function listen(type, handler) {
+    const whenOurs = (event) => {
+      const root = el.closest(".rjw");
+      if (root && event.target.closest?.(".rjw") === root) handler(event);
+    };
+    document.addEventListener(type, whenOurs, { capture: true, signal: listeners.signal });
+  }
+
+  model.on("msg:custom", onPong);
+  listen("click", onClick);
+  listen("click", describeToggle);
+  listen("keydown", onKeyDown);
+  listen("focusin", onFocus);
+  return () => {
+    listeners.abort();
+    model.off("msg:custom", onPong);
+  };
+}
+
+export default { render };

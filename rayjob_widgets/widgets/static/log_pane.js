@@ -1,0 +1,252 @@
+// The log pane: its toolbar, and the wiring of rows, viewport and search.
+
+import { element, setText } from "./dom.js";
+import { Rows } from "./log_rows.js";
+import { Search } from "./log_search.js";
+import { Viewport } from "./log_viewport.js";
+
+const TYPING_PAUSE_MS = 200;
+const BUSY_NOTE = "Got it. This happens when the running cell ends.";
+
+function tool(text, onclick, label = text) {
+  const named = label === text ? {} : { "aria-label": label, title: label };
+  return element("button", { type: "button", class: "rjw-tool", onclick, ...named }, text);
+}
+
+function isPressed(button) {
+  return button.getAttribute("aria-pressed") === "true";
+}
+
+function switchTool(text, onSwitch, label = text) {
+  const flip = () => {
+    button.setAttribute("aria-pressed", !isPressed(button));
+    onSwitch(isPressed(button));
+  };
+  const button = tool(text, flip, label);
+  button.setAttribute("aria-pressed", "false");
+  return button;
+}
+
+class Pane {
+  #rows;
+  #search;
+  #viewport;
+  #typingTimer;
+  #message = "";
+  #shown = {};
+
+  #query = element("input", {
+    type: "search",
+    placeholder: "Search",
+    "aria-label": "Search the log",
+    oninput: () => {
+      clearTimeout(this.#typingTimer);
+      this.#typingTimer = setTimeout(() => this.#startSearch(), TYPING_PAUSE_MS);
+    },
+    onkeydown: (event) => this.#onQueryKey(event),
+  });
+  #regex = switchTool(".*", () => this.#startSearch(), "Regular expression");
+  #count = element("span", { class: "rjw-count", "aria-live": "polite" });
+  #errors = switchTool("Errors only", () => this.#sendFilter());
+  #worker = element("select", { "aria-label": "Worker", onchange: () => this.#sendFilter() });
+  #traceback = tool("First traceback", () => this.#reveal(this.#rows.state.traceback_line));
+  #follow = tool("Jump to latest", () => this.#viewport.followEnd());
+  #state = element("span", { class: "rjw-follow-state" });
+  #empty = element("div", { class: "rjw-empty" });
+  #notice = element("div", { class: "rjw-notice", "aria-live": "polite" });
+
+  constructor(rows, signal) {
+    this.#rows = rows;
+    this.#search = new Search(rows, () => this.#viewport.redraw());
+    this.#viewport = new Viewport(rows, {
+      marksOf: (text) => this.#search.marksOf(text),
+      onDraw: () => this.#update(),
+      onLineNumber: (line) => this.#reveal(line),
+      signal,
+    });
+    const group = (...tools) => element("span", { class: "rjw-tools" }, ...tools);
+    const toolbar = element(
+      "div",
+      { class: "rjw-toolbar" },
+      group(
+        this.#query,
+        this.#regex,
+        tool("↑", () => this.#step(true), "Previous match"),
+        tool("↓", () => this.#step(false), "Next match"),
+        this.#count,
+      ),
+      group(
+        this.#errors,
+        this.#worker,
+        this.#traceback,
+        switchTool("Wrap", (isOn) => this.#wrap(isOn)),
+        tool("Copy", () => this.#copy()),
+        tool("Save", () => this.#save()),
+      ),
+    );
+    this.#viewport.node.append(this.#empty);
+    const footer = element("div", { class: "rjw-footer" }, this.#notice, this.#state, this.#follow);
+    this.node = element(
+      "div",
+      {
+        class: "rjw-loaded rjw-pane",
+        "data-lm-suppress-shortcuts": "true",
+        onkeydown: (event) => this.#onKey(event),
+      },
+      toolbar,
+      this.#viewport.node,
+      footer,
+    );
+    rows.addEventListener("change", () => this.#viewport.redraw(), { signal });
+    signal.addEventListener("abort", () => this.#search.close());
+    this.#reportLooking(signal);
+    this.#update();
+  }
+
+  #update() {
+    const state = this.#rows.state;
+    if (this.#isNew("job", state.job)) {
+      this.#message = "";
+      if (this.#query.value) this.#search.start(this.#query.value, isPressed(this.#regex));
+    }
+    if (this.#isNew("workers", state.workers)) {
+      const options = state.workers.map((name) => new Option(name.slice(1, -1), name));
+      this.#worker.replaceChildren(new Option("All workers", ""), ...options);
+      this.#worker.hidden = !options.length;
+      this.#worker.value = state.filter.worker ?? "";
+    }
+    if (this.#isNew("filter", state.filter)) {
+      this.#errors.setAttribute("aria-pressed", Boolean(state.filter.errors_only));
+      this.#worker.value = state.filter.worker ?? "";
+    }
+    const isFiltered = Boolean(state.filter.errors_only || state.filter.worker);
+    const isFollowing = this.#viewport.isFollowing;
+    const nothing = state.is_over ? "No output." : "Waiting for output…";
+    const lines = `${state.total.toLocaleString()} ${state.total === 1 ? "line" : "lines"}`;
+    const motion = state.is_over ? "ended" : isFollowing ? "following" : "paused";
+    this.node.classList.toggle("rjw-filtered", isFiltered);
+    this.#traceback.hidden = !state.traceback_line;
+    this.#follow.hidden = isFollowing;
+    setText(this.#empty, state.total ? "" : isFiltered ? "No lines match the filter." : nothing);
+    setText(this.#state, this.#rows.at(0)?.line === null ? "" : `${lines} · ${motion}`);
+    setText(this.#count, this.#search.label);
+    setText(this.#notice, [state.notice, this.#message].filter(Boolean).join(" "));
+  }
+
+  #isNew(key, value) {
+    const [before, now] = [this.#shown[key], JSON.stringify(value)];
+    this.#shown[key] = now;
+    return before !== now;
+  }
+
+  #say(message) {
+    this.#message = message;
+    this.#viewport.redraw();
+  }
+
+  // Asks the kernel, and says so if it keeps us waiting.
+  async #ask(request, meanwhile = BUSY_NOTE) {
+    const timer = setTimeout(() => this.#say(meanwhile), 600);
+    const reply = await this.#rows.ask(request);
+    clearTimeout(timer);
+    this.#say(reply.note ?? "");
+    return reply;
+  }
+
+  #startSearch() {
+    clearTimeout(this.#typingTimer);
+    this.#typingTimer = null;
+    this.#search.start(this.#query.value, isPressed(this.#regex));
+    this.#viewport.current = null;
+    this.#step(this.#viewport.isFollowing);
+  }
+
+  #step(backwards) {
+    const viewport = this.#viewport;
+    const edge = viewport.isFollowing ? this.#rows.state.total : viewport.top - 1;
+    this.#search.find(viewport.current ?? edge, backwards, (hit) => viewport.pointOut(hit));
+  }
+
+  #onQueryKey(event) {
+    if (event.key === "Escape") this.#query.value = "";
+    if (event.key === "Escape" || (event.key === "Enter" && this.#typingTimer)) this.#startSearch();
+    else if (event.key === "Enter") this.#step(event.shiftKey);
+  }
+
+  #onKey(event) {
+    const isFind = event.key === "f" && (event.ctrlKey || event.metaKey);
+    if (isFind || (event.key === "/" && event.target !== this.#query)) {
+      event.preventDefault();
+      this.#query.select();
+    }
+  }
+
+  #sendFilter() {
+    const worker = this.#worker.value || null;
+    this.#ask({ type: "filter", errors_only: isPressed(this.#errors), worker });
+  }
+
+  // Shows a line among all the others, clearing any filter.
+  async #reveal(line) {
+    const { errors_only: errorsOnly, worker } = this.#rows.state.filter;
+    if (errorsOnly || worker) await this.#ask({ type: "filter", errors_only: false, worker: null });
+    this.#viewport.pointOut(line - 1);
+  }
+
+  #wrap(isOn) {
+    this.#viewport.keepingPlace(() => this.node.classList.toggle("rjw-wrapped", isOn));
+  }
+
+  async #copy() {
+    const lines = [];
+    for (let at = this.#rows.state.total - 1; this.#rows.at(at); at--) {
+      lines.push(this.#rows.at(at).text);
+    }
+    const selected = this.#viewport.selectedText;
+    const count = lines.length.toLocaleString();
+    const isAll = lines.length === this.#rows.state.total;
+    try {
+      await navigator.clipboard.writeText(selected || `${lines.reverse().join("\n")}\n`);
+      if (selected) this.#say("Copied the selection.");
+      else this.#say(isAll ? `Copied ${count} lines.` : `Copied the last ${count} lines; Save has all.`);
+    } catch {
+      this.#say("The browser refused to copy. Select the text and press Ctrl+C.");
+    }
+  }
+
+  #save() {
+    this.#ask({ type: "save" }, "Saving, once the kernel is free…");
+  }
+
+  // A pane that nobody can see is polled less often.
+  #reportLooking(signal) {
+    let isOnScreen = true;
+    const view = String(Math.random());
+    const report = () => {
+      this.#rows.send({ type: "looking", view, value: isOnScreen && !document.hidden });
+    };
+    const observer = new IntersectionObserver((entries) => {
+      isOnScreen = entries.at(-1).isIntersecting;
+      report();
+    });
+    observer.observe(this.node);
+    document.addEventListener("visibilitychange", report, { signal });
+    signal.addEventListener("abort", () => {
+      observer.disconnect();
+      isOnScreen = false;
+      report();
+    });
+  }
+}
+
+function render({ model, el }) {
+  const lifetime = new AbortController();
+  const rows = new Rows(model);
+  el.append(new Pane(rows, lifetime.signal).node);
+  return () => {
+    lifetime.abort();
+    rows.close();
+  };
+}
+
+export default { render };

@@ -1,0 +1,109 @@
+// The kernel searches the whole log. While it is busy, we search the rows that we hold.
+
+import { Matcher } from "./log_matcher.js";
+
+const KERNEL_PATIENCE_MS = 500;
+
+export class Search {
+  #rows;
+  #onChange;
+  #id = null;
+  #matcher = null;
+  #marks = new Map();
+  #unmarked = [];
+  #index = null;
+  #local = null;
+  #turn = 0;
+
+  constructor(rows, onChange) {
+    this.#rows = rows;
+    this.#onChange = onChange;
+  }
+
+  get label() {
+    const { id, count, is_scanning: isScanning, error } = this.#rows.state.search;
+    if (this.#id === null) return "";
+    if (id === this.#id && error) return error;
+    const place = this.#index === null ? "" : `${(this.#index + 1).toLocaleString()}/`;
+    if (this.#local) {
+      const hits = this.#local.count ? `${place}${this.#local.count.toLocaleString()}` : "none";
+      return `${hits} in ${this.#local.searched.toLocaleString()} loaded lines`;
+    }
+    if (id !== this.#id) return "searching…";
+    if (isScanning) return `${count.toLocaleString()} so far…`;
+    return count ? `${place}${count.toLocaleString()}` : "no matches";
+  }
+
+  // Starts a search in place of the last one. Empty text ends it.
+  start(text, isRegex) {
+    this.close();
+    this.#id = text ? String(Math.random()) : null;
+    this.#matcher = text ? new Matcher(text, isRegex) : null;
+    this.#marks = new Map();
+    this.#index = this.#local = null;
+    this.#turn++;
+    this.#rows.send({ type: "search", id: this.#id, text, is_regex: isRegex });
+    this.#onChange();
+  }
+
+  close() {
+    this.#matcher?.close();
+  }
+
+  // Calls `onHit` with the position of the nearest hit past `from`.
+  find(from, backwards, onHit) {
+    if (this.#id === null) return;
+    const turn = ++this.#turn;
+    let hasMoved = false;
+    const timer = setTimeout(async () => {
+      const { id, is_scanning: isScanning } = this.#rows.state.search;
+      if (id === this.#id && isScanning) return; // It has heard us, and is at work.
+      const hit = await this.#findLocally(from, backwards, () => turn === this.#turn);
+      hasMoved = hit !== null;
+      if (hasMoved) onHit(hit);
+      this.#onChange();
+    }, this.#local ? 0 : KERNEL_PATIENCE_MS);
+    this.#rows.ask({ type: "find", from, backwards }).then(({ hit }) => {
+      clearTimeout(timer);
+      if (turn !== this.#turn) return;
+      this.#turn++;
+      this.#local = null;
+      // An answer that waited for a cell must not move the view from under the user.
+      this.#index = hasMoved ? null : (hit?.[0] ?? null);
+      if (hit && !hasMoved) onHit(hit[1]);
+      this.#onChange();
+    });
+  }
+
+  // The ranges to highlight in a row. They are worked out in the background at first.
+  marksOf(text) {
+    if (!this.#matcher) return [];
+    if (!this.#marks.has(text)) {
+      if (this.#marks.size > 20000) this.#marks.clear();
+      this.#marks.set(text, []);
+      if (this.#unmarked.push(text) === 1) queueMicrotask(() => this.#mark());
+    }
+    return this.#marks.get(text);
+  }
+
+  async #mark() {
+    const [texts, marks] = [this.#unmarked.splice(0), this.#marks];
+    const ranges = await this.#matcher?.match(texts);
+    ranges?.forEach((found, index) => marks.set(texts[index], found));
+    this.#onChange();
+  }
+
+  async #findLocally(from, backwards, isStillWanted) {
+    const held = this.#rows.held();
+    const ranges = await this.#matcher?.match(held.map(([, row]) => row.text));
+    if (!ranges || !isStillWanted()) return null;
+    const hits = held.filter((_, index) => ranges[index].length).map(([position]) => position);
+    this.#local = { count: hits.length, searched: held.length };
+    if (!hits.length) return null;
+    const nearest = backwards
+      ? hits.findLastIndex((position) => position < from)
+      : Math.max(hits.findIndex((position) => position > from), 0);
+    this.#index = (nearest + hits.length) % hits.length;
+    return hits[this.#index];
+  }
+}
