@@ -168,9 +168,8 @@ class Follower:
         if is_new_phase:
             self._grew_at = now
             self.hurry()
-        # LOST is our conclusion, not the cluster's word, so it is drawn anew each time.
         is_due = is_new_phase or now > self._recorded_at + _RECORD_INTERVAL
-        if is_due and status.phase is not Phase.LOST and not self._task.cancelling():
+        if is_due and not self._task.cancelling():
             self._saved.save(replace(self._saved.record, status=status))
             self._recorded_at = now
 

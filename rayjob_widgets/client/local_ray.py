@@ -122,6 +122,8 @@ def _spawn(options: list[str], token: str, output: IO[bytes]) -> subprocess.Pope
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": token,
         "RAY_USAGE_STATS_ENABLED": "0",
+        # Ray reports even that statistics are off, unless it has no URL to report to.
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere",
         # Despite its name, this is what keeps every port on loopback.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # A job's `python` is the notebook's, even if its environment is not activated.

@@ -22,7 +22,7 @@ from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.logs.log_file import LogFile
 from rayjob_widgets.logs.record import Record
 from rayjob_widgets.spec.quantities import parse_bytes
-from rayjob_widgets.status import JobStatus
+from rayjob_widgets.status import JobStatus, Phase
 
 _DEFAULT_CAP = 2 * 1024**3
 _LOG, _RECORD, _LOCK = "output.log", "job.json", "lock"
@@ -56,7 +56,8 @@ class SavedLog:
 
     def save(self, record: Record) -> None:
         self.record = record
-        if self._folder and self._lock:
+        # LOST is our conclusion, not the cluster's word, so it is drawn anew each time.
+        if self._folder and self._lock and record.status.phase is not Phase.LOST:
             # On a full disk the earlier record stays, and it still describes a prefix.
             with suppress(OSError):
                 _write_record(self._folder, record)
@@ -86,7 +87,9 @@ class LogStore:
                 return SavedLog(best.record, best.folder, _try_lock(best.folder))
             record = replace(record, is_exact=best.record.is_exact if best else True)
             if best and (lock := _try_lock(best.folder)):
-                return SavedLog(record, best.folder, lock)
+                saved = SavedLog(record, best.folder, lock)
+                saved.save(record)
+                return saved
             return self._create(record, best)
         except OSError as error:
             _logger.warning("This log will not be kept in %s: %s", self._root, error.strerror)

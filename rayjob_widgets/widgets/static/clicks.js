@@ -61,8 +61,9 @@ function render({ model, el }) {
   }
 
   function onFocus(event) {
-    // Or else JupyterLab takes keys such as Enter and "d" for its own commands.
-    el.closest(".rjw").dataset.lmSuppressShortcuts = "true";
+    // Or else JupyterLab takes keys such as Enter and "d" for its own commands. The mark
+    // must be on the focused element itself.
+    event.target.dataset.lmSuppressShortcuts = "true";
     describeToggle(event);
   }
 

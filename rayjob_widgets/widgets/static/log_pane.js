@@ -51,6 +51,7 @@ class Pane {
   #worker = element("select", { "aria-label": "Worker", onchange: () => this.#sendFilter() });
   #traceback = tool("First traceback", () => this.#reveal(this.#rows.state.traceback_line));
   #follow = tool("Jump to latest", () => this.#viewport.followEnd());
+  #copier = tool("Copy", () => this.#copy());
   #state = element("span", { class: "rjw-follow-state" });
   #empty = element("div", { class: "rjw-empty" });
   #notice = element("div", { class: "rjw-notice", "aria-live": "polite" });
@@ -63,6 +64,11 @@ class Pane {
       onDraw: () => this.#update(),
       onLineNumber: (line) => this.#reveal(line),
       signal,
+    });
+    // Pressing the button must not clear the selection that it is to copy.
+    this.#copier.addEventListener("mousedown", (event) => {
+      event.preventDefault();
+      event.stopPropagation();
     });
     const group = (...tools) => element("span", { class: "rjw-tools" }, ...tools);
     const toolbar = element(
@@ -80,7 +86,7 @@ class Pane {
         this.#worker,
         this.#traceback,
         switchTool("Wrap", (isOn) => this.#wrap(isOn)),
-        tool("Copy", () => this.#copy()),
+        this.#copier,
         tool("Save", () => this.#save()),
       ),
     );
@@ -90,7 +96,6 @@ class Pane {
       "div",
       {
         class: "rjw-loaded rjw-pane",
-        "data-lm-suppress-shortcuts": "true",
         onkeydown: (event) => this.#onKey(event),
       },
       toolbar,

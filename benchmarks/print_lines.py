@@ -1,0 +1,18 @@
+"""The benchmarks' job: prints 100-byte lines that hold their number and the time."""
+
+import argparse
+import sys
+import time
+
+parser = argparse.ArgumentParser()
+parser.add_argument("count", type=int)
+parser.add_argument("--per-second", type=float, default=float("inf"))
+options = parser.parse_args()
+
+batch = int(min(max(options.per_second / 100, 1), 1000))
+began = time.time()
+for start in range(0, options.count, batch):
+    time.sleep(max(0, began + start / options.per_second - time.time()))
+    rest = f"at {time.time():.4f} ".ljust(85, ".")
+    numbers = range(start, min(start + batch, options.count))
+    sys.stdout.write("".join(f"line {number:08} {rest}\n" for number in numbers))

@@ -1,0 +1,53 @@
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.lab import CHROMIUM_FLAGS, Lab
+from tests.support.programs import find_chromium, missing
+
+expect.set_options(timeout=int(__import__("os").environ.get("T", 60_000)))
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with sync_playwright() as playwright:
+        path = find_chromium(playwright) or missing(
+            "Chromium", "Install it, or run `playwright install chromium`, or set CHROMIUM."
+        )
+        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
+
+
+@pytest.fixture
+def page(browser, request):
+    context = browser.new_context(
+        viewport={"width": 1280, "height": 1400}, permissions=["clipboard-read", "clipboard-write"]
+    )
+    context.set_default_timeout(60_000)
+    page = context.new_page()
+    failures = request.session.testsfailed
+    yield page
+    if request.session.testsfailed > failures:
+        page.screenshot(path=Path("test-results") / f"{request.node.name}.png")
+    context.close()
+
+
+@pytest.fixture(scope="package")
+def lab(tmp_path_factory, cluster):
+    with Lab(tmp_path_factory.mktemp("lab"), env={"RAY_AUTH_TOKEN": cluster.token}) as lab:
+        yield lab
+
+
+@pytest.fixture
+def notebook(lab, page, cluster):
+    """Opens a notebook of the given cells, in which `rw` and `client` are defined."""
+    with ExitStack() as stack:
+
+        def open_notebook(*cells, address=cluster.address):
+            setup = f"import rayjob_widgets as rw; client = rw.RayJobClient({address!r})"
+            opened = stack.enter_context(lab.notebook(page, *cells, setup))
+            opened.run(len(cells))
+            return opened
+
+        yield open_notebook

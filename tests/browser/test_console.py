@@ -1,0 +1,246 @@
+"""The console in real JupyterLab, found by labels and roles as a user would find it."""
+
+import json
+import re
+import shutil
+
+import psutil
+from playwright.sync_api import expect
+
+from tests.support.files import write_files
+from tests.support.jobs import SCRIPTS, python
+from tests.support.lab import BLOCKING_CELL, Lab
+from tests.support.pip_index import pip_index
+from tests.support.waiting import wait_until
+
+CONSOLE = "rw.JobConsole(client)"
+
+
+def button(output, name):
+    return output.get_by_role("button", name=name, exact=True)
+
+
+def submit(console, entrypoint):
+    console.get_by_label("Entrypoint").fill(entrypoint)
+    button(console, "Submit").click()
+
+
+def test_from_no_cluster_to_a_finished_job(notebook):
+    book = notebook("import rayjob_widgets\nrayjob_widgets.JobConsole()")
+    shutil.copy(SCRIPTS.parents[1] / "notebooks/train.py", book.folder)
+    console = book.run(0)
+    expect(console).to_contain_text("Ray starts at the first Submit")
+    expect(console).to_contain_text(re.compile(r"\d files?, "))
+    button(console, "Environment").click()
+    console.get_by_label("Variables").fill("EPOCHS=3")
+    submit(console, "python train.py")
+
+    expect(console).to_contain_text("Starting Ray on this machine")
+    kernel = psutil.Process(book.evaluate("__import__('os').getpid()"))  # It is not blocked.
+    expect(console.get_by_role("status")).to_have_text("Succeeded")
+    expect(console.get_by_role("log")).to_contain_text("Training finished.")
+    expect(console.get_by_role("log").get_by_text("Epoch")).to_have_count(3)
+    expect(console).to_contain_text("exit code 0")
+    expect(console).to_contain_text("CPU free")
+
+    ray = kernel.children(recursive=True)
+    assert len(ray) > 5
+    kernel.kill()
+    assert psutil.wait_procs(ray, timeout=60)[1] == []
+
+
+def test_a_failure_run_again_and_delete(notebook, client):
+    console = notebook(CONSOLE).run(0)
+    console.get_by_label("Name").fill("<img src=x>")
+    console.get_by_label("Entrypoint").fill(python("raise ValueError('<b>bad</b> value')"))
+    console.get_by_label("Entrypoint").press("Enter")
+    expect(console.get_by_role("status")).to_have_text("Failed")
+    expect(console).to_contain_text("Exited with code 1: ValueError: <b>bad</b> value")
+    expect(console).to_contain_text("<img src=x>")
+    expect(console.locator("b, img")).to_have_count(0)
+    first = client.jobs()[0].id
+    expect(console.get_by_role("link", name="Dashboard")).to_have_attribute(
+        "href", f"{client.address()}/#/jobs/{first}"
+    )
+
+    button(console, "Run again").click()
+    second = wait_until(lambda: (newest := client.jobs()[0].id) != first and newest)
+    expect(console.locator(".rjw-title")).to_contain_text(second)
+    expect(console.get_by_role("log")).to_contain_text("Traceback")
+    button(console, "Delete").click()
+    button(console, "Cancel").click()
+    expect(button(console, "Delete job")).to_be_hidden()
+    button(console, "Delete").click()
+    button(console, "Delete job").click()
+    expect(console).to_contain_text("Deleted, with its saved log.")
+    assert client.jobs()[0].id == first
+
+
+def test_stop_asks_first_and_waits_for_ray(notebook):
+    console = notebook(CONSOLE).run(0)
+    submit(console, "trap '' TERM; echo $((6 * 7)) ready; sleep 600")
+    expect(console.get_by_role("log")).to_contain_text("42 ready")
+    expect(console).to_contain_text(re.compile(r"[3-9]s"))  # The duration ticks.
+    button(console, "Stop").click()
+    expect(console.get_by_role("status")).to_have_text("Running")
+    button(console, "Stop job").click()
+    expect(console.get_by_role("status")).to_have_text("Stopping")
+    expect(console.get_by_role("status")).to_have_text("Stopped")
+
+
+def test_errors_stand_beside_their_fields_and_typing_stays(notebook):
+    console = notebook(CONSOLE).run(0)
+
+    def beside(label):
+        field = console.locator(".rjw-field").filter(has=console.page.get_by_label(label))
+        return field.get_by_role("alert")
+
+    button(console, "Resources").click()
+    console.get_by_label("Memory").fill("4")
+    button(console, "Resources").click()
+    button(console, "Submit").click()
+    expect(beside("Entrypoint")).to_contain_text("Give a command")
+    expect(beside("Memory")).to_contain_text("Add a unit")
+    console.get_by_label("Memory").fill("")
+    console.get_by_label("Packages").fill("missing.txt")
+    submit(console, "python train.py")
+    expect(beside("Packages")).to_contain_text("no requirements file at")
+    expect(console.get_by_role("alert")).to_have_count(1)
+    expect(console.get_by_label("Entrypoint")).to_have_value("python train.py")
+
+
+def test_another_cluster_a_private_index_and_no_secret_saved(notebook, proxy):
+    book = notebook("console = rw.JobConsole(); console")
+    console = book.run(0)
+    console.get_by_label("Run on").select_option(label="Another Ray cluster…")
+    console.get_by_label("Address").fill(proxy.address)
+    console.get_by_label("Token").fill("planted-token")
+    button(console, "Connect").click()
+    expect(console).to_contain_text("connected")
+    assert proxy.seen[-1].headers["authorization"] == "Bearer planted-token"
+
+    proxy.stop()
+    write_files(
+        book.folder,
+        {"show.py": "import os, rjwform; print(rjwform.BUILD, len(os.environ['API_KEY']))"},
+    )
+    with pip_index("rjwform", "from the form", login="me:planted-password") as index:
+        for section in ("Environment", "Package index"):
+            button(console, section).click()
+        console.get_by_label("Variables").fill("export API_KEY='planted-key'")
+        console.get_by_label("Index URL").fill(
+            index.address.replace("//", "//me:planted-password@")
+        )
+        console.get_by_label("Packages").fill("rjwform")
+        submit(console, "python show.py")
+        expect(console.get_by_role("alert")).to_contain_text("connection was refused")
+        proxy.start()
+        button(console, "Submit").click()
+        expect(console.get_by_role("log")).to_contain_text("from the form 11", timeout=200_000)
+
+    assert book.evaluate("console.form.spec.env") == {"API_KEY": "planted-key"}
+    saved = json.dumps(book.save())
+    assert "API_KEY" in saved  # The widgets' state was saved.
+    assert "planted" not in saved
+
+
+def test_a_busy_kernel_stops_neither_updates_nor_clicks(notebook, client, puppet):
+    book = notebook(CONSOLE, BLOCKING_CELL)
+    console = book.run(0)
+    before = len(client.jobs())
+    with book.blocked_by(1):
+        for typed in ("typed first", puppet.entrypoint):
+            console.get_by_label("Entrypoint").fill(typed)
+            console.get_by_label("Name").focus()
+        button(console, "Submit").dblclick()
+        expect(console).to_contain_text("This happens when the running cell ends")
+        assert len(client.jobs()) == before
+    expect(console.get_by_role("status")).to_have_text("Running")
+    expect(console).not_to_contain_text("running cell")
+    assert len(client.jobs()) == before + 1
+
+    with book.blocked_by(1):
+        puppet.say("while busy\n")
+        expect(console.get_by_role("log")).to_contain_text("while busy")
+        button(console, "Stop").click()
+        button(console, "Stop job").click()
+        expect(console).to_contain_text("This happens when the running cell ends")
+        expect(console.get_by_role("status")).to_have_text("Running")
+    expect(console.get_by_role("status")).to_have_text("Stopped")
+
+
+def test_a_job_shown_by_a_cell_that_then_waits_for_it(notebook, puppet):
+    book = notebook(
+        f"job = client.submit(rw.JobSpec({puppet.entrypoint!r}))\ndisplay(job)\njob.wait();"
+    )
+    puppet.say("early\n")
+    book.start(0)
+    view = book.output(0)
+    expect(view.get_by_label("Search the log")).to_be_visible()
+    expect(view.get_by_role("log")).to_contain_text("early")
+    puppet.end()
+    expect(view.get_by_role("status")).to_have_text("Succeeded")
+
+    note = wait_until(
+        lambda: "SUCCEEDED" in (text := book.save().cells[0].outputs[1].data["text/plain"]) and text
+    )
+    job_id = book.evaluate("job.id")
+    line = note.partition("Reattach with: ")[2].replace("rayjob_widgets", "rw")
+    assert note.startswith(f"Job {job_id}: SUCCEEDED as of")
+    assert book.evaluate(f"{line}.id") == job_id
+    expect(view.get_by_text("Reattach with")).to_be_hidden()
+
+
+def test_status_and_log_return_after_a_reload(notebook, puppet):
+    book = notebook(CONSOLE)
+    console = book.run(0)
+    submit(console, puppet.entrypoint)
+    puppet.say("before the reload\n")
+    expect(console.get_by_role("log")).to_contain_text("before the reload")
+    book.reload()
+    puppet.say("after the reload\n")
+    expect(console.get_by_role("log")).to_contain_text("before the reload")
+    expect(console.get_by_role("log")).to_contain_text("after the reload")
+    expect(console.get_by_label("Entrypoint")).to_have_value(puppet.entrypoint)
+    puppet.end()
+    expect(console.get_by_role("status")).to_have_text("Succeeded")
+
+
+def test_running_the_cell_again_leaks_nothing_and_stops_no_job(notebook, puppet, client):
+    book = notebook("console = rw.JobConsole(client); console", "console.close()")
+    census = (
+        "[len(__import__('ipywidgets').widgets.widget._instances),"
+        " len(rw.client.follower._followers), console.job._watcher._holders]"
+    )
+    console = book.run(0)
+    submit(console, puppet.entrypoint)
+    expect(console.get_by_role("status")).to_have_text("Running")
+    first = book.evaluate(census)
+    for _ in range(3):
+        book.run(0)
+    expect(console.get_by_role("status")).to_have_text("Running")
+    wait_until(lambda: book.evaluate(census) == first)
+    book.run(1)
+    wait_until(lambda: book.evaluate(census) == [0, 0, 0])
+    assert client.jobs()[0].status().phase == "RUNNING"
+
+
+def test_without_anywidget_a_plain_tail_shows_until_the_reload(page, cluster, puppet, tmp_path):
+    switch = {"labconfig/page_config.json": '{"disabledExtensions": {"anywidget": true}}'}
+    write_files(tmp_path / "config", switch)
+    cell = f"import rayjob_widgets as rw; rw.JobConsole(rw.RayJobClient({cluster.address!r}))"
+    with (
+        Lab(tmp_path, env={"RAY_AUTH_TOKEN": cluster.token}) as lab,
+        lab.notebook(page, cell) as book,
+    ):
+        console = book.run(0)
+        submit(console, puppet.entrypoint)
+        puppet.say("\r1%\r\x1b[31m<b>99%</b>\n")
+        expect(console.get_by_role("log")).to_contain_text("<b>99%</b>")
+        expect(console).to_contain_text("Reload the page")
+        assert "rror" not in console.inner_text()
+
+        (lab.config / "labconfig/page_config.json").unlink()
+        book.reload()
+        expect(console.get_by_label("Search the log")).to_be_visible()
+        expect(console.get_by_role("log")).to_contain_text("<b>99%</b>")

@@ -1,0 +1,204 @@
+import re
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+import rayjob_widgets as rw
+from tests.support.jobs import SCRIPTS, numbered, own_output
+from tests.support.lab import BLOCKING_CELL
+from tests.support.proxy import LOG_ROUTE
+from tests.support.waiting import wait_until
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 7\n'
+
+
+class Pane:
+    def __init__(self, book):
+        self.book = book
+        self.page = book.page
+        self.root = book.run(0)
+        self.search = self.root.get_by_label("Search the log")
+        expect(self.search).to_be_visible()
+        self.log = self.root.get_by_role("log")
+        self.count = self.root.locator(".rjw-count")
+        self.current = self.root.locator(".rjw-current")
+
+    def press(self, name):
+        self.root.get_by_role("button", name=name).click()
+
+    def line(self, text):
+        return self.log.locator(".rjw-line").filter(has_text=re.compile(f"^{text}$"))
+
+    def shows(self, text):
+        expect(self.line(text)).to_be_in_viewport()
+
+
+@pytest.fixture
+def job(client, puppet):
+    job = client.submit(rw.JobSpec(puppet.entrypoint))
+    puppet.say("ready\n")
+    wait_until(lambda: "ready\n" in job.logs())
+    return job
+
+
+@pytest.fixture
+def open_pane(notebook, job):
+    return lambda **options: Pane(notebook(f"client.job({job.id!r})", BLOCKING_CELL, **options))
+
+
+def test_following_pausing_and_a_selection_that_survives(open_pane, puppet):
+    pane = open_pane()
+    puppet.say(numbered(0, 500))
+    pane.shows("line 499")
+    pane.log.hover()
+    pane.page.mouse.wheel(0, -900)
+    expect(pane.root).to_contain_text("paused")
+    pane.shows("line 440")
+    pane.line("line 440").click(click_count=3)
+    puppet.say(numbered(500, 30_000))
+    expect(pane.root).to_contain_text(re.compile(r"30,00\d lines"))
+    pane.shows("line 440")
+    assert pane.page.evaluate("String(getSelection())").strip() == "line 440"
+    pane.press("Copy")
+    expect(pane.root).to_contain_text("Copied the selection")
+    assert pane.page.evaluate("navigator.clipboard.readText()").strip() == "line 440"
+    pane.press("Jump to latest")
+    pane.shows("line 29999")
+    expect(pane.root).to_contain_text("following")
+
+
+def test_terminal_output_is_rendered_and_markup_is_inert(open_pane, puppet):
+    pane = open_pane()
+    puppet.say((SCRIPTS.parent / "samples/worker_bars.log").read_bytes())
+    puppet.say("<img src=x> \x1b]8;;https://example.com\x07link\x1b]8;;\x07 \x1b[31mred\x1b[0m\n")
+    puppet.say("wide " * 100 + "\n\r10%")
+    pane.shows("10%")
+    puppet.say("\r99%")
+    pane.shows("99%")
+    expect(pane.line("10%")).to_have_count(0)
+    expect(pane.log.locator(".rjw-line", has_text="%|")).to_have_count(7)
+    expect(pane.line("<img src=x> link red")).to_be_visible()
+    expect(pane.log.locator("a, img")).to_have_count(0)
+    expect(pane.log.get_by_text("red", exact=True)).to_have_css("color", "rgb(194, 34, 34)")
+
+    height = pane.line("(wide )+").bounding_box()["height"]
+    pane.press("Wrap")
+    wait_until(lambda: pane.line("(wide )+").bounding_box()["height"] > 2 * height)
+    pane.root.get_by_label("Worker").select_option(index=1)
+    expect(pane.log.locator(".rjw-line")).to_have_count(5)
+
+
+def test_two_million_lines_scroll_search_filter_and_save(open_pane, puppet, job):
+    text = numbered(0, 700_000) + TRACEBACK + numbered(700_000, 2_000_000)
+    puppet.say(text)
+    puppet.end(1)
+    job.wait()
+    pane = open_pane()
+    pane.shows("line 1999999")
+    expect(pane.root).to_contain_text(re.compile(r"2,000,00\d lines · ended"))
+    assert pane.log.locator(".rjw-line").count() < 200
+
+    pane.log.press("Home")
+    pane.shows("line 0")
+    pane.root.locator(".rjw-scrollbar").click()
+    expect(pane.log).to_contain_text(re.compile(r"line (99|100)\d{4}"))
+
+    pane.log.press("Home")
+    pane.shows("line 0")
+    pane.log.press("/")
+    pane.search.press_sequentially("line 123456")
+    expect(pane.count).to_have_text("1/11")
+    expect(pane.current.locator("mark")).to_have_text("line 123456")
+    pane.search.press("Enter")
+    pane.shows("line 1234560")
+    pane.press("Previous match")
+    expect(pane.count).to_have_text("1/11")
+    pane.press("Regular expression")
+    pane.search.fill("(")
+    expect(pane.count).to_contain_text("Not a valid")
+    pane.search.fill(r"^line 7{6}$")
+    expect(pane.count).to_have_text("1/1")
+    pane.shows("line 777777")
+    pane.search.press("Escape")
+    expect(pane.count).to_be_empty()
+
+    pane.press("Errors only")
+    expect(pane.log.locator(".rjw-line")).to_have_count(3)
+    pane.press("First traceback")
+    expect(pane.current).to_contain_text("Traceback")
+    pane.shows("line 699999")
+
+    pane.press("Save")
+    expect(pane.root).to_contain_text("Saved 24.9 MB")
+    assert own_output((pane.book.folder / f"{job.id}.log").read_text()) == "ready\n" + text
+
+
+def test_the_recent_part_scrolls_and_searches_while_a_cell_blocks(open_pane, puppet):
+    pane = open_pane()
+    with pane.book.blocked_by(1):
+        puppet.say(numbered(0, 50_000))
+        pane.shows("line 49999")
+        pane.search.fill("line 4850")
+
+        def finds_the_hits():
+            pane.search.press("Enter")
+            return re.search(r"/10 in [\d,]+ loaded lines", pane.count.inner_text())
+
+        wait_until(finds_the_hits)
+        expect(pane.current).to_contain_text("line 4850")
+        expect(pane.current).to_be_in_viewport()
+    expect(pane.count).to_have_text("11")
+
+
+def test_jupyterlabs_shortcuts_leave_the_pane_alone(open_pane):
+    pane = open_pane()
+    cells = pane.page.locator(".jp-Notebook .jp-Cell")
+    for key in "ddab":
+        pane.log.press(key)
+    pane.log.press("Control+f")
+    expect(pane.search).to_be_focused()
+    expect(cells).to_have_count(3)
+
+
+def test_a_flood_trips_no_limit(open_pane, puppet, lab):
+    pane = open_pane()
+    for start in range(0, 400_000, 20_000):
+        puppet.say(numbered(start, start + 20_000))
+        pane.shows(f"line {start + 19_999}")
+    expect(pane.root).to_contain_text(re.compile(r"400,00\d lines · following"))
+    assert "rate exceeded" not in lab.log.read_text()
+
+
+def test_a_hidden_pane_polls_slowly_and_comes_back_following(open_pane, puppet, proxy):
+    pane = open_pane(address=proxy.address)
+    puppet.say(numbered(0, 100))
+    pane.shows("line 99")
+    pane.book.command("launcher:create")
+
+    def is_polled_slowly():
+        puppet.say("busy\n")
+        seen = proxy.requests(LOG_ROUTE)
+        return time.monotonic() - seen[-3].at > 1.8
+
+    wait_until(is_polled_slowly)
+    puppet.say("the last\n")
+    pane.page.get_by_role("tab", name="jobs.ipynb").click()
+    pane.shows("the last")
+
+
+def test_an_outage_is_shown_and_a_saved_copy_is_labelled(open_pane, puppet, proxy):
+    pane = open_pane(address=proxy.address)
+    pane.shows("ready")
+    proxy.stop()
+    expect(pane.root).to_contain_text("Last seen")
+    expect(pane.root).to_contain_text("Reconnecting")
+    expect(pane.root.get_by_role("status")).to_have_text("Running")
+
+    pane = open_pane(address=proxy.address)  # In another kernel.
+    pane.shows("ready")
+    expect(pane.root).to_contain_text("This is a saved copy")
+    puppet.say("back\n")
+    proxy.start()
+    pane.shows("back")
+    expect(pane.root).not_to_contain_text("saved copy")

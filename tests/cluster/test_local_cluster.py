@@ -1,0 +1,122 @@
+import ipaddress
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rayjob_widgets as rw
+from tests.support.files import write_files
+from tests.support.jobs import own_output, python
+from tests.support.waiting import collect, wait_until
+
+# Loaded by every Python process of the cluster, where the metadata calls would be made.
+RECORD_CONNECTIONS = """\
+import os, sys
+def record(event, arguments):
+    if event == "socket.connect" and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event == "socket.getaddrinfo":
+        host = arguments[0]
+    else:
+        return
+    with open(os.environ["CONNECTIONS"], "a") as file:
+        print(host, file=file)
+sys.addaudithook(record)
+"""
+OWNER = """\
+import json, sys, rayjob_widgets as rw
+client = rw.LocalCluster().client()
+job = client.submit(rw.JobSpec(sys.argv[1]))
+while "home is /" not in job.logs():
+    assert not job.status().phase.is_final, job.logs()
+print(json.dumps([client.address(), job.id]), flush=True)
+sys.stdin.read()
+"""
+JOB = """
+    import os, subprocess, time, ray
+    subprocess.run("sleep 600 &", shell=True, start_new_session=True)
+    print("home is", ray.get(ray.remote(lambda: os.path.expanduser("~")).remote()))
+    time.sleep(600)
+"""
+
+
+def is_loopback(host):
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host)
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return host in {"localhost", "None"}
+
+
+def test_it_keeps_to_itself_and_goes_with_a_killed_owner(client, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    hooks = write_files(tmp_path / "hooks", {"sitecustomize.py": RECORD_CONNECTIONS})
+    env = {
+        **os.environ,
+        "HOME": str(home),
+        "PYTHONPATH": str(hooks),
+        "CONNECTIONS": str(tmp_path / "connections"),
+        "RAY_ADDRESS": "127.0.0.1:1",
+    }
+    # The product must see to these by itself.
+    env.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)
+    env.pop("RAY_USAGE_STATS_ENABLED", None)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", OWNER, python(JOB)], env=env, **pipes) as owner:
+        try:
+            address, job_id = json.loads(owner.stdout.readline())
+            processes = psutil.Process(owner.pid).children(recursive=True)
+            listening, arguments = set(), []
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    sockets = process.net_connections()
+                    listening |= {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN}
+                    arguments += process.cmdline()
+        finally:
+            owner.kill()
+
+    assert listening
+    assert all(map(is_loopback, listening))
+    contacted = set((tmp_path / "connections").read_text().split())
+    assert contacted
+    assert all(map(is_loopback, contacted)), contacted
+    assert "600" in arguments  # The job's orphan was among the processes.
+    assert psutil.wait_procs(processes, timeout=60)[1] == []
+    folder = next(a for a in arguments if a.startswith("--temp-dir=")).partition("=")[2]
+    assert not Path(folder).exists()
+    assert list(home.iterdir()) == []
+
+    saved = rw.RayJobClient(address).job(job_id)
+    assert (saved.wait(10).phase, saved.status().is_saved_copy) == (rw.Phase.LOST, True)
+    assert f"home is {home}\n" in saved.logs()
+    assert "may be missing" in saved.logs()
+    # The tests' own Ray was running beside it all along.
+    assert own_output(collect(client.submit(rw.JobSpec("echo alive")).tail())) == "alive\n"
+
+
+def test_nothing_starts_before_first_use():
+    cluster = rw.LocalCluster()
+    assert cluster.client().jobs() == cluster.client().list_jobs() == []
+    with pytest.raises(rw.JobNotFoundError, match="has not started"):
+        cluster.client().job("a")
+    assert repr(cluster) == "<LocalCluster not running>"
+
+
+def test_its_address_is_enough_within_its_own_process(cluster):
+    job = rw.RayJobClient(cluster.address).submit(
+        rw.JobSpec(python("import sys; print(sys.prefix)"))
+    )
+    assert own_output(collect(job.tail())) == f"{sys.prefix}\n"
+    assert cluster.token not in repr([cluster, cluster.client(), job])
+
+
+def test_a_failed_start_gives_rays_reason(tmp_path, monkeypatch):
+    write_files(tmp_path, {"ray/__init__.py": "raise ImportError('a broken install')"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(rw.RayJobError, match=r"did not start.*a broken install"):
+        rw.LocalCluster().start()

@@ -1,0 +1,50 @@
+"""Real installs, from indexes that exist only on loopback."""
+
+import rayjob_widgets as rw
+from tests.support.files import write_files
+from tests.support.jobs import own_output, python
+from tests.support.pip_index import pip_index, server_tls
+from tests.support.waiting import collect
+
+SHOW_BUILD = "import rjwprivate; print(rjwprivate.BUILD)"
+
+
+def test_changing_the_index_changes_what_is_installed(client, tmp_path, monkeypatch):
+    files = {
+        "mnist.py": SHOW_BUILD,
+        "requirements.txt": "-c pins.txt\nrjwprivate",
+        "pins.txt": "rjwprivate==1.0",
+    }
+    monkeypatch.chdir(write_files(tmp_path, files))
+    for build in ("first", "second"):
+        with pip_index("rjwprivate", build) as index:
+            job_id = client.submit_job(
+                entrypoint="python mnist.py",
+                runtime_env={
+                    "working_dir": "./",
+                    "pip": "requirements.txt",
+                    "env_vars": {"PIP_INDEX_URL": index.address},
+                },
+            )
+            assert own_output(collect(client.tail_job_logs(job_id))) == f"{build}\n"
+
+
+def test_a_self_signed_index_needs_its_host_trusted(client):
+    with (
+        pip_index("other", "") as main,
+        pip_index("rjwprivate", "secure", tls=server_tls(), login="me:planted") as extra,
+    ):
+        fields = {
+            "pip": ["rjwprivate"],
+            "env": {"PIP_INDEX_URL": main.address, "PIP_RETRIES": 0},
+            "pip_extra_index_urls": [extra.address.replace("://", "://me:planted@")],
+        }
+        refused = client.submit(rw.JobSpec(python(SHOW_BUILD), **fields))
+        status = refused.wait()
+        assert status.phase is rw.Phase.FAILED
+        assert "certificate" in status.message
+        assert "planted" not in status.message + repr(client.get_job_info(refused.id))
+        assert collect(refused.tail()) == ""
+
+        trusted = rw.JobSpec(python(SHOW_BUILD), pip_trusted_hosts=["127.0.0.1"], **fields)
+        assert own_output(collect(client.submit(trusted).tail())) == "secure\n"

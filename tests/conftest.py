@@ -1,0 +1,60 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import rayjob_widgets as rw
+from tests.support.jobs import Puppet
+from tests.support.proxy import Proxy
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """Keep the tests off the developer's own clusters, proxies and saved logs."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            is_rays = name.startswith(("RAY_AUTH", "RAY_ADDRESS", "RAY_API"))
+            if is_rays or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        patch.setenv("RAYJOB_WIDGETS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYJOB_WIDGETS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "logs"
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with rw.LocalCluster(num_cpus=2) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    return rw.RayJobClient(cluster.address, token=cluster.token)
+
+
+@pytest.fixture
+def proxy(cluster):
+    """A proxy that adds the cluster's token itself, so that its clients need none."""
+    with Proxy(cluster.address, upstream_headers={"Authorization": f"Bearer {cluster.token}"}) as p:
+        yield p
+
+
+@pytest.fixture
+def puppet(tmp_path_factory):
+    puppet = Puppet(tmp_path_factory.mktemp("puppet"))
+    yield puppet
+    puppet.end()

@@ -1,0 +1,43 @@
+"""Jobs whose output and end a test controls."""
+
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+SCRIPTS = Path(__file__).parent.parent / "jobs"
+# Ray's own lines. The second may come after the job's output.
+_RAY_LINES = re.compile(
+    r"\d{4}-.{0,80}Runtime env is setting up\.\n|Running entrypoint for job .*\n"
+)
+
+
+def python(code):
+    """An entrypoint, on one line, that runs `code`."""
+    return f"python -c {shlex.quote(f'exec({textwrap.dedent(code)!r})')}"
+
+
+def own_output(log):
+    return _RAY_LINES.sub("", log)
+
+
+class Puppet:
+    """A job that prints the bytes that it is told to, until it is told to end."""
+
+    def __init__(self, folder):
+        self._feed = Path(folder) / "feed"
+        self._feed.touch()
+        self.entrypoint = shlex.join(["python", str(SCRIPTS / "puppet.py"), str(self._feed)])
+
+    def say(self, output):
+        with self._feed.open("ab") as feed:
+            feed.write(output.encode() if isinstance(output, str) else output)
+
+    def end(self, code=0):
+        draft = self._feed.with_suffix(".draft")
+        draft.write_text(str(code))
+        draft.replace(self._feed.with_suffix(".end"))
+
+
+def numbered(start, stop):
+    return "".join(f"line {number}\n" for number in range(start, stop))

@@ -1,0 +1,181 @@
+"""A real JupyterLab, and its notebooks as a user drives them."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import nbformat
+
+from tests.support.waiting import wait_until
+
+CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+_SETTINGS = {
+    "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyter-widgets/jupyterlab-manager:plugin": {"saveState": True},
+}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as bound:
+        return bound.getsockname()[1]
+
+
+class Lab:
+    def __init__(self, folder, *, command=None, env=None, base_url="/"):
+        self.root = Path(folder) / "root"
+        self.config = Path(folder) / "config"
+        self.root.mkdir(exist_ok=True)
+        for plugin, settings in _SETTINGS.items():
+            path = (
+                self.config
+                / "lab/user-settings"
+                / f"{plugin.replace(':', '/')}.jupyterlab-settings"
+            )
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(settings))
+        port, self.token = free_port(), secrets.token_hex(8)
+        self.url = f"http://127.0.0.1:{port}{base_url}"
+        self.log = Path(folder) / "lab.log"
+        options = [
+            f"--ServerApp.port={port}",
+            f"--ServerApp.base_url={base_url}",
+            f"--IdentityProvider.token={self.token}",
+            "--ServerApp.ip=127.0.0.1",
+            "--ServerApp.allow_root=True",
+            "--no-browser",
+            "--expose-app-in-browser",
+        ]
+        private = {f"JUPYTER_{n}_DIR": str(self.config) for n in ("CONFIG", "DATA", "RUNTIME")}
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        with self.log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [*(command or [sys.executable, "-m", "jupyterlab"]), *options],
+                cwd=self.root,
+                env={
+                    **os.environ,
+                    **private,
+                    "IPYTHONDIR": str(self.config),
+                    "PATH": path,
+                    **(env or {}),
+                },
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        wait_until(self._is_up)
+
+    def api(self, route, method="GET"):
+        url = f"{self.url}api/{route}?token={self.token}"
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(urllib.request.Request(url, method=method), timeout=30) as answer:
+            return json.loads(answer.read() or "null")
+
+    @contextmanager
+    def notebook(self, page, *cells, name=None, view="lab/workspaces/{folder}/tree"):
+        """Open a new notebook, in a folder of its own."""
+        folder = self.root / (name or secrets.token_hex(4))
+        folder.mkdir(exist_ok=True)
+        document = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
+        document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(document, folder / "jobs.ipynb")
+        route = view.format(folder=folder.name)
+        page.goto(f"{self.url}{route}/{folder.name}/jobs.ipynb?token={self.token}")
+        try:
+            yield Notebook(page, folder / "jobs.ipynb")
+        finally:
+            for session in self.api("sessions"):
+                self.api(f"sessions/{session['id']}", "DELETE")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait(60)
+
+    def _is_up(self):
+        assert self._process.poll() is None, self.log.read_text()
+        with suppress(OSError):
+            return self.api("status")
+
+
+class Notebook:
+    _PANEL = "window.jupyterapp?.shell.currentWidget"
+
+    def __init__(self, page, path):
+        self.page = page
+        self.path = path
+        self.folder = path.parent
+        self._wait_for_kernel()
+
+    def command(self, name, **arguments):
+        self.page.evaluate("([n, a]) => void jupyterapp.commands.execute(n, a)", [name, arguments])
+
+    def start(self, index):
+        """Run a cell without waiting for it."""
+        self.page.evaluate(f"index => ({self._PANEL}).content.activeCellIndex = index", index)
+        self.command("notebook:run-cell")
+
+    def run(self, index):
+        self.page.evaluate(f"index => ({self._PANEL}).content.activeCellIndex = index", index)
+        self.page.evaluate("jupyterapp.commands.execute('notebook:run-cell').then(() => null)")
+        return self.output(index)
+
+    def output(self, index):
+        return self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-Cell-outputArea")
+
+    def evaluate(self, expression):
+        """The JSON value of a Python expression in the kernel, outside any cell."""
+        reply = self.page.evaluate(
+            f"""async code => (await {self._PANEL}.sessionContext.session.kernel.requestExecute(
+                {{code: "", silent: true, user_expressions: {{code}}}}).done).content""",
+            f"__import__('json').dumps({expression}).encode().hex()",
+        )["user_expressions"]["code"]
+        assert reply["status"] == "ok", reply
+        return json.loads(bytes.fromhex(reply["data"]["text/plain"].strip("'")))
+
+    @contextmanager
+    def blocked_by(self, index):
+        """Keep the kernel busy in the cell `index`, which holds `BLOCKING_CELL`."""
+        self.start(index)
+        wait_until((self.folder / "busy").exists)
+        try:
+            yield
+        finally:
+            (self.folder / "busy").unlink()
+
+    def save(self):
+        self.page.evaluate(f"{self._PANEL}.context.save()")
+        return nbformat.read(self.path, 4)
+
+    def reload(self):
+        self.save()
+        self.page.reload()
+        self._wait_for_kernel()
+
+    def use_theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        self.page.wait_for_selector(
+            f'body[data-jp-theme-name="JupyterLab {name}"]', state="attached"
+        )
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def _wait_for_kernel(self):
+        kernel = f"{self._PANEL}?.sessionContext?.session?.kernel"
+        self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
+        self.page.evaluate(f"{kernel}.info.then(() => null)")
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+
+BLOCKING_CELL = """\
+import pathlib, time
+busy = pathlib.Path("busy")
+busy.touch()
+while busy.exists():
+    time.sleep(0.05)"""

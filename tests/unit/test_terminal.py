@@ -1,0 +1,140 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rayjob_widgets.logs.document import Document
+from rayjob_widgets.logs.screen import MAX_COLUMNS
+from rayjob_widgets.logs.selection import Selection
+from rayjob_widgets.logs.styles import plain, spans
+from rayjob_widgets.logs.transcript import Transcript
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+WORKER = "\x1b[36m(train pid=7)\x1b[0m "
+
+
+def rows_of(*pieces):
+    transcript = Transcript(block_size=50)
+    for piece in pieces:
+        transcript.add(piece.encode() if isinstance(piece, str) else piece)
+    transcript.add(b"", final=True)
+    view = Selection(transcript)
+    view.scan(seconds=60)
+    return [text for _, text in view.rows(0, len(view))]
+
+
+def cells(rows):
+    return [[(letter, css) for text, css in spans(row) for letter in text] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("output", "rows"),
+    [
+        ("a\n\nb", ["a", "", "b"]),
+        ("a\r\nb\r\n", ["a", "b"]),
+        ("".join(f"\r{n}%" for n in range(1001)), ["1000%"]),
+        ("long text\rab", ["abng text"]),
+        ("long text\rab\x1b[K", ["ab"]),
+        ("abc\b\bX", ["aXc"]),
+        ("one\ntwo\n\x1b[2A\x1b[2KONE\n\nthree", ["ONE", "two", "three"]),
+        ("\router 0\n\rinner 0\x1b[A\n\rinner 1\x1b[A\router 1", ["outer 1", "inner 1"]),
+        ("\x1b]8;;https://example.com\x1b\\link\x1b]8;;\x1b\\\x1b]0;title\x07", ["link"]),
+        ("\x1b[?25lhidden cursor\x07\x00\x1b(B", ["hidden cursor"]),
+        ("\x1b[999999A\x1b[999999Ba", ["a"]),
+        (b"bad \xff byte, cut \xe2\x96", ["bad \ufffd byte, cut \ufffd"]),
+        (
+            f"{WORKER}a\n{WORKER}\n{WORKER}b\n",
+            ["(train pid=7) a", "(train pid=7) ", "(train pid=7) b"],
+        ),
+        (f"{WORKER}\rstep 1\rstep 2\n", ["(train pid=7) step 2"]),
+    ],
+)
+def test_what_a_terminal_shows(output, rows):
+    assert [plain(row) for row in rows_of(output)] == rows
+
+
+def test_a_colour_lasts_until_it_is_reset():
+    red = "color:var(--rjw-ansi-1)"
+    rows = rows_of("\x1b[31ma\nb\x1b[1mc\x1b[0md\n\x1b[38;2;1;2;3me\x1b[38;5;196mf")
+    assert [spans(row) for row in rows] == [
+        [("a", red)],
+        [("b", red), ("c", f"font-weight:bold;{red}"), ("d", "")],
+        [("e", "color:rgb(1,2,3)"), ("f", "color:rgb(255,0,0)")],
+    ]
+
+
+def test_a_very_long_line_is_folded_and_kept_whole():
+    rows = rows_of("x" * (2 * MAX_COLUMNS + 1) + "\nend\n")
+    assert [len(row) for row in rows] == [MAX_COLUMNS, MAX_COLUMNS, 1, 3]
+
+
+def test_each_workers_bar_is_one_row():
+    """The sample is the log of tests/jobs/worker_bars.py on Ray 2.61."""
+    rows = [plain(row) for row in rows_of((SAMPLES / "worker_bars.log").read_bytes())][5:]
+    bars = [row for row in rows if "%|" in row]
+    assert len(bars) == 7  # The driver's, and three for each worker.
+    assert all("100%|" in bar for bar in bars)
+    assert sorted(row.split(") ")[1] for row in rows if row not in bars) == [
+        f"rank {rank} finished epoch {epoch}" for rank in (0, 1) for epoch in (1, 2)
+    ]
+
+
+tokens = [
+    *("text", "é█", "\n", "\n" * 60, "\r", "\b", "\x1b[A", "\x1b[99A", "\x1b[K", "\x1b[J"),
+    *("\x1b[31m", "\x1b[0m", "\x1b]0;t\x07", "\x1b", WORKER, "a: 50%|#| 1/2 [00:01<00:01]"),
+]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(tokens), max_size=30), st.lists(st.integers(0, 300), max_size=20))
+def test_where_the_bytes_are_split_makes_no_difference(pieces, splits):
+    data = "".join(pieces).encode()
+    edges = [0, *sorted(splits), None]
+    parts = [data[start:end] for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    assert cells(rows_of(*parts)) == cells(rows_of(data))
+
+
+@pytest.fixture
+def document():
+    document = Document()
+    for start in range(0, 30_000, 1000):
+        text = "".join(
+            f"{WORKER}Value\x1b[1mError {n}\x1b[0m\n" if n % 5000 == 7 else f"step {n}\n"
+            for n in range(start, start + 1000)
+        )
+        document.add(text.encode())
+    return document
+
+
+def scanned(document):
+    while not document.is_current:
+        document.scan()
+    return document
+
+
+def test_search_counts_and_steps_through_the_whole_log(document):
+    document.search("valueerror", is_regex=False)
+    assert len(scanned(document).hits) == 6
+    assert document.find(-1, backwards=False) == (0, 7)
+    assert document.find(7, backwards=False) == (1, 5007)
+    assert document.find(7, backwards=True) == (5, 25_007)
+    assert document.find(25_007, backwards=False) == (0, 7)
+    document.search(r"^step \d*999$", is_regex=True)
+    assert len(scanned(document).hits) == 30
+    document.search("Step", is_regex=False)
+    assert scanned(document).find(0, backwards=False) is None
+
+
+def test_filters_keep_row_numbers_and_narrow_the_search(document):
+    document.filter(errors_only=True, worker=next(iter(document.transcript.workers)))
+    document.search("5007", is_regex=False)
+    assert [row for row, _ in scanned(document).view.rows(0, 99)] == list(range(7, 30_000, 5000))
+    assert (len(document.hits), document.find(-1, backwards=False)) == (3, (0, 1))
+
+
+@pytest.mark.parametrize(("pattern", "words"), [("(", "Not a valid"), (r"(a|aa)+$", "too long")])
+def test_a_bad_pattern_is_reported(document, pattern, words):
+    document.add(b"a" * 200 + b"!\n")
+    document.search(pattern, is_regex=True)
+    assert words in scanned(document).search_error
