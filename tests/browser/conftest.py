@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.lab import CHROMIUM_FLAGS, Lab
 from tests.support.programs import find_chromium, missing
 
-expect.set_options(timeout=int(__import__("os").environ.get("T", 60_000)))
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="package")

@@ -14,6 +14,7 @@ export class Search {
   #index = null;
   #local = null;
   #turn = 0;
+  #unansweredSince = null;
 
   constructor(rows, onChange) {
     this.#rows = rows;
@@ -51,28 +52,32 @@ export class Search {
   }
 
   // Calls `onHit` with the position of the nearest hit past `from`.
-  find(from, backwards, onHit) {
+  async find(from, backwards, onHit) {
     if (this.#id === null) return;
     const turn = ++this.#turn;
     let hasMoved = false;
-    const timer = setTimeout(async () => {
+    const findWithoutKernel = async () => {
       const { id, is_scanning: isScanning } = this.#rows.state.search;
       if (id === this.#id && isScanning) return; // It has heard us, and is at work.
       const hit = await this.#findLocally(from, backwards, () => turn === this.#turn);
       hasMoved = hit !== null;
       if (hasMoved) onHit(hit);
       this.#onChange();
-    }, this.#local ? 0 : KERNEL_PATIENCE_MS);
-    this.#rows.ask({ type: "find", from, backwards }).then(({ hit }) => {
-      clearTimeout(timer);
-      if (turn !== this.#turn) return;
-      this.#turn++;
-      this.#local = null;
-      // An answer that waited for a cell must not move the view from under the user.
-      this.#index = hasMoved ? null : (hit?.[0] ?? null);
-      if (hit && !hasMoved) onHit(hit[1]);
-      this.#onChange();
-    });
+    };
+    this.#unansweredSince ??= Date.now();
+    const patience = this.#unansweredSince + KERNEL_PATIENCE_MS - Date.now();
+    const timer = setTimeout(findWithoutKernel, patience);
+
+    const { hit } = await this.#rows.ask({ type: "find", from, backwards });
+    clearTimeout(timer);
+    this.#unansweredSince = null;
+    if (turn !== this.#turn) return;
+    this.#turn++;
+    this.#local = null;
+    // An answer that waited for a cell must not move the view from under the user.
+    this.#index = hasMoved ? null : (hit?.[0] ?? null);
+    if (hit && !hasMoved) onHit(hit[1]);
+    this.#onChange();
   }
 
   // The ranges to highlight in a row. They are worked out in the background at first.
