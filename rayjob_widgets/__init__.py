@@ -1,9 +1,11 @@
 """Submit Ray jobs from a Jupyter form, and watch their status and logs live.
 
-The names in ``__all__`` are the public API. Every submodule is private.
+The names in ``__all__`` are the public API. So is ``rayjob_widgets.codeflare``; every other
+submodule is private.
 """
 
 from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import (
@@ -17,6 +19,7 @@ from rayjob_widgets.errors import (
     UnreachableError,
     WaitTimeoutError,
 )
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.status import JobStatus, Phase
 from rayjob_widgets.widgets.console import JobConsole
@@ -26,6 +29,7 @@ from rayjob_widgets.widgets.status import StatusPanel
 
 __all__ = [
     "CertificateError",
+    "ClusterSpec",
     "DuplicateJobError",
     "InvalidInputError",
     "Job",
@@ -33,6 +37,7 @@ __all__ = [
     "JobNotFoundError",
     "JobSpec",
     "JobStatus",
+    "KubeRayClient",
     "LocalCluster",
     "LogPane",
     "Phase",

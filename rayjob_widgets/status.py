@@ -35,11 +35,14 @@ class JobStatus:
 
     job_id: str
     name: str
-    cluster: str
+    address: str
     entrypoint: str
     phase: Phase
     reason: str
     message: str = ""
+    cluster: str | None = None
+    namespace: str | None = None
+    submission_id: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
     exit_code: int | None = None
@@ -58,7 +61,7 @@ class JobStatus:
         return max((self.ended_at or self.seen_at) - self.started_at, timedelta())
 
     def __repr__(self) -> str:
-        rows = [f"  {label:<11}{value}" for label, value in self._card_rows()]
+        rows = [f"  {label:<12}{value}" for label, value in self._card_rows()]
         return "\n".join([f"{self.phase}  {self.job_id}", *rows])
 
     def _repr_html_(self) -> str:
@@ -79,13 +82,27 @@ class JobStatus:
             "Reason": self.reason,
             "Name": self.name if self.name != self.job_id else None,
             "Entrypoint": self.entrypoint,
-            "Cluster": self.cluster,
+            "Ray job id": self.submission_id if self.submission_id != self.job_id else None,
+            "Cluster": self.cluster if self.namespace else self.address,
+            "Namespace": self.namespace,
             "Started": self.started_at and format_time(self.started_at),
             "Duration": None if self.duration is None else format_duration(self.duration),
             "Exit code": self.exit_code,
-            "Attempts": self.attempts if self.attempts > 1 else None,
+            "Attempts": self.attempts if self.namespace else None,
             "Source": "saved copy" if self.is_saved_copy else None,
             "Last seen": format_time(self.seen_at) if is_stale else None,
             "Connection": self.connection_error,
         }
         return [(label, str(value)) for label, value in rows.items() if value is not None]
+
+
+def run_of(status: JobStatus) -> tuple[float, str]:
+    """Tells apart, and orders, the jobs that have had one id."""
+    return status.started_at.timestamp() if status.started_at else 0, status.raw.get("uid", "")
+
+
+def attempt_of(status: JobStatus) -> str | None:
+    """Tells apart a RayJob's attempts, each of which has a log of its own."""
+    if status.cluster and status.submission_id:
+        return f"{status.cluster}/{status.submission_id}"
+    return None

@@ -1,11 +1,15 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import rayjob_widgets as rw
+from tests.support.environments import borrowing_environment
 from tests.support.jobs import Puppet
 from tests.support.proxy import Proxy
+
+pytest_plugins = ["tests.support.kube_fixtures"]
 
 settings.register_profile(
     "seeded",
@@ -22,10 +26,11 @@ def _private_environment(tmp_path_factory):
     """Keep the tests off the developer's own clusters, proxies and saved logs."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            is_rays = name.startswith(("RAY_AUTH", "RAY_ADDRESS", "RAY_API"))
-            if is_rays or name.lower().endswith("_proxy"):
+            is_a_pointer = name.startswith(("RAY_AUTH", "RAY_ADDRESS", "RAY_API", "KUBERNETES_"))
+            if is_a_pointer or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("RAYJOB_WIDGETS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("KUBECONFIG", str(tmp_path_factory.mktemp("kube") / "none"))
         yield
 
 
@@ -36,8 +41,12 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def cluster():
-    with rw.LocalCluster(num_cpus=2) as cluster:
+def cluster(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        python = borrowing_environment(tmp_path_factory.mktemp("environment"))
+        patch.setattr(sys, "executable", str(python))
+        cluster = rw.LocalCluster(num_cpus=2).start()
+    with cluster:
         yield cluster
 
 

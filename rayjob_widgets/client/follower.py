@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from rayjob_widgets.client.log_source import LogSource
@@ -81,7 +81,7 @@ class Follower:
         self.file = self._saved.file
         self.source = LogSource(watcher, self._saved, self._on_data, self._on_rewind)
         self.readers: list[Reader] = []
-        self.is_over = self._saved.is_complete
+        self.is_over = self.was_saved = self._saved.is_complete
         # Why the end of the log is missing, once it is over.
         self.gap: str | None = None
         # Why the last request failed, and how many in a row brought nothing.
@@ -107,12 +107,13 @@ class Follower:
     async def _run(self, wants_preview: bool) -> None:
         with self._watcher.polling(), self._watcher.changed.listening(self._on_status):
             while not self.is_over:
-                await _pacer.turn(self._watcher.status.cluster)
+                await _pacer.turn(self._watcher.status.address)
                 began, self._is_hurried = time.monotonic(), False
                 try:
                     if wants_preview and self._watcher.backend.has_log(self._watcher.status):
                         wants_preview = False
-                        self.preview = await self.source.preview()
+                        with suppress(RayJobError):  # The read that follows will deal with it.
+                            self.preview = await self.source.preview()
                         self._wake_readers()
                     interval = await self._advance(began)
                 except Exception as error:

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from rayjob_widgets.backends.base import Progress, ignore_progress
 from rayjob_widgets.client import log_text, loop
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import WaitTimeoutError
+from rayjob_widgets.errors import RayJobError, WaitTimeoutError
 from rayjob_widgets.status import JobStatus
 
 Rerun = Callable[[Progress], Coroutine[Any, Any, "Job"]]
+
+_SAVE_SECONDS = 30
 
 
 class Job:
@@ -49,8 +52,16 @@ class Job:
 
     def stop(self) -> JobStatus:
         """Ask for the job to stop. The phase is STOPPING until the cluster confirms."""
-        loop.run(self._watcher.stop())
+        loop.run(self._stop())
         return self._watcher.status
+
+    def suspend(self) -> JobStatus:
+        """Remove a RayJob's own cluster until ``resume``, which starts the job afresh."""
+        return loop.run(self._set_suspended(True))
+
+    def resume(self) -> JobStatus:
+        """Start a suspended RayJob again, on a new cluster."""
+        return loop.run(self._set_suspended(False))
 
     def delete(self) -> None:
         """Remove an ended job from the cluster, and its saved log from this machine."""
@@ -64,10 +75,38 @@ class Job:
         return loop.run_async(self._wait(None)).__await__()
 
     def __repr__(self) -> str:
-        return f"<Job {self.id} {self._watcher.status.phase} on {self._watcher.status.cluster}>"
+        status = self._watcher.status
+        place = f"in {status.namespace}" if status.namespace else f"on {status.address}"
+        return f"<Job {self.id} {status.phase} {place}>"
 
     def _ipython_display_(self) -> None:
         Job._show(self)
+
+    async def _stop(self) -> bool:
+        await self._save_log()
+        return await self._watcher.stop()
+
+    async def _set_suspended(self, is_suspended: bool) -> JobStatus:
+        watcher = self._watcher
+        status = await watcher.refresh()
+        if status.phase.is_final:
+            raise RayJobError(f"Job {self.id!r} has ended. resubmit() runs it again.")
+        if not watcher.backend.can_suspend(status):
+            raise RayJobError(
+                "Only a RayJob with its own cluster, outside a queue and with at most 1 MB of "
+                "files, can be suspended and resumed. Stop it, and submit it again later."
+            )
+        if is_suspended:
+            await self._save_log()
+        await watcher.backend.set_suspended(self.id, is_suspended)
+        return await watcher.refresh()
+
+    async def _save_log(self) -> None:
+        if self._watcher.backend.stop_may_remove_log:
+            # A log that cannot be had must not keep a job running.
+            with suppress(RayJobError, TimeoutError):
+                async with asyncio.timeout(_SAVE_SECONDS):
+                    await log_text.save(self._watcher)
 
     async def _wait(self, timeout: float | None) -> JobStatus:
         try:

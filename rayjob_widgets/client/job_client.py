@@ -9,11 +9,12 @@ from typing import Generic, Protocol, TypeVar
 from rayjob_widgets.backends.base import Backend, Progress, ignore_progress
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.watcher import watcher_for
+from rayjob_widgets.client.watcher import Watcher, watcher_for
 from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
 from rayjob_widgets.logs.store import LogStore
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
 
 _Backend_co = TypeVar("_Backend_co", bound=Backend, covariant=True)
 
@@ -32,9 +33,9 @@ class Target(Protocol[_Backend_co]):
 
 
 class FixedTarget(Generic[_Backend_co]):
-    def __init__(self, backend: _Backend_co) -> None:
+    def __init__(self, backend: _Backend_co, label: str | None = None) -> None:
         self.backend = backend
-        self.label = backend.address
+        self.label = label or backend.address
 
     async def connect(self, progress: Progress) -> _Backend_co:
         return self.backend
@@ -46,6 +47,12 @@ def backend_with(job_id: str, target: Target[_Backend_co]) -> _Backend_co:
     if target.backend is None:
         raise JobNotFoundError(f"The local cluster has not started, so it has no job {job_id!r}.")
     return target.backend
+
+
+def require_spec(spec: object) -> JobSpec:
+    if not isinstance(spec, JobSpec):
+        raise InvalidInputError('A job is given as a spec, such as JobSpec("python train.py").')
+    return spec
 
 
 class JobClient:
@@ -66,12 +73,13 @@ class JobClient:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._target.label}>"
 
-    async def _submit(self, spec: JobSpec, base: Path, progress: Progress) -> Job:
-        if not isinstance(spec, JobSpec):
-            raise InvalidInputError('submit takes a spec, such as JobSpec("python train.py").')
+    async def _submit(
+        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
+    ) -> Job:
+        require_spec(spec)
         backend = await self._target.connect(progress)
-        status = await backend.submit(spec, base, progress)
-        rerun = partial(self._submit, replace(spec, submission_id=None), base)
+        status = await backend.submit(spec, base, progress, placement)
+        rerun = partial(self._submit, replace(spec, submission_id=None), base, placement=placement)
         return Job(watcher_for(backend, status), rerun)
 
     async def _job(self, job_id: str) -> Job:
@@ -84,15 +92,17 @@ class JobClient:
                 raise
             watcher = watcher_for(backend, record.status, is_ephemeral=record.is_ephemeral)
             watcher.observe_failure(error)
-        return Job(watcher, partial(self._rerun, backend, job_id))
+        return _reattached(watcher)
 
     async def _jobs(self) -> list[Job]:
         if (backend := self._target.backend) is None:
             return []
-        return [
-            Job(watcher_for(backend, status), partial(self._rerun, backend, status.job_id))
-            for status in await backend.statuses()
-        ]
+        return [_reattached(watcher_for(backend, status)) for status in await backend.statuses()]
 
-    async def _rerun(self, backend: Backend, job_id: str, progress: Progress) -> Job:
-        return await self._submit(await backend.spec_of(job_id), Path.cwd(), progress)
+
+def _reattached(watcher: Watcher) -> Job:
+    async def rerun(progress: Progress) -> Job:
+        status = await watcher.backend.rerun(watcher.status.job_id, progress)
+        return _reattached(watcher_for(watcher.backend, status))
+
+    return Job(watcher, rerun)

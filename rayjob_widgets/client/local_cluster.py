@@ -5,8 +5,7 @@ from typing import Self
 from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.client import local_ray, loop
 from rayjob_widgets.client.ray_client import RayJobClient
-from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.quantities import parse_count
+from rayjob_widgets.spec.quantities import parse_whole
 
 
 class LocalCluster:
@@ -17,12 +16,11 @@ class LocalCluster:
     """
 
     def __init__(self, *, num_cpus: int | None = None, num_gpus: int | None = None) -> None:
-        options = {}
-        for name, value in (("num_cpus", num_cpus), ("num_gpus", num_gpus)):
-            if value is not None:
-                if not isinstance(count := parse_count(value, name), int):
-                    raise InvalidInputError(f"{name} must be a whole number.", name)
-                options[name.replace("_", "-")] = count
+        options = {
+            name.replace("_", "-"): parse_whole(value, name)
+            for name, value in (("num_cpus", num_cpus), ("num_gpus", num_gpus))
+            if value is not None
+        }
         self._ray = local_ray.LocalRay(options)
 
     @classmethod

@@ -6,11 +6,23 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import LogBlockedError, LogGoneError, RayJobError
+from rayjob_widgets.errors import (
+    CertificateError,
+    LogBlockedError,
+    LogGoneError,
+    NoListenerError,
+    RayJobError,
+    UnauthorizedError,
+    UnreachableError,
+)
+from rayjob_widgets.logs.log_file import Segment
+from rayjob_widgets.logs.markers import marker
 from rayjob_widgets.logs.mirror import Mirror, Read
-from rayjob_widgets.logs.replay import Replay
+from rayjob_widgets.logs.replay import Replay, splice, with_lf_endings
 from rayjob_widgets.logs.store import SavedLog
+from rayjob_widgets.status import attempt_of
 
+_NEW_ATTEMPT_NOTE = "A new attempt starts here. The last lines of the one before may be missing."
 _PREVIEW_LINES = 500
 _PREVIEW_BYTES = 1024**2
 # An audit reads the whole log; they are spaced so as to average this many bytes a second.
@@ -20,6 +32,8 @@ _FINAL_AUDIT_ATTEMPTS = 3
 # Falling back loses exactness for good, so one odd answer is not enough.
 _REFUSALS_TO_FALL_BACK = 3
 FAILING_SECONDS_TO_FALL_BACK = 60.0
+_FAILURES_TO_TRY_SPARE = 3
+LASTING_ERRORS = (NoListenerError, UnauthorizedError, CertificateError)
 
 
 class LogSource:
@@ -34,16 +48,23 @@ class LogSource:
         self._saved = saved
         self._on_data = on_data
         self._on_rewind = on_rewind
-        self._mirror = Mirror(saved.file, self._fetch, self._rewind)
-        self._replay = None if saved.record.is_exact else Replay(saved.file)
+        self._begin_attempt()
+        self.is_streaming = False
+        self.is_complete = False
+
+    def _begin_attempt(self) -> None:
+        record = self._saved.record
+        self._segment = Segment(self._saved.file, record.attempt_offset)
+        self._mirror = Mirror(self._segment, self._fetch, self._rewind)
+        self._replay = None if record.is_exact else Replay(self._segment)
         self._audited_at = time.monotonic()
         self._has_last_bytes = False
         self._final_audits = 0
         self._refusals = 0
         self._failing_since: float | None = None
+        self._failures = 0
         self._follows_next = False
-        self.is_streaming = False
-        self.is_complete = False
+        self.spare_name: str | None = None
 
     @property
     def is_fallback(self) -> bool:
@@ -62,6 +83,63 @@ class LogSource:
     async def read(self) -> Read:
         # Only a read that began after the job's end can have seen all of its output.
         has_ended = self._watcher.status.phase.is_final
+        self._note_attempt()
+        failure = None
+        if self.spare_name is None:
+            try:
+                read = await self._read_from_ray(has_ended)
+            except RayJobError as error:
+                self._failures += not isinstance(error, LogBlockedError)
+                is_lasting = isinstance(error, (LogGoneError, *LASTING_ERRORS))
+                if self._failures < _FAILURES_TO_TRY_SPARE and not is_lasting:
+                    raise
+                failure = error
+            else:
+                self._failures = 0
+                return read
+        try:
+            return await self._read_spare(has_ended)
+        except LogGoneError:
+            if self.spare_name:
+                self._begin_attempt()
+            raise failure or UnreachableError("The log's second copy is gone.") from None
+
+    def _note_attempt(self) -> None:
+        attempt, record, file = (
+            attempt_of(self._watcher.status),
+            self._saved.record,
+            self._saved.file,
+        )
+        if attempt is None or attempt == record.attempt:
+            return
+        if record.attempt is not None:
+            file.append(marker(_NEW_ATTEMPT_NOTE).encode())
+            record = replace(record, attempt_offset=file.size, is_exact=True)
+        self._saved.save(replace(record, attempt=attempt))
+        self._begin_attempt()
+
+    async def _read_spare(self, has_ended: bool) -> Read:
+        follow = self._follows_next and not has_ended
+        async with self._watcher.backend.spare_log(self._watcher.status, follow=follow) as spare:
+            self.spare_name, self._follows_next = spare.name, True
+            is_exact = spare.is_exact and self._saved.record.is_exact
+            if spare.is_whole and not is_exact:
+                self._saved.save(replace(self._saved.record, is_exact=False))
+            self.is_streaming = follow and spare.is_whole
+            try:
+                if not spare.is_whole:
+                    read = await splice(self._segment, spare.chunks)
+                else:
+                    chunks = spare.chunks if is_exact else with_lf_endings(spare.chunks)
+                    read = await Replay(self._segment, is_exact=is_exact).read(
+                        self._announced(chunks)
+                    )
+            finally:
+                self.is_streaming = False
+        self.is_complete = has_ended
+        return read
+
+    async def _read_from_ray(self, has_ended: bool) -> Read:
         if self._replay:
             return await self._read_replay(self._replay, has_ended)
         try:
@@ -73,7 +151,7 @@ class LogSource:
         return read
 
     async def _read_exact(self, has_ended: bool) -> Read:
-        interval = max(_LEAST_AUDIT_SECONDS, self._saved.file.size / _AUDIT_RATE)
+        interval = max(_LEAST_AUDIT_SECONDS, self._segment.size / _AUDIT_RATE)
         audits = time.monotonic() > self._audited_at + interval
         if self._has_last_bytes:
             # A link that can never carry the whole log must not hold up its end for ever.
@@ -94,7 +172,7 @@ class LogSource:
 
     def _rewind(self, offset: int) -> None:
         self._has_last_bytes = False
-        self._on_rewind(offset)
+        self._on_rewind(self._segment.start + offset)
 
     async def _read_replay(self, replay: Replay, has_ended: bool) -> Read:
         """Reading all that there is alternates with following, which can miss a fault."""
@@ -116,16 +194,17 @@ class LogSource:
             has_failed_long = time.monotonic() > self._failing_since + FAILING_SECONDS_TO_FALL_BACK
             if has_failed_long or self._refusals >= _REFUSALS_TO_FALL_BACK:
                 self._saved.save(replace(self._saved.record, is_exact=False))
-                self._replay = Replay(self._saved.file)
+                self._replay = Replay(self._segment)
         else:
             self._failing_since = None
 
     async def _answers_other_routes(self) -> bool:
         status = self._watcher.status
-        if not status.phase.is_final:
-            return status.connection_error is None
+        if status.connection_error:
+            return False
         try:
-            await self._watcher.backend.status(status.job_id)
+            ray = await self._watcher.backend.ray(status.cluster)
+            await ray.api.info(status.submission_id or status.job_id)
         except RayJobError:
             return False
         return True

@@ -3,11 +3,13 @@
 import codecs
 import logging
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 
 from rayjob_widgets.client.follower import Follower, follow
+from rayjob_widgets.client.log_source import LASTING_ERRORS
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import CertificateError, NoListenerError, UnauthorizedError
+from rayjob_widgets.logs.markers import marker
 
 FALLBACK_NOTE = (
     "Ray's state API is not available, so the log comes over the websocket: "
@@ -18,6 +20,13 @@ _CHUNK_BYTES = 1024**2
 _ATTEMPTS = 7
 
 _logger = logging.getLogger(__name__)
+
+
+def source_note(follower: Follower) -> str | None:
+    """Names the log's source, unless it is the usual one."""
+    if spare := follower.source.spare_name:
+        return f"This log comes from {spare}."
+    return FALLBACK_NOTE if follower.source.is_fallback else None
 
 
 def gap_note(cause: str) -> str:
@@ -33,7 +42,7 @@ async def tail(watcher: Watcher) -> AsyncGenerator[str, None]:
             _warn_once(follower, warnings)
             if reader.was_rewound:
                 reader.was_rewound = False
-                yield _marker(_REWIND_NOTE)
+                yield marker(_REWIND_NOTE)
             elif not reader.backlog:
                 await reader.wakeup.wait()
             elif text := decoder.decode(reader.read(_CHUNK_BYTES)):
@@ -41,11 +50,25 @@ async def tail(watcher: Watcher) -> AsyncGenerator[str, None]:
         if text := decoder.decode(b"", final=True):
             yield text
         if follower.gap:
-            yield _marker(gap_note(follower.gap))
+            yield marker(gap_note(follower.gap))
 
 
 async def read_all(watcher: Watcher) -> str:
     """The log up to now. If the cluster cannot be reached, the saved copy, marked as such."""
+    async with _caught_up(watcher) as (follower, gap):
+        _warn_once(follower, set())
+        return _text(follower, gap)
+
+
+async def save(watcher: Watcher) -> None:
+    """Bring the saved copy up to now."""
+    async with _caught_up(watcher):
+        pass
+
+
+@asynccontextmanager
+async def _caught_up(watcher: Watcher) -> AsyncIterator[tuple[Follower, str | None]]:
+    """Gives the follower, and the reason why the log's end is missing, if it is."""
     asked_at = time.monotonic()
     await watcher.refresh()
     with follow(watcher) as reader:
@@ -54,16 +77,13 @@ async def read_all(watcher: Watcher) -> str:
         failures_before = follower.failures
         while not _is_current(follower, watcher, asked_at):
             if (problem := follower.problem) and follower.failures != failures_before:
-                is_lasting = isinstance(
-                    problem, NoListenerError | UnauthorizedError | CertificateError
-                )
-                if is_lasting or follower.failures >= _ATTEMPTS:
+                if isinstance(problem, LASTING_ERRORS) or follower.failures >= _ATTEMPTS:
                     if not follower.file.size:
                         raise problem
-                    return _text(follower, f"This is a saved copy. {problem}")
+                    yield follower, f"This is a saved copy. {problem}"
+                    return
             await reader.wakeup.wait()
-        _warn_once(follower, set())
-        return _text(follower, follower.gap)
+        yield follower, follower.gap
 
 
 def _is_current(follower: Follower, watcher: Watcher, moment: float) -> bool:
@@ -76,15 +96,11 @@ def _text(follower: Follower, gap: str | None) -> str:
     data = follower.file.read(0, follower.file.size)
     # While the job runs, a character that is half written belongs to the next read.
     text, _ = codecs.utf_8_decode(data, "replace", follower.is_over)
-    return text + _marker(gap_note(gap)) if gap else text
-
-
-def _marker(note: str) -> str:
-    return f"\n[rayjob_widgets: {note}]\n"
+    return text + marker(gap_note(gap)) if gap else text
 
 
 def _warn_once(follower: Follower, given: set[str]) -> None:
-    notes = {FALLBACK_NOTE} if follower.source.is_fallback else set()
+    notes = set(filter(None, [source_note(follower)]))
     if follower.failures >= _ATTEMPTS:
         notes.add(f"Still trying to read the log: {follower.problem}")
     for note in notes - given:

@@ -20,9 +20,16 @@ from rayjob_widgets.backends.ray.job_info import JobInfo, masked
 from rayjob_widgets.backends.ray.network import Verify
 from rayjob_widgets.client import local_ray, log_text, loop
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import FixedTarget, JobClient, Target, backend_with
+from rayjob_widgets.client.job_client import (
+    FixedTarget,
+    JobClient,
+    Target,
+    backend_with,
+    require_spec,
+)
 from rayjob_widgets.errors import JobActiveError
 from rayjob_widgets.spec.job_spec import JobSpec, clean_field
+from rayjob_widgets.spec.placement import Placement
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails
@@ -127,7 +134,7 @@ class RayJobClient(JobClient):
 
     def stop_job(self, job_id: str) -> tuple[bool, str]:
         """Ask for a stop. The flag is False if the job had already ended."""
-        if loop.run(self.job(job_id)._watcher.stop()):
+        if loop.run(self.job(job_id)._stop()):
             return True, f"Asked Ray to stop job {job_id}."
         return False, f"Job {job_id} had already ended."
 
@@ -145,9 +152,10 @@ class RayJobClient(JobClient):
         client._target, client._metadata = target, {}
         return client
 
-    async def _submit(self, spec: JobSpec, base: Path, progress: Progress) -> Job:
-        if isinstance(spec, JobSpec):
-            spec = replace(spec, metadata={**spec.metadata, **self._metadata})
+    async def _submit(
+        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
+    ) -> Job:
+        spec = replace(require_spec(spec), metadata={**spec.metadata, **self._metadata})
         return await super()._submit(spec, base, progress)
 
 

@@ -4,34 +4,32 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
-from datetime import datetime
 from weakref import WeakValueDictionary
 
-from rayjob_widgets.backends.base import Backend
+from rayjob_widgets.backends.base import Backend, PendingStop
 from rayjob_widgets.client.signals import Pacer, Signal, Wakeup
 from rayjob_widgets.errors import JobNotFoundError, NoListenerError, RayJobError, explained
 from rayjob_widgets.logs.store import LogStore
-from rayjob_widgets.status import JobStatus, Phase
-
-STOP_PATIENCE_SECONDS = 10.0
+from rayjob_widgets.status import JobStatus, Phase, run_of
 
 _logger = logging.getLogger(__name__)
 _pacer = Pacer(per_second=10)
-_watchers: WeakValueDictionary[tuple[str, str, datetime | None], "Watcher"] = WeakValueDictionary()
+_watchers: WeakValueDictionary[tuple[object, ...], "Watcher"] = WeakValueDictionary()
 
 
 def watcher_for(backend: Backend, status: JobStatus, *, is_ephemeral: bool = False) -> "Watcher":
-    # The start time tells apart the runs of a reused id.
-    key = (status.cluster, status.job_id, status.started_at)
+    key = (status.address, status.job_id, run_of(status))
     watcher = _watchers.get(key)
     if watcher is None:
         watcher = _watchers[key] = Watcher(backend, status, is_ephemeral or backend.is_ephemeral)
     elif not status.is_saved_copy:
         # This back end has just been let in, so its credentials are the freshest.
         watcher.backend = backend
-        watcher.observe(status)
+        # A list's reasons are plainer than those of a watcher that polls.
+        if not watcher.is_polling or status.raw != watcher.status.raw:
+            watcher.observe(status)
     return watcher
 
 
@@ -44,9 +42,14 @@ class Watcher:
         self.is_ephemeral = is_ephemeral
         self.is_deleted = False
         self.changed = Signal()
-        self._stop_requested_at: float | None = None
+        self._pending_stop: PendingStop | None = None
+        self._stop_requested_at = 0.0
         self._holders = 0
         self._poller: asyncio.Task[None] | None = None
+
+    @property
+    def is_polling(self) -> bool:
+        return self._poller is not None
 
     @contextmanager
     def polling(self) -> Iterator[None]:
@@ -70,7 +73,7 @@ class Watcher:
         except RayJobError as error:
             self.observe_failure(error)
         else:
-            if status.started_at == self.status.started_at:
+            if run_of(status) == run_of(self.status):
                 self.observe(status)
             else:
                 self._lose("Another job has taken this job's id.")
@@ -91,17 +94,18 @@ class Watcher:
         """Ask for a stop. False means that the job had already ended."""
         if (await self.refresh()).phase.is_final:
             return False
-        if was_running := await self.backend.stop(self.status.job_id):
-            self._stop_requested_at = self._stop_requested_at or time.monotonic()
+        pending = await self.backend.stop(self.status.job_id)
+        if pending and pending != self._pending_stop:
+            self._pending_stop, self._stop_requested_at = pending, time.monotonic()
             self.observe(self.status)
         await self.refresh()
-        return was_running
+        return pending is not None
 
     async def delete(self) -> None:
         job_id = self.status.job_id
         try:
             # Never delete a later job that has taken the id.
-            if (status := await self.backend.status(job_id)).started_at == self.status.started_at:
+            if run_of(status := await self.backend.status(job_id)) == run_of(self.status):
                 self.observe(status)
                 await self.backend.delete(job_id)
         except RayJobError as error:
@@ -110,18 +114,15 @@ class Watcher:
             self.observe_failure(error)
         self.is_deleted = True
         await asyncio.to_thread(LogStore().forget, self.status)
-        self._publish(replace(self.status, reason="Deleted, with its saved log."))
+        phase = self.status.phase if self.status.phase.is_final else Phase.STOPPED
+        self._publish(replace(self.status, phase=phase, reason="Deleted, with its saved log."))
 
     def observe(self, status: JobStatus) -> None:
         if self.status.phase.is_final and not self.status.is_saved_copy:
             return  # A slower request's answer must not bring an ended job back.
-        if self._stop_requested_at is not None and not status.phase.is_final:
-            reason = "Waiting for Ray to confirm the stop."
-            if time.monotonic() - self._stop_requested_at > STOP_PATIENCE_SECONDS:
-                reason = (
-                    "Ray accepted the stop but has not acted on it. A job that has not "
-                    "started stops only once it starts, or fails at Ray's start time limit."
-                )
+        if (stop := self._pending_stop) and not status.phase.is_final:
+            is_overdue = time.monotonic() > self._stop_requested_at + stop.patience
+            reason = stop.overdue if is_overdue else stop.waiting
             status = replace(status, phase=Phase.STOPPING, reason=reason)
         self._publish(status)
 
@@ -152,14 +153,24 @@ class Watcher:
         self.changed.notify()
 
     async def _poll(self) -> None:
-        pause = 0.25
-        while not self.status.phase.is_final:
-            before = self.status.phase
-            await _pacer.turn(self.status.cluster)
-            try:
-                await self.refresh()
-            except Exception as error:
-                self.observe_failure(explained(error))
-            longest = 5 if self.status.connection_error else 1
-            pause = min(pause * 1.1, longest) if self.status.phase is before else 0.25
-            await asyncio.sleep(pause)
+        wakeup = Wakeup()
+        listener = asyncio.create_task(self._listen(wakeup))
+        pause = self.backend.poll_seconds / 4
+        try:
+            while not self.status.phase.is_final:
+                before, usual = self.status.phase, self.backend.poll_seconds
+                await _pacer.turn(self.status.address)
+                try:
+                    await self.refresh()
+                except Exception as error:
+                    self.observe_failure(explained(error))
+                longest = 5 if self.status.connection_error else usual
+                pause = min(pause * 1.1, longest) if self.status.phase is before else usual / 4
+                await wakeup.wait(pause)
+        finally:
+            listener.cancel()
+
+    async def _listen(self, wakeup: Wakeup) -> None:
+        async with aclosing(self.backend.changes(self.status.job_id)) as changes:
+            async for _ in changes:
+                wakeup.set()

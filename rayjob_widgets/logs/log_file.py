@@ -68,6 +68,27 @@ class LogFile:
         self._file, self.is_temporary = spare, True
 
 
+class Segment:
+    """The end of a ``LogFile`` from ``start`` on, as if it were a file."""
+
+    def __init__(self, file: LogFile, start: int) -> None:
+        self._file = file
+        self.start = min(start, file.size)
+
+    @property
+    def size(self) -> int:
+        return self._file.size - self.start
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._file.read(self.start + offset, length)
+
+    def append(self, data: bytes) -> None:
+        self._file.append(data)
+
+    def truncate(self, size: int) -> None:
+        self._file.truncate(self.start + size)
+
+
 def _temporary_file() -> IO[bytes]:
     try:
         return tempfile.TemporaryFile(buffering=0)

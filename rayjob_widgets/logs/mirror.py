@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
-from rayjob_widgets.logs.log_file import LogFile
+from rayjob_widgets.logs.log_file import Segment
 
 # Opens the last N lines of the remote file, or all of it for None.
 Fetch = Callable[[int | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
@@ -40,7 +40,7 @@ class Read:
 class Mirror:
     def __init__(
         self,
-        file: LogFile,
+        file: Segment,
         fetch: Fetch,
         on_rewind: Callable[[int], None],
         tuning: Tuning | None = None,

@@ -19,6 +19,9 @@ class Record:
     is_exact: bool = True
     # The cluster ended with its owner, so it is no use waiting for it to return.
     is_ephemeral: bool = False
+    # The latest of a RayJob's attempts, and where in the log it begins.
+    attempt: str | None = None
+    attempt_offset: int = 0
 
     def to_json(self) -> str:
         fields = asdict(replace(self, status=replace(self.status, raw=dict(self.status.raw))))

@@ -1,15 +1,22 @@
-"""Extends a log from a source that always starts over, and makes each line ending LF."""
+"""Extends a log from sources that cannot resume: they start over, or wherever they like."""
 
 from collections.abc import AsyncIterator
 
-from rayjob_widgets.logs.log_file import LogFile
+from rayjob_widgets.logs.log_file import Segment
+from rayjob_widgets.logs.markers import marker
 from rayjob_widgets.logs.mirror import Read
+
+_OVERLAP_BYTES = 512
+_MAX_SPLICED_BYTES = 64 * 1024**2
+_MAX_CANDIDATES = 50
 
 
 class Replay:
-    def __init__(self, file: LogFile) -> None:
+    """For a source that starts over. Unless it ``is_exact``, its line endings are all LF."""
+
+    def __init__(self, file: Segment, *, is_exact: bool = False) -> None:
         self._file = file
-        self._held = _length_with_lf_endings(file)
+        self._held = file.size if is_exact else _length_with_lf_endings(file)
 
     async def read(self, chunks: AsyncIterator[bytes]) -> Read:
         read = Read()
@@ -24,9 +31,44 @@ class Replay:
         return read
 
 
-def _length_with_lf_endings(file: LogFile) -> int:
+async def splice(file: Segment, chunks: AsyncIterator[bytes]) -> Read:
+    """For a source that has lost its beginning: add what follows its overlap with ``file``."""
+    data = bytearray()
+    async for chunk in chunks:
+        data += chunk
+        del data[:-_MAX_SPLICED_BYTES]
+    held = file.read(max(file.size - _MAX_SPLICED_BYTES, 0), _MAX_SPLICED_BYTES)
+    overlap = len(data) if data in held else _overlap(held, data)
+    if data and not overlap:
+        file.append(marker("Output is missing here: Kubernetes kept only the end.").encode())
+    file.append(bytes(data[overlap:]))
+    return Read(caught_up=True, added=len(data) - overlap, reread=overlap)
+
+
+async def with_lf_endings(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    follows_return = False
+    async for chunk in chunks:
+        rest = chunk.removeprefix(b"\n") if follows_return else chunk
+        follows_return = chunk.endswith(b"\r")
+        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _overlap(held: bytes, data: bytearray) -> int:
+    """The length of the longest start of ``data`` with which ``held`` ends."""
+    start, at = data[:_OVERLAP_BYTES], max(len(held) - len(data), 0) - 1
+    for _ in range(_MAX_CANDIDATES):
+        if (at := held.find(start, at + 1)) < 0:
+            break
+        if data.startswith(held[at:]):
+            return len(held) - at
+    short = range(min(len(start), len(held)), 0, -1)
+    return next((size for size in short if size > 32 and held.endswith(data[:size])), 0)
+
+
+def _length_with_lf_endings(file: Segment) -> int:
     pairs, last = 0, b""
-    for chunk in file.chunks():
+    for offset in range(0, file.size, 1024**2):
+        chunk = file.read(offset, 1024**2)
         pairs += (last + chunk).count(b"\r\n")
         last = chunk[-1:]
     return file.size - pairs

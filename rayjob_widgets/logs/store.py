@@ -22,7 +22,7 @@ from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.logs.log_file import LogFile
 from rayjob_widgets.logs.record import Record
 from rayjob_widgets.spec.quantities import parse_bytes
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.status import JobStatus, Phase, run_of
 
 _DEFAULT_CAP = 2 * 1024**3
 _LOG, _RECORD, _LOCK = "output.log", "job.json", "lock"
@@ -73,10 +73,10 @@ class LogStore:
         cache = os.environ.get("RAYJOB_WIDGETS_CACHE_DIR")
         self._root = Path(cache or platformdirs.user_cache_dir("rayjob-widgets")) / "logs"
 
-    def find(self, cluster: str, job_id: str) -> Record | None:
+    def find(self, address: str, job_id: str) -> Record | None:
         """The record of the latest run under this id."""
-        copies = self._copies(_key(cluster, job_id))
-        latest = max(copies, key=lambda c: (_run(c.record.status), _worth(c)), default=None)
+        copies = self._copies(_key(address, job_id))
+        latest = max(copies, key=lambda c: (run_of(c.record.status), _worth(c)), default=None)
         return latest.record if latest else None
 
     def open(self, record: Record) -> SavedLog:
@@ -85,7 +85,8 @@ class LogStore:
         try:
             if best and best.is_complete:
                 return SavedLog(best.record, best.folder, _try_lock(best.folder))
-            record = replace(record, is_exact=best.record.is_exact if best else True)
+            if best:
+                record = replace(best.record, status=record.status, complete_size=None)
             if best and (lock := _try_lock(best.folder)):
                 saved = SavedLog(record, best.folder, lock)
                 saved.save(record)
@@ -93,7 +94,7 @@ class LogStore:
             return self._create(record, best)
         except OSError as error:
             _logger.warning("This log will not be kept in %s: %s", self._root, error.strerror)
-            return SavedLog(replace(record, is_exact=True), None, None)
+            return SavedLog(Record(record.status, is_ephemeral=record.is_ephemeral), None, None)
 
     def forget(self, status: JobStatus) -> None:
         for copy in self._copies_of_run(status):
@@ -112,7 +113,7 @@ class LogStore:
                 excess -= size
 
     def _create(self, record: Record, seed: _Copy | None) -> SavedLog:
-        key = _key(record.status.cluster, record.status.job_id)
+        key = _key(record.status.address, record.status.job_id)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{key}-", dir=self._root))
         lock = _try_lock(folder)
@@ -123,8 +124,8 @@ class LogStore:
         return SavedLog(record, folder, lock)
 
     def _copies_of_run(self, status: JobStatus) -> list[_Copy]:
-        copies = self._copies(_key(status.cluster, status.job_id))
-        return [copy for copy in copies if _run(copy.record.status) == _run(status)]
+        copies = self._copies(_key(status.address, status.job_id))
+        return [copy for copy in copies if run_of(copy.record.status) == run_of(status)]
 
     def _copies(self, key: str) -> Iterator[_Copy]:
         for folder in self._root.glob(f"{key}-*"):
@@ -141,13 +142,8 @@ class LogStore:
                 yield log.st_mtime, log.st_size + 8192, folder
 
 
-def _key(cluster: str, job_id: str) -> str:
-    return hashlib.sha256(json.dumps([cluster, job_id]).encode()).hexdigest()[:24]
-
-
-def _run(status: JobStatus) -> float:
-    """Tells apart the runs of a reused id."""
-    return status.started_at.timestamp() if status.started_at else 0
+def _key(address: str, job_id: str) -> str:
+    return hashlib.sha256(json.dumps([address, job_id]).encode()).hexdigest()[:24]
 
 
 def _worth(copy: _Copy) -> tuple[bool, int]:

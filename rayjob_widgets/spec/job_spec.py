@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from numbers import Number
 from types import ModuleType
 from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.masking import mask_data, secret_values
 from rayjob_widgets.spec.pip_index import INDEX_VARIABLES, check_index_url, trusted_host
@@ -52,7 +52,7 @@ class JobSpec:
         self._refuse_double_settings()
 
     def __repr__(self) -> str:
-        secrets = secret_values(job_variables(self))
+        secrets = job_secrets(self)
         given = {f.name: value for f in fields(self) if (value := getattr(self, f.name))}
         shown = [f"{name}={mask_data(value, secrets)!r}" for name, value in given.items()]
         return f"JobSpec({', '.join(shown).removeprefix('entrypoint=')})"
@@ -68,7 +68,7 @@ class JobSpec:
 
 def job_variables(spec: JobSpec) -> dict[str, str]:
     """All variables that the job gets, from ``env_vars``, ``env`` and the index fields."""
-    variables = _variables(spec.runtime_env.get("env_vars"), "env")
+    variables = values.variables(spec.runtime_env.get("env_vars"), "env")
     settings = [("env", name, value) for name, value in spec.env.items()]
     for field_name, name in INDEX_VARIABLES.items():
         if value := getattr(spec, field_name):
@@ -81,6 +81,10 @@ def job_variables(spec: JobSpec) -> dict[str, str]:
     return variables
 
 
+def job_secrets(spec: JobSpec) -> list[str]:
+    return secret_values(job_variables(spec))
+
+
 def clean_field(name: str, value: Any) -> Any:
     """Check one field of a ``JobSpec``, and give its value in normal form."""
     if isinstance(value, str) and not value.strip():
@@ -89,27 +93,31 @@ def clean_field(name: str, value: Any) -> Any:
         case "entrypoint" if value is None:
             raise InvalidInputError("Give a command to run, such as: python train.py", name)
         case "py_modules":
-            return tuple(_module_path(module) for module in _items(value, name))
+            return tuple(_module_path(module) for module in values.items(value, name))
         case "excludes":
-            return tuple(_text(pattern, name) for pattern in _items(value, name))
+            return tuple(values.text(pattern, name) for pattern in values.items(value, name))
         case "pip_extra_index_urls":
             return tuple(check_index_url(url, name) for url in _words(value, name))
         case "pip_trusted_hosts":
             return tuple(trusted_host(host, name) for host in _words(value, name))
         case "env":
-            return _variables(value, name)
+            return values.variables(value, name)
         case "resources":
-            return {key: parse_count(count, name) for key, count in _mapping(value, name).items()}
+            return {
+                key: parse_count(count, name) for key, count in values.mapping(value, name).items()
+            }
         case "metadata" | "label_selector":
-            return {key: _text(text, name) for key, text in _mapping(value, name).items()}
+            return {
+                key: values.text(text, name) for key, text in values.mapping(value, name).items()
+            }
         case "runtime_env":
-            return _mapping(value, name)
+            return values.mapping(value, name)
         case _ if value is None:
             return None
         case "pip" if not isinstance(value, str | os.PathLike):
-            return tuple(_text(package, name) for package in _items(value, name))
+            return tuple(values.text(package, name) for package in values.items(value, name))
         case "pip_index_url":
-            return check_index_url(_text(value, name).strip(), name)
+            return check_index_url(values.text(value, name).strip(), name)
         case "num_cpus" | "num_gpus":
             return parse_count(value, name)
         case "memory":
@@ -117,55 +125,19 @@ def clean_field(name: str, value: Any) -> Any:
         case "submission_id":
             return check_job_id(value, name)
         case _:
-            return _text(value, name).strip()
-
-
-def _text(value: object, field: str) -> str:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str):
-        raise InvalidInputError(f"{field} takes text, not {type(value).__name__}.", field)
-    if "\0" in text:
-        raise InvalidInputError(f"{field} holds a NUL character. Remove it.", field)
-    return text
-
-
-def _items(value: object, field: str) -> list[object]:
-    if isinstance(value, str | os.PathLike | ModuleType):
-        return [value]
-    if value is not None and not isinstance(value, Sequence):
-        raise InvalidInputError(f"{field} takes a list, not {type(value).__name__}.", field)
-    return list(value or ())
+            return values.text(value, name).strip()
 
 
 def _words(value: object, field: str) -> list[str]:
-    texts = (_text(item, field) for item in _items(value, field))
+    texts = (values.text(item, field) for item in values.items(value, field))
     # Commas are legal in a URL, so they separate only hosts, or where a space follows.
     separator = r"[\s,]+" if field == "pip_trusted_hosts" else r",?\s+|,(?=https?://)"
     return [word for text in texts for word in re.split(separator, text) if word]
 
 
-def _mapping(value: object, field: str) -> dict[str, Any]:
-    if value is not None and not isinstance(value, Mapping):
-        raise InvalidInputError(f"{field} takes a dict, not {type(value).__name__}.", field)
-    return {_text(key, field): item for key, item in (value or {}).items()}
-
-
-def _variables(value: object, field: str) -> dict[str, str]:
-    variables = {}
-    for name, item in _mapping(value, field).items():
-        if not name or "=" in name:
-            raise InvalidInputError("A variable's name cannot be empty or hold '='.", field)
-        if not isinstance(item, str | os.PathLike | Number):
-            raise InvalidInputError(
-                f"The variable {name} must be text or a number, not {type(item).__name__}.", field
-            )
-        variables[name] = _text(str(item), field)
-    return variables
-
-
 def _module_path(module: object) -> str:
     if not isinstance(module, ModuleType):
-        return _text(module, "py_modules")
+        return values.text(module, "py_modules")
     paths = list(getattr(module, "__path__", None) or [getattr(module, "__file__", None)])
     if len(paths) != 1 or paths[0] is None:
         raise InvalidInputError(

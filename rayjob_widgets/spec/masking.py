@@ -21,6 +21,10 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def holds_secret(name: str, value: str) -> bool:
+    return is_secret_name(name) or URL_SECRET.search(value) is not None
+
+
 def secret_values(env: Mapping[str, object]) -> list[str]:
     return [str(value) for name, value in env.items() if is_secret_name(name)]
 

@@ -32,6 +32,16 @@ def parse_count(value: object, field: str) -> float:
     return int(count) if count.is_integer() else count
 
 
+def parse_whole(value: object, field: str, least: int = 0) -> int:
+    """Read a whole number that Kubernetes can store."""
+    number, unit = _split(value) or (Decimal(), "?")
+    if unit or number != int(number) or not least <= number < 2**31:
+        raise InvalidInputError(
+            f"{field} takes a whole number from {least} up, not {shorten(repr(value), 40)}.", field
+        )
+    return int(number)
+
+
 def parse_bytes(value: object, field: str) -> int:
     """Read ``"4Gi"``, ``"4 GB"`` or a number of bytes."""
     number, unit = _split(value) or (Decimal(), "?")

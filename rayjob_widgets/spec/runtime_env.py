@@ -1,6 +1,7 @@
 """Builds the ``runtime_env`` that a cluster gets, with nothing left that is only here."""
 
 import json
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,16 @@ class Prepared:
 
     runtime_env: dict[str, Any]
     packages: list[Path]
+
+    @property
+    def uploads(self) -> list[str]:
+        """The names of all packages that the cluster must hold."""
+        uris = [self.runtime_env.get("working_dir", ""), *self.runtime_env.get("py_modules", [])]
+        return [uri.removeprefix("gcs://") for uri in uris if uri.startswith("gcs://")]
+
+    @property
+    def uploaded_earlier(self) -> set[str]:
+        return set(self.uploads) - {package.name for package in self.packages}
 
 
 def prepare(spec: JobSpec, base: Path, scratch: Path) -> Prepared:
@@ -94,3 +105,7 @@ def _check_sendable(runtime_env: dict[str, Any]) -> None:
                 f"runtime_env[{key!r}] cannot be sent. Use only text, numbers, lists and dicts.",
                 "runtime_env",
             ) from None
+
+
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="rayjob-", ignore_cleanup_errors=True)

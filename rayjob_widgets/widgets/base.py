@@ -10,6 +10,7 @@ from IPython.display import display
 
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.errors import InvalidInputError, explained
 from rayjob_widgets.widgets import lifetime, parts
 from rayjob_widgets.widgets.assets import read_asset
@@ -108,3 +109,8 @@ def require_job(job: object, widget: str) -> Job | None:
     if job is not None and not isinstance(job, Job):
         raise InvalidInputError(f"{widget} takes a Job. From an id, get one with client.job(id).")
     return job
+
+
+def require_client(client: object, widget: str) -> None:
+    if not isinstance(client, JobClient):
+        raise InvalidInputError(f"{widget} takes a client, such as RayJobClient(address).")

@@ -8,14 +8,17 @@ from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.widgets import parts
-from rayjob_widgets.widgets.base import JobWidget
-from rayjob_widgets.widgets.form import SubmitForm, require_client
+from rayjob_widgets.widgets.base import JobWidget, require_client
+from rayjob_widgets.widgets.form import SubmitForm
 from rayjob_widgets.widgets.job_view import JobView
-from rayjob_widgets.widgets.target_picker import TargetPicker
 
 # The last job that a console showed for each cluster, so that running its cell again
 # carries on where it was.
 _last_jobs: dict[str, Job] = {}
+
+
+class _ConsoleForm(SubmitForm):
+    _offers_other_targets = True
 
 
 class JobConsole(JobWidget):
@@ -29,24 +32,21 @@ class JobConsole(JobWidget):
         if client is not None:
             require_client(client, "JobConsole")
         super().__init__("rjw-console")
-        self._picker = TargetPicker(client, self._on_target)
-        assert self._picker.client is not None
-        self.form = SubmitForm(self._picker.client, spec)
+        self.form: SubmitForm = _ConsoleForm(client, spec)  # type: ignore[arg-type]
         self._view = JobView(None)
         parts.set_visible(self._view, False)
-        self._lay_out(self._picker, self.form, self._view, self._feedback)
+        self._lay_out(self.form, self._view, self._feedback)
         self.form.observe(lambda change: setattr(self, "job", change.new), "job")
+        self.form.observe(self._on_client, "_client")
         traitlets.link((self, "job"), (self._view, "job"))
-        self._on_target()
+        self._on_client(None)
 
     @property
     def client(self) -> JobClient | None:
         """The client of the chosen cluster."""
-        return self._picker.client
+        return self.form._client
 
-    def _on_target(self) -> None:
-        self.form._client = self.client
-        self._run("connection", self._picker.watch_connection)
+    def _on_client(self, _change: object) -> None:
         if self.job is None and self.client and (backend := self.client._target.backend):
             self.job = _last_jobs.get(backend.address)
 
@@ -54,4 +54,4 @@ class JobConsole(JobWidget):
     def _on_job(self, change: Any) -> None:
         parts.set_visible(self._view, change.new is not None)
         if change.new:
-            _last_jobs[change.new._watcher.status.cluster] = change.new
+            _last_jobs[change.new._watcher.status.address] = change.new

@@ -22,10 +22,11 @@ class Field(ipywidgets.Box):
         *,
         parse: Callable[[str], object] = str,
         unparse: Callable[[Any], str] = str,
+        clean: Callable[[str, Any], Any] = clean_field,
         is_multiline: bool = False,
     ) -> None:
         self.name = name
-        self._parse, self._unparse = parse, unparse
+        self._parse, self._unparse, self._clean = parse, unparse, clean
         self._vault = Vault(holds_variables=name == "env")
         kind = ipywidgets.Textarea if is_multiline else ipywidgets.Text
         # Text arrives when the user leaves the field, so that a secret is hidden whole.
@@ -38,7 +39,7 @@ class Field(ipywidgets.Box):
         )
 
     def read(self) -> Any:
-        return clean_field(self.name, self._parse(self._vault.reveal(self.input.value, self.name)))
+        return self._clean(self.name, self._parse(self._vault.reveal(self.input.value, self.name)))
 
     def write(self, value: object) -> None:
         self.input.value = self._vault.hide(self._unparse(value)) if value else ""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rayjob_widgets.client.follower import Reader, follow
-from rayjob_widgets.client.log_text import FALLBACK_NOTE, gap_note
+from rayjob_widgets.client.log_text import gap_note, source_note
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import InvalidInputError
@@ -165,11 +165,14 @@ class LogFeed:
 
     def _notice(self, reader: Reader) -> str:
         follower = reader.follower
+        status = self._watcher.status
+        # A RayJob outlives the cluster that had its log.
+        is_saved_copy = status.is_saved_copy or (status.namespace and follower.was_saved)
         notes = [
             "Loading earlier output…" if self._is_previewing else None,
-            "This is a saved copy." if self._watcher.status.is_saved_copy else None,
+            "This is a saved copy." if is_saved_copy else None,
             f"Reconnecting. {follower.problem}" if follower.failures > 1 else None,
             gap_note(follower.gap) if follower.gap else None,
-            FALLBACK_NOTE if follower.source.is_fallback else None,
+            source_note(follower),
         ]
         return " ".join(filter(None, notes))

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from html import escape
 
 import ipywidgets
@@ -45,16 +46,23 @@ class StatusPanel(JobWidget):
         self._details = parts.markup()
         self._stop = Confirmation("Stop", "Stop job", self._request_stop)
         self._delete = Confirmation("Delete", "Delete job", self._request_delete)
+        self._suspend = Confirmation("Suspend", "Suspend job", partial(self._set_suspended, True))
+        self._resume = parts.button("Resume", partial(self._set_suspended, False))
         self._again: ipywidgets.Button = parts.button("Run again", self._run_again)
-        buttons = [self._stop.opener, self._delete.opener, self._again, self._link]
+        self._questions = [self._stop, self._suspend, self._delete]
+        buttons = [
+            self._resume,
+            *(each.opener for each in self._questions),
+            self._again,
+            self._link,
+        ]
         self._lay_out(
             parts.box(
                 "rjw-row",
                 parts.box("rjw-row rjw-grow", self._phase, self._title, self._figures),
                 parts.box("rjw-row", *buttons),
             ),
-            self._stop,
-            self._delete,
+            *self._questions,
             self._reason,
             self._details,
             self._feedback,
@@ -64,8 +72,8 @@ class StatusPanel(JobWidget):
     @traitlets.observe("job")
     def _watch_job(self, _change: object) -> None:
         self._cancel("watch")
-        self._stop.dismiss()
-        self._delete.dismiss()
+        for question in self._questions:
+            question.dismiss()
         self._feedback.value = ""
         if job := self.job:
             self._render(job._watcher)
@@ -88,17 +96,27 @@ class StatusPanel(JobWidget):
         is_on_cluster = not (
             watcher.is_deleted or status.is_saved_copy or status.phase is Phase.LOST
         )
-        url = watcher.backend.job_url(status.job_id) if is_on_cluster else None
+        url = watcher.backend.job_url(status) if is_on_cluster else None
         self._link.value = _link_html(url, watcher.is_ephemeral) if url else ""
-        has_ended = status.phase.is_final
-        self._stop.offer(not has_ended, f"Stop {status.job_id}? Its work in progress is lost.")
+        has_ended, backend = status.phase.is_final, watcher.backend
+        self._stop.offer(not has_ended, f"Stop {status.job_id}? {backend.stop_warning(status)}")
+        self._suspend.offer(
+            status.phase in {Phase.STARTING, Phase.RUNNING} and backend.can_suspend(status),
+            f"Suspend {status.job_id}? Its cluster is removed, and resuming starts the job afresh.",
+        )
+        is_resumable = status.phase is Phase.SUSPENDED and backend.can_suspend(status)
+        parts.set_visible(self._resume, is_resumable)
         self._delete.offer(
             has_ended and not watcher.is_deleted, f"Delete {status.job_id} and its saved log?"
         )
 
     def _request_stop(self) -> None:
         if self.job:
-            self._act(self.job._watcher.stop)
+            self._act(self.job._stop)
+
+    def _set_suspended(self, is_suspended: bool) -> None:
+        if self.job:
+            self._act(partial(self.job._set_suspended, is_suspended))
 
     def _request_delete(self) -> None:
         if self.job:
@@ -138,6 +156,7 @@ def _figures(status: JobStatus) -> str:
         None if status.duration is None else format_duration(status.duration),
         None if status.exit_code is None else f"exit code {status.exit_code}",
         f"attempt {status.attempts}" if status.attempts > 1 else None,
+        status.cluster and f"on {escape(status.cluster)}",
         "saved copy" if status.is_saved_copy else None,
     ]
     return " · ".join(filter(None, figures))

@@ -41,7 +41,7 @@ def test_from_no_cluster_to_a_finished_job(notebook):
     expect(console.get_by_role("log")).to_contain_text("Training finished.")
     expect(console.get_by_role("log").get_by_text("Epoch")).to_have_count(3)
     expect(console).to_contain_text("exit code 0")
-    expect(console).to_contain_text("CPU free")
+    expect(console).to_contain_text(re.compile(r"\d of \d+ CPU"))
 
     ray = kernel.children(recursive=True)
     assert len(ray) > 5
@@ -114,7 +114,7 @@ def test_another_cluster_a_private_index_and_no_secret_saved(notebook, proxy):
     console = book.run(0)
     console.get_by_label("Run on").select_option(label="Another Ray cluster…")
     console.get_by_label("Address").fill(proxy.address)
-    console.get_by_label("Token").fill("planted-token")
+    console.get_by_placeholder("if it needs one").fill("planted-token")
     button(console, "Connect").click()
     expect(console).to_contain_text("connected")
     assert proxy.seen[-1].headers["authorization"] == "Bearer planted-token"

@@ -2,17 +2,15 @@
 
 import os
 import shutil
-import site
 import subprocess
 import sys
-import sysconfig
-import venv
 from pathlib import Path
 
 import nbformat
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.environments import borrowing_environment
 from tests.support.lab import Lab, Notebook
 from tests.support.programs import require
 
@@ -30,14 +28,13 @@ def source(tmp_path):
 
 def install(requirement, environment):
     """Tests run offline, so the new environment borrows the dependencies from ours."""
-    venv.create(environment, symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": environment}))
-    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    python = borrowing_environment(environment)
     options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
-    python = environment / "bin/python"
     subprocess.run([python, "-m", "pip", "install", *options, requirement], check=True)
     where = "import rayjob_widgets; print(rayjob_widgets.__file__)"
-    assert subprocess.check_output([python, "-P", "-c", where], text=True).startswith(str(packages))
+    assert subprocess.check_output([python, "-P", "-c", where], text=True).startswith(
+        str(environment)
+    )
     return environment / "bin"
 
 

@@ -8,7 +8,8 @@ import trustme
 from aiohttp import web
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.ray import dashboard, submission
+from rayjob_widgets.backends import retrying
+from rayjob_widgets.backends.ray import dashboard
 from rayjob_widgets.client import loop
 from tests.support.files import write_files
 from tests.support.jobs import own_output
@@ -226,7 +227,7 @@ def test_one_submit_makes_one_job_on_a_bad_network(proxy, client, submission_id)
 
 
 def test_submitting_again_after_no_answer_finds_the_first_job(proxy, client, monkeypatch):
-    monkeypatch.setattr(submission, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(retrying, "RETRY_SECONDS", 0)
 
     async def lose_answers(request):
         return await proxy.forward(request, cut_after=0) if request.method == "POST" else None

@@ -11,7 +11,7 @@ import pytest
 from ray.job_submission import JobDetails, JobStatus
 
 import rayjob_widgets as rw
-from rayjob_widgets.client import watcher
+from rayjob_widgets.backends.ray import backend
 from tests.support.files import write_files
 from tests.support.jobs import own_output, python
 from tests.support.pip_index import wheel
@@ -124,7 +124,7 @@ def test_stop_is_pending_until_ray_confirms(client):
 
 
 def test_a_stop_that_ray_ignores_is_reported(client, monkeypatch):
-    monkeypatch.setattr(watcher, "STOP_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(backend, "STOP_PATIENCE_SECONDS", 0.5)
     job = client.submit(rw.JobSpec("true", num_cpus=100))
     assert "resources" in job.status().reason
     job.stop()

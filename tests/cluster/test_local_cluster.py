@@ -12,7 +12,7 @@ import pytest
 import rayjob_widgets as rw
 from tests.support.files import write_files
 from tests.support.jobs import own_output, python
-from tests.support.waiting import collect, wait_until
+from tests.support.waiting import collect
 
 # Loaded by every Python process of the cluster, where the metadata calls would be made.
 RECORD_CONNECTIONS = """\

@@ -135,7 +135,7 @@ def test_a_block_that_was_missed_is_marked_and_recovered(job, puppet, proxy):
         proxy.fault = None
         text = own_output(tail.result())
     assert own_output(job.logs()) == block + block + "end\n"
-    before, marker, after = text.partition("]\n")
+    before, _, after = text.partition("]\n")
     assert text == block + block + "end\n" or ("was missed" in before and after == block + "end\n")
 
 

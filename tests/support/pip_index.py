@@ -10,13 +10,15 @@ from aiohttp import web
 
 from tests.support.proxy import Proxy
 
+_WHEEL = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
 
 def wheel(name, build):
     """The file name and bytes of a wheel whose one module has `BUILD == build`."""
     files = {
         f"{name}.py": f"BUILD = {build!r}\n",
         f"{name}-1.0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
-        f"{name}-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{name}-1.0.dist-info/WHEEL": _WHEEL,
         f"{name}-1.0.dist-info/RECORD": "",
     }
     content = io.BytesIO()

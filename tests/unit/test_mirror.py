@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from rayjob_widgets.logs.log_file import LogFile
 from rayjob_widgets.logs.mirror import Mirror, Tuning
-from rayjob_widgets.logs.replay import Replay
+from rayjob_widgets.logs.replay import Replay, splice
+from tests.support.jobs import numbered
 
 SMALL = Tuning(read_whole_below=40, fingerprint=16, search_step=64, least_window=4)
 
@@ -150,3 +151,22 @@ def test_a_replay_skips_what_was_read_exactly():
     for _ in range(2):
         asyncio.run(replay.read(chunks()))
     assert file.read(0, 100) == b"a\r\nb\rc\nd\n"
+
+
+@pytest.mark.parametrize(
+    ("held", "kept", "expected"),
+    [
+        (range(300), range(200, 500), 500),
+        (range(300), range(100, 200), 300),
+        (range(9), range(9), 9),
+    ],
+)
+def test_a_rotated_copy_is_spliced_without_doubling(held, kept, expected):
+    async def chunks():
+        yield numbered(kept.start, kept.stop).encode()
+
+    file = LogFile()
+    file.append(numbered(held.start, held.stop).encode())
+    for _ in range(2):
+        asyncio.run(splice(file, chunks()))
+    assert file.read(0, file.size).decode() == numbered(0, expected)

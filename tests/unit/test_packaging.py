@@ -93,7 +93,8 @@ def test_remote_uris_and_other_keys_pass_through(prepared):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_requirements_however_saved(project, prepared, encoding, newline):
-    text = "# café\n--extra-index-url https://e.example.com/s\n\na>=1,<2  # why\nb==1 \\\n --hash=x\n-r sub/more.txt"
+    text = "# café\n--extra-index-url https://e.example.com/s\n\n"
+    text += "a>=1,<2  # why\nb==1 \\\n --hash=x\n-r sub/more.txt"
     (project / "requirements.txt").write_bytes(text.replace("\n", newline).encode(encoding))
     write_files(project, {"sub/more.txt": "c\n-r ../requirements.txt\n"})
     assert prepared(pip="requirements.txt").runtime_env["pip"]["packages"] == [

@@ -21,7 +21,7 @@ def record(job_id="job", started_at=START):
     status = rw.JobStatus(
         job_id=job_id,
         name=job_id,
-        cluster="http://head:8265",
+        address="http://head:8265",
         entrypoint="x",
         phase=rw.Phase.RUNNING,
         reason="",

@@ -3,18 +3,26 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote
 
-from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.base import PendingStop, Progress, SpareLog
 from rayjob_widgets.backends.ray import job_info, log_routes
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.submission import Submitter
+from rayjob_widgets.errors import LogGoneError, RayJobError
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.status import JobStatus
+
+STOP_PATIENCE_SECONDS = 10.0
 
 
 class RayBackend:
+    poll_seconds = 1.0
+    stop_may_remove_log = False
+
     def __init__(
         self,
         dashboard: Dashboard,
@@ -26,10 +34,15 @@ class RayBackend:
         self.is_ephemeral = is_ephemeral
         self.api = JobsApi(dashboard)
         self._dashboard = dashboard
-        self._submitter = Submitter(self.api, default_env or {})
+        self.submitter = Submitter(self.api, default_env or {})
 
-    async def submit(self, spec: JobSpec, base: Path, progress: Progress) -> JobStatus:
-        return job_info.status_of(await self._submitter.submit(spec, base, progress), self.address)
+    async def submit(
+        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
+    ) -> JobStatus:
+        return job_info.status_of(await self.submitter.submit(spec, base, progress), self.address)
+
+    async def rerun(self, job_id: str, progress: Progress) -> JobStatus:
+        return await self.submit(await self.spec_of(job_id), Path.cwd(), progress)
 
     async def status(self, job_id: str) -> JobStatus:
         return job_info.status_of(await self.api.info(job_id), self.address)
@@ -39,20 +52,43 @@ class RayBackend:
         infos.sort(key=lambda info: info.get("start_time") or 0, reverse=True)
         return [job_info.status_of(info, self.address) for info in infos]
 
+    async def changes(self, job_id: str) -> AsyncGenerator[None, None]:
+        yield  # Ray cannot be watched, so this is the only one.
+
     async def spec_of(self, job_id: str) -> JobSpec:
         return job_info.spec_of(await self.api.info(job_id))
 
-    async def stop(self, job_id: str) -> bool:
-        return await self.api.stop(job_id)
+    def stop_warning(self, status: JobStatus) -> str:
+        return "Its work in progress is lost."
+
+    async def stop(self, job_id: str) -> PendingStop | None:
+        if not await self.api.stop(job_id):
+            return None
+        return PendingStop(
+            "Waiting for Ray to confirm the stop.",
+            "Ray accepted the stop but has not acted on it. A job that has not "
+            "started stops only once it starts, or fails at Ray's start time limit.",
+            STOP_PATIENCE_SECONDS,
+        )
+
+    def can_suspend(self, status: JobStatus) -> bool:
+        return False
+
+    async def set_suspended(self, job_id: str, is_suspended: bool) -> None:
+        raise RayJobError("Ray cannot suspend a job. Stop it, and submit it again later.")
 
     async def delete(self, job_id: str) -> None:
         await self.api.delete(job_id)
 
-    async def free_resources(self) -> dict[str, float]:
+    async def ray(self, cluster: str | None) -> Self:
+        return self
+
+    async def usage(self) -> dict[str, tuple[float, float]]:
+        """The used and the total amount of each resource."""
         answer = await self._dashboard.call("GET", "/api/cluster_status")
         try:
             usage = answer["data"]["clusterStatus"]["loadMetricsReport"]["usage"]
-            return {name: total - used for name, (used, total) in usage.items()}
+            return {name: (used, total) for name, (used, total) in usage.items()}
         except (LookupError, TypeError):  # Ray has no report in its first seconds.
             return {}
 
@@ -71,8 +107,13 @@ class RayBackend:
     def replay_log(self, status: JobStatus, *, follow: bool) -> AsyncGenerator[bytes, None]:
         return log_routes.replay(self._dashboard, status, follow=follow)
 
-    def job_url(self, job_id: str) -> str | None:
-        return f"{self.address}/#/jobs/{quote(job_id, safe='')}"
+    def spare_log(
+        self, status: JobStatus, *, follow: bool
+    ) -> AbstractAsyncContextManager[SpareLog]:
+        raise LogGoneError("Ray keeps no second copy of a log.")
+
+    def job_url(self, status: JobStatus) -> str | None:
+        return f"{self.address}/#/jobs/{quote(status.job_id, safe='')}"
 
     def client_code(self) -> str:
         return f"rayjob_widgets.RayJobClient({self.address!r})"

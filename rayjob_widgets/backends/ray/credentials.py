@@ -22,7 +22,9 @@ class Credentials:
         headers: Mapping[str, object] | None = None,
         cookies: Mapping[str, object] | None = None,
         login: tuple[str, str] | None = None,
+        proxy_token: tuple[str | None, Callable[[], str | None]] | None = None,
     ) -> None:
+        """``proxy_token`` is for a gate before Ray: its value, and a way to get a fresh one."""
         self._fixed = {name.lower(): str(value).strip() for name, value in (headers or {}).items()}
         if login:
             encoded = base64.b64encode(":".join(login).encode()).decode()
@@ -38,7 +40,9 @@ class Credentials:
                     "headers",
                 )
         self._source = token
-        self._token = self._given_token()
+        self._token = resolve_token(token)
+        self._renew_proxy_token = proxy_token and proxy_token[1]
+        self._use_proxy_token(proxy_token and proxy_token[0])
 
     @property
     def are_given(self) -> bool:
@@ -52,7 +56,8 @@ class Credentials:
         if not (with_token and self._token):
             return dict(self._fixed)
         # When a proxy's credentials take the usual header, Ray reads its own from the other.
-        name = "x-ray-authorization" if "authorization" in self._fixed else "authorization"
+        is_taken = self._renew_proxy_token or "authorization" in self._fixed
+        name = "x-ray-authorization" if is_taken else "authorization"
         return {name: f"Bearer {self._token}", **self._fixed}
 
     def reconsider(self, ray_mode: str | None) -> None:
@@ -61,20 +66,27 @@ class Credentials:
         Ray refuses any token when it wants none. The token in the environment is for Ray
         alone, so a server that has not asked for it never sees it.
         """
+        if self._renew_proxy_token:
+            self._use_proxy_token(self._renew_proxy_token())
         if ray_mode == "disabled":
             self._token = None
         else:
-            self._token = self._given_token() or (_ray_token() if ray_mode else None)
+            self._token = resolve_token(self._source) or (_ray_token() if ray_mode else None)
 
-    def _given_token(self) -> str | None:
-        try:
-            token = self._source() if callable(self._source) else self._source
-        except Exception as error:
-            raise UnauthorizedError(
-                f"The function given as token raised {type(error).__name__}. "
-                "Call it yourself to see why."
-            ) from None
-        return _clean(token)
+    def _use_proxy_token(self, token: str | None) -> None:
+        if token:
+            self._fixed["authorization"] = f"Bearer {token}"
+
+
+def resolve_token(source: Token | None) -> str | None:
+    try:
+        token = source() if callable(source) else source
+    except Exception as error:
+        raise UnauthorizedError(
+            f"The function given as token raised {type(error).__name__}. "
+            "Call it yourself to see why."
+        ) from None
+    return _clean(token)
 
 
 def _ray_token() -> str | None:

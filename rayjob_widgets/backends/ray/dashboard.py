@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -28,7 +29,7 @@ class Dashboard:
         address: str,
         credentials: Credentials,
         *,
-        verify: network.Verify = True,
+        verify: network.Verify | ssl.SSLContext = True,
         use_proxy: bool = True,
     ) -> None:
         self.address = address

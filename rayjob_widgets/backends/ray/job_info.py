@@ -39,14 +39,15 @@ def masked(info: JobInfo) -> dict[str, Any]:
     return hidden
 
 
-def status_of(info: JobInfo, cluster: str) -> JobStatus:
+def status_of(info: JobInfo, address: str) -> JobStatus:
     info = masked(info)
     job_id = info.get("submission_id") or info["job_id"]
     phase = _PHASES.get(info["status"], Phase.UNKNOWN)
     return JobStatus(
         job_id=job_id,
         name=(info["metadata"] or {}).get(NAME_KEY) or job_id,
-        cluster=cluster,
+        address=address,
+        submission_id=info.get("submission_id"),
         entrypoint=info["entrypoint"] or "",
         phase=phase,
         reason=_reason(phase, info),
@@ -82,7 +83,7 @@ def _reason(phase: Phase, info: JobInfo) -> str:
         case Phase.STOPPED:
             return "Stopped on request."
         case Phase.FAILED:
-            return _failure_reason(info)
+            return failure_reason(plain(info["message"] or ""), info.get("driver_exit_code"))
         case _:
             return f"Ray reports {shorten(str(info['status']), 40)}, which is new to us."
 
@@ -94,10 +95,10 @@ def _waiting_reason(info: JobInfo) -> str:
     return f"{step}, or waiting for resources." if needs_resources else f"{step}."
 
 
-def _failure_reason(info: JobInfo) -> str:
-    lines = [line.strip() for line in re.split(r"[\r\n]", plain(info["message"] or ""))]
+def failure_reason(message: str, exit_code: int | None) -> str:
+    lines = [line.strip() for line in re.split(r"[\r\n]", message)]
     lines = [line for line in lines if line and not line.startswith("Running entrypoint for job")]
-    if (exit_code := info.get("driver_exit_code")) is None:
+    if exit_code is None:
         return shorten(lines[-1]) if lines else "Ray gave no reason."
     output = [line for line in lines[1:] if "Runtime env is setting up" not in line]
     return f"Exited with code {exit_code}" + (f": {shorten(output[-1])}" if output else ".")

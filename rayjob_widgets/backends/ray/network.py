@@ -48,9 +48,9 @@ async def _refuse_redirect(
     raise SignInExpiredError("The log's websocket was redirected. Sign in again.")
 
 
-def tls_context(verify: Verify) -> ssl.SSLContext | bool:
-    if verify is False:
-        return False
+def tls_context(verify: Verify | ssl.SSLContext) -> ssl.SSLContext | bool:
+    if verify is False or isinstance(verify, ssl.SSLContext):
+        return verify
     if isinstance(verify, str | os.PathLike):
         bundles = {"verify": os.fspath(verify)}
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

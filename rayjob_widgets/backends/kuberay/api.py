@@ -1,0 +1,237 @@
+"""Makes every request to the Kubernetes API server."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from yarl import URL
+
+from rayjob_widgets.backends.kuberay.login import HOW_TO_SIGN_IN, Login, LoginSource
+from rayjob_widgets.backends.kuberay.objects import Json, dig
+from rayjob_widgets.backends.ray import failures, network
+from rayjob_widgets.backends.ray.dashboard import REQUEST_TIME_LIMIT
+from rayjob_widgets.errors import (
+    RayJobError,
+    SignInExpiredError,
+    UnauthorizedError,
+    UnreachableError,
+)
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.spec.masking import mask_text
+
+_GROUPS = {
+    "rayjobs": "apis/ray.io/v1",
+    "rayclusters": "apis/ray.io/v1",
+    "routes": "apis/route.openshift.io/v1",
+    "ingresses": "apis/networking.k8s.io/v1",
+    "httproutes": "apis/gateway.networking.k8s.io/v1",
+    "gateways": "apis/gateway.networking.k8s.io/v1",
+}
+_KUEUE_KINDS = {"localqueues", "workloads", "workloadpriorityclasses"}
+_KUEUE_GROUPS = ["apis/kueue.x-k8s.io/v1beta1", "apis/kueue.x-k8s.io/v1beta2"]
+_WATCH_SECONDS = 240
+
+
+class NoSuchObjectError(RayJobError):
+    """The kind exists, but no object of this name."""
+
+
+class NoSuchKindError(RayJobError):
+    """What defines this kind is not installed."""
+
+
+class ConflictError(RayJobError):
+    """An object of this name exists."""
+
+
+class KubeApi:
+    """A ``namespace`` of None means ours, and "" means none or all."""
+
+    def __init__(self, source: LoginSource) -> None:
+        self.login: Login = source.load()
+        self._source = replace(source, namespace=self.login.namespace)
+        self._kueue_groups = list(_KUEUE_GROUPS)
+
+    @property
+    def namespace(self) -> str:
+        return self.login.namespace
+
+    async def get(self, kind: str, name: str, *, namespace: str | None = None) -> Json:
+        return await self._call("GET", kind, name, namespace=namespace)
+
+    async def list(self, kind: str, *, namespace: str | None = None, **query: str) -> list[Json]:
+        return (await self._call("GET", kind, namespace=namespace, query=query)).get("items") or []
+
+    async def create(self, kind: str, body: Json, *, is_trial: bool = False) -> Json:
+        query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if is_trial else {})
+        return await self._call("POST", kind, query=query, body=body)
+
+    async def patch(self, kind: str, name: str, changes: Json) -> Json:
+        return await self._call("PATCH", kind, name, body=changes)
+
+    async def delete(self, kind: str, name: str, uid: str) -> None:
+        """``uid`` makes sure that a later object of the same name is left alone."""
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        await self._call("DELETE", kind, name, body=options)
+
+    async def watch(self, kind: str, name: str) -> AsyncGenerator[None, None]:
+        """Yields whenever the object may have changed, through dropped and expired watches."""
+        selector = {"fieldSelector": f"metadata.name={name}"}
+        options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
+        version, pause = None, 0.25
+        while True:
+            try:
+                if version is None:
+                    listing = await self._call("GET", kind, query=selector)
+                    version = listing["metadata"]["resourceVersion"]
+                    yield
+                query = {**selector, **options, "resourceVersion": version}
+                async with self.open("GET", self._route(kind, "", None, query)) as response:
+                    async for line in _lines(response):
+                        event = json.loads(line)
+                        if event["type"] == "ERROR":  # Such as 410: our version is too old.
+                            raise RayJobError("The watch has expired.")
+                        version, pause = event["object"]["metadata"]["resourceVersion"], 0.25
+                        yield
+            except (RayJobError, ValueError, LookupError):
+                version = None
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 10)
+
+    def pod_log_route(self, pod: str, query: Mapping[str, str]) -> str:
+        return f"{self._route('pods', pod, None, {})}/log?{urlencode(query)}"
+
+    def fresh_token(self) -> str | None:
+        """Load the credentials again. It may block."""
+        login = self._source.load()
+        # After `oc login` to another cluster, this client stays with its own.
+        if login.server == self.login.server:
+            self.login = login
+        return self.login.token
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, route: str, body: object = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Make a request that must succeed. Its answer may then be long in coming."""
+        try:
+            async with asyncio.timeout(REQUEST_TIME_LIMIT):
+                token = self.login.token
+                try:
+                    response = await self._send(method, route, body)
+                except UnauthorizedError:
+                    if await asyncio.to_thread(self.fresh_token) == token:
+                        raise
+                    response = await self._send(method, route, body)
+            async with response:
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            # The cause is dropped because aiohttp's errors print the request's headers.
+            raise failures.connection_failure(error, self.login.server) from None
+
+    async def _call(
+        self,
+        method: str,
+        kind: str,
+        name: str = "",
+        *,
+        namespace: str | None = None,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+    ) -> Json:
+        async def attempt() -> Json:
+            route = self._route(kind, name, namespace, query or {})
+            async with self.open(method, route, body) as response:
+                async with asyncio.timeout(REQUEST_TIME_LIMIT):
+                    answer = _parsed(await response.read())
+            if not answer:
+                raise RayJobError(self._not_kubernetes())
+            return answer
+
+        group = self._kueue_groups[0]
+        try:
+            return await attempt()
+        except NoSuchKindError:
+            if kind not in _KUEUE_KINDS:
+                raise
+        self._kueue_groups.sort(key=group.__eq__)
+        return await attempt()
+
+    def _route(
+        self, kind: str, name: str, namespace: str | None, query: Mapping[str, object]
+    ) -> str:
+        group = self._kueue_groups[0] if kind in _KUEUE_KINDS else _GROUPS.get(kind, "api/v1")
+        namespace = self.namespace if namespace is None else namespace
+        steps = [*(["namespaces", namespace] if namespace else []), kind, *filter(None, [name])]
+        path = "/".join(quote(step, safe="") for step in steps)
+        return f"/{group}/{path}" + (f"?{urlencode(query)}" if query else "")
+
+    async def _send(self, method: str, route: str, body: object) -> aiohttp.ClientResponse:
+        login = self.login
+        headers = {"Authorization": f"Bearer {login.token}"} if login.token else {}
+        if method == "PATCH":
+            headers["Content-Type"] = "application/merge-patch+json"
+        response = await network.session().request(
+            method,
+            URL(login.server + route, encoded=True),
+            headers=headers,
+            json=body,
+            allow_redirects=False,
+            ssl=login.tls,
+            server_hostname=login.server_name,
+            proxy=login.proxy,
+            timeout=aiohttp.ClientTimeout(connect=10, sock_read=_WATCH_SECONDS + 30),
+        )
+        if response.status < 300:
+            return response
+        async with response:
+            raise self._failure(response.status, await response.content.read(64 * 1024), route)
+
+    def _failure(self, status: int, text: bytes, route: str) -> RayJobError:
+        answer, server = _parsed(text), self.login.server
+        message = mask_text(str(answer.get("message", "")), [self.login.token or ""])
+        message = shorten(message, 500).rstrip(".")
+        if status == 401:
+            return SignInExpiredError(f"{server} does not accept your sign-in. {HOW_TO_SIGN_IN}")
+        if status == 403 and " cannot " in message:
+            refusal = message.partition("forbidden: ")[2] or message
+            is_workbench = '"system:serviceaccount:' in refusal
+            fix = HOW_TO_SIGN_IN if is_workbench else f"Ask for that right. Or: {HOW_TO_SIGN_IN}"
+            return UnauthorizedError(f"{refusal}. {fix}")
+        if status == 404 and dig(answer, "details", "name"):
+            return NoSuchObjectError(f"Kubernetes says: {message}.")
+        if status == 404:
+            group = route.split("/")[2]
+            product = {"ray.io": "KubeRay", "kueue.x-k8s.io": "Kueue"}.get(group, group)
+            return NoSuchKindError(
+                f"{product} is not installed on {server}. Ask its administrator."
+            )
+        if status == 409:
+            return ConflictError(f"Kubernetes says: {message}.")
+        if status in {408, 429} or status >= 500:
+            return UnreachableError(f"{server} is not ready (HTTP {status}). {message}".strip())
+        return RayJobError(f"Kubernetes refused: {message}." if message else self._not_kubernetes())
+
+    def _not_kubernetes(self) -> str:
+        return f"{self.login.server} does not answer like a Kubernetes API server. Check its port."
+
+
+def _parsed(text: bytes) -> Json:
+    try:
+        answer: Any = json.loads(text)
+    except ValueError:
+        return {}
+    return answer if isinstance(answer, dict) else {}
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line

@@ -1,0 +1,126 @@
+"""Finds a way to a RayCluster's dashboard."""
+
+import asyncio
+import base64
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from rayjob_widgets.backends.kuberay import entrances
+from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.entrances import Entrance, Way
+from rayjob_widgets.backends.kuberay.manifest import ray_token_secret
+from rayjob_widgets.backends.kuberay.objects import Json
+from rayjob_widgets.backends.ray.backend import RayBackend
+from rayjob_widgets.backends.ray.credentials import Credentials
+from rayjob_widgets.backends.ray.dashboard import Dashboard
+from rayjob_widgets.backends.ray.network import Verify
+from rayjob_widgets.errors import RayJobError, UnauthorizedError, UnreachableError
+
+_PROBE_SECONDS = 5
+# A search makes many requests, so a failed one is not repeated at once.
+_FAILURE_MEMORY_SECONDS = 3.0
+
+
+class NoSuchClusterError(RayJobError):
+    """The RayCluster does not exist, or no longer does."""
+
+
+@dataclass
+class _Search:
+    task: "asyncio.Task[RayBackend]"
+    ended_at: float | None = None
+
+
+class Dashboards:
+    def __init__(self, api: KubeApi, verify: Verify) -> None:
+        self._api, self._verify = api, verify
+        self._searches: dict[str, _Search] = {}
+        # For each cluster that has one, the address at which a browser finds it.
+        self.links: dict[str, str] = {}
+
+    async def find(self, cluster: str) -> RayBackend:
+        search = self._searches.get(cluster)
+        if search is None or _is_stale(search):
+            search = self._searches[cluster] = _Search(asyncio.create_task(self._search(cluster)))
+            search.task.add_done_callback(lambda task: _note_end(search))
+        return await asyncio.shield(search.task)
+
+    def forget(self, cluster: str) -> None:
+        """Look again next time, since the way that was found has failed."""
+        search = self._searches.get(cluster)
+        if search and search.task.done() and not _has_failed(search):
+            del self._searches[cluster]
+
+    async def _search(self, name: str) -> RayBackend:
+        try:
+            cluster = await self._api.get("rayclusters", name)
+        except NoSuchObjectError:
+            self.links.pop(name, None)
+            raise NoSuchClusterError(
+                f"The namespace {self._api.namespace} has no RayCluster {name!r}."
+            ) from None
+        ray_token = await self._ray_token(cluster)
+        public = await entrances.public(self._api, name)
+        if public:
+            self.links[name] = public[0].url
+        attempts = []
+        for entrance in entrances.in_order(self._api, cluster, public):
+            try:
+                return RayBackend(await self._enter(entrance, ray_token))
+            except RayJobError as error:
+                attempts.append(f"Through {entrance.way.value}: {error}")
+        raise UnreachableError(f"The dashboard of {name} cannot be reached. {' '.join(attempts)}")
+
+    async def _ray_token(self, cluster: Json) -> str | None:
+        if secret_name := ray_token_secret(cluster):
+            with suppress(RayJobError, LookupError, ValueError):  # RAY_AUTH_TOKEN may have it.
+                secret = await self._api.get("secrets", secret_name)
+                return base64.b64decode(secret["data"]["auth_token"]).decode()
+        return None
+
+    async def _enter(self, entrance: Entrance, ray_token: str | None) -> Dashboard:
+        *first, last = self._candidates(entrance, ray_token)
+        for dashboard in first:
+            with suppress(UnauthorizedError):
+                return await _probed(dashboard)
+        return await _probed(last)
+
+    def _candidates(self, entrance: Entrance, ray_token: str | None) -> Iterator[Dashboard]:
+        login = self._api.login
+        signed_in = Credentials(token=ray_token, proxy_token=(login.token, self._api.fresh_token))
+        if entrance.way is Way.API_PROXY:
+            yield Dashboard(entrance.url, signed_in, verify=login.tls, use_proxy=bool(login.proxy))
+            return
+        is_outside = entrance.way is not Way.SERVICE
+        yield Dashboard(
+            entrance.url, Credentials(token=ray_token), verify=self._verify, use_proxy=is_outside
+        )
+        # The user's token goes only over TLS, to a platform's gate that has asked for it.
+        if entrance.way in {Way.ROUTE, Way.HTTP_ROUTE} and entrance.url.startswith("https:"):
+            yield Dashboard(entrance.url, signed_in, verify=self._verify)
+
+
+async def _probed(dashboard: Dashboard) -> Dashboard:
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            await dashboard.call("GET", "/api/version")
+    except TimeoutError:
+        raise UnreachableError(f"{dashboard.address} did not answer in time.") from None
+    return dashboard
+
+
+def _note_end(search: _Search) -> None:
+    search.ended_at = time.monotonic()
+    _has_failed(search)  # Or asyncio would complain of an error that nobody awaited.
+
+
+def _has_failed(search: _Search) -> bool:
+    return search.task.cancelled() or search.task.exception() is not None
+
+
+def _is_stale(search: _Search) -> bool:
+    if search.ended_at is None or not _has_failed(search):
+        return False
+    return time.monotonic() > search.ended_at + _FAILURE_MEMORY_SECONDS

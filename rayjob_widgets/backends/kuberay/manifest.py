@@ -1,0 +1,204 @@
+"""Builds the RayJob, and the Secret that it owns, for one submit."""
+
+import base64
+import enum
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+
+import yaml
+
+from rayjob_widgets.backends.kuberay import cluster_manifest
+from rayjob_widgets.backends.kuberay.cluster_manifest import without_empty
+from rayjob_widgets.backends.kuberay.objects import (
+    CLUSTER_LABEL,
+    NAME_NOTE,
+    PRIORITY_LABEL,
+    QUEUE_LABEL,
+    SUBMIT_NOTE,
+    Json,
+    dig,
+    name_of,
+)
+from rayjob_widgets.backends.ray.job_request import job_request
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec import kube_names
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.job_id import new_job_id
+from rayjob_widgets.spec.job_spec import JobSpec, job_secrets
+from rayjob_widgets.spec.masking import mask_data
+from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.runtime_env import Prepared
+
+SUBMITTER = "ray-job-submitter"
+ORDER_VARIABLE, ORDER_KEY = "RAYJOB_ORDER", "order.json"
+# How long a new cluster waits for the kernel that is to upload a large folder.
+HANDOVER_SECONDS = 1800
+_MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
+_MAX_VARIABLE_BYTES = 32 * 1024
+_FILES_PATH = "/etc/rayjob-widgets"
+_LAST_WORDS_PATH = "/dev/termination-log"
+# With no submitter pod, the cluster holds the only copy of the log's end.
+_INTERACTIVE_TTL_SECONDS = 30
+
+
+class Delivery(enum.Enum):
+    """How the job's files reach Ray."""
+
+    WITH_THE_RAYJOB = enum.auto()
+    UPLOAD_FIRST = enum.auto()
+    UPLOAD_LATER = enum.auto()
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    rayjob: Json
+    secret: Json | None
+    request: Json
+    delivery: Delivery
+
+
+def rayjob_name(name: str | None, entrypoint: str) -> str:
+    job_id = new_job_id(name, entrypoint)
+    return job_id if job_id[0].isalpha() else f"job-{job_id}"
+
+
+def secret_name_of(rayjob: Json) -> str:
+    return f"{name_of(rayjob)}-{dig(rayjob, 'metadata', 'annotations', SUBMIT_NOTE)}"
+
+
+def new_submit_id() -> str:
+    return secrets.token_hex(4)
+
+
+def plan(
+    spec: JobSpec, prepared: Prepared, placement: Placement, namespace: str, existing: Json | None
+) -> Plan:
+    """``existing`` is the RayCluster that ``placement`` names, if it names one."""
+    name = spec.submission_id or rayjob_name(spec.name, spec.entrypoint)
+    metadata = without_empty(
+        name=kube_names.rayjob(name, "submission_id"),
+        namespace=namespace,
+        labels=without_empty(**{QUEUE_LABEL: placement.queue, PRIORITY_LABEL: placement.priority}),
+        annotations=without_empty(**{NAME_NOTE: spec.name, SUBMIT_NOTE: new_submit_id()}),
+    )
+    rayjob = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
+    secret_name = secret_name_of(rayjob)
+    request = job_request(spec, prepared.runtime_env)
+    shown = mask_data(request, job_secrets(spec))
+    body = without_empty(
+        entrypoint=shown["entrypoint"],
+        runtimeEnvYAML=shown["runtime_env"]
+        and yaml.safe_dump(shown["runtime_env"], allow_unicode=True),
+        activeDeadlineSeconds=placement.deadline_seconds,
+    )
+    entries: dict[str, bytes] = {}
+    if isinstance(placement.cluster, ClusterSpec):
+        entries = cluster_manifest.secret_entries(placement.cluster)
+        body |= without_empty(
+            rayClusterSpec=cluster_manifest.ray_cluster_spec(placement.cluster, secret_name),
+            shutdownAfterJobFinishes=True,
+            ttlSecondsAfterFinished=placement.ttl_seconds,
+            backoffLimit=placement.retries,
+        )
+    else:
+        body["clusterSelector"] = {CLUSTER_LABEL: placement.cluster}
+
+    size = len(json.dumps(request)) + sum(map(len, entries.values()))
+    if size > _MAX_SECRET_BYTES:
+        raise InvalidInputError("The job's settings are over the limit of 1 MB. Use files.", "env")
+    if size + sum(package.stat().st_size for package in prepared.packages) <= _MAX_SECRET_BYTES:
+        delivery, packages = Delivery.WITH_THE_RAYJOB, prepared.packages
+    else:
+        delivery, packages = Delivery.UPLOAD_FIRST if existing else Delivery.UPLOAD_LATER, []
+
+    if delivery is Delivery.UPLOAD_LATER:
+        body |= _interactive_settings(name, placement)
+    else:
+        order = json.dumps({"request": request, "packages": [each.name for each in packages]})
+        is_public = json.dumps(shown) == json.dumps(request) and len(order) < _MAX_VARIABLE_BYTES
+        if packages or not is_public:
+            entries[ORDER_KEY] = order.encode()
+            entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}
+        body["submitterPodTemplate"] = _submitter(
+            existing or {"spec": body["rayClusterSpec"]},
+            None if ORDER_KEY in entries else order,
+            secret_name,
+        )
+    secret = _secret(secret_name, namespace, entries) if entries else None
+    return Plan({**rayjob, "spec": body}, secret, request, delivery)
+
+
+def ray_token_secret(cluster: Json) -> str | None:
+    """The name of the Secret with a RayCluster's token, if it wants one."""
+    if dig(cluster, "spec", "authOptions", "mode") != "token":
+        return None
+    return dig(cluster, "spec", "authOptions", "secretName") or name_of(cluster)
+
+
+def _interactive_settings(name: str, placement: Placement) -> Json:
+    if placement.retries:
+        raise InvalidInputError(
+            "KubeRay cannot retry a job whose files are over 1 MB when compressed, since they "
+            "are uploaded from here. Leave out retries, or make the folder smaller.",
+            "retries",
+        )
+    ttl = placement.ttl_seconds
+    return {
+        "submissionMode": "InteractiveMode",
+        # Without an id the RayJob would stay in Waiting, where no deadline applies.
+        "jobId": name,
+        "activeDeadlineSeconds": min(
+            placement.deadline_seconds or HANDOVER_SECONDS, HANDOVER_SECONDS
+        ),
+        "ttlSecondsAfterFinished": _INTERACTIVE_TTL_SECONDS if ttl is None else ttl,
+    }
+
+
+def _submitter(cluster: Json, public_order: str | None, secret_name: str) -> Json:
+    head = cluster["spec"]["headGroupSpec"]["template"]["spec"]
+    script = (files(__package__) / "submitter_script.py").read_text("utf-8")
+    env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _LAST_WORDS_PATH}]
+    if public_order:
+        # Kubernetes would expand $(NAME).
+        env.append({"name": ORDER_VARIABLE, "value": public_order.replace("$", r"\u0024")})
+    else:
+        env.append({"name": "RAYJOB_FILES", "value": _FILES_PATH})
+    if token_secret := ray_token_secret(cluster):
+        source = {"secretKeyRef": {"name": token_secret, "key": "auth_token"}}
+        env.append({"name": "RAY_AUTH_TOKEN", "valueFrom": source})
+    container = without_empty(
+        name=SUBMITTER,
+        image=head["containers"][0]["image"],
+        command=["python", "-c", script],
+        env=env,
+        resources={
+            "requests": {"cpu": "100m", "memory": "128Mi"},
+            "limits": {"cpu": "500m", "memory": "256Mi"},
+        },
+        volumeMounts=not public_order and [{"name": "files", "mountPath": _FILES_PATH}],
+    )
+    pod = without_empty(
+        restartPolicy="Never",
+        containers=[container],
+        volumes=not public_order and [{"name": "files", "secret": {"secretName": secret_name}}],
+        imagePullSecrets=head.get("imagePullSecrets"),
+        tolerations=head.get("tolerations"),
+    )
+    return {"spec": pod}
+
+
+def _secret(name: str, namespace: str, entries: Mapping[str, bytes]) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "namespace": namespace},
+        "immutable": True,
+        "data": {key: base64.b64encode(value).decode() for key, value in entries.items()},
+    }
+
+
+def is_ours(rayjob: Json) -> bool:
+    return dig(rayjob, "metadata", "annotations", SUBMIT_NOTE) is not None

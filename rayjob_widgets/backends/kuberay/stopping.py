@@ -1,0 +1,71 @@
+"""Stops a RayJob by the mildest method that works for its mode and its queue."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from rayjob_widgets.backends.base import PendingStop
+from rayjob_widgets.backends.kuberay import obstacles
+from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchKindError
+from rayjob_widgets.backends.kuberay.dashboards import Dashboards
+from rayjob_widgets.backends.kuberay.job_state import has_own_cluster, is_queued
+from rayjob_widgets.backends.kuberay.objects import STOPPED_NOTE, name_of
+from rayjob_widgets.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.status import JobStatus
+
+_OVERDUE = "The stop has not taken effect. Ask an administrator whether the operators run."
+_PATIENCE_SECONDS = 60
+BY_RAY = PendingStop(
+    "Waiting for Ray and KubeRay to confirm the stop.",
+    "Ray accepted the stop but the job has not ended. Stop it again to force it.",
+    30,
+)
+BY_SUSPENSION = PendingStop("KubeRay is removing the cluster.", _OVERDUE, _PATIENCE_SECONDS)
+BY_KUEUE = PendingStop("Kueue is withdrawing the job.", _OVERDUE, _PATIENCE_SECONDS)
+BY_DELETION = PendingStop("The RayJob is being deleted.", _OVERDUE, _PATIENCE_SECONDS)
+
+
+def can_suspend(status: JobStatus) -> bool:
+    """Kueue would undo it; and in InteractiveMode, nobody would submit on resuming."""
+    is_interactive = status.raw.get("submissionMode") == "InteractiveMode"
+    return has_own_cluster(status) and not is_queued(status) and not is_interactive
+
+
+def warning(status: JobStatus) -> str:
+    if has_own_cluster(status):
+        return "Its cluster is removed, with all files on it. The log is saved first."
+    return (
+        f"Its work in progress is lost, and the cluster {status.cluster or ''} stays. "
+        "If Ray cannot be asked, the RayJob is deleted. The log is saved first."
+    )
+
+
+async def stop(
+    api: KubeApi, dashboards: Dashboards, status: JobStatus, *, may_ask_ray: bool
+) -> PendingStop:
+    # Ray accepts a stop for a job that is waiting for resources, and does nothing.
+    if may_ask_ray and status.raw.get("jobStatus") == "RUNNING" and status.cluster:
+        with suppress(RayJobError):
+            await (await dashboards.find(status.cluster)).api.stop(status.submission_id or "")
+            return BY_RAY
+    mark = {"metadata": {"annotations": {STOPPED_NOTE: datetime.now(UTC).isoformat()}}}
+    # Neither state takes notice of `suspend`.
+    obeys_suspend = status.raw.get("jobDeploymentStatus") not in {None, "Waiting"}
+    if has_own_cluster(status) and obeys_suspend:
+        if not is_queued(status):
+            await api.patch("rayjobs", status.job_id, {**mark, "spec": {"suspend": True}})
+            return BY_SUSPENSION
+        if await _deactivate_workloads(api, status):
+            await api.patch("rayjobs", status.job_id, mark)
+            return BY_KUEUE
+    await api.delete("rayjobs", status.job_id, status.raw["uid"])
+    return BY_DELETION
+
+
+async def _deactivate_workloads(api: KubeApi, status: JobStatus) -> bool:
+    try:
+        found = await obstacles.workloads(api, status)
+        for workload in found:
+            await api.patch("workloads", name_of(workload), {"spec": {"active": False}})
+    except (UnauthorizedError, NoSuchKindError):
+        return False
+    return bool(found)

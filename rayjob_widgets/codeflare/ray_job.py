@@ -1,0 +1,170 @@
+"""CodeFlare's ``RayJob``."""
+
+import asyncio
+import enum
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.backends.base import ignore_progress
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.codeflare.cluster_config import ManagedClusterConfig, cluster_spec_of
+from rayjob_widgets.codeflare.script_files import with_script
+from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
+from rayjob_widgets.spec import kube_names
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.status import Phase
+
+_DELETION_SECONDS = 120
+
+
+class CodeflareRayJobStatus(enum.Enum):
+    COMPLETE = 1
+    RUNNING = 2
+    FAILED = 3
+    SUSPENDED = 4
+    UNKNOWN = 5
+    # CodeFlare calls these COMPLETE, SUSPENDED and UNKNOWN.
+    STOPPED = 6
+    QUEUED = 7
+    STARTING = 8
+
+
+_STATES = {
+    Phase.QUEUED: CodeflareRayJobStatus.QUEUED,
+    Phase.STARTING: CodeflareRayJobStatus.STARTING,
+    Phase.RUNNING: CodeflareRayJobStatus.RUNNING,
+    Phase.STOPPING: CodeflareRayJobStatus.RUNNING,
+    Phase.SUSPENDED: CodeflareRayJobStatus.SUSPENDED,
+    Phase.SUCCEEDED: CodeflareRayJobStatus.COMPLETE,
+    Phase.FAILED: CodeflareRayJobStatus.FAILED,
+    Phase.STOPPED: CodeflareRayJobStatus.STOPPED,
+}
+
+
+class RayJob:
+    """A RayJob named ``job_name``, on ``cluster_name`` or on a cluster of its own.
+
+    As a cell's value it shows the live panel. ``client`` replaces the usual sign-in.
+    """
+
+    def __init__(
+        self,
+        job_name: str,
+        entrypoint: str,
+        cluster_name: str | None = None,
+        cluster_config: ManagedClusterConfig | None = None,
+        namespace: str | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
+        ttl_seconds_after_finished: int = 0,
+        active_deadline_seconds: int | None = None,
+        local_queue: str | None = None,
+        priority_class: str | None = None,
+        *,
+        client: KubeRayClient | None = None,
+    ) -> None:
+        if (cluster_name is None) == (cluster_config is None):
+            raise InvalidInputError(
+                "Give either cluster_name, for an existing cluster, or cluster_config, not both."
+            )
+        self.name = kube_names.rayjob(job_name, "job_name")
+        self._spec = JobSpec(entrypoint, submission_id=job_name, runtime_env=runtime_env or {})
+        if cluster_config is None:
+            # CodeFlare ignores the queue and the TTL here too.
+            self._placement = Placement(
+                cluster_name or "", deadline_seconds=active_deadline_seconds
+            )
+        else:
+            self._placement = Placement(
+                cluster_spec_of(cluster_config),
+                queue=local_queue,
+                priority=priority_class,
+                ttl_seconds=ttl_seconds_after_finished or None,
+                deadline_seconds=active_deadline_seconds,
+            )
+        if client and namespace and namespace != client.namespace:
+            raise InvalidInputError("namespace differs from the client's. Give only one of them.")
+        self._client = client or KubeRayClient(namespace)
+        self.namespace = self._client.namespace
+        self._job: Job | None = None
+
+    @property
+    def job(self) -> Job:
+        """The ``Job``, which has logs and ``wait``."""
+        self._job = self._job or self._client.job(self.name)
+        return self._job
+
+    def submit(self) -> str:
+        """Create the RayJob, and give its name."""
+        with with_script(self._spec, Path.cwd()) as spec:
+            submitting = self._client._submit(spec, Path.cwd(), ignore_progress, self._placement)
+            self._job = loop.run(submitting)
+        if spec is not self._spec:  # Its folder was temporary, so run it again from the Secret.
+            self._job = self._client.job(self.name)
+        return self.name
+
+    def stop(self) -> bool:
+        """Suspend the job, as CodeFlare does, or stop it where suspending would not work."""
+        status = self.job.status()
+        if self._client._backend.can_suspend(status) and not status.phase.is_final:
+            self.job.suspend()
+        else:
+            self.job.stop()
+        return True
+
+    def resubmit(self) -> bool:
+        """Resume a suspended job, or replace an ended one by a new run of the same name."""
+        if not self.job.status().phase.is_final:
+            self.job.resume()
+            return True
+        self.delete()
+        loop.run(self._until_gone())
+        self.submit()
+        return True
+
+    def delete(self) -> bool:
+        """Delete the RayJob, even if it runs. False means that there was none."""
+        self._job = None
+        try:
+            loop.run(self._client._backend.delete(self.name, even_if_active=True))
+        except JobNotFoundError:
+            return False
+        return True
+
+    def status(self, print_to_console: bool = True) -> tuple[CodeflareRayJobStatus, bool]:
+        """The state, and whether the job has succeeded."""
+        try:
+            status = self.job.status()
+        except JobNotFoundError:
+            if print_to_console:
+                print(f"The namespace {self.namespace} has no RayJob {self.name}. Submit it first.")
+            return CodeflareRayJobStatus.UNKNOWN, False
+        if print_to_console:
+            print(status)
+        state = _STATES.get(status.phase, CodeflareRayJobStatus.UNKNOWN)
+        return state, state is CodeflareRayJobStatus.COMPLETE
+
+    def __repr__(self) -> str:
+        return f"<RayJob {self.name} in {self.namespace}>"
+
+    def _ipython_display_(self) -> None:
+        try:
+            self.job._ipython_display_()
+        except JobNotFoundError:
+            print(f"{self!r} has not been submitted.")
+
+    async def _until_gone(self) -> None:
+        deadline = time.monotonic() + _DELETION_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                await self._client._backend.status(self.name)
+            except JobNotFoundError:
+                return
+            await asyncio.sleep(0.5)
+        raise RayJobError(
+            f"The old RayJob {self.name} is still being deleted. Call submit() later."
+        )

@@ -1,0 +1,24 @@
+"""Sends a job's one script where, as CodeFlare allows, no folder is named."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from rayjob_widgets.spec.entrypoint import script_of
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.runtime_env import scratch_folder
+
+
+@contextmanager
+def with_script(spec: JobSpec, base: Path) -> Iterator[JobSpec]:
+    script = script_of(spec.entrypoint)
+    if spec.runtime_env.get("working_dir") or not script or not (base / script).is_file():
+        yield spec
+        return
+    with scratch_folder() as folder:
+        copy = Path(folder, script)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(base / script, copy)
+        yield replace(spec, working_dir=folder)

@@ -1,0 +1,56 @@
+"""The rows in which a user names a cluster and gives a token."""
+
+from collections.abc import Callable
+
+import ipywidgets
+
+from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.widgets import parts
+from rayjob_widgets.widgets.vault import Vault
+
+
+class SignInRow(ipywidgets.Box):
+    """``inputs`` maps labels to placeholders. ``on_press`` gets their texts, then the token."""
+
+    def __init__(
+        self, inputs: dict[str, str], token_hint: str, action: str, on_press: Callable[..., None]
+    ) -> None:
+        self._token_hint = token_hint
+        self._on_press = on_press
+        self._vault = Vault(holds_variables=False)
+        self._held_token: str | None = None
+        self._inputs = [
+            ipywidgets.Text(description=label, placeholder=hint, continuous_update=False)
+            for label, hint in inputs.items()
+        ]
+        for each in self._inputs:
+            each.observe(self._hide_login, "value")
+        self._token = ipywidgets.Password(
+            description="Token", placeholder=token_hint, continuous_update=False
+        )
+        self._token.observe(self._take_token, "value")
+        self._error = parts.markup("rjw-whole-row rjw-indent")
+        button = parts.button(action, self._press, "rjw-submit")
+        children = [*self._inputs, self._token, button, self._error]
+        super().__init__(children, _dom_classes=["rjw-row", "rjw-new-target"])
+        parts.set_visible(self, False)
+
+    def _hide_login(self, _change: object) -> None:
+        for each in self._inputs:
+            each.value = self._vault.hide(each.value)
+
+    def _take_token(self, _change: object) -> None:
+        """A password field's text is widget state too, so it is not left there."""
+        if self._token.value:
+            self._held_token = self._token.value
+            self._token.value, self._token.placeholder = "", "received"
+
+    def _press(self) -> None:
+        try:
+            texts = [self._vault.reveal(each.value, "address").strip() for each in self._inputs]
+            self._on_press(*texts, self._held_token)
+        except RayJobError as error:
+            self._error.value = parts.error_html(error)
+        else:
+            self._error.value = ""
+            self._held_token, self._token.placeholder = None, self._token_hint

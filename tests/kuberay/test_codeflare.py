@@ -1,0 +1,53 @@
+"""A CodeFlare notebook, with its import changed."""
+
+import pytest
+
+import rayjob_widgets as rw
+from rayjob_widgets.codeflare import CodeflareRayJobStatus as State
+from rayjob_widgets.codeflare import ManagedClusterConfig, RayJob
+from tests.support.files import write_files
+from tests.support.jobs import own_output
+from tests.support.waiting import wait_until
+
+
+def test_a_job_with_its_own_cluster(objects, kubeconfig, operator, puppet, capsys):
+    config = ManagedClusterConfig(num_workers=2, worker_memory_limits=4, head_cpu_requests="500m")
+    job = RayJob("mnist", puppet.entrypoint, cluster_config=config, runtime_env={"env_vars": {}})
+    assert job.status() == (State.UNKNOWN, False)
+    assert job.submit() == "mnist"
+    [workers] = objects.get("RayJob", "mnist")["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    resources = workers["template"]["spec"]["containers"][0]["resources"]
+    assert (workers["replicas"], resources["requests"]["memory"]) == (2, "2G")
+    assert resources["limits"]["memory"] == "4G"
+
+    wait_until(lambda: job.status(print_to_console=False) == (State.RUNNING, False))
+    job.stop()
+    wait_until(lambda: job.status(False) == (State.SUSPENDED, False))
+    puppet.end()
+    job.resubmit()
+    job.job.wait(60)
+    capsys.readouterr()
+    assert job.status() == (State.COMPLETE, True)
+    assert capsys.readouterr().out.startswith("SUCCEEDED  mnist")
+    assert (job.delete(), job.delete()) == (True, False)
+
+
+def test_a_lone_script_is_sent_and_an_ended_job_runs_again(
+    objects, kubeconfig, operator, tmp_path, monkeypatch
+):
+    operator.add_cluster("main")
+    files = {"src/a.py": "import os; print(os.listdir())", "unsent.txt": ""}
+    monkeypatch.chdir(write_files(tmp_path, files))
+    job = RayJob(job_name="a", entrypoint="python src/a.py", cluster_name="main")
+    job.submit()
+    first = job.job.wait(60)
+    job.resubmit()
+    assert job.job.wait(60).submission_id != first.submission_id
+    assert own_output(job.job.logs()) == "['src']\n"
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(rw.InvalidInputError, match="either cluster_name"):
+        RayJob("a", "true")
+    with pytest.raises(rw.InvalidInputError, match="at most 47"):
+        RayJob("a" * 48, "true", cluster_name="main")

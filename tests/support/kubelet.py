@@ -1,0 +1,85 @@
+"""A stand-in for a kubelet: it runs a pod's command as a process, and serves its log."""
+
+import asyncio
+import base64
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from aiohttp import web
+
+from tests.support.pip_index import server_tls
+from tests.support.proxy import Proxy
+
+NODE = "loopback"
+
+
+class Kubelet(Proxy):
+    def __init__(self, plane, folder):
+        super().__init__(tls=server_tls(plane.authority))
+        self.fault = self._serve_log
+        self._folder = Path(folder)
+        self._processes = {}
+        status = {
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port}},
+        }
+        plane.namespace(None).create("Node", NODE, status=status)
+
+    def log_path(self, namespace, pod):
+        (self._folder / namespace / pod).mkdir(parents=True, exist_ok=True)
+        return self._folder / namespace / pod / "output"
+
+    def run(self, objects, name, pod_spec, labels, extra_env):
+        """Start the pod, or give None while a Secret that it needs is missing."""
+        log = self.log_path(objects.name, name)
+        [container] = pod_spec["containers"]
+        paths = {"/dev/termination-log": log.with_name("last-words")}
+        volumes = {volume["name"]: volume for volume in pod_spec.get("volumes", [])}
+        for mount in container.get("volumeMounts", []):
+            secret = objects.get("Secret", volumes[mount["name"]]["secret"]["secretName"])
+            if secret is None:
+                return None
+            folder = paths[mount["mountPath"]] = log.with_name(mount["name"])
+            folder.mkdir()
+            for key, value in secret["data"].items():
+                (folder / key).write_bytes(base64.b64decode(value))
+        env = {"PATH": str(Path(sys.executable).parent) + os.pathsep + os.defpath, **extra_env}
+        for variable in container.get("env", []):
+            if source := variable.get("valueFrom", {}).get("secretKeyRef"):
+                data = objects.get("Secret", source["name"])["data"][source["key"]]
+                env[variable["name"]] = base64.b64decode(data).decode()
+            else:
+                value = _expanded(variable["value"], env)
+                env[variable["name"]] = str(paths.get(value, value))
+        spec = {**pod_spec, "nodeName": NODE}
+        objects.create("Pod", name, labels=labels, spec=spec, status={"phase": "Running"})
+        with log.open("wb") as output:
+            command = [_expanded(word, env) for word in container["command"]]
+            process = subprocess.Popen(
+                command, env=env, cwd=log.parent, stdout=output, stderr=output
+            )
+        self._processes[log] = process
+        return process
+
+    async def _serve_log(self, request):
+        _, _, namespace, pod, _ = request.path.split("/")
+        path = self.log_path(namespace, pod)
+        if limit := request.query.get("limitBytes"):
+            return web.Response(body=path.read_bytes()[: int(limit)])
+        response = web.StreamResponse()
+        await response.prepare(request)
+        process = self._processes.get(path) if request.query.get("follow") else None
+        with path.open("rb") as log:
+            while process and process.poll() is None:
+                await response.write(log.read())
+                await asyncio.sleep(0.05)
+            await response.write(log.read())
+        return response
+
+
+def _expanded(text, env):
+    """As Kubernetes reads a command or a value."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda m: env.get(m[1], m[0]) if m[1] else "$", text)
