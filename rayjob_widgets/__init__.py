@@ -21,6 +21,7 @@ from rayjob_widgets.errors import (
 )
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.status import JobStatus, Phase
 from rayjob_widgets.widgets.console import JobConsole
 from rayjob_widgets.widgets.form import SubmitForm
@@ -41,6 +42,7 @@ __all__ = [
     "LocalCluster",
     "LogPane",
     "Phase",
+    "Problem",
     "RayJobClient",
     "RayJobError",
     "SignInExpiredError",

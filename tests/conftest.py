@@ -26,10 +26,13 @@ def _private_environment(tmp_path_factory):
     """Keep the tests off the developer's own clusters, proxies and saved logs."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            is_a_pointer = name.startswith(("RAY_AUTH", "RAY_ADDRESS", "RAY_API", "KUBERNETES_"))
+            is_a_pointer = name.startswith(
+                ("RAY_AUTH", "RAY_ADDRESS", "RAY_API", "KUBERNETES_", "PIP_")
+            )
             if is_a_pointer or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("RAYJOB_WIDGETS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PIP_CONFIG_FILE", os.devnull)
         patch.setenv("KUBECONFIG", str(tmp_path_factory.mktemp("kube") / "none"))
         yield
 

@@ -76,6 +76,9 @@ class Backend(Protocol):
 
     async def spec_of(self, job_id: str) -> JobSpec: ...
 
+    async def secrets(self, status: JobStatus) -> list[str]:
+        """What must not be seen in the job's output."""
+
     def stop_warning(self, status: JobStatus) -> str:
         """What a stop would destroy."""
 

@@ -3,15 +3,26 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from rayjob_widgets.backends.base import Progress, ignore_progress
+from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.client import log_text, loop
-from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.client.progress_line import run_with_progress
+from rayjob_widgets.client.watcher import Watcher, watcher_for
 from rayjob_widgets.errors import RayJobError, WaitTimeoutError
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.status import JobStatus
 
-Rerun = Callable[[Progress], Coroutine[Any, Any, "Job"]]
+
+@dataclass(frozen=True, repr=False)
+class Origin:
+    """How a job came to be. ``spec`` is known if it was submitted from this process."""
+
+    spec: JobSpec | None
+    # Submits a spec to the same place, if that is known.
+    submit: Callable[[JobSpec, Progress], Coroutine[Any, Any, "Job"]] | None
+
 
 _SAVE_SECONDS = 30
 
@@ -26,9 +37,9 @@ class Job:
     # Set by the widget layer, which this one must not import.
     _show: ClassVar[Callable[["Job"], None]]
 
-    def __init__(self, watcher: Watcher, rerun: Rerun) -> None:
+    def __init__(self, watcher: Watcher, origin: Origin) -> None:
         self._watcher = watcher
-        self._rerun = rerun
+        self._origin = origin
 
     @property
     def id(self) -> str:
@@ -69,7 +80,7 @@ class Job:
 
     def resubmit(self) -> "Job":
         """Run the same job again under a new id, with the folder as it is now."""
-        return loop.run(self._rerun(ignore_progress))
+        return run_with_progress(self._rerun)
 
     def __await__(self) -> Generator[Any, None, JobStatus]:
         return loop.run_async(self._wait(None)).__await__()
@@ -81,6 +92,15 @@ class Job:
 
     def _ipython_display_(self) -> None:
         Job._show(self)
+
+    async def _spec(self) -> JobSpec:
+        return self._origin.spec or await self._watcher.backend.spec_of(self.id)
+
+    async def _rerun(self, progress: Progress) -> "Job":
+        if self._origin.spec and self._origin.submit:
+            return await self._origin.submit(self._origin.spec, progress)
+        backend = self._watcher.backend
+        return Job(watcher_for(backend, await backend.rerun(self.id, progress)), self._origin)
 
     async def _stop(self) -> bool:
         await self._save_log()

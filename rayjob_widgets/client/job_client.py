@@ -1,20 +1,24 @@
 """What every client can do: submit a job, find one again, list them all."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from rayjob_widgets.backends.base import Backend, Progress, ignore_progress
-from rayjob_widgets.client import loop
-from rayjob_widgets.client.job import Job
+from rayjob_widgets.backends.base import Backend, Progress
+from rayjob_widgets.client import loop, preflight
+from rayjob_widgets.client.job import Job, Origin
+from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.watcher import Watcher, watcher_for
 from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
 from rayjob_widgets.logs.store import LogStore
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.problem import Problem
 
 _Backend_co = TypeVar("_Backend_co", bound=Backend, covariant=True)
 
@@ -60,7 +64,7 @@ class JobClient:
 
     def submit(self, spec: JobSpec) -> Job:
         """Upload what the job needs and start it."""
-        return loop.run(self._submit(spec, Path.cwd(), ignore_progress))
+        return run_with_progress(partial(self._submit, spec, Path.cwd()))
 
     def job(self, job_id: str) -> Job:
         """Reattach to a job. If the cluster cannot tell of it, open its saved copy."""
@@ -73,14 +77,38 @@ class JobClient:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._target.label}>"
 
+    def _capacity_problems(self, spec: JobSpec, cluster: str | ClusterSpec | None) -> list[Problem]:
+        return loop.run(preflight.capacity_problems(spec, self._target.backend, cluster))
+
     async def _submit(
-        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
+        self,
+        spec: JobSpec,
+        base: Path,
+        progress: Progress,
+        placement: Placement | None = None,
+        *,
+        quiet: bool = False,
     ) -> Job:
-        require_spec(spec)
+        """A ``quiet`` caller has shown the warnings itself."""
+        progress("Checking…")
+        warnings = await preflight.refuse_mistakes(require_spec(spec), base)
         backend = await self._target.connect(progress)
-        status = await backend.submit(spec, base, progress, placement)
-        rerun = partial(self._submit, replace(spec, submission_id=None), base, placement=placement)
-        return Job(watcher_for(backend, status), rerun)
+        if not quiet:
+            if placement is None or placement.existing_cluster:
+                cluster = placement.existing_cluster if placement else None
+                warnings += await preflight.capacity_problems(spec, backend, cluster)
+            preflight.log_warnings(spec, backend, warnings)
+        status = await backend.submit(self._as_sent(spec), base, progress, placement)
+        origin = Origin(replace(spec, submission_id=None), self._submitter(base, placement))
+        return Job(watcher_for(backend, status), origin)
+
+    def _as_sent(self, spec: JobSpec) -> JobSpec:
+        return spec
+
+    def _submitter(
+        self, base: Path, placement: Placement | None
+    ) -> Callable[[JobSpec, Progress], Coroutine[Any, Any, Job]]:
+        return lambda spec, progress: self._submit(spec, base, progress, placement, quiet=True)
 
     async def _job(self, job_id: str) -> Job:
         backend = backend_with(job_id, self._target)
@@ -92,17 +120,19 @@ class JobClient:
                 raise
             watcher = watcher_for(backend, record.status, is_ephemeral=record.is_ephemeral)
             watcher.observe_failure(error)
-        return _reattached(watcher)
+        return self._reattached(watcher)
 
     async def _jobs(self) -> list[Job]:
         if (backend := self._target.backend) is None:
             return []
-        return [_reattached(watcher_for(backend, status)) for status in await backend.statuses()]
+        return [
+            self._reattached(watcher_for(backend, status)) for status in await backend.statuses()
+        ]
 
-
-def _reattached(watcher: Watcher) -> Job:
-    async def rerun(progress: Progress) -> Job:
-        status = await watcher.backend.rerun(watcher.status.job_id, progress)
-        return _reattached(watcher_for(watcher.backend, status))
-
-    return Job(watcher, rerun)
+    def _reattached(self, watcher: Watcher) -> Job:
+        status = watcher.status
+        cluster = status.raw.get("clusterSelector")
+        if status.namespace and not cluster:  # Its cluster's settings are in the RayJob alone.
+            return Job(watcher, Origin(None, None))
+        placement = Placement(cluster) if cluster else None
+        return Job(watcher, Origin(None, self._submitter(Path.cwd(), placement)))

@@ -1,10 +1,10 @@
 """The client for RayJob resources, on OpenShift AI or any Kubernetes with KubeRay."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.backend import KubeRayBackend
 from rayjob_widgets.backends.kuberay.login import LoginSource
@@ -13,10 +13,12 @@ from rayjob_widgets.backends.ray.network import Verify
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import FixedTarget, JobClient, require_spec
+from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.problem import Problem
 
 
 class KubeRayClient(JobClient):
@@ -72,7 +74,7 @@ class KubeRayClient(JobClient):
         placement = Placement(
             cluster or ClusterSpec(), queue, priority, ttl_seconds, deadline_seconds, retries
         )
-        return loop.run(self._submit(spec, Path.cwd(), ignore_progress, placement))
+        return run_with_progress(partial(self._submit, spec, Path.cwd(), placement=placement))
 
     def manifest(
         self, spec: JobSpec, *, cluster: str | ClusterSpec | None = None, **options: Any
@@ -84,6 +86,9 @@ class KubeRayClient(JobClient):
     def dashboard(self, cluster: str) -> RayJobClient:
         """A client for the dashboard of the RayCluster ``cluster``, by the first way that works."""
         return RayJobClient._on(FixedTarget(loop.run(self._backend.ray(cluster))))
+
+    def _capacity_problems(self, spec: JobSpec, cluster: str | ClusterSpec | None) -> list[Problem]:
+        return super()._capacity_problems(spec, cluster or ClusterSpec())
 
     def _with_token(self, token: str) -> Self:
         client = type(self).__new__(type(self))

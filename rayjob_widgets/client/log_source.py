@@ -18,6 +18,7 @@ from rayjob_widgets.errors import (
 from rayjob_widgets.logs.log_file import Segment
 from rayjob_widgets.logs.markers import marker
 from rayjob_widgets.logs.mirror import Mirror, Read
+from rayjob_widgets.logs.redaction import redacted
 from rayjob_widgets.logs.replay import Replay, splice, with_lf_endings
 from rayjob_widgets.logs.store import SavedLog
 from rayjob_widgets.status import attempt_of
@@ -126,14 +127,15 @@ class LogSource:
             if spare.is_whole and not is_exact:
                 self._saved.save(replace(self._saved.record, is_exact=False))
             self.is_streaming = follow and spare.is_whole
+            chunks = (
+                spare.chunks if is_exact or not spare.is_whole else with_lf_endings(spare.chunks)
+            )
+            chunks = self._announced(chunks, has_ended=has_ended)
             try:
-                if not spare.is_whole:
-                    read = await splice(self._segment, spare.chunks)
+                if spare.is_whole:
+                    read = await Replay(self._segment, is_exact=is_exact).read(chunks)
                 else:
-                    chunks = spare.chunks if is_exact else with_lf_endings(spare.chunks)
-                    read = await Replay(self._segment, is_exact=is_exact).read(
-                        self._announced(chunks)
-                    )
+                    read = await splice(self._segment, chunks)
             finally:
                 self.is_streaming = False
         self.is_complete = has_ended
@@ -181,7 +183,7 @@ class LogSource:
         try:
             source = self._watcher.backend.replay_log(self._watcher.status, follow=follow)
             async with aclosing(source):
-                read = await replay.read(self._announced(source))
+                read = await replay.read(self._announced(source, has_ended=has_ended))
         finally:
             self.is_streaming = False
         self.is_complete = has_ended
@@ -211,11 +213,16 @@ class LogSource:
 
     @asynccontextmanager
     async def _fetch(self, lines: int | None) -> AsyncIterator[AsyncIterator[bytes]]:
-        async with self._watcher.backend.read_log(self._watcher.status, lines) as chunks:
-            yield self._announced(chunks)
+        status = self._watcher.status
+        async with self._watcher.backend.read_log(status, lines) as chunks:
+            yield self._announced(chunks, has_ended=status.phase.is_final)
 
-    async def _announced(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        async for chunk in chunks:
+    async def _announced(
+        self, chunks: AsyncIterator[bytes], *, has_ended: bool
+    ) -> AsyncIterator[bytes]:
+        """Every byte passes through here on its way to disk."""
+        secrets = await self._watcher.backend.secrets(self._watcher.status)
+        async for chunk in redacted(chunks, secrets, has_ended=has_ended):
             size = self._saved.file.size
             yield chunk
             if self._saved.file.size != size:

@@ -76,12 +76,12 @@ async def _caught_up(watcher: Watcher) -> AsyncIterator[tuple[Follower, str | No
         follower.hurry()
         failures_before = follower.failures
         while not _is_current(follower, watcher, asked_at):
-            if (problem := follower.problem) and follower.failures != failures_before:
-                if isinstance(problem, LASTING_ERRORS) or follower.failures >= _ATTEMPTS:
-                    if not follower.file.size:
-                        raise problem
-                    yield follower, f"This is a saved copy. {problem}"
-                    return
+            problem = follower.problem if follower.failures != failures_before else None
+            if problem and (isinstance(problem, LASTING_ERRORS) or follower.failures >= _ATTEMPTS):
+                if not follower.file.size:
+                    raise problem
+                yield follower, f"This is a saved copy. {problem}"
+                return
             await reader.wakeup.wait()
         yield follower, follower.gap
 

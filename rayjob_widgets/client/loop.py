@@ -32,13 +32,15 @@ def call_soon(callback: Callable[..., object], *arguments: object) -> None:
     _background_loop().call_soon_threadsafe(callback, *arguments)
 
 
-def run(work: Coroutine[Any, Any, _T]) -> _T:
+def run(work: Coroutine[Any, Any, _T], on_tick: Callable[[], None] | None = None) -> _T:
     """Run ``work`` on the loop and wait. Interrupting the caller cancels it."""
     if threading.current_thread().name == _THREAD_NAME:
         work.close()
         raise RayJobError("A blocking call was made from a widget's update. Use a thread for it.")
     future = start(work)
     try:
+        while on_tick and concurrent.futures.wait([future], timeout=0.25).not_done:
+            on_tick()
         return future.result()
     finally:
         future.cancel()

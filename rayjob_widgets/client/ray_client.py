@@ -3,10 +3,9 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from rayjob_widgets.backends.base import Progress, ignore_progress
+from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.backends.ray.address import (
     DEFAULT_ADDRESS,
     Address,
@@ -19,17 +18,14 @@ from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo, masked
 from rayjob_widgets.backends.ray.network import Verify
 from rayjob_widgets.client import local_ray, log_text, loop
-from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import (
     FixedTarget,
     JobClient,
     Target,
     backend_with,
-    require_spec,
 )
 from rayjob_widgets.errors import JobActiveError
 from rayjob_widgets.spec.job_spec import JobSpec, clean_field
-from rayjob_widgets.spec.placement import Placement
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails
@@ -152,11 +148,8 @@ class RayJobClient(JobClient):
         client._target, client._metadata = target, {}
         return client
 
-    async def _submit(
-        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
-    ) -> Job:
-        spec = replace(require_spec(spec), metadata={**spec.metadata, **self._metadata})
-        return await super()._submit(spec, base, progress)
+    def _as_sent(self, spec: JobSpec) -> JobSpec:
+        return replace(spec, metadata={**spec.metadata, **self._metadata})
 
 
 def _details(info: JobInfo) -> "JobDetails":

@@ -9,8 +9,10 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from rayjob_widgets.backends.base import Backend, PendingStop
+from rayjob_widgets.client import post_mortem
 from rayjob_widgets.client.signals import Pacer, Signal, Wakeup
 from rayjob_widgets.errors import JobNotFoundError, NoListenerError, RayJobError, explained
+from rayjob_widgets.logs.diagnosis import Diagnosis
 from rayjob_widgets.logs.store import LogStore
 from rayjob_widgets.status import JobStatus, Phase, run_of
 
@@ -27,8 +29,8 @@ def watcher_for(backend: Backend, status: JobStatus, *, is_ephemeral: bool = Fal
     elif not status.is_saved_copy:
         # This back end has just been let in, so its credentials are the freshest.
         watcher.backend = backend
-        # A list's reasons are plainer than those of a watcher that polls.
-        if not watcher.is_polling or status.raw != watcher.status.raw:
+        # A watcher that polls has better reasons than a list.
+        if not watcher.is_polling or watcher.status.is_saved_copy:
             watcher.observe(status)
     return watcher
 
@@ -42,6 +44,8 @@ class Watcher:
         self.is_ephemeral = is_ephemeral
         self.is_deleted = False
         self.changed = Signal()
+        self.diagnosis: Diagnosis | None = None
+        self._is_examined = status.is_saved_copy and status.phase.is_final
         self._pending_stop: PendingStop | None = None
         self._stop_requested_at = 0.0
         self._holders = 0
@@ -67,16 +71,23 @@ class Watcher:
     async def refresh(self) -> JobStatus:
         """Ask the cluster. Failing to reach it is noted in the status, not raised."""
         if self.status.phase.is_final:
-            return self.status
+            return await self.explain()
         try:
             status = await self.backend.status(self.status.job_id)
         except RayJobError as error:
             self.observe_failure(error)
         else:
             if run_of(status) == run_of(self.status):
-                self.observe(status)
+                self.observe(await self._examined(status))
             else:
                 self._lose("Another job has taken this job's id.")
+        return self.status
+
+    async def explain(self) -> JobStatus:
+        """Give a failure that was learnt from a list its full reason."""
+        status = await self._examined(self.status)
+        if status.reason != self.status.reason and self.diagnosis and not self.is_deleted:
+            self._publish(status)
         return self.status
 
     async def wait(self) -> JobStatus:
@@ -88,7 +99,7 @@ class Watcher:
                     _logger.warning("Still waiting for job %s: %s", self.status.job_id, problem)
                     warned_of = problem
                 await wakeup.wait()
-        return self.status
+        return await self.explain()
 
     async def stop(self) -> bool:
         """Ask for a stop. False means that the job had already ended."""
@@ -138,6 +149,14 @@ class Watcher:
         else:
             self._publish(replace(self.status, connection_error=str(error)))
 
+    async def _examined(self, status: JobStatus) -> JobStatus:
+        if status.phase is not Phase.FAILED:
+            return status
+        if not self._is_examined:
+            self.diagnosis = await post_mortem.examine(self.backend, status)
+            self._is_examined = True
+        return replace(status, reason=self.diagnosis.reason) if self.diagnosis else status
+
     def _means_gone(self, error: RayJobError) -> bool:
         return isinstance(error, JobNotFoundError) or (
             self.is_ephemeral and isinstance(error, NoListenerError)
@@ -167,6 +186,7 @@ class Watcher:
                 longest = 5 if self.status.connection_error else usual
                 pause = min(pause * 1.1, longest) if self.status.phase is before else usual / 4
                 await wakeup.wait(pause)
+            await self.explain()
         finally:
             listener.cancel()
 

@@ -16,6 +16,7 @@ class Document:
         self._tracebacks = Selection(self.transcript, [TRACEBACK])
         self._first_traceback: int | None = None
         self._query: Pattern | None = None
+        self._landmarks: Selection | None = None
 
     @property
     def is_current(self) -> bool:
@@ -30,6 +31,15 @@ class Document:
         if self._first_traceback is None and (found := self._tracebacks.rows(0, 1)):
             self._first_traceback = found[0][0]
         return self._first_traceback
+
+    def last_row_with(self, landmark: str) -> int | None:
+        """None until the rows have been scanned for it. Only the first landmark given counts."""
+        if self._landmarks is None:
+            text = landmark.rpartition("\r")[2].strip()[:200]
+            self._landmarks = Selection(self.transcript, [Pattern.typed(text, is_regex=False)])
+        if not (self._landmarks.is_current and self._landmarks):
+            return None
+        return self._landmarks.rows(len(self._landmarks) - 1, 1)[0][0]
 
     def filter(self, *, errors_only: bool, worker: str | None) -> None:
         patterns = [ERRORS] if errors_only else []
@@ -74,4 +84,5 @@ class Document:
         self.hits = Selection(self.transcript, patterns) if patterns else None
 
     def _selections(self) -> list[Selection]:
-        return [each for each in (self.view, self.hits, self._tracebacks) if each is not None]
+        selections = (self.view, self.hits, self._tracebacks, self._landmarks)
+        return [each for each in selections if each is not None]

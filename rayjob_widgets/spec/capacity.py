@@ -11,6 +11,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 # Amounts by Ray's names, such as CPU.
 Resources = Mapping[str, float]
 
+FIXED_SIZE_ADVICE = "Ask for less, or for a larger cluster."
 _FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 
 

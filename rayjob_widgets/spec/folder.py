@@ -1,22 +1,16 @@
-"""Decides which files of a folder travel with a job."""
+"""Walks the files of a folder that travel with a job, holding few of them in memory."""
 
+import errno
 import os
 import stat
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.formatting import format_size
-from rayjob_widgets.spec.local_files import read_text
+from rayjob_widgets.spec.upload_rules import Patterns, built_in_rule, ignore_files
 
-MAX_FILES = 100_000
-MAX_BYTES = 500 * 1024**2
-_NEVER_UPLOADED = (".git", ".venv", "venv", "__pycache__", ".ipynb_checkpoints")
-HOW_TO_SHRINK = "List what the job does not need in a .rayignore file, or in excludes."
+_MAX_DEPTH = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,52 +22,114 @@ class Entry:
     is_executable: bool = False
 
 
-class _Rules:
-    """The patterns of one ignore file, which apply below the folder ``prefix``."""
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    name: str
+    rule: str
 
-    def __init__(self, prefix: str, lines: Iterable[str], source: str) -> None:
-        self._prefix = prefix
+
+@dataclass(frozen=True, slots=True)
+class OutsideLink:
+    """A link out of the folder. What it leads to is uploaded, and comes next."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class _Place:
+    path: Path
+    prefix: str
+    patterns: Sequence[Patterns]
+    # The real paths from the root to here.
+    parents: frozenset[Path]
+    # The rule that excludes this folder, if it is entered only for something to include.
+    rule: str | None = None
+
+
+class Folder:
+    def __init__(
+        self,
+        root: Path,
+        excludes: Sequence[str] = (),
+        includes: Sequence[str] = (),
+        field: str = "working_dir",
+    ) -> None:
+        if not root.is_dir():
+            raise InvalidInputError(f"There is no folder at {root}. Correct the path.", field)
+        self.root, self.field = root, field
+        self._excludes = Patterns("", excludes, "excludes")
+        self._include_paths = [each.removeprefix("./").lstrip("/") for each in includes]
+        self._includes = Patterns("", [each.removeprefix("./") for each in includes], "includes")
+
+    def walk(self) -> Iterator[Entry | Skipped | OutsideLink]:
         try:
-            self._spec = GitIgnoreSpec.from_lines(lines)
-        except ValueError as error:
-            raise InvalidInputError(f"{source}: {error}. Correct it.", "working_dir") from None
-        self._has_exceptions = any(rule.include is False for rule in self._spec.patterns)
+            yield from self._walk(self._top())
+        except OSError as error:
+            raise unreadable(error, self.field) from None
 
-    def excludes(self, name: str, is_folder: bool) -> bool:
-        # Unlike git, Ray honours "!data/keep" after "data/", so such a folder is entered.
-        suffix = "/" if is_folder and not self._has_exceptions else ""
-        return self._spec.match_file(name.removeprefix(self._prefix) + suffix)
+    def rule_against(self, name: str) -> str | None:
+        """The rule that keeps the file ``name`` out, if one does."""
+        place = self._top()
+        *folders, file = name.split("/")
+        for folder in folders:
+            rule = self._rule(place, folder, is_folder=True)
+            if rule and not self._may_include_within(f"{place.prefix}{folder}/"):
+                return rule
+            place = _inside(place, folder, rule)
+        return self._rule(place, file, is_folder=False)
 
+    def _top(self) -> _Place:
+        patterns = [self._excludes, *ignore_files(self.root, "")]
+        return _Place(self.root, "", patterns, frozenset([self.root.resolve()]))
 
-def list_folder(root: Path, excludes: Sequence[str], field: str) -> list[Entry]:
-    """List what is uploaded from ``root``, giving up as soon as it passes a limit."""
-    if not root.is_dir():
-        raise InvalidInputError(f"There is no folder at {root}. Correct the path.", field)
-    entries: list[Entry] = []
-    size = 0
-    try:
-        rules = [_Rules("", [*_NEVER_UPLOADED, *excludes], "excludes")]
-        for entry in _walk(root, "", rules, {root.resolve()}):
-            entries.append(entry)
-            size += entry.size
-            if len(entries) > MAX_FILES or size > MAX_BYTES:
-                limit = "500 MiB" if size > MAX_BYTES else f"{MAX_FILES:,} files"
-                raise InvalidInputError(
-                    f"{root} holds over {limit}, which is the limit. "
-                    f"Largest so far: {largest_items(entries)}. {HOW_TO_SHRINK}",
-                    field,
-                )
-    except OSError as error:
-        raise unreadable(error, field) from None
-    return entries
+    def _walk(self, place: _Place) -> Iterator[Entry | Skipped | OutsideLink]:
+        names = sorted(os.listdir(place.path))  # noqa: PTH208 - Paths would take 5 times the room.
+        if place.prefix and not names and not place.rule:
+            yield Entry(place.prefix)
+        for child in names:
+            path, name = os.path.join(place.path, child), place.prefix + child  # noqa: PTH118
+            info, is_link = _inspect(path)
+            is_folder = stat.S_ISDIR(info.st_mode)
+            name += "/" * is_folder
+            rule = self._rule(place, child, is_folder)
+            if rule and not (is_folder and self._may_include_within(name)):
+                yield Skipped(name, rule)
+            elif not (is_folder or stat.S_ISREG(info.st_mode)):
+                yield Skipped(name, "broken links, sockets and pipes")
+            elif is_link and Path(path).resolve() in place.parents:
+                yield Skipped(name, "links that loop")
+            else:
+                if is_link and not Path(path).resolve().is_relative_to(self.root):
+                    yield OutsideLink(name)
+                if is_folder:
+                    yield from self._walk(self._checked(_inside(place, child, rule)))
+                elif os.access(path, os.R_OK):
+                    yield Entry(name, info.st_size, bool(info.st_mode & stat.S_IXUSR))
+                else:
+                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
+    def _rule(self, place: _Place, child: str, is_folder: bool) -> str | None:
+        name = place.prefix + child
+        if self._includes.match(name, is_folder):
+            return None
+        matches = (each.match(name, is_folder) for each in place.patterns)
+        return (
+            place.rule
+            or built_in_rule(place.path, child, is_folder)
+            or next(filter(None, matches), None)
+        )
 
-def largest_items(entries: Iterable[Entry]) -> str:
-    sizes: Counter[str] = Counter()
-    for entry in entries:
-        top, slash, _ = entry.name.partition("/")
-        sizes[top + slash] += entry.size
-    return ", ".join(f"{name} ({format_size(size)})" for name, size in sizes.most_common(3))
+    def _may_include_within(self, folder: str) -> bool:
+        return any(path.startswith(folder) for path in self._include_paths)
+
+    def _checked(self, place: _Place) -> _Place:
+        if place.prefix.count("/") > _MAX_DEPTH:
+            raise InvalidInputError(
+                f"{place.prefix.partition('/')[0]} has folders over {_MAX_DEPTH} deep, which is "
+                "the limit. List it in .rayignore.",
+                self.field,
+            )
+        return place
 
 
 def unreadable(error: OSError, field: str) -> InvalidInputError:
@@ -84,27 +140,18 @@ def unreadable(error: OSError, field: str) -> InvalidInputError:
     )
 
 
-def _walk(folder: Path, prefix: str, rules: list[_Rules], parents: set[Path]) -> Iterator[Entry]:
-    rules = [*rules, *_ignore_files(folder, prefix)]
-    with os.scandir(folder) as scan:
-        children = sorted(scan, key=lambda child: child.name)
-    if prefix and not children:
-        yield Entry(prefix)
-    for child in children:
-        name, path = prefix + child.name, Path(child.path)
-        is_folder = path.is_dir()
-        if any(rule.excludes(name, is_folder) for rule in rules):
-            continue
-        if is_folder:
-            if (real := path.resolve()) not in parents:  # A link back up would never end.
-                yield from _walk(path, name + "/", rules, parents | {real})
-        elif path.is_file():  # Neither a broken link, nor a socket or a pipe.
-            info = child.stat()
-            yield Entry(name, info.st_size, bool(info.st_mode & stat.S_IXUSR))
+def _inside(place: _Place, child: str, rule: str | None) -> _Place:
+    path, prefix = place.path / child, f"{place.prefix}{child}/"
+    patterns = [*place.patterns, *ignore_files(path, prefix)]
+    return _Place(path, prefix, patterns, place.parents | {path.resolve()}, rule)
 
 
-def _ignore_files(folder: Path, prefix: str) -> Iterator[_Rules]:
-    skips_gitignore = os.environ.get("RAY_RUNTIME_ENV_IGNORE_GITIGNORE") == "1"
-    for name in (".rayignore",) if skips_gitignore else (".gitignore", ".rayignore"):
-        if (path := folder / name).is_file():
-            yield _Rules(prefix, read_text(path, "working_dir").splitlines(), str(path))
+def _inspect(path: str) -> tuple[os.stat_result, bool]:
+    """What ``path`` leads to, or the link itself if it leads nowhere; and whether it is a link."""
+    info = os.lstat(path)
+    if not stat.S_ISLNK(info.st_mode):
+        return info, False
+    try:
+        return Path(path).stat(), True
+    except OSError:
+        return info, True

@@ -4,17 +4,29 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec import values
+from rayjob_widgets.spec import typed_text, values
 from rayjob_widgets.spec.job_id import check_job_id
-from rayjob_widgets.spec.masking import mask_data, secret_values
+from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.masking import mask_data, secrets_in
 from rayjob_widgets.spec.pip_index import INDEX_VARIABLES, check_index_url, trusted_host
+from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.quantities import parse_bytes, parse_count
 
+if TYPE_CHECKING:
+    from rayjob_widgets.spec.cluster_spec import ClusterSpec
+
 PathLike = str | os.PathLike[str]
+
+
+class _Client(Protocol):
+    def _capacity_problems(
+        self, spec: "JobSpec", cluster: "str | ClusterSpec | None"
+    ) -> list[Problem]: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,8 +43,10 @@ class JobSpec:
     working_dir: PathLike | None = None
     py_modules: Sequence[PathLike | ModuleType] = ()
     excludes: Sequence[str] = ()
+    includes: Sequence[str] = ()
     pip: PathLike | Sequence[str] | None = None
-    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    env: Mapping[str, str] | PathLike = field(default_factory=dict, hash=False)
+    secrets: Sequence[str] = ()
     pip_index_url: str | None = None
     pip_extra_index_urls: Sequence[str] = ()
     pip_trusted_hosts: Sequence[str] = ()
@@ -51,10 +65,40 @@ class JobSpec:
             object.__setattr__(self, name, clean_field(name, getattr(self, name)))
         self._refuse_double_settings()
 
+    # These import late, because their modules are built on this one.
+
+    def check(
+        self, client: _Client | None = None, *, cluster: "str | ClusterSpec | None" = None
+    ) -> list[Problem]:
+        """What ``submit`` would refuse or warn of. With a ``client``, resources are compared."""
+        from rayjob_widgets.spec.checks import find_problems
+
+        problems = find_problems(self, Path.cwd())
+        return problems + (client._capacity_problems(self, cluster) if client else [])
+
+    def to_yaml(self) -> str:
+        """The text of a job file. Secrets become references to environment variables."""
+        from rayjob_widgets.spec import job_file
+
+        return job_file.to_yaml(self)
+
+    def to_python(self) -> str:
+        """Code that makes this job as ``spec``. Secrets are read from ``os.environ``."""
+        from rayjob_widgets.spec import python_code
+
+        return python_code.to_python(self)
+
+    @classmethod
+    def from_file(cls, path: PathLike) -> "JobSpec":
+        """Read a job file, in YAML or JSON."""
+        from rayjob_widgets.spec import job_file
+
+        return job_file.from_file(local_path(values.text(path, "path"), Path.cwd()))
+
     def __repr__(self) -> str:
         secrets = job_secrets(self)
-        given = {f.name: value for f in fields(self) if (value := getattr(self, f.name))}
-        shown = [f"{name}={mask_data(value, secrets)!r}" for name, value in given.items()]
+        given = given_fields(self).items()
+        shown = [f"{name}={mask_data(value, secrets, self.secrets)!r}" for name, value in given]
         return f"JobSpec({', '.join(shown).removeprefix('entrypoint=')})"
 
     def _refuse_double_settings(self) -> None:
@@ -63,13 +107,18 @@ class JobSpec:
                 raise InvalidInputError(
                     f"{name} is given both as a field and in runtime_env. Keep one.", name
                 )
-        job_variables(self)
+        if unknown := set(self.secrets) - job_variables(self).keys():
+            # It is not quoted, in case a value was given for a name.
+            raise InvalidInputError(
+                f"secrets takes names of variables, but {len(unknown)} of them are not in env.",
+                "secrets",
+            )
 
 
 def job_variables(spec: JobSpec) -> dict[str, str]:
     """All variables that the job gets, from ``env_vars``, ``env`` and the index fields."""
     variables = values.variables(spec.runtime_env.get("env_vars"), "env")
-    settings = [("env", name, value) for name, value in spec.env.items()]
+    settings = [("env", name, value) for name, value in clean_field("env", spec.env).items()]
     for field_name, name in INDEX_VARIABLES.items():
         if value := getattr(spec, field_name):
             settings.append((field_name, name, " ".join(_words(value, field_name))))
@@ -82,7 +131,18 @@ def job_variables(spec: JobSpec) -> dict[str, str]:
 
 
 def job_secrets(spec: JobSpec) -> list[str]:
-    return secret_values(job_variables(spec))
+    given = {**spec.runtime_env, "env_vars": job_variables(spec), "fields": given_fields(spec)}
+    return secrets_in(spec.entrypoint, given, spec.secrets)
+
+
+def given_fields(spec: JobSpec) -> dict[str, Any]:
+    every = {each.name: getattr(spec, each.name) for each in fields(spec)}
+    return {name: value for name, value in every.items() if value or value == 0}
+
+
+def setting(spec: JobSpec, name: str) -> Any:
+    """A value that may be given as a field, or in ``runtime_env``."""
+    return clean_field(name, spec.runtime_env.get(name)) or getattr(spec, name)
 
 
 def clean_field(name: str, value: Any) -> Any:
@@ -94,12 +154,14 @@ def clean_field(name: str, value: Any) -> Any:
             raise InvalidInputError("Give a command to run, such as: python train.py", name)
         case "py_modules":
             return tuple(_module_path(module) for module in values.items(value, name))
-        case "excludes":
+        case "excludes" | "includes" | "secrets":
             return tuple(values.text(pattern, name) for pattern in values.items(value, name))
         case "pip_extra_index_urls":
             return tuple(check_index_url(url, name) for url in _words(value, name))
         case "pip_trusted_hosts":
             return tuple(trusted_host(host, name) for host in _words(value, name))
+        case "env" if isinstance(value, str | os.PathLike):
+            return values.variables(typed_text.parse_environment(values.text(value, name)), name)
         case "env":
             return values.variables(value, name)
         case "resources":

@@ -2,56 +2,81 @@
 
 import hashlib
 import shutil
-import stat
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.folder import HOW_TO_SHRINK, Entry, largest_items, list_folder, unreadable
+from rayjob_widgets.spec.folder import Entry, Folder, unreadable
+from rayjob_widgets.spec.survey import HOW_TO_SHRINK, Survey, survey
+from rayjob_widgets.spec.zip_writer import ZipWriter
 
 MAX_PACKAGE_BYTES = 100 * 1024**2  # The dashboard refuses one byte more.
 _ARCHIVES = {".zip": ".zip", ".tar.gz": ".tar.gz", ".tgz": ".tar.gz", ".tar.xz": ".tar.xz"}
 
 
-def pack(source: Path, excludes: Sequence[str], field: str, scratch: Path) -> Path:
-    """Pack a ``working_dir`` or one of ``py_modules`` into a new file in ``scratch``."""
-    draft = scratch / "draft"
-    is_module = field == "py_modules"
-    archive = next((end for end in _ARCHIVES if source.name.endswith(end)), None)
-    try:
-        if source.is_file() and (source.suffix == ".whl" if is_module else archive):
-            _check_size(source.stat().st_size, source, [], field)
-            shutil.copyfile(source, draft)
-            digest = _digest(draft)
-            name = f"_ray_pkg_{digest}{_ARCHIVES[archive]}" if archive else _wheel(source, digest)
-            return draft.replace(scratch / name)
-        if is_module and source.is_file() and source.suffix == ".py":
-            _zip(source.parent, [Entry(source.name)], "", draft, field)
-        else:
-            prefix = source.name + "/" if is_module else ""
-            _zip(source, list_folder(source, excludes, field), prefix, draft, field)
-        return draft.replace(scratch / f"_ray_pkg_{_digest(draft)}.zip")
-    except OSError as error:
-        raise unreadable(error, field) from None
+@dataclass(frozen=True)
+class Packer:
+    """``on_progress`` hears how many files of how many are done, and may raise to cancel."""
 
+    scratch: Path
+    excludes: Sequence[str]
+    includes: Sequence[str]
+    on_progress: Callable[[int, int], None]
 
-def _zip(root: Path, entries: list[Entry], prefix: str, target: Path, field: str) -> None:
-    with target.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
-        for entry in entries:
-            _check_name(entry.name, field)
-            # No timestamps, and only two modes: equal content must give equal bytes.
-            info = zipfile.ZipInfo(prefix + entry.name)
-            if info.is_dir():
-                archive.mkdir(info.filename, 0o755)
-                continue
-            info.external_attr = (stat.S_IFREG | (0o755 if entry.is_executable else 0o644)) << 16
-            info.compress_type = zipfile.ZIP_DEFLATED
-            with (root / entry.name).open("rb") as content, archive.open(info, "w") as packed:
-                while chunk := content.read(1024**2):
-                    packed.write(chunk)
-                    _check_size(file.tell(), root, entries, field)
-    _check_size(target.stat().st_size, root, entries, field)
+    def pack(self, source: Path, field: str) -> Path:
+        """Pack a ``working_dir`` or one of ``py_modules`` into a new file in ``scratch``."""
+        draft = self.scratch / "draft"
+        is_module = field == "py_modules"
+        archive = next((end for end in _ARCHIVES if source.name.endswith(end)), None)
+        try:
+            if source.is_file() and (source.suffix == ".whl" if is_module else archive):
+                if source.stat().st_size > MAX_PACKAGE_BYTES:
+                    raise _too_large(source, "Shrink it.", field)
+                shutil.copyfile(source, draft)
+                digest = _digest(draft)
+                name = (
+                    f"_ray_pkg_{digest}{_ARCHIVES[archive]}" if archive else _wheel(source, digest)
+                )
+                return draft.replace(self.scratch / name)
+            with draft.open("wb") as file:
+                if is_module and source.is_file() and source.suffix == ".py":
+                    lone = Folder(source.parent, field=field)
+                    self._zip(lone, [Entry(source.name)], Survey(files=1), "", file)
+                else:
+                    folder = Folder(source, self.excludes, self.includes, field)
+                    entries = (item for item in folder.walk() if isinstance(item, Entry))
+                    self._zip(folder, entries, survey(folder), f"{source.name}/" * is_module, file)
+            return draft.replace(self.scratch / f"_ray_pkg_{_digest(draft)}.zip")
+        except OSError as error:
+            raise unreadable(error, field) from None
+
+    def _zip(
+        self, folder: Folder, entries: Iterable[Entry], whole: Survey, prefix: str, file: IO[bytes]
+    ) -> None:
+        def step(done: int) -> None:
+            self.on_progress(done, whole.files)
+            if file.tell() > MAX_PACKAGE_BYTES:
+                advice = f"Largest: {whole.largest}. {HOW_TO_SHRINK}"
+                raise _too_large(folder.root, advice, folder.field)
+
+        def content(entry: Entry, done: int) -> Iterator[bytes]:
+            if not entry.name.endswith("/"):
+                with open(f"{folder.root}/{entry.name}", "rb") as source:  # noqa: PTH123 - Speed.
+                    while chunk := source.read(256 * 1024):
+                        yield chunk
+                        step(done)
+
+        with closing(ZipWriter(file)) as archive:
+            for done, entry in enumerate(entries):
+                _check_name(entry.name, folder.field)
+                step(done)
+                chunks = content(entry, done)
+                archive.add(prefix + entry.name, chunks, is_executable=entry.is_executable)
+            archive.finish()
+        step(whole.files)
 
 
 def _check_name(name: str, field: str) -> None:
@@ -63,12 +88,10 @@ def _check_name(name: str, field: str) -> None:
         ) from None
 
 
-def _check_size(size: int, source: Path, entries: list[Entry], field: str) -> None:
-    if size > MAX_PACKAGE_BYTES:
-        advice = f"Largest: {largest_items(entries)}. {HOW_TO_SHRINK}" if entries else "Shrink it."
-        raise InvalidInputError(
-            f"{source} is over Ray's limit of 100 MiB when compressed. {advice}", field
-        )
+def _too_large(source: Path, advice: str, field: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{source} is over Ray's limit of 100 MiB when compressed. {advice}", field
+    )
 
 
 def _digest(path: Path) -> str:

@@ -14,6 +14,12 @@ INDEX_VARIABLES = {
     "pip_extra_index_urls": "PIP_EXTRA_INDEX_URL",
     "pip_trusted_hosts": "PIP_TRUSTED_HOST",
 }
+DIGEST_COMMENT = "# pip settings"
+_UV_VARIABLES = {
+    "PIP_INDEX_URL": "UV_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
+    "PIP_TRUSTED_HOST": "UV_INSECURE_HOST",
+}
 _HOST = r"(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d+)?"
 _INDEX_URL = re.compile(rf"https?://(?:[^\s/?#]*@)?{_HOST}(?:[/?]\S*)?|file://\S+", re.IGNORECASE)
 _INDEX_OPTION = re.compile(r"(?:-i|--index-url)[\s=]*\S+\s*")
@@ -41,20 +47,26 @@ def trusted_host(value: str, field: str) -> str:
     return host
 
 
+def for_uv(env: Mapping[str, str]) -> dict[str, str]:
+    """``env`` with pip's index under the names that uv reads, unless those are set."""
+    return {**{uv: env[pip] for pip, uv in _UV_VARIABLES.items() if pip in env}, **env}
+
+
 def bind_to_index(packages: Sequence[str], env: Mapping[str, str]) -> list[str]:
     """Make ``packages`` install from the index that ``env`` names.
 
     Ray caches an environment by its package list alone, and would reuse another index's
     build. A comment that holds a digest of pip's variables gives each index its own entry.
     """
-    settings = {name: value for name, value in env.items() if name.startswith("PIP_")}
+    settings = {name: value for name, value in env.items() if name.startswith(("PIP_", "UV_"))}
     if not settings:
         return list(packages)
+    packages = [line for line in packages if not line.startswith(DIGEST_COMMENT)]
     if settings.get("PIP_INDEX_URL"):
         # To pip, such a line would beat the variable.
         packages = [_without_index_option(line) for line in packages]
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
-    return [*filter(None, packages), f"# pip settings {digest}"]
+    return [*filter(None, packages), f"{DIGEST_COMMENT} {digest}"]
 
 
 def _without_index_option(line: str) -> str:

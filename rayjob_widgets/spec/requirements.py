@@ -7,8 +7,10 @@ from pathlib import Path
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec.local_files import local_path, read_text
+from rayjob_widgets.spec.requirement_syntax import check_requirement
 
 _MAX_FILES = 100
+_MAX_LINES = 5000
 _INCLUDE = re.compile(r"(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<path>.+)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _UPLOADED_FOLDER = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
@@ -32,6 +34,7 @@ class _Expander:
     def __init__(self, uploaded: Path | None) -> None:
         self._uploaded = uploaded
         self._seen: set[Path] = set()
+        self._count = 0
 
     def file(self, path: Path) -> Iterator[str]:
         if path in self._seen:
@@ -41,13 +44,20 @@ class _Expander:
             raise InvalidInputError(
                 f"The requirements include over {_MAX_FILES} files. Merge some of them.", "pip"
             )
-        yield from self.lines(_logical_lines(read_text(path, "pip")), [path.parent])
+        yield from self.lines(
+            _logical_lines(read_text(path, "pip")), [path.parent], f" in {path.name}"
+        )
 
-    def lines(self, lines: Iterable[str], search: Sequence[Path]) -> Iterator[str]:
+    def lines(self, lines: Iterable[str], search: Sequence[Path], where: str = "") -> Iterator[str]:
         for line in filter(None, (_COMMENT.sub("", line).strip() for line in lines)):
             include = _INCLUDE.fullmatch(line)
             if include is None or "://" in line or "${" in line:
-                yield line
+                self._count += 1
+                if self._count > _MAX_LINES:
+                    raise InvalidInputError(
+                        f"There are over {_MAX_LINES:,} requirements. Is it the right file?", "pip"
+                    )
+                yield check_requirement(line, where)
                 continue
             path = _find(include["path"].strip("\"'"), search)
             if include["option"] in {"-r", "--requirement"}:

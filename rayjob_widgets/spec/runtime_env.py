@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.job_spec import JobSpec, clean_field, job_variables
+from rayjob_widgets.spec.job_spec import JobSpec, clean_field, job_variables, setting
 from rayjob_widgets.spec.local_files import local_path, read_text
-from rayjob_widgets.spec.packaging import pack
-from rayjob_widgets.spec.pip_index import bind_to_index
+from rayjob_widgets.spec.packaging import Packer
+from rayjob_widgets.spec.pip_index import bind_to_index, for_uv
 from rayjob_widgets.spec.requirements import expand_requirements
 
 
@@ -35,49 +35,67 @@ class Prepared:
         return set(self.uploads) - {package.name for package in self.packages}
 
 
-def prepare(spec: JobSpec, base: Path, scratch: Path) -> Prepared:
+def prepare(
+    spec: JobSpec,
+    base: Path,
+    scratch: Path,
+    on_progress: Callable[[int, int], None] = lambda _done, _total: None,
+) -> Prepared:
     """Read and pack the job's files into ``scratch``. Relative paths start at ``base``."""
-    runtime_env = {key: value for key, value in spec.runtime_env.items() if value is not None}
+    runtime_env = settings_of(spec, base)
+    packer = Packer(scratch, setting(spec, "excludes"), spec.includes, on_progress)
     packages: list[Path] = []
-
-    def take(name: str) -> Any:
-        return clean_field(name, runtime_env.pop(name, None)) or getattr(spec, name)
 
     def uri_for(source: str, field: str) -> str:
         if "://" in source:
             return source
-        packages.append(pack(local_path(source, base), excludes, field, scratch))
+        packages.append(packer.pack(local_path(source, base), field))
         return f"gcs://{packages[-1].name}"
 
-    excludes, working_dir, modules = take("excludes"), take("working_dir"), take("py_modules")
-    uploaded = local_path(working_dir, base) if working_dir and "://" not in working_dir else None
-    if variables := job_variables(spec):
-        runtime_env["env_vars"] = variables
+    if working_dir := setting(spec, "working_dir"):
+        runtime_env["working_dir"] = uri_for(working_dir, "working_dir")
+    if modules := setting(spec, "py_modules"):
+        runtime_env["py_modules"] = [uri_for(module, "py_modules") for module in modules]
+    return Prepared(runtime_env, packages)
+
+
+def local_folder(spec: JobSpec, base: Path) -> Path | None:
+    working_dir = setting(spec, "working_dir")
+    return local_path(working_dir, base) if working_dir and "://" not in working_dir else None
+
+
+def settings_of(spec: JobSpec, base: Path) -> dict[str, Any]:
+    """All of the ``runtime_env`` but its uploads."""
+    runtime_env = {
+        key: value
+        for key, value in spec.runtime_env.items()
+        if value is not None and key not in {"excludes", "working_dir", "py_modules"}
+    }
+    variables = job_variables(spec)
+    if variables:
+        variables = runtime_env["env_vars"] = (
+            for_uv(variables) if "uv" in runtime_env else variables
+        )
 
     # Ray reads runtime_env's files from the current folder; our own field prefers the job's.
+    uploaded = local_folder(spec, base)
     search = [uploaded or base, base] if spec.pip else [base, uploaded or base]
     installers = {
         "pip": runtime_env.pop("pip", None) or spec.pip,
         "uv": runtime_env.pop("uv", None),
     }
-    for installer, setting in installers.items():
-        if options := _installer_options(setting, search, uploaded):
-            if installer == "pip":
-                options["packages"] = bind_to_index(options["packages"], variables)
+    for installer, packages in installers.items():
+        if options := _installer_options(packages, search, uploaded):
+            options["packages"] = bind_to_index(options["packages"], variables)
             runtime_env[installer] = options
     if str(conda := runtime_env.get("conda")).endswith((".yml", ".yaml")):
         runtime_env["conda"] = _read_yaml(local_path(str(conda), base))
     _check_sendable(runtime_env)
-
-    if working_dir:
-        runtime_env["working_dir"] = uri_for(working_dir, "working_dir")
-    if modules:
-        runtime_env["py_modules"] = [uri_for(module, "py_modules") for module in modules]
-    return Prepared(runtime_env, packages)
+    return runtime_env
 
 
-def _installer_options(setting: Any, search: list[Path], uploaded: Path | None) -> dict[str, Any]:
-    options = dict(setting) if isinstance(setting, Mapping) else {"packages": setting}
+def _installer_options(given: Any, search: list[Path], uploaded: Path | None) -> dict[str, Any]:
+    options = dict(given) if isinstance(given, Mapping) else {"packages": given}
     if "packages" not in options:
         raise InvalidInputError("A pip or uv dict needs the key 'packages'. Add it.", "pip")
     lines = expand_requirements(clean_field("pip", options["packages"]) or (), search, uploaded)

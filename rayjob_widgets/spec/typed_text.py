@@ -1,18 +1,22 @@
 """Reads the lists and variables that people type or paste, and writes them back as text."""
 
 import io
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from dotenv.parser import Binding, parse_stream
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec.local_files import local_path, read_text
 
 _FILE = re.compile(r"(?!-)[^\n<>=@;]*\.(?:txt|in|pip)")
 _PIP_COMMAND = re.compile(r"^[%!]?(?:uv\s+)?pip3?\s+install\s+(?:(?:-U|-q|--upgrade|--quiet)\s+)*")
 _TAKEN_WHOLE = re.compile(r"^[-#]|[;#]|\s@|\s--")
 # A space or a comma parts two packages only where a name follows, and not within extras.
 _BETWEEN_PACKAGES = re.compile(r"(?<![<>=~\s])[\s,]+(?=[\"']?[A-Za-z])(?![^\[\]]*\])")
+_PATH = re.compile(r"[^=#\n\0]{1,1000}")
 _MAX_CHARACTERS = 1024**2
 
 
@@ -36,7 +40,7 @@ def format_packages(pip: str | Sequence[str]) -> str:
 
 
 def statements(text: str) -> Iterator[Binding]:
-    return parse_stream(io.StringIO(text.removeprefix("\ufeff")))
+    return parse_stream(io.StringIO(text.removeprefix("\ufeff").replace("\r\n", "\n")))
 
 
 def parse_variables(text: str, field: str = "env") -> dict[str, str]:
@@ -56,6 +60,25 @@ def parse_variables(text: str, field: str = "env") -> dict[str, str]:
         if statement.key is not None and statement.value is not None:
             variables[statement.key] = statement.value
     return variables
+
+
+def parse_environment(text: str) -> dict[str, str]:
+    """Read ``NAME=value`` lines, or the ``.env`` file that ``text`` names."""
+    _check_length(text, "env")
+    if not _PATH.fullmatch(name := text.strip()):
+        return parse_variables(text)
+    path = local_path(name, Path.cwd())
+    if not os.path.isfile(path) and "env" not in name.lower():  # noqa: PTH113
+        return parse_variables(text)  # Its error does not quote what may be a pasted secret.
+    content = read_text(path, "env")
+    try:
+        return parse_variables(content)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"In {path}: {error}", "env") from None
+
+
+def parse_lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def format_variables(variables: Mapping[str, object]) -> str:

@@ -48,11 +48,11 @@ class JobWidget(ipywidgets.VBox):
     def _lay_out(self, *children: ipywidgets.Widget) -> None:
         style = parts.markup("rjw-style", f"<style>{read_asset('widgets.css')}</style>")
         style.layout.display = "none"
-        self._clicks = Hosted("clicks.js", self._answer_ping)
+        self._clicks = Hosted("clicks.js", self._on_browser_message)
         self.children = [style, *children, self._clicks]
 
-    def _answer_ping(self, message: Message) -> None:
-        self._clicks.post(message)
+    def _on_browser_message(self, message: Message) -> None:
+        self._clicks.post(message)  # The answer to a ping.
 
     def _run(self, name: str, work: Callable[[], Work]) -> None:
         """Run ``work`` in the background, in place of the earlier task of this name."""
@@ -64,10 +64,10 @@ class JobWidget(ipywidgets.VBox):
         if task := self._tasks.pop(name, None):
             task.cancel()
 
-    def _act(self, work: Callable[[], Work]) -> None:
+    def _act(self, work: Callable[[], Work]) -> Future[None]:
         """Carry out a click. Unlike a task, it is finished even if the widget closes."""
         self._feedback.value = ""
-        loop.start(self._showing_errors(work))
+        return loop.start(self._showing_errors(work))
 
     async def _showing_errors(self, work: Callable[[], Work]) -> None:
         try:

@@ -18,9 +18,9 @@ _CLUSTER_FIELDS = {each.name for each in fields(ClusterSpec)}
 
 class ClusterSection(Section):
     def __init__(self) -> None:
-        self._queue_choice = ipywidgets.Dropdown(description="Queue", options=[_NO_QUEUE])
+        self.queue_choice = ipywidgets.Dropdown(description="Queue", options=[_NO_QUEUE])
         self._queue = _field("queue", "Queue", "its name")
-        self._queue.children = [self._queue_choice, *self._queue.children]
+        self._queue.children = [self.queue_choice, *self._queue.children]
         self._queues: Queues | None = None
         super().__init__(
             "New cluster",
@@ -39,6 +39,7 @@ class ClusterSection(Section):
             _field("retries", "Retries", "0"),
             _field("ttl_seconds", "Keep for", "seconds after the end"),
         )
+        self.add_class("rjw-cluster")
         self.offer_queues(Queues(None))
 
     @property
@@ -46,7 +47,7 @@ class ClusterSection(Section):
         given = {each.name: v for each in self.fields if (v := each.read()) is not None}
         cluster = {name: given.pop(name) for name in list(given) if name in _CLUSTER_FIELDS}
         if self._queues and self._queues.names:
-            chosen = self._queue_choice.value
+            chosen = self.queue_choice.value
             given["queue"] = "" if chosen == _NO_QUEUE else chosen
         return Placement(ClusterSpec(**cluster), **given)
 
@@ -54,11 +55,11 @@ class ClusterSection(Section):
         if queues == self._queues:
             return
         self._queues = queues
-        self._queue_choice.options = [*(queues.names or []), _NO_QUEUE]
-        self._queue_choice.value = queues.default or _NO_QUEUE
+        self.queue_choice.options = [*(queues.names or []), _NO_QUEUE]
+        self.queue_choice.value = queues.default or _NO_QUEUE
         self._queue.note.value = queues.note
         self._queue.input.value = ""
-        parts.set_visible(self._queue_choice, queues.names is not None)
+        parts.set_visible(self.queue_choice, queues.names is not None)
         parts.set_visible(self._queue.input, queues.names is None)
 
 

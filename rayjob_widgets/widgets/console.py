@@ -34,6 +34,7 @@ class JobConsole(JobWidget):
         super().__init__("rjw-console")
         self.form: SubmitForm = _ConsoleForm(client, spec)  # type: ignore[arg-type]
         self._view = JobView(None)
+        self._view.panel._offer_editing(self.form._edit)
         parts.set_visible(self._view, False)
         self._lay_out(self.form, self._view, self._feedback)
         self.form.observe(lambda change: setattr(self, "job", change.new), "job")

@@ -1,18 +1,19 @@
-"""The form's fields: a labelled input with its error beside it."""
+"""The form's fields: a labelled input with its problems beside it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec.job_spec import clean_field
+from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.vault import Vault
 
 
 class Field(ipywidgets.Box):
-    """Edits the ``JobSpec`` field ``name``; ``parse`` and ``unparse`` convert its text."""
+    """Edits the value ``name``; ``parse`` and ``unparse`` convert its text."""
 
     def __init__(
         self,
@@ -24,25 +25,35 @@ class Field(ipywidgets.Box):
         unparse: Callable[[Any], str] = str,
         clean: Callable[[str, Any], Any] = clean_field,
         is_multiline: bool = False,
+        vault: Vault | None = None,
     ) -> None:
         self.name = name
         self._parse, self._unparse, self._clean = parse, unparse, clean
-        self._vault = Vault(holds_variables=name == "env")
+        self._vault = vault or Vault()
+        self._draft: str | None = None
+        self._error: Exception | None = None
+        self._problems: Sequence[Problem] = ()
         kind = ipywidgets.Textarea if is_multiline else ipywidgets.Text
         # Text arrives when the user leaves the field, so that a secret is hidden whole.
         self.input = kind(description=label, placeholder=placeholder, continuous_update=False)
         self.input.observe(self._on_edit, "value")
         self.note = parts.markup("rjw-muted")
-        self._error = parts.markup()
+        self._remarks = parts.markup("rjw-remarks")
         super().__init__(
-            [self.input, self.note, self._error], _dom_classes=["rjw-field", f"rjw-field-{name}"]
+            [self.input, self.note, self._remarks], _dom_classes=["rjw-field", f"rjw-field-{name}"]
         )
 
-    def read(self) -> Any:
-        return self._clean(self.name, self._parse(self._vault.reveal(self.input.value, self.name)))
+    def read(self, *, with_draft: bool = False) -> Any:
+        text = self._draft if with_draft and self._draft is not None else self.input.value
+        return self._clean(self.name, self._parse(self._vault.reveal(text, self.name)))
 
     def write(self, value: object) -> None:
         self.input.value = self._vault.hide(self._unparse(value)) if value else ""
+
+    def take_draft(self, text: str) -> None:
+        """What is being typed. It is only checked, and never becomes widget state."""
+        self._draft = text
+        self.show_error(None)
 
     def check(self) -> bool:
         try:
@@ -54,9 +65,21 @@ class Field(ipywidgets.Box):
         return True
 
     def show_error(self, error: Exception | None) -> None:
-        self._error.value = parts.error_html(error) if error else ""
+        """It stays until the next edit, and hides the problems."""
+        self._error = error
+        self._render()
+
+    def show_problems(self, problems: Sequence[Problem]) -> None:
+        self._problems = problems
+        self._render()
+
+    def _render(self) -> None:
+        self._remarks.value = (
+            parts.error_html(self._error) if self._error else parts.problems_html(self._problems)
+        )
 
     def _on_edit(self, _change: object) -> None:
+        self._draft = None
         self.input.value = self._vault.hide(self.input.value)
         if self.input.value.strip():
             self.check()
@@ -65,16 +88,16 @@ class Field(ipywidgets.Box):
 
 
 class Section(ipywidgets.Box):
-    """Fields that stay folded away until ``opener`` is pressed."""
+    """Widgets that stay folded away until ``opener`` is pressed."""
 
-    def __init__(self, title: str, hint: str, *fields: Field) -> None:
-        self.fields = fields
+    def __init__(self, title: str, hint: str, *content: ipywidgets.Widget) -> None:
+        self.fields = [each for each in content if isinstance(each, Field)]
         self.opener = parts.toggle(title, "rjw-disclosure")
+        self.hint = parts.markup("rjw-muted rjw-hint", hint)
         # CSS can see only a toggle that is inside the section, so it has a hidden twin.
         twin = parts.toggle(title, "rjw-twin")
         self._link = ipywidgets.jslink((self.opener, "value"), (twin, "value"))
-        children = [twin, *fields, parts.markup("rjw-muted rjw-hint", hint)]
-        super().__init__(children, _dom_classes=["rjw-section"])
+        super().__init__([twin, *content, self.hint], _dom_classes=["rjw-section"])
 
     def close(self) -> None:
         super().close()

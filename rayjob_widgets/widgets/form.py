@@ -2,8 +2,8 @@
 
 import asyncio
 import os
+from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -11,20 +11,28 @@ from pathlib import Path
 import traitlets
 
 from rayjob_widgets.backends.kuberay.admission import list_queues
-from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.client import preflight
+from rayjob_widgets.client.job_client import JobClient, require_spec
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError
-from rayjob_widgets.formatting import format_count, format_size
-from rayjob_widgets.spec import typed_text
-from rayjob_widgets.spec.folder import list_folder
-from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec import checks
+from rayjob_widgets.spec.editing import as_fields
+from rayjob_widgets.spec.job_spec import JobSpec, setting
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.survey import survey
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget, require_client
 from rayjob_widgets.widgets.cluster_section import ClusterSection
-from rayjob_widgets.widgets.fields import Field, Section
+from rayjob_widgets.widgets.code_section import CodeSection
+from rayjob_widgets.widgets.fields import Field
+from rayjob_widgets.widgets.hosted import Message
+from rayjob_widgets.widgets.spec_fields import SpecFields
 from rayjob_widgets.widgets.target_picker import TargetPicker
+from rayjob_widgets.widgets.upload_preview import preview_html
+
+_EARLIER_FILES = 'The files that the job had. Write "." to upload this folder as it is now.'
+_CANCELLED = "Cancelled. If the request had already left, the job is in the list."
 
 
 class SubmitForm(JobWidget):
@@ -37,71 +45,129 @@ class SubmitForm(JobWidget):
         if not self._offers_other_targets:
             require_client(client, "SubmitForm")
         super().__init__("rjw-form")
+        self._fields = SpecFields()
+        self._cluster = ClusterSection()
+        self._code = CodeSection(self._review_soon, self._on_load)
         self._picker = TargetPicker(
             client, self._on_target, offers_others=self._offers_other_targets
         )
-        self._cluster = ClusterSection()
-        # Holds what a given spec says beyond the form's fields.
-        self._base_spec = JobSpec("true")
-        main = _main_fields()
-        self._sections = _sections()
-        folded = [field for section in self._sections for field in section.fields]
-        self._fields = {field.name: field for field in [*main, *folded]}
+        self._sections = [*self._fields.sections, self._cluster, self._code]
         self._submit = parts.button("Submit", self._on_submit, "mod-primary rjw-submit")
-        sections = [*self._sections, self._cluster]
+        self._cancel_button = parts.button("Cancel", self._on_cancel)
+        parts.set_visible(self._cancel_button, False)
+        self._submitting: Future[None] | None = None
+        # The settings for which the folder was last walked, and what was wrong with it.
+        self._surveyed: tuple[object, list[Problem]] = None, []
+        entrypoint, *others = self._fields.main
         self._lay_out(
             self._picker,
-            parts.box("rjw-row rjw-top", main[0], self._submit),
-            parts.box("rjw-grid", *main[1:]),
-            parts.box("rjw-row rjw-indent", *(section.opener for section in sections)),
-            *sections,
-            self._feedback,
+            parts.box("rjw-row rjw-top", entrypoint, self._submit),
+            parts.box("rjw-grid", *others),
+            parts.box("rjw-row rjw-indent", *(section.opener for section in self._sections)),
+            *self._sections,
+            parts.box("rjw-row rjw-indent", self._feedback, self._cancel_button),
         )
-        self._fields["working_dir"].input.observe(self._on_folder_edit, "value")
         if spec is None:
-            self._fields["working_dir"].write(_notebook_folder())
+            self._fields.write_defaults()
         else:
             self.spec = spec
+        for field in [*self._fields.by_name.values(), *self._cluster.fields]:
+            field.input.observe(self._review_soon, "value")
+        self._cluster.queue_choice.observe(self._review_soon, "value")
         self._on_target()
 
     @property
     def spec(self) -> JobSpec:
         """The job as the form describes it. Raises ``InvalidInputError`` if it cannot."""
-        return replace(self._base_spec, **{name: f.read() for name, f in self._fields.items()})
+        return self._fields.read()
 
     @spec.setter
     def spec(self, spec: JobSpec) -> None:
-        if not isinstance(spec, JobSpec):
-            raise InvalidInputError('A form takes a spec, such as JobSpec("python train.py").')
-        self._base_spec = spec
-        for name, field in self._fields.items():
-            field.write(getattr(spec, name))
-        for section in self._sections:
-            section.opener.value = any(field.input.value for field in section.fields)
+        self._fields.write(require_spec(spec))
+        self._review_soon()
+
+    def _edit(self, spec: JobSpec) -> None:
+        self.spec = spec
+        self._fields.main[0].input.focus()
+
+    def _on_load(self, source: str) -> None:
+        async def load() -> None:
+            if source.endswith((".yaml", ".yml", ".json")) or os.sep in source:
+                self._edit(await asyncio.to_thread(JobSpec.from_file, source))
+            elif source and self._client:
+                self._edit(as_fields(await (await self._client._job(source))._spec()))
+            else:
+                raise InvalidInputError("Give the path of a job file, or the id of a job.")
+
+        self._act(load)
+
+    def _on_browser_message(self, message: Message) -> None:
+        if "draft" not in message:
+            super()._on_browser_message(message)
+        elif field := self._fields.by_name.get(message["field"]):
+            field.take_draft(message["draft"])
+            self._review_soon()
 
     def _on_target(self) -> None:
         choice = self._picker.choice
         self._client = choice.client if choice else None
-        makes_cluster = bool(choice and choice.makes_cluster)
-        parts.set_visible(self._cluster.opener, makes_cluster)
-        self._cluster.opener.value &= makes_cluster
+        parts.set_visible(self._cluster.opener, self._makes_cluster)
+        self._cluster.opener.value &= self._makes_cluster
         self._run("connection", self._picker.watch_connection)
         self._run("queues", self._offer_queues)
+        self._review_soon()
 
     async def _offer_queues(self) -> None:
         if isinstance(client := self._client, KubeRayClient):
             with suppress(RayJobError):  # The picker shows that the connection fails.
                 self._cluster.offer_queues(await list_queues(client._backend.api))
 
+    @property
+    def _makes_cluster(self) -> bool:
+        return bool(self._picker.choice and self._picker.choice.makes_cluster)
+
     def _placement(self) -> Placement | None:
-        choice = self._picker.choice
-        if choice and choice.makes_cluster:
+        if self._makes_cluster:
             return self._cluster.placement
+        choice = self._picker.choice
         return Placement(choice.cluster) if choice and choice.cluster else None
 
     def _active_fields(self) -> list[Field]:
-        makes_cluster = self._picker.choice and self._picker.choice.makes_cluster
-        return [*self._fields.values(), *(self._cluster.fields if makes_cluster else ())]
+        cluster_fields = self._cluster.fields if self._makes_cluster else ()
+        return [*self._fields.by_name.values(), *cluster_fields]
+
+    def _review_soon(self, _change: object = None) -> None:
+        self._run("review", self._review)
+
+    async def _review(self) -> None:
+        await asyncio.sleep(0.05)  # Fields that change together are reviewed once.
+        spec, problems = await asyncio.to_thread(self._fields.read_draft)
+        if spec:
+            problems += await asyncio.to_thread(self._local_problems, spec)
+            with suppress(InvalidInputError):  # The cluster's fields show their own errors.
+                backend = self._client._target.backend if self._client else None
+                cluster = placement.cluster if (placement := self._placement()) else None
+                problems += await preflight.capacity_problems(spec, backend, cluster)
+        for name, field in self._fields.by_name.items():
+            field.show_problems([each for each in dict.fromkeys(problems) if each.field == name])
+        try:
+            await self._code.show(self.spec, self._client, self._placement())
+        except InvalidInputError as error:
+            self._code.show_obstacle(error)
+
+    def _local_problems(self, spec: JobSpec) -> list[Problem]:
+        settings = setting(spec, "working_dir"), setting(spec, "excludes"), spec.includes
+        if settings != self._surveyed[0]:
+            preview, problems = _EARLIER_FILES * str(settings[0]).startswith("gcs://"), []
+            try:
+                if folder := checks.folder_of(spec, Path.cwd()):
+                    found = survey(folder)
+                    preview, problems = preview_html(found), list(checks.upload_warnings(found))
+            except InvalidInputError as error:
+                problems = [Problem._of(error)]
+            self._fields.by_name["working_dir"].note.value = preview
+            self._surveyed = settings, problems
+        return self._surveyed[1] + checks.find_problems(spec, Path.cwd(), walks_folder=False)
 
     def _on_submit(self) -> None:
         if self._submit.disabled:
@@ -120,19 +186,32 @@ class SubmitForm(JobWidget):
         except InvalidInputError as error:
             self._show_error(error)
             return
-        self._submit.disabled = True
-        self._act(partial(self._submit_job, client, spec, placement))
+        self._set_busy(True)
+        self._submitting = self._act(partial(self._submit_job, client, spec, placement))
+        self._submitting.add_done_callback(lambda _: self._set_busy(False))
 
     async def _submit_job(
         self, client: JobClient, spec: JobSpec, placement: Placement | None
     ) -> None:
         try:
-            job = await client._submit(spec, Path.cwd(), self._show_progress, placement)
-            self._feedback.value = f'<div class="rjw-done">Submitted {escape(job.id)}.</div>'
-            # Off the loop, since a user's observer may make blocking calls.
-            await asyncio.to_thread(setattr, self, "job", job)
+            job = await client._submit(spec, Path.cwd(), self._show_progress, placement, quiet=True)
+        except asyncio.CancelledError:
+            self._feedback.value = _CANCELLED
+            raise
         finally:
-            self._submit.disabled = False
+            self._surveyed = None, []  # Files may have changed since the last look.
+            self._review_soon()
+        self._feedback.value = f'<div class="rjw-done">Submitted {escape(job.id)}.</div>'
+        # Off the loop, since a user's observer may make blocking calls.
+        await asyncio.to_thread(setattr, self, "job", job)
+
+    def _on_cancel(self) -> None:
+        if self._submitting:
+            self._submitting.cancel()
+
+    def _set_busy(self, is_busy: bool) -> None:
+        self._submit.disabled = is_busy
+        parts.set_visible(self._cancel_button, is_busy)
 
     def _show_error(self, error: Exception) -> None:
         self._picker.offer_sign_in(error)
@@ -146,89 +225,6 @@ class SubmitForm(JobWidget):
             self._unfold(field)
 
     def _unfold(self, field: Field) -> None:
-        for section in [*self._sections, self._cluster]:
+        for section in self._sections:
             if field in section.fields:
                 section.opener.value = True
-
-    def _on_folder_edit(self, _change: object) -> None:
-        self._fields["working_dir"].note.value = ""
-        self._run("folder", self._summarise_folder)
-
-    async def _summarise_folder(self) -> None:
-        field = self._fields["working_dir"]
-        folder = field.read()
-        try:
-            field.note.value = await asyncio.to_thread(_summary, folder, self._base_spec)
-        except InvalidInputError as error:
-            field.show_error(error)
-
-
-def _main_fields() -> list[Field]:
-    return [
-        Field("entrypoint", "Entrypoint", "python train.py --epochs 3", is_multiline=True),
-        Field("working_dir", "Folder", "nothing is uploaded"),
-        Field(
-            "pip",
-            "Packages",
-            "requirements.txt, or names",
-            parse=typed_text.parse_packages,
-            unparse=typed_text.format_packages,
-            is_multiline=True,
-        ),
-        Field("name", "Name", "optional"),
-    ]
-
-
-def _sections() -> list[Section]:
-    return [
-        Section(
-            "Environment",
-            "One NAME=value on each line. Secrets are hidden when you leave the field.",
-            Field(
-                "env",
-                "Variables",
-                "EPOCHS=3",
-                parse=typed_text.parse_variables,
-                unparse=typed_text.format_variables,
-                is_multiline=True,
-            ),
-        ),
-        Section(
-            "Package index",
-            "pip does not check the certificates of trusted hosts.",
-            Field("pip_index_url", "Index URL", "https://pip.example.com/simple"),
-            Field("pip_extra_index_urls", "Extra indexes", "separated by spaces", unparse=" ".join),
-            Field("pip_trusted_hosts", "Trusted hosts", "pip.example.com", unparse=" ".join),
-        ),
-        Section(
-            "Resources",
-            "Reserved for the entrypoint itself. Its tasks and actors ask for their own.",
-            Field("num_cpus", "CPUs", "0"),
-            Field("num_gpus", "GPUs", "0"),
-            Field("memory", "Memory", "such as 4Gi"),
-            Field(
-                "resources",
-                "Custom",
-                "such as TPU=1",
-                parse=partial(typed_text.parse_variables, field="resources"),
-                unparse=typed_text.format_variables,
-                is_multiline=True,
-            ),
-        ),
-    ]
-
-
-def _notebook_folder() -> str:
-    """Jupyter starts a kernel there, but ``%cd`` may have moved it since."""
-    notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
-    is_elsewhere = (
-        notebook.is_absolute() and notebook.is_file() and not notebook.parent.samefile(".")
-    )
-    return str(notebook.parent) if is_elsewhere else "."
-
-
-def _summary(folder: str | None, spec: JobSpec) -> str:
-    if folder is None or "://" in folder or (path := local_path(folder, Path.cwd())).is_file():
-        return ""
-    entries = list_folder(path, spec.excludes, "working_dir")
-    return f"{format_count(len(entries), 'file')}, {format_size(sum(e.size for e in entries))}"

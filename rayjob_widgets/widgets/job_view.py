@@ -17,6 +17,7 @@ class JobView(JobWidget):
         panel, pane = StatusPanel(job), LogPane(job)
         traitlets.link((self, "job"), (panel, "job"))
         traitlets.dlink((self, "job"), (pane, "job"))
+        self.panel = panel
         self.children = [panel, pane]
 
 

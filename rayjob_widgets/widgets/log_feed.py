@@ -148,6 +148,8 @@ class LogFeed:
     def _state(self, reader: Reader) -> Message:
         document = self._document
         traceback = document.first_traceback()
+        landmark = self._watcher.diagnosis and self._watcher.diagnosis.landmark
+        cause = document.last_row_with(landmark) if landmark else None
         return {
             "job": self._watcher.status.job_id,
             "is_over": self.is_over,
@@ -155,6 +157,7 @@ class LogFeed:
             "filter": self._filter,
             "workers": list(document.transcript.workers),
             "traceback_line": None if traceback is None else traceback + 1,
+            "cause_line": None if cause is None else cause + 1,
             "search": {
                 "id": self._search["id"],
                 "count": len(document.hits or ()),

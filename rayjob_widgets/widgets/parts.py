@@ -1,9 +1,11 @@
 """Small stock widgets with our classes on them. ``static/widgets.css`` gives the look."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from html import escape
 
 import ipywidgets
+
+from rayjob_widgets.spec.problem import Problem
 
 
 def box(css_class: str, *children: ipywidgets.Widget) -> ipywidgets.Box:
@@ -29,6 +31,17 @@ def toggle(name: str, css_class: str = "") -> ipywidgets.ToggleButton:
 
 def error_html(error: object) -> str:
     return f'<div class="rjw-error" role="alert">{escape(str(error))}</div>'
+
+
+def problems_html(problems: Iterable[Problem]) -> str:
+    return "".join(
+        error_html(each.message) if each.is_error else warning_html(each.message)
+        for each in problems
+    )
+
+
+def warning_html(warning: object) -> str:
+    return f'<div class="rjw-warning">{escape(str(warning))}</div>'
 
 
 def progress_html(step: str) -> str:

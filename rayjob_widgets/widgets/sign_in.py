@@ -17,7 +17,7 @@ class SignInRow(ipywidgets.Box):
     ) -> None:
         self._token_hint = token_hint
         self._on_press = on_press
-        self._vault = Vault(holds_variables=False)
+        self._vault = Vault()
         self._held_token: str | None = None
         self._inputs = [
             ipywidgets.Text(description=label, placeholder=hint, continuous_update=False)

@@ -1,6 +1,7 @@
 """The live status panel."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -13,6 +14,8 @@ from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.formatting import format_duration, format_time
+from rayjob_widgets.spec.editing import as_fields, with_package
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.status import JobStatus, Phase
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget, require_job
@@ -49,11 +52,17 @@ class StatusPanel(JobWidget):
         self._suspend = Confirmation("Suspend", "Suspend job", partial(self._set_suspended, True))
         self._resume = parts.button("Resume", partial(self._set_suspended, False))
         self._again: ipywidgets.Button = parts.button("Run again", self._run_again)
+        self._add_package = parts.button("", self._on_add_package)
+        # Puts a job in the console's form, where there is one.
+        self._editor: Callable[[JobSpec], None] | None = None
+        self._edit = parts.button("Edit", partial(self._edit_job, None))
+        parts.set_visible(self._edit, False)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
             self._resume,
             *(each.opener for each in self._questions),
             self._again,
+            self._edit,
             self._link,
         ]
         self._lay_out(
@@ -63,7 +72,7 @@ class StatusPanel(JobWidget):
                 parts.box("rjw-row", *buttons),
             ),
             *self._questions,
-            self._reason,
+            parts.box("rjw-row", self._reason, self._add_package),
             self._details,
             self._feedback,
         )
@@ -93,6 +102,7 @@ class StatusPanel(JobWidget):
         self._figures.value = _figures(status)
         self._reason.value = _reason_html(status)
         self._details.value = _details_html(status)
+        self._offer_package(watcher.diagnosis.missing_package if watcher.diagnosis else None)
         is_on_cluster = not (
             watcher.is_deleted or status.is_saved_copy or status.phase is Phase.LOST
         )
@@ -110,6 +120,31 @@ class StatusPanel(JobWidget):
             has_ended and not watcher.is_deleted, f"Delete {status.job_id} and its saved log?"
         )
 
+    def _offer_editing(self, editor: Callable[[JobSpec], None]) -> None:
+        self._editor = editor
+        parts.set_visible(self._edit, True)
+
+    def _offer_package(self, package: str | None) -> None:
+        can_add = bool(self._editor or (self.job and self.job._origin.submit))
+        action = "to the packages" if self._editor else "and run again"
+        self._add_package.description = f"Add {package} {action}" if package else ""
+        parts.set_visible(self._add_package, package is not None and can_add)
+
+    def _on_add_package(self) -> None:
+        if (job := self.job) and (diagnosis := job._watcher.diagnosis):
+            if self._editor:
+                self._edit_job(diagnosis.missing_package)
+            else:
+                self._run_again(diagnosis.missing_package)
+
+    def _edit_job(self, package: str | None) -> None:
+        async def edit(job: Job, editor: Callable[[JobSpec], None]) -> None:
+            spec = as_fields(await job._spec())
+            editor(with_package(spec, package) if package else spec)
+
+        if self.job and self._editor:
+            self._act(partial(edit, self.job, self._editor))
+
     def _request_stop(self) -> None:
         if self.job:
             self._act(self.job._stop)
@@ -122,14 +157,18 @@ class StatusPanel(JobWidget):
         if self.job:
             self._act(self.job._watcher.delete)
 
-    def _run_again(self) -> None:
+    def _run_again(self, package: str | None = None) -> None:
         if (job := self.job) and not self._again.disabled:
             self._again.disabled = True
-            self._act(lambda: self._resubmit(job))
+            self._act(lambda: self._resubmit(job, package))
 
-    async def _resubmit(self, job: Job) -> None:
+    async def _resubmit(self, job: Job, package: str | None) -> None:
         try:
-            new_job = await job._rerun(self._show_progress)
+            if package and job._origin.submit:
+                spec = with_package(await job._spec(), package)
+                new_job = await job._origin.submit(spec, self._show_progress)
+            else:
+                new_job = await job._rerun(self._show_progress)
             # Off the loop, since a user's observer may make blocking calls.
             await asyncio.to_thread(setattr, self, "job", new_job)
         finally:
@@ -163,7 +202,9 @@ def _figures(status: JobStatus) -> str:
 
 
 def _reason_html(status: JobStatus) -> str:
-    html = f'<div class="rjw-reason">{escape(status.reason)}</div>'
+    jump = '<button type="button" class="rjw-jump">Show in log</button>'
+    jump *= status.phase is Phase.FAILED
+    html = f'<div class="rjw-reason">{escape(status.reason)}{jump}</div>'
     if status.connection_error:
         html += (
             f'<div class="rjw-warning">Last seen {format_time(status.seen_at)}; still trying. '

@@ -87,7 +87,8 @@ class TargetPicker(ipywidgets.Box):
                 await self._list_clusters()
         while choice := self.choice:
             target = choice.client._target
-            if isinstance(target, local_ray.LocalRay) and not target.is_running:
+            is_idle = isinstance(target, local_ray.LocalRay) and not target.is_running
+            if target.backend is None or is_idle:
                 self._connection.value = "○ Ray starts at the first Submit"
                 await asyncio.sleep(0.5)
                 continue
@@ -95,7 +96,7 @@ class TargetPicker(ipywidgets.Box):
                 self._connection.value = await self._connection_html(choice)
                 parts.set_visible(self._token_row, False)
             except RayJobError as error:
-                self._connection.value = f'<div class="rjw-warning">{escape(str(error))}</div>'
+                self._connection.value = parts.warning_html(error)
                 self.offer_sign_in(error)
             await asyncio.sleep(_REFRESH_SECONDS)
 
@@ -111,11 +112,11 @@ class TargetPicker(ipywidgets.Box):
         backend = choice.client._target.backend
         assert backend is not None
         if choice.client is not self._kube:
-            return _CONNECTED + usage_html(await (await backend.ray(None)).usage())
+            return _CONNECTED + usage_html(await (await backend.ray(None)).state.usage())
         await self._list_clusters()
         html = f"{_CONNECTED} · {escape(choice.client._target.label)}"
         with suppress(RayJobError):  # A RayJob can run even if we cannot reach its dashboard.
-            html += usage_html(await (await backend.ray(choice.cluster)).usage())
+            html += usage_html(await (await backend.ray(choice.cluster)).state.usage())
         return html
 
     async def _list_clusters(self) -> None:

@@ -4,9 +4,10 @@ A field's text is widget state, which Jupyter can save in the notebook.
 """
 
 import re
+from collections.abc import Callable
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.masking import MASK, URL_SECRET, is_secret_name
+from rayjob_widgets.spec.masking import COMMAND_SECRET, MASK, URL_SECRET
 from rayjob_widgets.spec.typed_text import statements
 
 _URL_LOGIN = re.compile(URL_SECRET.pattern + r"(?P<host>@[^\s/\"']*)")
@@ -14,30 +15,47 @@ _STATEMENT = re.compile(r"(?:export\s+)?(?P<name>[\w.-]+)[=:\s]+[^=:\s]")
 
 
 class Vault:
-    def __init__(self, *, holds_variables: bool) -> None:
-        self._holds_variables = holds_variables
+    """For a field of variables, ``is_secret`` tells by its name which to hide."""
+
+    def __init__(
+        self, *, is_secret: Callable[[str], bool] | None = None, is_command: bool = False
+    ) -> None:
+        self._is_secret = is_secret
+        self._inline = [_URL_LOGIN, *([COMMAND_SECRET] if is_command else [])]
         self._originals: dict[str, str] = {}
 
     def hide(self, text: str) -> str:
-        if self._holds_variables:
+        if self._is_secret:
             text = "".join(self._hide_variable(s.original.string) for s in statements(text))
-        return _URL_LOGIN.sub(
-            lambda url: self._keep(url[0], f"{url['before']}{MASK}{url['host']}"), text
-        )
+        for pattern in self._inline:
+            text = pattern.sub(self._hide_inline, text)
+        return text
 
     def reveal(self, text: str, field: str) -> str:
-        # A password returns only to the host for which it was typed.
-        text = _URL_LOGIN.sub(lambda url: self._originals.get(url[0], url[0]), text)
+        # A password returns only to the host, or the option, for which it was typed.
+        for pattern in reversed(self._inline):
+            text = pattern.sub(lambda match: self._originals.get(match[0], match[0]), text)
         text = "\n".join(self._originals.get(line.strip(), line) for line in text.split("\n"))
         if MASK[0] * 2 in text:
             raise InvalidInputError("A hidden secret was edited. Type it again in full.", field)
         return text
 
+    def _hide_inline(self, match: re.Match[str]) -> str:
+        before, after = match["before"], match.groupdict().get("host", "")
+        mask = MASK
+        # Two secrets in like places must not share a mask.
+        while self._originals.get(f"{before}{mask}{after}", match[0]) != match[0]:
+            mask += MASK[0]
+        return self._keep(match[0], f"{before}{mask}{after}")
+
     def _hide_variable(self, written: str) -> str:
+        assert self._is_secret is not None
         text = written.strip()
-        statement = _STATEMENT.match(text)
-        if statement and is_secret_name(statement["name"]):
-            return written.replace(text, self._keep(text, f"{statement['name']}={MASK}"))
+        if statement := _STATEMENT.match(text):
+            if self._is_secret(statement["name"]):
+                return written.replace(text, self._keep(text, f"{statement['name']}={MASK}"))
+        elif text and "=" not in text and self._is_secret(""):  # A secret without its name.
+            return written.replace(text, self._keep(text, MASK))
         return written
 
     def _keep(self, original: str, masked: str) -> str:

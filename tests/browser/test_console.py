@@ -51,11 +51,11 @@ def test_from_no_cluster_to_a_finished_job(notebook):
 
 def test_a_failure_run_again_and_delete(notebook, client):
     console = notebook(CONSOLE).run(0)
-    console.get_by_label("Name").fill("<img src=x>")
+    console.get_by_label("Name", exact=True).fill("<img src=x>")
     console.get_by_label("Entrypoint").fill(python("raise ValueError('<b>bad</b> value')"))
     console.get_by_label("Entrypoint").press("Enter")
     expect(console.get_by_role("status")).to_have_text("Failed")
-    expect(console).to_contain_text("Exited with code 1: ValueError: <b>bad</b> value")
+    expect(console).to_contain_text("ValueError: <b>bad</b> value. See its traceback")
     expect(console).to_contain_text("<img src=x>")
     expect(console.locator("b, img")).to_have_count(0)
     first = client.jobs()[0].id
@@ -103,10 +103,10 @@ def test_errors_stand_beside_their_fields_and_typing_stays(notebook):
     expect(beside("Memory")).to_contain_text("Add a unit")
     console.get_by_label("Memory").fill("")
     console.get_by_label("Packages").fill("missing.txt")
-    submit(console, "python train.py")
+    submit(console, "python -m train")
     expect(beside("Packages")).to_contain_text("no requirements file at")
     expect(console.get_by_role("alert")).to_have_count(1)
-    expect(console.get_by_label("Entrypoint")).to_have_value("python train.py")
+    expect(console.get_by_label("Entrypoint")).to_have_value("python -m train")
 
 
 def test_another_cluster_a_private_index_and_no_secret_saved(notebook, proxy):
@@ -151,7 +151,7 @@ def test_a_busy_kernel_stops_neither_updates_nor_clicks(notebook, client, puppet
     with book.blocked_by(1):
         for typed in ("typed first", puppet.entrypoint):
             console.get_by_label("Entrypoint").fill(typed)
-            console.get_by_label("Name").focus()
+            console.get_by_label("Name", exact=True).focus()
         button(console, "Submit").dblclick()
         expect(console).to_contain_text("This happens when the running cell ends")
         assert len(client.jobs()) == before

@@ -249,7 +249,12 @@ def test_a_reused_id_is_another_job(client, puppet):
     first = client.submit(rw.JobSpec("echo first", submission_id="reused"))
     log = collect(first.tail())
     loop.run(first._watcher.backend.delete("reused"))  # As someone else would.
-    second = client.submit(rw.JobSpec("echo second", submission_id="reused"))
+
+    def run_again():  # Ray fails the job while the earlier one's supervisor lingers.
+        job = client.submit(rw.JobSpec("echo second", submission_id="reused"))
+        return job if job.wait().phase is rw.Phase.SUCCEEDED else job.delete()
+
+    second = wait_until(run_again)
     # Ray appends to the earlier job's file.
     assert own_output(collect(second.tail())) == "first\nsecond\n"
     assert first.logs() == log

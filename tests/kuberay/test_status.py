@@ -192,7 +192,7 @@ def test_the_watch_survives_an_expired_version_and_a_dropped_connection():
         server.fault = answer
         loop.run(five_changes(rw.KubeRayClient("a", server=server.address, token="t")._backend))
     versions = [seen.query.get("resourceVersion") for seen in server.seen]
-    assert versions == [None, "list 1", "event", None, "list 4", None, "list 6"]
+    assert versions == [None, "list 1", "event", None, "list 4", "list 4", "event"]
 
 
 def test_a_deleted_rayjob_is_lost_even_if_its_name_is_taken_again(kube, objects):

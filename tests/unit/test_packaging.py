@@ -1,13 +1,14 @@
 import os
 import random
 import zipfile
+from contextlib import closing
 
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec import folder as folder_module
-from rayjob_widgets.spec import packaging
+from rayjob_widgets.spec import packaging, survey
 from rayjob_widgets.spec.runtime_env import prepare
+from rayjob_widgets.spec.zip_writer import ZipWriter
 from tests.support.files import write_files
 
 
@@ -58,7 +59,7 @@ def test_odd_entries_do_not_stop_the_upload(project, prepared, tmp_path):
 def test_a_folder_over_the_limit_names_the_culprit(project, prepared):
     (project / "weights").mkdir()
     with (project / "weights/model.bin").open("wb") as file:
-        file.truncate(folder_module.MAX_BYTES + 1)
+        file.truncate(survey.MAX_BYTES + 1)
     with pytest.raises(rw.InvalidInputError, match=r"500 MiB.*weights/ \(524 MB\).*\.rayignore"):
         prepared(working_dir=".")
 
@@ -68,6 +69,18 @@ def test_an_archive_over_the_limit_is_refused(project, prepared, monkeypatch):
     (project / "noise.bin").write_bytes(random.Random(0).randbytes(20_000))
     with pytest.raises(rw.InvalidInputError, match=r"when compressed.*noise\.bin"):
         prepared(working_dir=".")
+
+
+def test_the_archive_is_sound_with_modes_names_and_many_entries(tmp_path):
+    count = 2**16 + 1
+    with (tmp_path / "a.zip").open("wb") as file, closing(ZipWriter(file)) as writer:
+        writer.add("é/run.sh", [b"one ", b"two"], is_executable=True)
+        for number in range(1, count):
+            writer.add(f"{number}/", [])
+        writer.finish()
+    with zipfile.ZipFile(tmp_path / "a.zip") as archive:
+        assert (len(archive.namelist()), archive.read("é/run.sh")) == (count, b"one two")
+        assert archive.getinfo("é/run.sh").external_attr >> 16 == 0o100755
 
 
 def test_a_rebuilt_wheel_gets_a_new_name(project, prepared):

@@ -24,6 +24,7 @@ from rayjob_widgets.backends.kuberay import (
     manifest,
     obstacles,
     pod_log,
+    secret_book,
     stopping,
 )
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
@@ -31,9 +32,12 @@ from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchCluster
 from rayjob_widgets.backends.kuberay.handover import KEEP_RUNNING, Handover
 from rayjob_widgets.backends.kuberay.manifest import Delivery, Plan
 from rayjob_widgets.backends.kuberay.objects import Json
-from rayjob_widgets.backends.kuberay.stored_spec import stored_spec
+from rayjob_widgets.backends.kuberay.stored_spec import request_in
+from rayjob_widgets.backends.packing import pack_files
+from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.backends.ray.network import Verify
+from rayjob_widgets.backends.ray.waiting import setup_reason
 from rayjob_widgets.errors import (
     InvalidInputError,
     JobActiveError,
@@ -45,8 +49,10 @@ from rayjob_widgets.errors import (
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.spec.runtime_env import Prepared, prepare, scratch_folder
+from rayjob_widgets.spec.runtime_env import Prepared, scratch_folder
 from rayjob_widgets.status import JobStatus, Phase, attempt_of
+
+_DASHBOARD_PATIENCE_SECONDS = 2
 
 _logger = logging.getLogger(__name__)
 # Held here, since a job's files must be delivered even if its client is dropped.
@@ -78,9 +84,9 @@ class KubeRayBackend:
             if plan.delivery is Delivery.UPLOAD_FIRST:
                 ray = await self.ray(placement.existing_cluster)
                 await ray.submitter.upload(prepared, progress)
-            status = self._status_of(
-                await creation.create(self.api, plan.rayjob, plan.secret, progress)
-            )
+            rayjob = await creation.create(self.api, plan.rayjob, plan.secret, progress)
+            secret_book.remember(rayjob, plan.request, plan.secret)
+            status = self._status_of(rayjob)
             if plan.delivery is Delivery.UPLOAD_LATER:
                 handover = Handover(
                     self.api, self.dashboards, plan, prepared, placement.deadline_seconds
@@ -100,12 +106,22 @@ class KubeRayBackend:
 
     async def status(self, job_id: str) -> JobStatus:
         try:
-            status = self._status_of(await self._rayjob(job_id))
+            rayjob = await self._rayjob(job_id)
         except JobNotFoundError:
             if ending := _deleted.get((self.address, job_id)):
                 return ending
             raise
+        await secret_book.look_up(self.api, rayjob)
+        status = self._status_of(rayjob)
+        if status.raw.get("jobStatus") in {"PENDING", "RUNNING"} and not status.phase.is_final:
+            return await self._with_rays_reason(status, rayjob)
         return _with_handover(await obstacles.with_obstacle(self.api, status))
+
+    async def secrets(self, status: JobStatus) -> list[str]:
+        if (known := secret_book.recall(status.raw["uid"])) is not None:
+            return known
+        with self._dashboard_failures(status):
+            return await secret_book.look_up(self.api, await self._rayjob(status.job_id))
 
     async def statuses(self) -> list[JobStatus]:
         rayjobs = await self.api.list("rayjobs")
@@ -116,7 +132,9 @@ class KubeRayBackend:
         return self.api.watch("rayjobs", job_id)
 
     async def spec_of(self, job_id: str) -> JobSpec:
-        return await stored_spec(self.api, await self._rayjob(job_id))
+        rayjob = await self._rayjob(job_id)
+        secret = await secret_book.owned_secret(self.api, rayjob)
+        return job_info.spec_of(request_in(rayjob, secret))
 
     def stop_warning(self, status: JobStatus) -> str:
         return stopping.warning(status)
@@ -196,8 +214,7 @@ class KubeRayBackend:
         if spec.submission_id:
             kube_names.rayjob(spec.submission_id, "submission_id")
         placement, existing = await admission.admit(self.api, spec, placement)
-        progress("Packing files…")
-        prepared = await asyncio.to_thread(prepare, spec, base, scratch)
+        prepared = await pack_files(spec, base, scratch, progress)
         if not existing and prepared.uploaded_earlier:
             raise InvalidInputError(
                 "These files were uploaded to another cluster. Give their folder.", "working_dir"
@@ -234,6 +251,21 @@ class KubeRayBackend:
                 "client.jobs() lists those it has."
             ) from None
 
+    async def _with_rays_reason(self, status: JobStatus, rayjob: Json) -> JobStatus:
+        if status.phase not in {Phase.STARTING, Phase.RUNNING}:
+            return await obstacles.with_obstacle(self.api, status)
+        with suppress(RayJobError, TimeoutError):
+            async with asyncio.timeout(_DASHBOARD_PATIENCE_SECONDS):
+                ray = await self.ray(status.cluster)
+                inner = await ray.status(status.submission_id or "")
+            if inner.phase is status.phase:
+                ray_id = {key: inner.raw[key] for key in inner.raw.keys() & {"job_id"}}
+                return replace(status, reason=inner.reason, raw={**status.raw, **ray_id})
+        if status.phase is Phase.STARTING and status.raw["jobDeploymentStatus"] == "Running":
+            shown = job_info.masked(request_in(rayjob, None))
+            return replace(status, reason=setup_reason(shown["runtime_env"], None))
+        return status
+
     async def _ray_job(self, status: JobStatus) -> tuple[RayBackend, JobStatus]:
         """Ray's own view of this attempt, which names the node that has the log."""
         ray = await self.ray(status.cluster)
@@ -255,7 +287,9 @@ class KubeRayBackend:
             raise
 
     def _status_of(self, rayjob: Json) -> JobStatus:
-        return job_state.status_of(rayjob, self.address)
+        return job_state.status_of(
+            rayjob, self.address, secret_book.recall(rayjob["metadata"]["uid"])
+        )
 
 
 def _with_handover(status: JobStatus) -> JobStatus:

@@ -10,6 +10,7 @@ from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.backends.kuberay import manifest
 from rayjob_widgets.backends.kuberay.api import ConflictError, KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.objects import NAME_NOTE, SUBMIT_NOTE, Json, dig, name_of
+from rayjob_widgets.backends.kuberay.secret_book import owned_secret
 from rayjob_widgets.backends.retrying import retry
 from rayjob_widgets.errors import (
     DuplicateJobError,
@@ -81,10 +82,8 @@ async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
     text = json.dumps({key: v for key, v in spec.items() if key not in {"jobId", "suspend"}})
     old_secret, new_secret = map(manifest.secret_name_of, (original, rayjob))
     rayjob["spec"] = json.loads(text.replace(old_secret, new_secret))
-    if old_secret not in text:
-        return rayjob, None
-    secret = await api.get("secrets", old_secret)
-    return rayjob, {**secret, "metadata": {"name": new_secret}}
+    secret = await owned_secret(api, original)
+    return rayjob, secret and {**secret, "metadata": {"name": new_secret}}
 
 
 async def _create_rayjob(api: KubeApi, rayjob: Json) -> Json:

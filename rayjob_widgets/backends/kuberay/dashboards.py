@@ -20,7 +20,7 @@ from rayjob_widgets.errors import RayJobError, UnauthorizedError, UnreachableErr
 
 _PROBE_SECONDS = 5
 # A search makes many requests, so a failed one is not repeated at once.
-_FAILURE_MEMORY_SECONDS = 3.0
+_FAILURE_MEMORY_SECONDS = 5.0
 
 
 class NoSuchClusterError(RayJobError):

@@ -3,8 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-import yaml
-
+from rayjob_widgets.backends.kuberay.manifest import has_secret
 from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
     NAME_NOTE,
@@ -14,10 +13,11 @@ from rayjob_widgets.backends.kuberay.objects import (
     dig,
     name_of,
 )
-from rayjob_widgets.backends.ray.job_info import failure_reason
+from rayjob_widgets.backends.kuberay.stored_spec import request_in
+from rayjob_widgets.backends.ray.job_info import failure_reason, secrets_of
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.styles import plain
-from rayjob_widgets.spec.masking import mask_text, secret_values
+from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.status import JobStatus, Phase
 
 _OPERATOR_PATIENCE = timedelta(seconds=30)
@@ -30,10 +30,15 @@ _RAY_PHASES = {
 }
 
 
-def status_of(rayjob: Json, address: str) -> JobStatus:
+def status_of(rayjob: Json, address: str, secrets: list[str] | None = None) -> JobStatus:
+    """Without the job's ``secrets``, only those that the RayJob shows can be masked."""
     spec, state, metadata = rayjob.get("spec") or {}, rayjob.get("status") or {}, rayjob["metadata"]
-    secrets = _secrets(spec.get("runtimeEnvYAML") or "")
-    message = mask_text(plain(state.get("message") or ""), secrets)
+    message = plain(state.get("message") or "")
+    if secrets is None:
+        if has_secret(rayjob):
+            message = message.partition("\n")[0]  # The rest is the job's own output.
+        secrets = secrets_of(request_in(rayjob, None))
+    message = mask_text(message, secrets)
     code = _EXIT_CODE.search(message)
     exit_code = int(code[1]) if code else None
     phase, reason = _phase(rayjob, message, exit_code)
@@ -155,17 +160,6 @@ def _awaiting_operator(rayjob: Json) -> str:
     is_late = created and datetime.now(UTC) - created > _OPERATOR_PATIENCE
     hint = " It is slow to answer: ask an administrator whether it runs." if is_late else ""
     return f"Waiting for the KubeRay operator.{hint}"
-
-
-def _secrets(runtime_env: str) -> list[str]:
-    """Those in a RayJob that another tool made."""
-    if "env_vars" not in runtime_env:
-        return []
-    try:
-        variables = dig(yaml.safe_load(runtime_env), "env_vars")
-    except yaml.YAMLError:
-        return []
-    return secret_values(variables) if isinstance(variables, dict) else []
 
 
 def _moment(text: str | None) -> datetime | None:

@@ -28,7 +28,7 @@ from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec, job_secrets
-from rayjob_widgets.spec.masking import mask_data
+from rayjob_widgets.spec.masking import mask_data, texts_in
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.runtime_env import Prepared
 
@@ -87,7 +87,7 @@ def plan(
     rayjob = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
     secret_name = secret_name_of(rayjob)
     request = job_request(spec, prepared.runtime_env)
-    shown = mask_data(request, job_secrets(spec))
+    shown = mask_data(request, job_secrets(spec), spec.secrets)
     body = without_empty(
         entrypoint=shown["entrypoint"],
         runtimeEnvYAML=shown["runtime_env"]
@@ -202,3 +202,7 @@ def _secret(name: str, namespace: str, entries: Mapping[str, bytes]) -> Json:
 
 def is_ours(rayjob: Json) -> bool:
     return dig(rayjob, "metadata", "annotations", SUBMIT_NOTE) is not None
+
+
+def has_secret(rayjob: Json) -> bool:
+    return is_ours(rayjob) and secret_name_of(rayjob) in texts_in(rayjob["spec"])

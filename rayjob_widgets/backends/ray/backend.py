@@ -8,11 +8,14 @@ from urllib.parse import quote
 
 from rayjob_widgets.backends.base import PendingStop, Progress, SpareLog
 from rayjob_widgets.backends.ray import job_info, log_routes
+from rayjob_widgets.backends.ray.cluster_state import ClusterState
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.submission import Submitter
-from rayjob_widgets.errors import LogGoneError, RayJobError
+from rayjob_widgets.backends.ray.waiting import with_waiting_reason
+from rayjob_widgets.errors import JobNotFoundError, LogGoneError, RayJobError
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.status import JobStatus
 
@@ -33,19 +36,30 @@ class RayBackend:
         self.address = dashboard.address
         self.is_ephemeral = is_ephemeral
         self.api = JobsApi(dashboard)
+        self.state = ClusterState(dashboard)
         self._dashboard = dashboard
-        self.submitter = Submitter(self.api, default_env or {})
+        self._default_env = default_env or {}
+        self._secrets: dict[str, list[str]] = {}
+        self.submitter = Submitter(self.api, self._default_env)
 
     async def submit(
         self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
     ) -> JobStatus:
-        return job_info.status_of(await self.submitter.submit(spec, base, progress), self.address)
+        return await self._explained(await self.submitter.submit(spec, base, progress))
 
     async def rerun(self, job_id: str, progress: Progress) -> JobStatus:
         return await self.submit(await self.spec_of(job_id), Path.cwd(), progress)
 
     async def status(self, job_id: str) -> JobStatus:
-        return job_info.status_of(await self.api.info(job_id), self.address)
+        return await self._explained(await self.api.info(job_id))
+
+    async def secrets(self, status: JobStatus) -> list[str]:
+        if status.job_id not in self._secrets:
+            try:
+                await self.status(status.job_id)
+            except JobNotFoundError:
+                raise LogGoneError("The cluster no longer knows this job.") from None
+        return self._secrets[status.job_id]
 
     async def statuses(self) -> list[JobStatus]:
         infos = [info for info in await self.api.infos() if info.get("submission_id")]
@@ -56,7 +70,12 @@ class RayBackend:
         yield  # Ray cannot be watched, so this is the only one.
 
     async def spec_of(self, job_id: str) -> JobSpec:
-        return job_info.spec_of(await self.api.info(job_id))
+        info = await self.api.info(job_id)
+        variables = (info.get("runtime_env") or {}).get("env_vars") or {}
+        for name, value in self._default_env.items():  # These are ours, not the user's.
+            if variables.get(name) == value:
+                del variables[name]
+        return job_info.spec_of(info)
 
     def stop_warning(self, status: JobStatus) -> str:
         return "Its work in progress is lost."
@@ -83,15 +102,6 @@ class RayBackend:
     async def ray(self, cluster: str | None) -> Self:
         return self
 
-    async def usage(self) -> dict[str, tuple[float, float]]:
-        """The used and the total amount of each resource."""
-        answer = await self._dashboard.call("GET", "/api/cluster_status")
-        try:
-            usage = answer["data"]["clusterStatus"]["loadMetricsReport"]["usage"]
-            return {name: (used, total) for name, (used, total) in usage.items()}
-        except (LookupError, TypeError):  # Ray has no report in its first seconds.
-            return {}
-
     async def has_live_node(self) -> bool:
         answer = await self._dashboard.call("GET", "/api/v0/nodes")
         return any(node["state"] == "ALIVE" for node in answer["data"]["result"]["result"])
@@ -117,3 +127,9 @@ class RayBackend:
 
     def client_code(self) -> str:
         return f"rayjob_widgets.RayJobClient({self.address!r})"
+
+    async def _explained(self, info: job_info.JobInfo) -> JobStatus:
+        status = job_info.status_of(info, self.address)
+        secrets = self._secrets[status.job_id] = job_info.secrets_of(info)
+        runtime_env = mask_data(info.get("runtime_env") or {}, secrets)
+        return await with_waiting_reason(status, runtime_env, job_info.needs_of(info), self.state)

@@ -5,7 +5,6 @@ import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -13,6 +12,7 @@ from yarl import URL
 
 from rayjob_widgets.backends.ray import failures, network
 from rayjob_widgets.backends.ray.credentials import Credentials
+from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.spec.masking import mask_text
 
@@ -49,7 +49,7 @@ class Dashboard:
     async def open(
         self, method: str, route: str, *, body: object = None, is_transfer: bool = False
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Make a request that must succeed. ``body`` is JSON data, or a file to upload."""
+        """Make a request that must succeed. ``body`` is JSON data, or an ``Upload``."""
         with self._short_errors():
             async with asyncio.timeout(TRANSFER_TIME_LIMIT if is_transfer else REQUEST_TIME_LIMIT):
                 headers = self._credentials.headers()
@@ -86,15 +86,13 @@ class Dashboard:
     ) -> aiohttp.ClientResponse:
         url = URL(self.address + route, encoded=True)
         for _ in range(_MAX_REDIRECTS):
-            with _payload(body) as payload:
-                response = await network.session().request(
-                    method,
-                    url,
-                    headers=headers,
-                    allow_redirects=False,
-                    **payload,
-                    **self._connection(url),
-                )
+            response = await network.session().request(
+                method,
+                url,
+                allow_redirects=False,
+                **_payload(body, headers),
+                **self._connection(url),
+            )
             if response.status == 200 and response.content_type != "text/html":
                 return response
             async with response:
@@ -149,15 +147,10 @@ class Dashboard:
             raise failures.connection_failure(error, self.address) from None
 
 
-@contextmanager
-def _payload(body: object) -> Iterator[dict[str, Any]]:
-    if isinstance(body, Path):
-        with body.open("rb") as file:
-            yield {
-                "data": aiohttp.payload.get_payload(file, content_type="application/octet-stream")
-            }
-    else:
-        yield {"json": body}
+def _payload(body: object, headers: Mapping[str, str]) -> dict[str, Any]:
+    if isinstance(body, Upload):
+        return {"data": body.chunks(), "headers": {**headers, "content-length": str(body.size)}}
+    return {"json": body, "headers": headers}
 
 
 def _is_same_server(url: URL, target: URL) -> bool:

@@ -6,17 +6,19 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.styles import plain
+from rayjob_widgets.spec.capacity import Resources, reservation
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.masking import mask_data, secret_values
+from rayjob_widgets.spec.masking import mask_data, secrets_in
 from rayjob_widgets.status import JobStatus, Phase
 
 JobInfo = Mapping[str, Any]
 
 NAME_KEY = "job_name"
-# Ray does not report what an entrypoint reserved, and running it again needs that.
-RESERVATIONS_KEY = "rayjob_widgets_reservations"
+# What Ray does not report, and running a job again needs: such as what it reserved.
+NOTES_KEY = "rayjob_widgets"
 RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
 
 _PHASES = {
@@ -29,11 +31,23 @@ _PHASES = {
 _RAW_KEYS = ("status", "type", "error_type", "job_id", "driver_node_id")
 
 
+def notes_of(info: JobInfo) -> dict[str, Any]:
+    try:
+        return dict(json.loads(info["metadata"][NOTES_KEY]))
+    except (LookupError, TypeError, ValueError):
+        return {}
+
+
+def secrets_of(info: JobInfo) -> list[str]:
+    marked = notes_of(info).get("secrets", ())
+    return secrets_in(info.get("entrypoint") or "", info.get("runtime_env") or {}, marked)
+
+
 def masked(info: JobInfo) -> dict[str, Any]:
     """The record without the secrets that Ray echoes in it."""
-    secrets = secret_values((info.get("runtime_env") or {}).get("env_vars") or {})
+    secrets = secrets_of(info)
     texts = {key: info.get(key) for key in ("entrypoint", "message", "runtime_env", "metadata")}
-    hidden = {**info, **mask_data(texts, secrets)}
+    hidden = {**info, **mask_data(texts, secrets, notes_of(info).get("secrets", ()))}
     if driver := info.get("driver_info"):
         hidden["driver_info"] = mask_data(driver, secrets)
     return hidden
@@ -61,21 +75,32 @@ def status_of(info: JobInfo, address: str) -> JobStatus:
 
 def spec_of(info: JobInfo) -> JobSpec:
     metadata = dict(info.get("metadata") or {})
-    reservations = json.loads(metadata.pop(RESERVATIONS_KEY, "{}"))
+    metadata.pop(NOTES_KEY, None)
+    notes = notes_of(info)
     runtime_env = info.get("runtime_env") or {}
     return JobSpec(
         info["entrypoint"],
         name=metadata.pop(NAME_KEY, None),
         metadata=metadata,
         runtime_env={key: value for key, value in runtime_env.items() if key != "_ray_commit"},
-        **{key: reservations[key] for key in RESERVATION_FIELDS if key in reservations},
+        **{key: notes[key] for key in (*RESERVATION_FIELDS, "secrets") if key in notes},
     )
+
+
+def needs_of(info: JobInfo) -> Resources:
+    notes = notes_of(info)
+    try:
+        return reservation(
+            JobSpec("true", **{k: notes[k] for k in RESERVATION_FIELDS if k in notes})
+        )
+    except InvalidInputError:
+        return {}
 
 
 def _reason(phase: Phase, info: JobInfo) -> str:
     match phase:
         case Phase.STARTING:
-            return _waiting_reason(info)
+            return "Setting up the job."
         case Phase.RUNNING:
             return "The entrypoint is running."
         case Phase.SUCCEEDED:
@@ -86,13 +111,6 @@ def _reason(phase: Phase, info: JobInfo) -> str:
             return failure_reason(plain(info["message"] or ""), info.get("driver_exit_code"))
         case _:
             return f"Ray reports {shorten(str(info['status']), 40)}, which is new to us."
-
-
-def _waiting_reason(info: JobInfo) -> str:
-    has_packages = {"pip", "uv", "conda"} & (info["runtime_env"] or {}).keys()
-    step = "Installing packages" if has_packages else "Setting up the job"
-    needs_resources = "waiting for resources" in (info["message"] or "")
-    return f"{step}, or waiting for resources." if needs_resources else f"{step}."
 
 
 def failure_reason(message: str, exit_code: int | None) -> str:

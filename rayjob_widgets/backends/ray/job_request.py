@@ -15,10 +15,8 @@ def job_request(
     if default_env:
         runtime_env["env_vars"] = {**default_env, **runtime_env.get("env_vars", {})}
     reserved = {key: v for key in job_info.RESERVATION_FIELDS if (v := getattr(spec, key))}
-    ours = {
-        job_info.NAME_KEY: spec.name,
-        job_info.RESERVATIONS_KEY: json.dumps(reserved) if reserved else None,
-    }
+    notes = {**reserved, "secrets": spec.secrets} if spec.secrets else reserved
+    ours = {job_info.NAME_KEY: spec.name, job_info.NOTES_KEY: notes and json.dumps(notes)}
     return {
         "entrypoint": spec.entrypoint,
         "runtime_env": runtime_env,

@@ -1,13 +1,13 @@
 """Ray's job and package routes, one method for each."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.failures import RefusedRequestError, not_a_dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo
+from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.errors import (
     DuplicateJobError,
     InvalidInputError,
@@ -16,8 +16,8 @@ from rayjob_widgets.errors import (
     RayJobError,
 )
 from rayjob_widgets.formatting import format_size
-from rayjob_widgets.spec.folder import HOW_TO_SHRINK
 from rayjob_widgets.spec.job_id import check_job_id
+from rayjob_widgets.spec.survey import HOW_TO_SHRINK
 
 
 class JobsApi:
@@ -56,15 +56,16 @@ class JobsApi:
                 return False
             raise
 
-    async def upload(self, package: Path, size: int) -> None:
-        route = _package_route(package.name)
+    async def upload(self, package: Upload) -> None:
+        route = _package_route(package.path.name)
         try:
             async with self._dashboard.open("PUT", route, body=package, is_transfer=True):
                 pass
         except RefusedRequestError as error:
             if error.status == 413 or "Too Large" in error.text:
                 raise InvalidInputError(
-                    f"{self.address} refuses an upload of {format_size(size)}. {HOW_TO_SHRINK}",
+                    f"{self.address} refuses an upload of {format_size(package.size)}. "
+                    f"{HOW_TO_SHRINK}",
                     "working_dir",
                 ) from None
             raise

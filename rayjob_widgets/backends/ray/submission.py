@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.packing import pack_files
 from rayjob_widgets.backends.ray.failures import RefusedRequestError
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
+from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.backends.retrying import retry
 from rayjob_widgets.errors import (
     DuplicateJobError,
@@ -22,10 +24,9 @@ from rayjob_widgets.errors import (
     RayJobError,
     UnreachableError,
 )
-from rayjob_widgets.formatting import format_size
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.runtime_env import Prepared, prepare, scratch_folder
+from rayjob_widgets.spec.runtime_env import Prepared, scratch_folder
 
 
 class Submitter:
@@ -37,9 +38,8 @@ class Submitter:
         self._unconfirmed: dict[str, str] = {}
 
     async def submit(self, spec: JobSpec, base: Path, progress: Progress) -> JobInfo:
-        progress("Packing files…")
         with scratch_folder() as scratch:
-            prepared = await asyncio.to_thread(prepare, spec, base, Path(scratch))
+            prepared = await pack_files(spec, base, Path(scratch), progress)
             request = job_request(spec, prepared.runtime_env, self._default_env)
             key = json.dumps([spec.submission_id, request], sort_keys=True)
             job_id = self._unconfirmed.get(key) or await retry(
@@ -87,9 +87,7 @@ class Submitter:
                     "Submit the job again from its folder.",
                     "working_dir",
                 )
-            size = local[name].stat().st_size
-            progress(f"Uploading {format_size(size)}…")
-            await self._api.upload(local[name], size)
+            await self._api.upload(Upload(local[name], progress))
 
     async def _create(self, job_id: str, request: Mapping[str, Any]) -> JobInfo:
         try:

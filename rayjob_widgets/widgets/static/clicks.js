@@ -2,11 +2,13 @@
 // widgets lack. It works on the widget that contains it.
 
 const PATIENCE_MS = 400;
+const TYPING_PAUSE_MS = 500;
 
 function render({ model, el }) {
   const listeners = new AbortController();
   const waiting = new Map();
   let released = null;
+  let typingTimer;
 
   const note = document.createElement("div");
   note.className = "rjw-loaded rjw-busy-note";
@@ -60,6 +62,16 @@ function render({ model, el }) {
     }
   }
 
+  // A field's value is sent only when it is left. To be checked sooner, it goes as a message.
+  function onInput({ target }) {
+    const field = target.closest(".rjw-field")?.className.match(/rjw-field-(\w+)/)?.[1];
+    if (!field || target.closest(".rjw-cluster")) return;
+    clearTimeout(typingTimer);
+    typingTimer = setTimeout(() => {
+      if (document.activeElement === target) model.send({ field, draft: target.value });
+    }, TYPING_PAUSE_MS);
+  }
+
   function onFocus(event) {
     // Or else JupyterLab takes keys such as Enter and "d" for its own commands. The mark
     // must be on the focused element itself.
@@ -84,9 +96,11 @@ function render({ model, el }) {
   listen("click", onClick);
   listen("click", describeToggle);
   listen("keydown", onKeyDown);
+  listen("input", onInput);
   listen("focusin", onFocus);
   return () => {
     listeners.abort();
+    clearTimeout(typingTimer);
     model.off("msg:custom", onPong);
   };
 }

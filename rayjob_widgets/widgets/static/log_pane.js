@@ -104,6 +104,7 @@ class Pane {
     );
     rows.addEventListener("change", () => this.#viewport.redraw(), { signal });
     signal.addEventListener("abort", () => this.#search.close());
+    document.addEventListener("click", (event) => this.#onJump(event), { signal });
     this.#reportLooking(signal);
     this.#update();
   }
@@ -130,6 +131,7 @@ class Pane {
     const lines = `${state.total.toLocaleString()} ${state.total === 1 ? "line" : "lines"}`;
     const motion = state.is_over ? "ended" : isFollowing ? "following" : "paused";
     this.node.classList.toggle("rjw-filtered", isFiltered);
+    this.node.toggleAttribute("data-has-cause", Boolean(state.cause_line));
     this.#traceback.hidden = !state.traceback_line;
     this.#follow.hidden = isFollowing;
     setText(this.#empty, state.total ? "" : isFiltered ? "No lines match the filter." : nothing);
@@ -196,6 +198,13 @@ class Pane {
     const { errors_only: errorsOnly, worker } = this.#rows.state.filter;
     if (errorsOnly || worker) await this.#ask({ type: "filter", errors_only: false, worker: null });
     this.#viewport.pointOut(line - 1);
+  }
+
+  // The button is in the status panel above.
+  #onJump({ target }) {
+    if (target.closest?.(".rjw-jump")?.closest(".rjw-view")?.contains(this.node)) {
+      this.#reveal(this.#rows.state.cause_line);
+    }
   }
 
   #wrap(isOn) {

@@ -1,0 +1,79 @@
+"""Shows the form's job as code, and loads a job into the form."""
+
+import asyncio
+from collections.abc import Callable
+from html import escape
+from pathlib import Path
+
+import ipywidgets
+
+from rayjob_widgets.backends.base import ignore_progress
+from rayjob_widgets.backends.kuberay import manifest
+from rayjob_widgets.backends.packing import pack_files
+from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.spec.job_file import dump_yaml
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.python_code import submit_line
+from rayjob_widgets.spec.runtime_env import scratch_folder
+from rayjob_widgets.widgets import parts
+from rayjob_widgets.widgets.fields import Section
+
+_PYTHON, _JOB_FILE, _MANIFEST = "Python", "Job file", "RayJob manifest"
+
+
+class CodeSection(Section):
+    def __init__(self, on_change: Callable[[], None], load: Callable[[str], None]) -> None:
+        self._kind = ipywidgets.Dropdown(
+            description="Show as", options=[_PYTHON, _JOB_FILE, _MANIFEST]
+        )
+        self._code = parts.markup("rjw-whole-row rjw-indent")
+        source = ipywidgets.Text(
+            description="Load from",
+            placeholder="a job file, or a job's id",
+            continuous_update=False,
+        )
+        button = parts.button("Load", lambda: load(source.value.strip()), "rjw-submit")
+        super().__init__(
+            "Code",
+            "Secrets are written as references to environment variables.",
+            parts.box("rjw-field", self._kind),
+            parts.box("rjw-row rjw-load", source, button),
+            self._code,
+        )
+        for widget in (self._kind, self.opener):
+            widget.observe(lambda _change: on_change(), "value")
+
+    async def show(
+        self, spec: JobSpec, client: JobClient | None, placement: Placement | None
+    ) -> None:
+        if not self.opener.value:
+            return
+        try:
+            text = await self._text(spec, client, placement)
+        except RayJobError as error:
+            self.show_obstacle(error)
+        else:
+            self._code.value = (
+                f'<pre class="rjw-code" tabindex="0" role="region" aria-label="{self._kind.value}">'
+                f"{escape(text)}</pre>"
+            )
+
+    def show_obstacle(self, error: Exception) -> None:
+        self._code.value = f'<div class="rjw-muted">Nothing to show yet. {escape(str(error))}</div>'
+
+    async def _text(
+        self, spec: JobSpec, client: JobClient | None, placement: Placement | None
+    ) -> str:
+        if self._kind.value == _PYTHON:
+            return spec.to_python() + submit_line(placement)
+        if self._kind.value == _JOB_FILE:
+            return spec.to_yaml()
+        base = await asyncio.to_thread(Path.cwd)
+        if isinstance(client, KubeRayClient) and placement:
+            return dump_yaml(await client._backend.manifest(spec, base, placement))
+        with scratch_folder() as scratch:
+            prepared = await pack_files(spec, base, Path(scratch), ignore_progress)
+            return dump_yaml(manifest.plan(spec, prepared, Placement(), "", None).rayjob)

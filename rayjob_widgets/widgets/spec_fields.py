@@ -1,0 +1,171 @@
+"""The fields that together hold a ``JobSpec``."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.client.preflight import EXPOSURE
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec import typed_text
+from rayjob_widgets.spec.job_spec import JobSpec, clean_field
+from rayjob_widgets.spec.masking import is_secret_name
+from rayjob_widgets.spec.pip_settings import own_index_settings
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.widgets.fields import Field, Section
+from rayjob_widgets.widgets.vault import Vault
+
+_INDEX_HINT = "pip does not check the certificates of trusted hosts."
+_PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
+
+
+class SpecFields:
+    def __init__(self) -> None:
+        # Holds what a given spec says beyond the fields.
+        self._base = JobSpec("true")
+        self.main = _main_fields()
+        self._index = _index_section()
+        self.sections = [_files_section(), _environment_section(), self._index, _resource_section()]
+        folded = [field for section in self.sections for field in section.fields]
+        self.by_name = {field.name: field for field in [*self.main, *folded]}
+
+    def read(self) -> JobSpec:
+        return self._spec({name: field.read() for name, field in self.by_name.items()})
+
+    def read_draft(self) -> tuple[JobSpec | None, list[Problem]]:
+        """The job as far as it is typed and valid, and what is not valid."""
+        values, problems = {"entrypoint": "true"}, []
+        for name, field in self.by_name.items():
+            try:
+                values[name] = field.read(with_draft=True)
+            except InvalidInputError as error:
+                if name != "entrypoint" or "hidden" in str(error):  # Empty is no mistake yet.
+                    problems.append(Problem(str(error), name, is_error=True))
+        try:
+            return self._spec(values), problems
+        except InvalidInputError as error:
+            return None, [*problems, Problem._of(error)]
+
+    def write(self, spec: JobSpec) -> None:
+        self._base = spec
+        variables = clean_field("env", spec.env)
+        marked = {name: variables.pop(name) for name in spec.secrets if name in variables}
+        for name, field in self.by_name.items():
+            field.write({"env": variables, "secrets": marked}.get(name, getattr(spec, name)))
+        self._index.hint.value = _INDEX_HINT
+        self._open_filled_sections()
+
+    def write_defaults(self) -> None:
+        self.by_name["working_dir"].write(_notebook_folder())
+        for name, values in own_index_settings().items():
+            with suppress(InvalidInputError):
+                self.by_name[name].write(clean_field(name, " ".join(values)))
+                self._index.hint.value = _PREFILLED_HINT
+        self._open_filled_sections()
+
+    def _open_filled_sections(self) -> None:
+        for section in self.sections:
+            section.opener.value = any(field.input.value for field in section.fields)
+
+    def _spec(self, values: dict[str, Any]) -> JobSpec:
+        variables, marked = values.pop("env", {}), values.pop("secrets", {})
+        if twice := sorted(variables.keys() & marked.keys()):
+            raise InvalidInputError(f"{twice[0]} is also among the variables. Keep one.", "secrets")
+        elsewhere = self._base.runtime_env.get("env_vars") or {}
+        names = [*marked, *(name for name in self._base.secrets if name in elsewhere)]
+        return replace(self._base, **values, env=variables | marked, secrets=names)
+
+
+def _main_fields() -> list[Field]:
+    return [
+        Field(
+            "entrypoint",
+            "Entrypoint",
+            "python train.py --epochs 3",
+            is_multiline=True,
+            vault=Vault(is_command=True),
+        ),
+        Field("working_dir", "Folder", "nothing is uploaded"),
+        Field(
+            "pip",
+            "Packages",
+            "requirements.txt, or names",
+            parse=typed_text.parse_packages,
+            unparse=typed_text.format_packages,
+            is_multiline=True,
+        ),
+        Field("name", "Name", "optional"),
+    ]
+
+
+def _files_section() -> Section:
+    lines = partial(Field, parse=typed_text.parse_lines, unparse="\n".join, is_multiline=True)
+    return Section(
+        "Files",
+        "One pattern on each line, as in .gitignore. Include beats every rule that leaves out.",
+        lines("excludes", "Exclude", "data/"),
+        lines("includes", "Include", "model.pkl"),
+    )
+
+
+def _environment_section() -> Section:
+    variables = partial(Field, unparse=typed_text.format_variables, is_multiline=True)
+    return Section(
+        "Environment",
+        f"One NAME=value on each line. Secrets are hidden when you leave the field. "
+        f"{escape(EXPOSURE)}",
+        variables(
+            "env",
+            "Variables",
+            "EPOCHS=3, or the path of a .env file",
+            vault=Vault(is_secret=is_secret_name),
+        ),
+        variables(
+            "secrets",
+            "Secrets",
+            "variables to hide, whatever their names",
+            parse=partial(typed_text.parse_variables, field="secrets"),
+            clean=lambda _name, given: given,
+            vault=Vault(is_secret=lambda _name: True),
+        ),
+    )
+
+
+def _index_section() -> Section:
+    return Section(
+        "Package index",
+        _INDEX_HINT,
+        Field("pip_index_url", "Index URL", "https://pip.example.com/simple"),
+        Field("pip_extra_index_urls", "Extra indexes", "separated by spaces", unparse=" ".join),
+        Field("pip_trusted_hosts", "Trusted hosts", "pip.example.com", unparse=" ".join),
+    )
+
+
+def _resource_section() -> Section:
+    return Section(
+        "Resources",
+        "Reserved for the entrypoint itself. Its tasks and actors ask for their own.",
+        Field("num_cpus", "CPUs", "0"),
+        Field("num_gpus", "GPUs", "0"),
+        Field("memory", "Memory", "such as 4Gi"),
+        Field(
+            "resources",
+            "Custom",
+            "such as TPU=1",
+            parse=partial(typed_text.parse_variables, field="resources"),
+            unparse=typed_text.format_variables,
+            is_multiline=True,
+        ),
+    )
+
+
+def _notebook_folder() -> str:
+    """Jupyter starts a kernel there, but ``%cd`` may have moved it since."""
+    notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
+    is_elsewhere = (
+        notebook.is_absolute() and notebook.is_file() and not notebook.parent.samefile(".")
+    )
+    return str(notebook.parent) if is_elsewhere else "."
