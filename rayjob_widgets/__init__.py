@@ -27,6 +27,7 @@ from rayjob_widgets.widgets.console import JobConsole
 from rayjob_widgets.widgets.form import SubmitForm
 from rayjob_widgets.widgets.logs import LogPane
 from rayjob_widgets.widgets.status import StatusPanel
+from rayjob_widgets.widgets.table import JobTable
 
 __all__ = [
     "CertificateError",
@@ -38,6 +39,7 @@ __all__ = [
     "JobNotFoundError",
     "JobSpec",
     "JobStatus",
+    "JobTable",
     "KubeRayClient",
     "LocalCluster",
     "LogPane",
@@ -52,3 +54,10 @@ __all__ = [
     "UnreachableError",
     "WaitTimeoutError",
 ]
+
+
+def load_ipython_extension(ipython: object) -> None:
+    """Called by ``%load_ext rayjob_widgets``, to add ``%%rayjob``."""
+    from rayjob_widgets import magic
+
+    magic.register(ipython)

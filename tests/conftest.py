@@ -9,6 +9,8 @@ from tests.support.environments import borrowing_environment
 from tests.support.jobs import Puppet
 from tests.support.proxy import Proxy
 
+_TOGETHER = {"browser", "kuberay"}
+
 pytest_plugins = ["tests.support.kube_fixtures"]
 
 settings.register_profile(
@@ -19,6 +21,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker: the browser, or the API server."""
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(folder if folder in _TOGETHER else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from rayjob_widgets.backends.base import Progress
-from rayjob_widgets.client import log_text, loop
+from rayjob_widgets.client import log_text, loop, metric_feed
 from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.watcher import Watcher, watcher_for
 from rayjob_widgets.errors import RayJobError, WaitTimeoutError
@@ -60,6 +60,10 @@ class Job:
     def tail(self) -> AsyncIterator[str]:
         """The output from its start, in pieces as it comes, until the job has ended."""
         return loop.iterate(log_text.tail(self._watcher))
+
+    def metrics(self) -> list[dict[str, float | str]]:
+        """The metrics printed so far, a row for each report: ``pandas.DataFrame(rows)``."""
+        return loop.run(metric_feed.read_rows(self._watcher))
 
     def stop(self) -> JobStatus:
         """Ask for the job to stop. The phase is STOPPING until the cluster confirms."""

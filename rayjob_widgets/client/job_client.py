@@ -1,6 +1,7 @@
 """What every client can do: submit a job, find one again, list them all."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from functools import partial
@@ -98,9 +99,12 @@ class JobClient:
                 cluster = placement.existing_cluster if placement else None
                 warnings += await preflight.capacity_problems(spec, backend, cluster)
             preflight.log_warnings(spec, backend, warnings)
+        began = time.monotonic()
         status = await backend.submit(self._as_sent(spec), base, progress, placement)
         origin = Origin(replace(spec, submission_id=None), self._submitter(base, placement))
-        return Job(watcher_for(backend, status), origin)
+        watcher = watcher_for(backend, status)
+        watcher.timeline.begin(time.monotonic() - began, status)
+        return Job(watcher, origin)
 
     def _as_sent(self, spec: JobSpec) -> JobSpec:
         return spec

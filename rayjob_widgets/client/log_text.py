@@ -55,19 +55,19 @@ async def tail(watcher: Watcher) -> AsyncGenerator[str, None]:
 
 async def read_all(watcher: Watcher) -> str:
     """The log up to now. If the cluster cannot be reached, the saved copy, marked as such."""
-    async with _caught_up(watcher) as (follower, gap):
+    async with caught_up(watcher) as (follower, gap):
         _warn_once(follower, set())
         return _text(follower, gap)
 
 
 async def save(watcher: Watcher) -> None:
     """Bring the saved copy up to now."""
-    async with _caught_up(watcher):
+    async with caught_up(watcher):
         pass
 
 
 @asynccontextmanager
-async def _caught_up(watcher: Watcher) -> AsyncIterator[tuple[Follower, str | None]]:
+async def caught_up(watcher: Watcher) -> AsyncIterator[tuple[Follower, str | None]]:
     """Gives the follower, and the reason why the log's end is missing, if it is."""
     asked_at = time.monotonic()
     await watcher.refresh()

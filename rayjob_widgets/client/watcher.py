@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from rayjob_widgets.backends.base import Backend, PendingStop
 from rayjob_widgets.client import post_mortem
 from rayjob_widgets.client.signals import Pacer, Signal, Wakeup
+from rayjob_widgets.client.timeline import Timeline
 from rayjob_widgets.errors import JobNotFoundError, NoListenerError, RayJobError, explained
 from rayjob_widgets.logs.diagnosis import Diagnosis
 from rayjob_widgets.logs.store import LogStore
@@ -44,6 +45,7 @@ class Watcher:
         self.is_ephemeral = is_ephemeral
         self.is_deleted = False
         self.changed = Signal()
+        self.timeline = Timeline(status)
         self.diagnosis: Diagnosis | None = None
         self._is_examined = status.is_saved_copy and status.phase.is_final
         self._pending_stop: PendingStop | None = None
@@ -169,6 +171,7 @@ class Watcher:
 
     def _publish(self, status: JobStatus) -> None:
         self.status = status
+        self.timeline.observe(status)
         self.changed.notify()
 
     async def _poll(self) -> None:

@@ -79,6 +79,10 @@ class LogStore:
         latest = max(copies, key=lambda c: (run_of(c.record.status), _worth(c)), default=None)
         return latest.record if latest else None
 
+    def records(self) -> list[Record]:
+        """Every copy's record. Of several for one run, the fullest comes last."""
+        return [copy.record for copy in sorted(self._copies("*"), key=_worth)]
+
     def open(self, record: Record) -> SavedLog:
         """Open the fullest copy of this run's log, or a new one."""
         best = max(self._copies_of_run(record.status), key=_worth, default=None)

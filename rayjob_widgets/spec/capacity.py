@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, ray_resources, request_and_limit
-from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
 
 # Amounts by Ray's names, such as CPU.
 Resources = Mapping[str, float]
@@ -22,8 +22,19 @@ class Shortage:
 
 
 def reservation(spec: JobSpec) -> dict[str, float]:
+    """What the entrypoint needs, or for a distributed job, what each of its nodes does."""
     amounts = {name: getattr(spec, field) for name, field in _FIELDS.items()} | dict(spec.resources)
+    if is_distributed(spec):
+        amounts["CPU"] = amounts["CPU"] or 1
+        count = spec.processes_per_node or 1
+        amounts = {name: _node_share(each * count) for name, each in amounts.items() if each}
     return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _node_share(amount: float) -> float:
+    """Ray takes a fraction only below 1."""
+    amount = round(amount, 4)
+    return math.ceil(amount) if amount >= 1 else amount
 
 
 def cluster_nodes(cluster: ClusterSpec) -> list[Resources]:
@@ -40,7 +51,21 @@ def cluster_nodes(cluster: ClusterSpec) -> list[Resources]:
 
 
 def shortage(spec: JobSpec, nodes: Sequence[Resources]) -> Shortage | None:
-    return lack(reservation(spec), nodes)
+    needed, count = reservation(spec), spec.nodes or 1
+    if first := lack(needed, nodes):
+        return first
+    # One machine can stand in for several of the job's nodes.
+    room = sum(
+        min((n.get(name, 0) + 1e-6) // each for name, each in needed.items())
+        for n in nodes
+        if needed
+    )
+    if needed and room < count:
+        each = " and ".join(format_amount(name, amount) for name, amount in needed.items())
+        return Shortage(
+            f"Needs {count} times {each}, where the cluster has room for {room:g}.", "nodes"
+        )
+    return None
 
 
 def lack(needed: Resources, nodes: Sequence[Resources]) -> Shortage | None:

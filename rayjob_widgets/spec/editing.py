@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 from rayjob_widgets.spec.job_spec import JobSpec, job_variables
-from rayjob_widgets.spec.pip_index import DIGEST_COMMENT, INDEX_VARIABLES
+from rayjob_widgets.spec.pip_index import DIGEST_COMMENT, INDEX_VARIABLES, NO_PROMPT
 
 
 def as_fields(spec: JobSpec) -> JobSpec:
     """The same job, with all that a field can hold moved out of ``runtime_env``."""
     rest, variables = dict(spec.runtime_env), job_variables(spec)
     rest.pop("env_vars", None)
+    variables = {name: value for name, value in variables.items() if NO_PROMPT.get(name) != value}
     moved: dict[str, Any] = {
         name: value for name in ("working_dir", "excludes") if (value := rest.pop(name, None))
     }

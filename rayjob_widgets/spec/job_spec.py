@@ -15,12 +15,14 @@ from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import mask_data, secrets_in
 from rayjob_widgets.spec.pip_index import INDEX_VARIABLES, check_index_url, trusted_host
 from rayjob_widgets.spec.problem import Problem
-from rayjob_widgets.spec.quantities import parse_bytes, parse_count
+from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
 
 if TYPE_CHECKING:
     from rayjob_widgets.spec.cluster_spec import ClusterSpec
 
 PathLike = str | os.PathLike[str]
+
+_MAX_RANKS_EACH_WAY = 1024
 
 
 class _Client(Protocol):
@@ -54,6 +56,8 @@ class JobSpec:
     num_gpus: float | str | None = None
     memory: int | str | None = None
     resources: Mapping[str, float] = field(default_factory=dict, hash=False)
+    nodes: int | None = None
+    processes_per_node: int | None = None
     label_selector: Mapping[str, str] = field(default_factory=dict, hash=False)
     runtime_env: Mapping[str, Any] = field(default_factory=dict, hash=False)
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -130,6 +134,10 @@ def job_variables(spec: JobSpec) -> dict[str, str]:
     return variables
 
 
+def is_distributed(spec: JobSpec) -> bool:
+    return bool(spec.nodes or spec.processes_per_node)
+
+
 def job_secrets(spec: JobSpec) -> list[str]:
     given = {**spec.runtime_env, "env_vars": job_variables(spec), "fields": given_fields(spec)}
     return secrets_in(spec.entrypoint, given, spec.secrets)
@@ -182,6 +190,10 @@ def clean_field(name: str, value: Any) -> Any:
             return check_index_url(values.text(value, name).strip(), name)
         case "num_cpus" | "num_gpus":
             return parse_count(value, name)
+        case "nodes" | "processes_per_node":
+            if (count := parse_whole(value, name, least=1)) > _MAX_RANKS_EACH_WAY:
+                raise InvalidInputError(f"{name} is over the limit of 1,024. Lower it.", name)
+            return count
         case "memory":
             return parse_bytes(value, name)
         case "submission_id":

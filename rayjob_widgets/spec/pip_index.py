@@ -15,6 +15,9 @@ INDEX_VARIABLES = {
     "pip_trusted_hosts": "PIP_TRUSTED_HOST",
 }
 DIGEST_COMMENT = "# pip settings"
+# On Ray, pip would wait for ever at a password prompt. With "0" it fails there and names the
+# prompt; with "1" it would only say that it found no package.
+NO_PROMPT = {"PIP_NO_INPUT": "0"}
 _UV_VARIABLES = {
     "PIP_INDEX_URL": "UV_INDEX_URL",
     "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
@@ -45,6 +48,11 @@ def trusted_host(value: str, field: str) -> str:
             field,
         )
     return host
+
+
+def names_an_index(packages: Sequence[str], env: Mapping[str, str]) -> bool:
+    in_lines = any(line.startswith(("-i", "--index-url", "--extra-index-url")) for line in packages)
+    return in_lines or "PIP_INDEX_URL" in env or "PIP_EXTRA_INDEX_URL" in env
 
 
 def for_uv(env: Mapping[str, str]) -> dict[str, str]:

@@ -10,10 +10,17 @@ from typing import Any
 import yaml
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.job_spec import JobSpec, clean_field, job_variables, setting
+from rayjob_widgets.spec.distributed import LAUNCHER
+from rayjob_widgets.spec.job_spec import (
+    JobSpec,
+    clean_field,
+    is_distributed,
+    job_variables,
+    setting,
+)
 from rayjob_widgets.spec.local_files import local_path, read_text
 from rayjob_widgets.spec.packaging import Packer
-from rayjob_widgets.spec.pip_index import bind_to_index, for_uv
+from rayjob_widgets.spec.pip_index import NO_PROMPT, bind_to_index, for_uv, names_an_index
 from rayjob_widgets.spec.requirements import expand_requirements
 
 
@@ -54,7 +61,8 @@ def prepare(
 
     if working_dir := setting(spec, "working_dir"):
         runtime_env["working_dir"] = uri_for(working_dir, "working_dir")
-    if modules := setting(spec, "py_modules"):
+    launcher = [str(LAUNCHER)] if is_distributed(spec) else []
+    if modules := [*setting(spec, "py_modules"), *launcher]:
         runtime_env["py_modules"] = [uri_for(module, "py_modules") for module in modules]
     return Prepared(runtime_env, packages)
 
@@ -86,6 +94,8 @@ def settings_of(spec: JobSpec, base: Path) -> dict[str, Any]:
     }
     for installer, packages in installers.items():
         if options := _installer_options(packages, search, uploaded):
+            if names_an_index(options["packages"], variables):
+                variables = runtime_env["env_vars"] = {**NO_PROMPT, **variables}
             options["packages"] = bind_to_index(options["packages"], variables)
             runtime_env[installer] = options
     if str(conda := runtime_env.get("conda")).endswith((".yml", ".yaml")):

@@ -1,4 +1,4 @@
-"""A status panel over a log pane: what a ``Job`` shows as a cell's value."""
+"""A status panel, charts and a log pane: what a ``Job`` shows as a cell's value."""
 
 import traitlets
 from IPython.core.getipython import get_ipython
@@ -6,6 +6,7 @@ from IPython.display import display
 
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.widgets.base import JobWidget
+from rayjob_widgets.widgets.charts import Charts
 from rayjob_widgets.widgets.logs import LogPane
 from rayjob_widgets.widgets.status import StatusPanel
 
@@ -14,11 +15,12 @@ class JobView(JobWidget):
     def __init__(self, job: Job | None) -> None:
         super().__init__("rjw-view")
         self.job = job
-        panel, pane = StatusPanel(job), LogPane(job)
-        traitlets.link((self, "job"), (panel, "job"))
-        traitlets.dlink((self, "job"), (pane, "job"))
-        self.panel = panel
-        self.children = [panel, pane]
+        # The pane comes before the charts, so that it can ask for a large log's end first.
+        self.panel, pane, self.charts = StatusPanel(job), LogPane(job), Charts(job)
+        traitlets.link((self, "job"), (self.panel, "job"))
+        for follower in (pane, self.charts):
+            traitlets.dlink((self, "job"), (follower, "job"))
+        self.children = [self.panel, self.charts, pane]
 
 
 def _show(job: Job) -> None:

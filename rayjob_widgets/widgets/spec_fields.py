@@ -147,7 +147,8 @@ def _index_section() -> Section:
 def _resource_section() -> Section:
     return Section(
         "Resources",
-        "Reserved for the entrypoint itself. Its tasks and actors ask for their own.",
+        "Reserved for the entrypoint itself; its tasks and actors ask for their own. With nodes or "
+        "processes, it runs once for each rank as under torchrun, and each reserves this much.",
         Field("num_cpus", "CPUs", "0"),
         Field("num_gpus", "GPUs", "0"),
         Field("memory", "Memory", "such as 4Gi"),
@@ -159,6 +160,8 @@ def _resource_section() -> Section:
             unparse=typed_text.format_variables,
             is_multiline=True,
         ),
+        Field("nodes", "Nodes", "for distributed training"),
+        Field("processes_per_node", "Processes", "on each node"),
     )
 
 

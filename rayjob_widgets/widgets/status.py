@@ -2,10 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
-from html import escape
 
 import ipywidgets
 import traitlets
@@ -13,26 +10,13 @@ import traitlets
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.formatting import format_duration, format_time
 from rayjob_widgets.spec.editing import as_fields, with_package
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.status import JobStatus, Phase
-from rayjob_widgets.widgets import parts
+from rayjob_widgets.status import Phase
+from rayjob_widgets.widgets import parts, pictures, status_text
 from rayjob_widgets.widgets.base import JobWidget, require_job
 from rayjob_widgets.widgets.confirmation import Confirmation
-
-_SYMBOLS = {
-    Phase.QUEUED: "◌",
-    Phase.STARTING: "◐",
-    Phase.RUNNING: "●",
-    Phase.STOPPING: "◑",
-    Phase.SUSPENDED: "‖",
-    Phase.SUCCEEDED: "✓",
-    Phase.FAILED: "✕",
-    Phase.STOPPED: "■",
-    Phase.LOST: "?",
-    Phase.UNKNOWN: "?",
-}
+from rayjob_widgets.widgets.hosted import Hosted
 
 
 class StatusPanel(JobWidget):
@@ -47,6 +31,9 @@ class StatusPanel(JobWidget):
         self._link = parts.markup()
         self._reason = parts.markup()
         self._details = parts.markup()
+        self._timeline = parts.markup("rjw-muted")
+        self._activity = parts.markup("rjw-muted")
+        self._notifier = Hosted("notifier.js")
         self._stop = Confirmation("Stop", "Stop job", self._request_stop)
         self._delete = Confirmation("Delete", "Delete job", self._request_delete)
         self._suspend = Confirmation("Suspend", "Suspend job", partial(self._set_suspended, True))
@@ -59,6 +46,7 @@ class StatusPanel(JobWidget):
         parts.set_visible(self._edit, False)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
+            self._notifier,
             self._resume,
             *(each.opener for each in self._questions),
             self._again,
@@ -74,6 +62,7 @@ class StatusPanel(JobWidget):
             *self._questions,
             parts.box("rjw-row", self._reason, self._add_package),
             self._details,
+            parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
             self._feedback,
         )
         self.job = job
@@ -90,24 +79,36 @@ class StatusPanel(JobWidget):
 
     async def _watch(self, watcher: Watcher) -> None:
         wakeup = Wakeup()
-        with watcher.polling(), watcher.changed.listening(wakeup.set):
-            while True:
-                self._render(watcher)
-                await wakeup.wait(None if watcher.status.phase.is_final else 0.5)
+        show = partial(setattr, self._activity, "value")
+        activity = asyncio.create_task(pictures.show_activity(watcher, show))
+        try:
+            with watcher.polling(), watcher.changed.listening(wakeup.set):
+                while True:
+                    self._render(watcher)
+                    if has_ended := watcher.status.phase.is_final:
+                        activity.cancel()
+                    await wakeup.wait(None if has_ended else 0.5)
+        finally:
+            activity.cancel()
 
     def _render(self, watcher: Watcher) -> None:
         status = watcher.status
-        self._phase.value = phase_html(status.phase, 'role="status"')
-        self._title.value = _title_html(status)
-        self._figures.value = _figures(status)
-        self._reason.value = _reason_html(status)
-        self._details.value = _details_html(status)
+        self._phase.value = status_text.phase_html(status.phase, 'role="status"')
+        self._title.value = status_text.title_html(status)
+        self._figures.value = status_text.figures(status)
+        self._reason.value = status_text.reason_html(status)
+        self._details.value = status_text.details_html(status)
+        self._timeline.value = pictures.timeline_html(watcher.timeline.stages(status))
+        outcome, reason = (
+            (status.phase.capitalize(), status.reason) if status.phase.is_final else ("", "")
+        )
+        self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
         self._offer_package(watcher.diagnosis.missing_package if watcher.diagnosis else None)
         is_on_cluster = not (
             watcher.is_deleted or status.is_saved_copy or status.phase is Phase.LOST
         )
         url = watcher.backend.job_url(status) if is_on_cluster else None
-        self._link.value = _link_html(url, watcher.is_ephemeral) if url else ""
+        self._link.value = status_text.link_html(url, watcher.is_ephemeral) if url else ""
         has_ended, backend = status.phase.is_final, watcher.backend
         self._stop.offer(not has_ended, f"Stop {status.job_id}? {backend.stop_warning(status)}")
         self._suspend.offer(
@@ -173,57 +174,3 @@ class StatusPanel(JobWidget):
             await asyncio.to_thread(setattr, self, "job", new_job)
         finally:
             self._again.disabled = False
-
-
-def phase_html(phase: Phase, attributes: str = "") -> str:
-    return (
-        f'<span class="rjw-phase rjw-{phase.lower()}"><span aria-hidden="true">{_SYMBOLS[phase]}'
-        f"</span> <span {attributes}>{phase.capitalize()}</span></span>"
-    )
-
-
-def _title_html(status: JobStatus) -> str:
-    name = "" if status.job_id.startswith(status.name) else f"{escape(status.name)} "
-    job_id = f"<code>{escape(status.job_id)}</code>"
-    return f'<span title="{escape(status.entrypoint)}">{name}{job_id}</span>'
-
-
-def _figures(status: JobStatus) -> str:
-    if not (status.phase.is_final or status.connection_error):
-        status = replace(status, seen_at=datetime.now(UTC))
-    figures = [
-        None if status.duration is None else format_duration(status.duration),
-        None if status.exit_code is None else f"exit code {status.exit_code}",
-        f"attempt {status.attempts}" if status.attempts > 1 else None,
-        status.cluster and f"on {escape(status.cluster)}",
-        "saved copy" if status.is_saved_copy else None,
-    ]
-    return " · ".join(filter(None, figures))
-
-
-def _reason_html(status: JobStatus) -> str:
-    jump = '<button type="button" class="rjw-jump">Show in log</button>'
-    jump *= status.phase is Phase.FAILED
-    html = f'<div class="rjw-reason">{escape(status.reason)}{jump}</div>'
-    if status.connection_error:
-        html += (
-            f'<div class="rjw-warning">Last seen {format_time(status.seen_at)}; still trying. '
-            f"{escape(status.connection_error)}</div>"
-        )
-    return html
-
-
-def _details_html(status: JobStatus) -> str:
-    if status.phase is not Phase.FAILED or not status.message:
-        return ""
-    return (
-        '<details><summary>Full message</summary><pre tabindex="0">'
-        f"{escape(status.message)}</pre></details>"
-    )
-
-
-def _link_html(url: str, is_local: bool) -> str:
-    hint = ' title="To sign in, give it LocalCluster.shared().token"' if is_local else ""
-    return (
-        f'<a href="{escape(url)}" target="_blank" rel="noopener noreferrer"{hint}>Dashboard ↗</a>'
-    )

@@ -1,4 +1,4 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -19,18 +19,26 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
 
 
+@contextmanager
+def _new_page(browser):
+    options = {"viewport": {"width": 1280, "height": 1600}}
+    with browser.new_context(
+        **options, permissions=["clipboard-read", "clipboard-write"]
+    ) as context:
+        context.set_default_timeout(60_000)
+        yield context.new_page()
+
+
 @pytest.fixture
-def page(browser, request):
-    context = browser.new_context(
-        viewport={"width": 1280, "height": 1400}, permissions=["clipboard-read", "clipboard-write"]
-    )
-    context.set_default_timeout(60_000)
-    page = context.new_page()
-    failures = request.session.testsfailed
-    yield page
-    if request.session.testsfailed > failures:
-        page.screenshot(path=Path("test-results") / f"{request.node.name}.png")
-    context.close()
+def page(browser):
+    with _new_page(browser) as page:
+        yield page
+
+
+@pytest.fixture(scope="package")
+def shared_page(browser):
+    with _new_page(browser) as page:
+        yield page
 
 
 @pytest.fixture(scope="package")
@@ -40,14 +48,17 @@ def lab(tmp_path_factory, cluster):
 
 
 @pytest.fixture
-def notebook(lab, page, cluster):
+def notebook(lab, shared_page, cluster, request):
     """Opens a notebook of the given cells, in which `rw` and `client` are defined."""
+    failures = request.session.testsfailed
     with ExitStack() as stack:
 
         def open_notebook(*cells, address=cluster.address):
             setup = f"import rayjob_widgets as rw; client = rw.RayJobClient({address!r})"
-            opened = stack.enter_context(lab.notebook(page, *cells, setup))
+            opened = stack.enter_context(lab.notebook(shared_page, *cells, setup))
             opened.run(len(cells))
             return opened
 
         yield open_notebook
+        if request.session.testsfailed > failures:
+            shared_page.screenshot(path=Path("test-results") / f"{request.node.name}.png")

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.files import write_files
@@ -25,6 +26,7 @@ def submit(console, entrypoint):
     button(console, "Submit").click()
 
 
+@pytest.mark.oldest
 def test_from_no_cluster_to_a_finished_job(notebook):
     book = notebook("import rayjob_widgets\nrayjob_widgets.JobConsole()")
     shutil.copy(SCRIPTS.parents[1] / "notebooks/train.py", book.folder)

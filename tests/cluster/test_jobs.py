@@ -44,6 +44,7 @@ def rays_own(cluster):
     return evaluate
 
 
+@pytest.mark.oldest
 def test_results_equal_those_of_rays_own_client(client, rays_own, tmp_path, monkeypatch):
     files = {
         "job/list.py": LIST_FILES,
@@ -79,6 +80,7 @@ def test_results_equal_those_of_rays_own_client(client, rays_own, tmp_path, monk
     assert {ours, theirs} <= {job.submission_id for job in client.list_jobs()}
 
 
+@pytest.mark.oldest
 def test_a_jobs_whole_life(client, puppet):
     job = client.submit(rw.JobSpec(puppet.entrypoint, name="My <b>run</b>"))
     assert client.jobs()[0].id == job.id
@@ -110,6 +112,7 @@ def test_a_jobs_whole_life(client, puppet):
             call(job.id)
 
 
+@pytest.mark.oldest
 def test_stop_is_pending_until_ray_confirms(client):
     stubborn = """
         import signal, time

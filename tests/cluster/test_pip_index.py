@@ -1,5 +1,7 @@
 """Real installs, from indexes that exist only on loopback."""
 
+import pytest
+
 import rayjob_widgets as rw
 from tests.support.files import write_files
 from tests.support.jobs import own_output, python
@@ -9,6 +11,7 @@ from tests.support.waiting import collect
 SHOW_BUILD = "import rjwprivate; print(rjwprivate.BUILD)"
 
 
+@pytest.mark.oldest
 def test_changing_the_index_changes_what_is_installed(client, tmp_path, monkeypatch):
     files = {
         "mnist.py": SHOW_BUILD,

@@ -26,7 +26,7 @@ def test_no_secret_comes_out(back_end, request, cache, caplog, monkeypatch):
         client = request.getfixturevalue("client")
         emitted = []
     first = client.submit(SPEC)
-    client.submit(rw.JobSpec("true", env=SPEC.env)).wait(60)
+    client.submit(rw.JobSpec("true", env={"A_TOKEN": "planted-2"})).wait(60)
     status = first.wait(60)
     assert status.reason.startswith("ValueError: ***")
     assert caplog.text.count("anyone who can reach its dashboard") == 1

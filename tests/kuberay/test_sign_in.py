@@ -33,6 +33,7 @@ def workbench(plane, objects, tmp_path, monkeypatch):
     return tmp_path / "config"
 
 
+@pytest.mark.oldest
 def test_a_token_beats_the_kubeconfig_which_beats_the_service_account(plane, objects, workbench):
     client = rw.KubeRayClient()
     assert client.namespace == objects.name
@@ -49,6 +50,7 @@ def test_a_token_beats_the_kubeconfig_which_beats_the_service_account(plane, obj
     assert "planted" not in f"{refusal.value} {client!r} {client._source!r}"
 
 
+@pytest.mark.oldest
 def test_an_api_client_a_client_certificate_and_an_untrusted_server(plane, objects, kubeconfig):
     api_client = config.new_client_from_config(str(kubeconfig))
     settings = yaml.safe_load(kubeconfig.read_text())
@@ -98,6 +100,7 @@ def test_missing_operators_are_named(tmp_path, monkeypatch):
         assert client.submit(rw.JobSpec("true")).status().phase is rw.Phase.STARTING
 
 
+@pytest.mark.oldest
 def test_the_least_documented_role_is_enough(bare_objects, kubeconfig, operator, puppet, tmp_path):
     bare_objects.allow("scientist", documented_rules()[0])
     (tmp_path / "file").write_text("sent\n")

@@ -19,6 +19,12 @@ _SETTINGS = {
     "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyter-widgets/jupyterlab-manager:plugin": {"saveState": True},
 }
+_OPEN = """async path => {
+    const panel = await jupyterapp.commands.execute("docmanager:open", {path});
+    await panel.revealed;
+    jupyterapp.shell.activateById(panel.id);
+    while (jupyterapp.shell.currentWidget !== panel) await new Promise(requestAnimationFrame);
+}"""
 
 
 def free_port():
@@ -84,11 +90,15 @@ class Lab:
         document = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
         document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(document, folder / "jobs.ipynb")
-        route = view.format(folder=folder.name)
-        page.goto(f"{self.url}{route}/{folder.name}/jobs.ipynb?token={self.token}")
+        path = f"{folder.name}/jobs.ipynb"
+        if page.url.startswith(self.url):  # Loading JupyterLab again would take seconds.
+            page.evaluate(_OPEN, path)
+        else:
+            page.goto(f"{self.url}{view.format(folder=folder.name)}/{path}?token={self.token}")
         try:
             yield Notebook(page, folder / "jobs.ipynb")
         finally:
+            page.evaluate("window.jupyterapp?.shell.currentWidget?.dispose()")
             for session in self.api("sessions"):
                 self.api(f"sessions/{session['id']}", "DELETE")
 
@@ -157,6 +167,10 @@ class Notebook:
     def reload(self):
         self.save()
         self.page.reload()
+        self._wait_for_kernel()
+
+    def restart(self):
+        self.page.evaluate(f"{self._PANEL}.sessionContext.restartKernel()")
         self._wait_for_kernel()
 
     def use_theme(self, name):

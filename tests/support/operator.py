@@ -186,8 +186,9 @@ class Operator:
 
     def _remove_cluster(self, rayjob):
         name = rayjob["status"]["rayClusterName"]
-        if "rayClusterSpec" in rayjob["spec"] and (dashboard := self.dashboards.pop(name, None)):
+        if "rayClusterSpec" in rayjob["spec"] and name in self.dashboards:
             self.objects.delete("RayCluster", name)
             self.objects.delete("Route", f"{name}-head-route")
-            dashboard.__exit__()
+            self.dashboards[name].__exit__()
+            del self.dashboards[name]
             self._http.post(f"{self._ray.address}/api/jobs/{rayjob['status']['jobId']}/stop")

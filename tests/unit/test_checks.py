@@ -11,6 +11,8 @@ from rayjob_widgets.spec.pip_settings import own_index_settings
 from rayjob_widgets.spec.survey import survey
 from tests.support.files import write_files
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 import rayjob_widgets as rw
 
+pytestmark = pytest.mark.oldest
+
 SAMPLE = Path(__file__).parent.parent / "samples/job_file_v1/job.yaml"
 SECRETS = {"API_KEY": "planted-key", "LICENCE": "planted-licence", "INDEX_PASSWORD": "planted%40pw"}
 SPEC = rw.JobSpec(

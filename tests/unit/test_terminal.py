@@ -10,6 +10,8 @@ from rayjob_widgets.logs.selection import Selection
 from rayjob_widgets.logs.styles import plain, spans
 from rayjob_widgets.logs.transcript import Transcript
 
+pytestmark = pytest.mark.oldest
+
 SAMPLES = Path(__file__).parent.parent / "samples"
 WORKER = "\x1b[36m(train pid=7)\x1b[0m "
 

@@ -17,6 +17,7 @@ from rayjob_widgets.backends.kuberay.stored_spec import request_in
 from rayjob_widgets.backends.ray.job_info import failure_reason, secrets_of
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.styles import plain
+from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.status import JobStatus, Phase
 
@@ -64,7 +65,7 @@ def status_of(rayjob: Json, address: str, secrets: list[str] | None = None) -> J
         namespace=metadata.get("namespace"),
         cluster=state.get("rayClusterName") or raw["clusterSelector"],
         submission_id=state.get("jobId") or None,
-        entrypoint=mask_text(spec.get("entrypoint") or "", secrets),
+        entrypoint=mask_text(own_command(spec.get("entrypoint") or ""), secrets),
         phase=phase,
         reason=reason,
         message=message,

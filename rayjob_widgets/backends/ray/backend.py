@@ -1,5 +1,6 @@
 """Jobs on a Ray cluster that is reached through its dashboard."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -39,6 +40,7 @@ class RayBackend:
         self.state = ClusterState(dashboard)
         self._dashboard = dashboard
         self._default_env = default_env or {}
+        self._ended: dict[tuple[str, int], JobStatus] = {}
         self._secrets: dict[str, list[str]] = {}
         self.submitter = Submitter(self.api, self._default_env)
 
@@ -64,7 +66,7 @@ class RayBackend:
     async def statuses(self) -> list[JobStatus]:
         infos = [info for info in await self.api.infos() if info.get("submission_id")]
         infos.sort(key=lambda info: info.get("start_time") or 0, reverse=True)
-        return [job_info.status_of(info, self.address) for info in infos]
+        return await asyncio.to_thread(self._listed, infos)
 
     async def changes(self, job_id: str) -> AsyncGenerator[None, None]:
         yield  # Ray cannot be watched, so this is the only one.
@@ -128,8 +130,19 @@ class RayBackend:
     def client_code(self) -> str:
         return f"rayjob_widgets.RayJobClient({self.address!r})"
 
+    def _listed(self, infos: list[job_info.JobInfo]) -> list[JobStatus]:
+        """Most jobs in a long list have ended, and need not be read again."""
+        listed = {}
+        for info in infos:
+            key = (info["submission_id"], info.get("start_time") or 0)
+            listed[key] = self._ended.get(key) or job_info.status_of(info, self.address)
+        self._ended = {key: status for key, status in listed.items() if status.phase.is_final}
+        return list(listed.values())
+
     async def _explained(self, info: job_info.JobInfo) -> JobStatus:
         status = job_info.status_of(info, self.address)
         secrets = self._secrets[status.job_id] = job_info.secrets_of(info)
         runtime_env = mask_data(info.get("runtime_env") or {}, secrets)
-        return await with_waiting_reason(status, runtime_env, job_info.needs_of(info), self.state)
+        return await with_waiting_reason(
+            status, runtime_env, job_info.reservations_of(info), self.state
+        )

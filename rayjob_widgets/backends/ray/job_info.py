@@ -9,7 +9,7 @@ from typing import Any
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.styles import plain
-from rayjob_widgets.spec.capacity import Resources, reservation
+from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_data, secrets_in
 from rayjob_widgets.status import JobStatus, Phase
@@ -20,6 +20,8 @@ NAME_KEY = "job_name"
 # What Ray does not report, and running a job again needs: such as what it reserved.
 NOTES_KEY = "rayjob_widgets"
 RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
+_SIZE_FIELDS = (*RESERVATION_FIELDS, "nodes", "processes_per_node")
+NOTED_FIELDS = (*_SIZE_FIELDS, "secrets")
 
 _PHASES = {
     "PENDING": Phase.STARTING,
@@ -40,7 +42,9 @@ def notes_of(info: JobInfo) -> dict[str, Any]:
 
 def secrets_of(info: JobInfo) -> list[str]:
     marked = notes_of(info).get("secrets", ())
-    return secrets_in(info.get("entrypoint") or "", info.get("runtime_env") or {}, marked)
+    return secrets_in(
+        own_command(info.get("entrypoint") or ""), info.get("runtime_env") or {}, marked
+    )
 
 
 def masked(info: JobInfo) -> dict[str, Any]:
@@ -62,7 +66,7 @@ def status_of(info: JobInfo, address: str) -> JobStatus:
         name=(info["metadata"] or {}).get(NAME_KEY) or job_id,
         address=address,
         submission_id=info.get("submission_id"),
-        entrypoint=info["entrypoint"] or "",
+        entrypoint=own_command(info["entrypoint"] or ""),
         phase=phase,
         reason=_reason(phase, info),
         message=plain(info["message"] or ""),
@@ -77,24 +81,25 @@ def spec_of(info: JobInfo) -> JobSpec:
     metadata = dict(info.get("metadata") or {})
     metadata.pop(NOTES_KEY, None)
     notes = notes_of(info)
-    runtime_env = info.get("runtime_env") or {}
+    runtime_env = dict(info.get("runtime_env") or {})
+    if (command := own_command(info["entrypoint"])) != info["entrypoint"]:
+        runtime_env["py_modules"] = runtime_env.get("py_modules", [])[:-1]  # The last is ours.
     return JobSpec(
-        info["entrypoint"],
+        command,
         name=metadata.pop(NAME_KEY, None),
         metadata=metadata,
         runtime_env={key: value for key, value in runtime_env.items() if key != "_ray_commit"},
-        **{key: notes[key] for key in (*RESERVATION_FIELDS, "secrets") if key in notes},
+        **{key: notes[key] for key in NOTED_FIELDS if key in notes},
     )
 
 
-def needs_of(info: JobInfo) -> Resources:
+def reservations_of(info: JobInfo) -> JobSpec:
+    """A spec that reserves what the job does, as far as that is known."""
     notes = notes_of(info)
     try:
-        return reservation(
-            JobSpec("true", **{k: notes[k] for k in RESERVATION_FIELDS if k in notes})
-        )
+        return JobSpec("true", **{key: notes[key] for key in _SIZE_FIELDS if key in notes})
     except InvalidInputError:
-        return {}
+        return JobSpec("true")
 
 
 def _reason(phase: Phase, info: JobInfo) -> str:

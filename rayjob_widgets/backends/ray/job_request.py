@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayjob_widgets.backends.ray import job_info
-from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.distributed import launch_command
+from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
 
 
 def job_request(
@@ -14,12 +15,13 @@ def job_request(
     runtime_env = dict(runtime_env)
     if default_env:
         runtime_env["env_vars"] = {**default_env, **runtime_env.get("env_vars", {})}
-    reserved = {key: v for key in job_info.RESERVATION_FIELDS if (v := getattr(spec, key))}
-    notes = {**reserved, "secrets": spec.secrets} if spec.secrets else reserved
+    notes = {key: value for key in job_info.NOTED_FIELDS if (value := getattr(spec, key))}
     ours = {job_info.NAME_KEY: spec.name, job_info.NOTES_KEY: notes and json.dumps(notes)}
+    # The launcher reserves for its ranks, and needs nothing itself.
+    reserved = ("label_selector",) if is_distributed(spec) else job_info.RESERVATION_FIELDS
     return {
-        "entrypoint": spec.entrypoint,
+        "entrypoint": launch_command(spec),
         "runtime_env": runtime_env,
         "metadata": {**spec.metadata, **{key: value for key, value in ours.items() if value}},
-        **{f"entrypoint_{key}": value for key, value in reserved.items()},
+        **{f"entrypoint_{key}": notes[key] for key in reserved if key in notes},
     }

@@ -8,35 +8,35 @@ from typing import Any
 
 from rayjob_widgets.backends.ray.cluster_state import ClusterState
 from rayjob_widgets.formatting import format_duration, shorten
-from rayjob_widgets.spec.capacity import Resources, format_amount, lack
+from rayjob_widgets.spec.capacity import format_amount, lack, reservation, shortage
+from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.status import JobStatus, Phase
 
 _NAMED_PACKAGES = 3
 _SLOW_INSTALL = timedelta(minutes=3)
-_UNLESS_IT_GROWS = "It waits unless the cluster grows."
 
 
 async def with_waiting_reason(
-    status: JobStatus, runtime_env: Mapping[str, Any], needs: Resources, state: ClusterState
+    status: JobStatus, runtime_env: Mapping[str, Any], reserving: JobSpec, state: ClusterState
 ) -> JobStatus:
-    """``needs`` is what the entrypoint reserves, as far as that is known."""
-    reason = None
+    # A distributed job's launcher starts at once, and then waits for its ranks' resources.
+    reserves_now = status.phase is (Phase.RUNNING if is_distributed(reserving) else Phase.STARTING)
+    needs = reservation(reserving)
+    nodes = await state.nodes() if reserves_now and needs else []
+    if nodes and (lacking := shortage(reserving, nodes)):
+        return replace(status, reason=f"{lacking.text} It waits unless the cluster grows.")
     if status.phase is Phase.STARTING:
-        reason = await _for_resources(needs, state) or setup_reason(runtime_env, status.duration)
-        if "waiting for resources" in status.message and not reason.startswith("Needs"):
+        reason = setup_reason(runtime_env, status.duration)
+        if "waiting for resources" in status.message:
             amounts = ", ".join(format_amount(name, amount) for name, amount in needs.items())
             reason += f" It may also be waiting for {amounts or 'resources'} to come free."
-    elif status.phase is Phase.RUNNING and "job_id" in status.raw:
-        for task in await state.waiting_tasks(status.raw["job_id"]):
-            # A task in a placement group asks for the group's resources, under long names.
-            wanted = {name: amount for name, amount in task.items() if "_group_" not in name}
-            if (nodes := await state.nodes()) and lack(wanted, nodes):
-                missing = [name for name in wanted if lack({name: wanted[name]}, nodes)]
-                amounts = " and ".join(format_amount(name, wanted[name]) for name in missing)
-                reason = f"Running, but its tasks need {amounts}, which no node has."
-                break
-    return replace(status, reason=reason) if reason else status
+        return replace(status, reason=reason)
+    if status.phase is Phase.RUNNING and "job_id" in status.raw:
+        return replace(
+            status, reason=await _for_tasks(status.raw["job_id"], state) or status.reason
+        )
+    return status
 
 
 def setup_reason(runtime_env: Mapping[str, Any], elapsed: timedelta | None) -> str:
@@ -59,7 +59,12 @@ def setup_reason(runtime_env: Mapping[str, Any], elapsed: timedelta | None) -> s
     return f"{reason}, for {format_duration(elapsed)}.{hint}"
 
 
-async def _for_resources(needs: Resources, state: ClusterState) -> str | None:
-    if needs and (nodes := await state.nodes()) and (shortage := lack(needs, nodes)):
-        return f"{shortage.text} {_UNLESS_IT_GROWS}"
+async def _for_tasks(ray_job_id: str, state: ClusterState) -> str | None:
+    for task in await state.waiting_tasks(ray_job_id):
+        # A task in a placement group asks for the group's resources, under long names.
+        wanted = {name: amount for name, amount in task.items() if "_group_" not in name}
+        nodes = await state.nodes()
+        if nodes and (missing := [name for name in wanted if lack({name: wanted[name]}, nodes)]):
+            amounts = " and ".join(format_amount(name, wanted[name]) for name in missing)
+            return f"Running, but its tasks need {amounts}, which no node has."
     return None

@@ -1,0 +1,75 @@
+"""CodeFlare's ``DDPJobDefinition``."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec import values
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.quantities import parse_count
+
+
+class DDPJobDefinition:
+    """Runs ``script``, or the module ``m``, on ``j="<nodes>x<processes per node>"``.
+
+    ``cpu``, ``gpu`` and ``memMB`` are for each node. ``scheduler_args`` takes ``requirements``
+    and ``working_dir``, which is the current folder by default. ``spec`` is the ``JobSpec``.
+    """
+
+    def __init__(
+        self,
+        script: str | None = None,
+        m: str | None = None,
+        script_args: Sequence[object] | None = None,
+        name: str | None = None,
+        cpu: float | None = None,
+        gpu: float | None = None,
+        memMB: int | None = None,  # noqa: N803 - CodeFlare's name.
+        *,
+        j: str | None = None,
+        env: Mapping[str, str] | None = None,
+        scheduler_args: Mapping[str, str] | None = None,
+    ) -> None:
+        if bool(script) == bool(m):
+            raise InvalidInputError("Give either script or m, a module, but not both.")
+        shape = re.fullmatch(r"(?:([1-9]\d{0,5})x)?([1-9]\d{0,5})", str(j or "1x1").strip())
+        if shape is None:
+            raise InvalidInputError('Write j as nodes x processes per node, such as "2x1".', "j")
+        options = values.mapping(scheduler_args, "scheduler_args")
+        if unknown := sorted(options.keys() - {"requirements", "working_dir"}):
+            raise InvalidInputError(
+                f"scheduler_args takes requirements and working_dir. Remove {unknown[0]}."
+            )
+        target = [values.text(script, "script")] if script else ["-m", values.text(m, "m")]
+        arguments = map(str, values.items(script_args, "script_args"))
+        per_node = int(shape[2])
+
+        def each(amount: object, field: str) -> float | None:
+            return None if amount is None else parse_count(amount, field) / per_node
+
+        megabytes = each(memMB, "memMB")
+        self.spec = JobSpec(
+            shlex.join(["python", *target, *arguments]),
+            name=name,
+            working_dir=options.get("working_dir", "."),
+            pip=options.get("requirements"),
+            env=env or {},
+            nodes=int(shape[1] or 1),
+            processes_per_node=per_node,
+            num_cpus=each(cpu, "cpu"),
+            num_gpus=each(gpu, "gpu"),
+            memory=int(megabytes * 1024**2) if megabytes else None,
+        )
+
+    def submit(self, client: JobClient, **options: Any) -> Job:
+        """``options`` go to the client's ``submit``, such as a ``KubeRayClient``'s ``cluster``."""
+        if not isinstance(client, JobClient):
+            raise InvalidInputError("submit takes a client, such as RayJobClient(address).")
+        return client.submit(self.spec, **options)
+
+    def __repr__(self) -> str:
+        return f"<DDPJobDefinition {self.spec!r}>"

@@ -1,0 +1,61 @@
+"""The status panel's small pictures: the timeline, and the job's progress."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from rayjob_widgets.backends.ray.work_meter import WorkDone, WorkMeter
+from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.formatting import format_duration
+from rayjob_widgets.status import Phase
+from rayjob_widgets.widgets.cluster_usage import usage_html
+
+_ACTIVITY_SECONDS = 4.5
+_MAX_STAGES = 12
+
+
+def timeline_html(stages: list[tuple[str, float]]) -> str:
+    stages = stages[-_MAX_STAGES:]
+    total = sum(seconds for _, seconds in stages)
+    if not total:
+        return ""
+    bar = labels = ""
+    for name, seconds in stages:
+        colour = f"rjw-stage-{name.split()[-1]}"
+        time = f"{seconds:.1f}s" if seconds < 1 else format_duration(timedelta(seconds=seconds))
+        bar += f'<span class="{colour}" style="flex-grow:{100 * seconds / total:.0f}"></span>'
+        labels += f'<span><i class="{colour}"></i>{name} {time}</span> '
+    return (
+        f'<div class="rjw-timeline" role="group" aria-label="Timeline">'
+        f'<span class="rjw-stages">{bar}</span>{labels}</div>'
+    )
+
+
+async def show_activity(watcher: Watcher, show: Callable[[str], None]) -> None:
+    """Until cancelled, show how far a running job has got, and how busy its cluster is."""
+    meter = WorkMeter()
+    try:
+        while True:
+            html, status = "", watcher.status
+            if status.phase is Phase.RUNNING and not status.connection_error:
+                with suppress(RayJobError):
+                    state = (await watcher.backend.ray(status.cluster)).state
+                    if work := "job_id" in status.raw and await meter.read(
+                        state, status.raw["job_id"]
+                    ):
+                        html = _progress_html(work)
+                    if usage := usage_html(await state.usage()):
+                        html += f"Cluster:{usage}"
+            show(html)
+            await asyncio.sleep(_ACTIVITY_SECONDS if status.phase is Phase.RUNNING else 0.5)
+    finally:
+        show("")
+
+
+def _progress_html(work: WorkDone) -> str:
+    return (
+        f'<span class="rjw-work"><progress value="{work.done}" max="{work.total}" '
+        f'aria-label="Progress"></progress> {work.done:,} of {work.total:,} {work.what}</span>'
+    )

@@ -1,0 +1,33 @@
+// Shows a browser notification when the job ends, if the user has asked for one.
+
+import { element, setText } from "./dom.js";
+
+function render({ model, el }) {
+  let awaited = null;
+  const button = element("button", { type: "button", class: "rjw-loaded rjw-tool", onclick: toggle });
+  el.append(button);
+
+  async function toggle() {
+    const { job } = model.get("state");
+    const isAllowed = !awaited && (await Notification.requestPermission()) === "granted";
+    awaited = isAllowed ? job : null;
+    update();
+  }
+
+  function update() {
+    const { job, outcome, reason } = model.get("state");
+    if (awaited === job && outcome) new Notification(`${outcome}: ${job}`, { body: reason, tag: job });
+    if (awaited !== job || outcome) awaited = null;
+    const isPossible = "Notification" in window && window.isSecureContext;
+    button.hidden = !isPossible || !job || Boolean(outcome);
+    button.disabled = isPossible && Notification.permission === "denied";
+    button.setAttribute("aria-pressed", Boolean(awaited));
+    setText(button, button.disabled ? "Notifications are blocked" : "Notify me");
+  }
+
+  model.on("change:state", update);
+  update();
+  return () => model.off("change:state", update);
+}
+
+export default { render };

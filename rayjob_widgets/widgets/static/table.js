@@ -1,0 +1,190 @@
+// The job table. Search, filter and sort happen here, so they work while the kernel is busy.
+
+import { element, setText } from "./dom.js";
+import { TableBody, capitalised, durationOf } from "./table_body.js";
+
+const PHASES = ["QUEUED", "STARTING", "RUNNING", "STOPPING", "SUSPENDED", "SUCCEEDED", "FAILED", "STOPPED", "LOST", "UNKNOWN"];
+const ENDED = new Set(["SUCCEEDED", "FAILED", "STOPPED", "LOST"]);
+const SORT_KEYS = {
+  Name: (job) => (job.name || job.id).toLowerCase(),
+  Phase: (job) => PHASES.indexOf(job.phase),
+  Started: (job) => job.started,
+  Duration: durationOf,
+  Entrypoint: (job) => job.entrypoint,
+};
+// As many as the kernel keeps, to overlay their charts.
+const COMPARED_JOBS = 8;
+
+function tool(text, onclick, more = "") {
+  return element("button", { type: "button", class: `rjw-tool ${more}`, onclick }, text);
+}
+
+function countOf(jobs) {
+  return `${jobs.length.toLocaleString()} ${jobs.length === 1 ? "job" : "jobs"}`;
+}
+
+class Table {
+  #model;
+  #jobs = new Map();
+  #shown = [];
+  #ticked = new Set();
+  #sort = { column: "Started", direction: -1 };
+  #asked = null;
+  #kernelSelection = "[]";
+  #echoes = new Set();
+  #busyTimer;
+
+  #query = element("input", { type: "search", placeholder: "Search jobs", "aria-label": "Search jobs", oninput: () => this.#arrange(true) });
+  #phase = element(
+    "select",
+    { "aria-label": "Phase filter", onchange: () => this.#arrange(true) },
+    new Option("All phases", ""),
+    ...PHASES.map((phase) => new Option(capitalised(phase), phase)),
+  );
+  #count = element("span", { class: "rjw-count" });
+  #busy = element("span", { class: "rjw-notice", "aria-live": "polite" });
+  #stop = tool("Stop selected", () => this.#ask("stop"));
+  #delete = tool("Delete selected", () => this.#ask("delete"));
+  #question = element("span");
+  #confirm = tool("", () => this.#carryOut(), "rjw-danger");
+  #cancel = tool("Cancel", () => this.#ask(null));
+  #confirmation = element("div", { class: "rjw-question" }, this.#question, this.#confirm, this.#cancel);
+  #tickAll = element("input", { type: "checkbox", "aria-label": "Select all shown", onchange: () => this.#tick(this.#shown.map((job) => job.key), this.#tickAll.checked) });
+  #headers = Object.keys(SORT_KEYS).map((column) =>
+    element("th", { scope: "col" }, element("button", { type: "button", onclick: () => this.#sortBy(column) }, column)),
+  );
+  #body = new TableBody({ onOpen: (key) => this.#send("open", [key]), onTick: (key, isOn) => this.#tick([key], isOn) });
+  #table = element(
+    "table",
+    { "aria-label": "Jobs" },
+    element("thead", {}, element("tr", {}, element("td", { class: "rjw-tick" }, this.#tickAll), ...this.#headers)),
+    this.#body.node,
+  );
+  #scroller = element("div", { class: "rjw-table-scroller", onscroll: () => this.draw() }, this.#table);
+
+  constructor(model) {
+    this.#model = model;
+    const group = (...tools) => element("span", { class: "rjw-tools" }, ...tools);
+    const toolbar = element("div", { class: "rjw-toolbar" }, group(this.#query, this.#phase, this.#count), this.#busy, group(this.#stop, this.#delete));
+    this.node = element("div", { class: "rjw-loaded rjw-table" }, toolbar, this.#confirmation, this.#scroller);
+  }
+
+  load() {
+    const { changes, selected = [] } = this.#model.get("state");
+    this.#jobs.clear();
+    for (const [key, row] of Object.entries({ ...this.#model.get("bulk"), ...changes })) {
+      if (!row) continue;
+      const [id, name, phase, started, seconds, entrypoint, isSaved] = row;
+      this.#jobs.set(key, { key, id, name, phase, started, seconds, entrypoint, isSaved });
+    }
+    // The kernel echoes our ticks, unless code has set them.
+    if (JSON.stringify(selected) !== this.#kernelSelection) {
+      this.#kernelSelection = JSON.stringify(selected);
+      if (!this.#echoes.delete(this.#kernelSelection)) this.#ticked = new Set(selected);
+    }
+    this.#arrange(false);
+  }
+
+  acknowledge() {
+    clearTimeout(this.#busyTimer);
+    setText(this.#busy, "");
+  }
+
+  draw() {
+    this.#body.show(this.#shown, this.#scroller, this.#model.get("state").open, this.#ticked);
+  }
+
+  #arrange(goesToTop) {
+    const words = this.#query.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = (job) => words.every((word) => `${job.name} ${job.id} ${job.entrypoint}`.toLowerCase().includes(word));
+    const { column, direction } = this.#sort;
+    this.#shown = [...this.#jobs.values()]
+      .filter((job) => (!this.#phase.value || job.phase === this.#phase.value) && matches(job))
+      .map((job) => [SORT_KEYS[column](job), job])
+      .sort(([a, one], [b, other]) => direction * ((a > b) - (a < b)) || other.started - one.started)
+      .map(([, job]) => job);
+    for (const header of this.#headers) {
+      const order = direction > 0 ? "ascending" : "descending";
+      header.setAttribute("aria-sort", header.textContent === column ? order : "none");
+    }
+    this.#table.setAttribute("aria-rowcount", this.#shown.length + 1);
+    this.node.hidden = !this.#jobs.size;
+    if (goesToTop) this.#scroller.scrollTop = 0;
+    this.#updateTools();
+  }
+
+  #updateTools() {
+    const [all, ticked] = [[...this.#jobs.keys()], this.#tickedJobs()];
+    const among = this.#shown.length < all.length ? `${this.#shown.length.toLocaleString()} of ` : "";
+    setText(this.#count, among + countOf(all) + (ticked.length ? `, ${ticked.length.toLocaleString()} selected` : ""));
+    this.#tickAll.checked = this.#shown.length > 0 && this.#shown.every((job) => this.#ticked.has(job.key));
+    this.#stop.hidden = !this.#tickedJobs("stop").length;
+    this.#delete.hidden = !this.#tickedJobs("delete").length;
+    this.#confirmation.hidden = !this.#asked;
+    this.draw();
+  }
+
+  #tickedJobs(action) {
+    const jobs = [...this.#ticked].map((key) => this.#jobs.get(key)).filter(Boolean);
+    const isDeletable = (job) => ENDED.has(job.phase) || (job.isSaved && job.phase === "UNKNOWN");
+    return action ? jobs.filter((job) => isDeletable(job) === (action === "delete")) : jobs;
+  }
+
+  #sortBy(column) {
+    const fresh = column === "Started" || column === "Duration" ? -1 : 1;
+    this.#sort = { column, direction: column === this.#sort.column ? -this.#sort.direction : fresh };
+    this.#arrange(true);
+  }
+
+  #tick(keys, isOn) {
+    for (const key of keys) this.#ticked[isOn ? "add" : "delete"](key);
+    const compared = this.#tickedJobs().slice(0, COMPARED_JOBS).map((job) => job.key);
+    this.#echoes.add(JSON.stringify(compared));
+    this.#send("select", compared);
+    this.#ask(null);
+  }
+
+  // What is confirmed is the jobs that the question named, whatever changes meanwhile.
+  #ask(action) {
+    const jobs = action ? this.#tickedJobs(action) : [];
+    this.#asked = action && { action, keys: jobs.map((job) => job.key) };
+    const clusters = this.#model.get("state").removes_clusters ? ", and their own clusters are removed" : "";
+    const loss = action === "stop" ? `Work in progress is lost${clusters}.` : "Their saved logs go too.";
+    const verb = action === "stop" ? "Stop" : "Delete";
+    const names = jobs.slice(0, 3).map((job) => job.id).join(", ") + (jobs.length > 3 ? ", …" : "");
+    setText(this.#question, `${verb} ${names}? ${loss}`);
+    setText(this.#confirm, `${verb} ${countOf(jobs)}`);
+    this.#updateTools();
+    if (action) this.#cancel.focus();
+  }
+
+  #carryOut() {
+    this.#send(this.#asked.action, this.#asked.keys);
+    this.#ask(null);
+  }
+
+  #send(type, keys) {
+    this.#model.send({ type, keys });
+    clearTimeout(this.#busyTimer);
+    this.#busyTimer = setTimeout(() => setText(this.#busy, "Got it. This happens when the running cell ends."), 600);
+  }
+}
+
+function render({ model, el }) {
+  const table = new Table(model);
+  const listeners = {
+    "change:state": () => table.load(),
+    "change:bulk": () => table.load(),
+    "msg:custom": () => table.acknowledge(),
+  };
+  for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+  el.append(table.node);
+  table.load();
+  const ticking = setInterval(() => table.draw(), 1000);
+  return () => {
+    clearInterval(ticking);
+    for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
+  };
+}
+
+export default { render };

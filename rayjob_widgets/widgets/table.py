@@ -1,0 +1,128 @@
+"""The live table of a cluster's jobs."""
+
+import asyncio
+import time
+from functools import partial
+from typing import Any
+
+import traitlets
+
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.client.job_list import JobList
+from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.signals import Wakeup
+from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.formatting import format_count
+from rayjob_widgets.widgets import parts
+from rayjob_widgets.widgets.base import JobWidget, require_client
+from rayjob_widgets.widgets.charts import MAX_JOBS
+from rayjob_widgets.widgets.hosted import Hosted, Message
+from rayjob_widgets.widgets.job_view import JobView
+from rayjob_widgets.widgets.table_rows import RowSync, plain_table_html
+
+_REFRESH_SECONDS = 2.0
+_AT_ONCE = 4
+
+
+class JobTable(JobWidget):
+    """A cluster's jobs, live, over the status, charts and log of the one that is open.
+
+    ``selected`` holds the ticked jobs, or the first eight of them; their charts are overlaid.
+    """
+
+    selected = traitlets.List(traitlets.Instance(Job))
+    _is_in_console = False
+
+    def __init__(self, client: JobClient) -> None:
+        require_client(client, "JobTable")
+        super().__init__("rjw-jobs")
+        self._wakeup = Wakeup()
+        self._rich = Hosted("table.js", self._on_request)
+        self._plain = parts.markup("rjw-plain")
+        self._problem = parts.markup()
+        self._view = JobView(None)
+        parts.set_visible(self._view, False)
+        self._lay_out(self._problem, self._plain, self._rich, self._feedback, self._view)
+        self._show_jobs_of(client)
+        traitlets.link((self, "job"), (self._view, "job"))
+
+    def _show_jobs_of(self, client: JobClient) -> None:
+        self._list = JobList(client)
+        self._rows = RowSync(self._rich)
+        self._rich.update(removes_clusters=isinstance(client, KubeRayClient))
+        self.selected = []
+        if self.job:
+            self._list.remember(self.job)
+        self._run("list", partial(self._keep_current, self._list, self._rows))
+
+    async def _keep_current(self, jobs: JobList, rows: RowSync) -> None:
+        is_first = True
+        while True:
+            began = time.monotonic()
+            statuses = await jobs.refresh()
+            await rows.show(statuses)
+            self._plain.value = plain_table_html(statuses.values())
+            self._problem.value = self._problem_html(jobs.problem, has_rows=bool(statuses))
+            if is_first and self.job is None and (key := jobs.followed_earlier()):
+                await self._open(key)
+            is_first = False
+            # A long list is asked for less often.
+            await self._wakeup.wait(max(_REFRESH_SECONDS, min(5 * (time.monotonic() - began), 30)))
+
+    def _problem_html(self, problem: RayJobError | None, *, has_rows: bool) -> str:
+        cause = str(problem) if problem and not self._is_in_console else ""  # Its picker says.
+        text = f"These jobs are as last seen. {cause}" if problem and has_rows else cause
+        return parts.warning_html(text) if text else ""
+
+    @traitlets.observe("job")
+    def _on_job(self, change: Any) -> None:
+        parts.set_visible(self._view, change.new is not None)
+        self._rich.update(open=self._list.remember(change.new) if change.new else None)
+        loop.call_soon(self._wakeup.set)
+
+    @traitlets.observe("selected")
+    def _on_selected(self, change: Any) -> None:
+        self._rich.update(selected=[self._list.remember(job) for job in change.new])
+        self._view.charts.compare(change.new)
+        if change.new and self.job is None:
+            self.job = change.new[0]
+
+    def _on_request(self, request: Message) -> None:
+        keys = request["keys"]
+        match request["type"]:
+            case "open":
+                self._run("open", partial(self._open, keys[0]))
+            case "select":
+                self._run("select", partial(self._select, keys[:MAX_JOBS]))
+            case "stop" | "delete" as action:
+                self._act(partial(self._apply, action, keys))
+        self._rich.post({"type": "received"})
+
+    async def _open(self, key: str) -> None:
+        if job := await self._list.job(key):
+            # Off the loop, since a user's observer may make blocking calls.
+            await asyncio.to_thread(setattr, self, "job", job)
+
+    async def _select(self, keys: list[str]) -> None:
+        jobs = [job for key in keys if (job := await self._list.job(key))]
+        await asyncio.to_thread(setattr, self, "selected", jobs)
+
+    async def _apply(self, action: str, keys: list[str]) -> None:
+        turns, failures, jobs = asyncio.Semaphore(_AT_ONCE), [], self._list
+
+        async def apply(key: str) -> None:
+            async with turns:
+                try:
+                    if job := await jobs.job(key):
+                        await (job._stop() if action == "stop" else job._watcher.delete())
+                except RayJobError as error:
+                    failures.append(error)
+
+        self._show_progress(f"Asking to {action} {format_count(len(keys), 'job')}…")
+        await asyncio.gather(*map(apply, keys))
+        self._feedback.value = ""
+        self._wakeup.set()
+        if failures:
+            raise RayJobError(f"Could not {action} {len(failures)} of {len(keys)}. {failures[0]}")

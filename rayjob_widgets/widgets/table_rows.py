@@ -1,0 +1,64 @@
+"""Sends a table's rows as a large part that seldom changes, and a small one of changes.
+
+Both are state, so a reloaded page has them even while the kernel is busy.
+"""
+
+import asyncio
+import heapq
+from collections.abc import Iterable, Mapping
+from html import escape
+
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.status import JobStatus, run_of
+from rayjob_widgets.widgets.hosted import Hosted
+from rayjob_widgets.widgets.status_text import phase_html
+
+_MAX_CHANGES = 200
+_PLAIN_ROWS = 5
+
+Row = list[object]
+
+
+class RowSync:
+    def __init__(self, host: Hosted) -> None:
+        self._host = host
+        self._base: dict[str, Row] = {}
+        host.update(bulk={}, changes={})
+
+    async def show(self, statuses: Mapping[str, JobStatus]) -> None:
+        rows = await asyncio.to_thread(lambda: {key: _row(each) for key, each in statuses.items()})
+        changes: dict[str, Row | None] = dict.fromkeys(self._base.keys() - rows.keys())
+        changes |= {key: row for key, row in rows.items() if self._base.get(key) != row}
+        if len(changes) > _MAX_CHANGES:
+            self._base = rows
+            self._host.update(bulk=rows, changes={})
+        else:
+            self._host.update(changes=changes)
+
+
+def _row(status: JobStatus) -> Row:
+    """A job that runs has no duration, since the browser counts that."""
+    is_still = status.phase.is_final or status.is_saved_copy
+    seconds = status.duration.total_seconds() if is_still and status.duration is not None else None
+    name = "" if status.job_id.startswith(status.name) else shorten(status.name, 100)
+    entrypoint = shorten(status.entrypoint, 200)
+    started = run_of(status)[0]
+    return [
+        status.job_id,
+        name,
+        str(status.phase),
+        started,
+        seconds,
+        entrypoint,
+        status.is_saved_copy,
+    ]
+
+
+def plain_table_html(statuses: Iterable[JobStatus]) -> str:
+    """For where anywidget has not loaded."""
+    lines = [
+        f"<div>{phase_html(status.phase)} <code>{escape(status.job_id)}</code></div>"
+        for status in heapq.nlargest(_PLAIN_ROWS, statuses, key=run_of)
+    ]
+    note = '<div class="rjw-muted">The newest jobs. Reload the page for the whole table.</div>'
+    return "".join([*lines, note]) if lines else ""

@@ -1,0 +1,144 @@
+"""The job table, the charts, progress and notifications, and whether all can use them."""
+
+import time
+
+from aiohttp import web
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+import rayjob_widgets as rw
+from tests.browser.test_console import CONSOLE, button, submit
+from tests.support.jobs import Puppet, python
+from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
+
+NOTIFICATIONS = """window.notes = [];
+window.Notification = class {
+    static permission = "default";
+    static async requestPermission() { return "granted"; }
+    constructor(title) { notes.push(title); }
+}; null"""
+
+
+def rows(output):
+    return output.get_by_role("table", name="Jobs").locator("tbody tr[aria-rowindex]")
+
+
+def assert_accessible(book):
+    for theme in ("Dark", "Light"):
+        book.use_theme(theme)
+        violations = Axe().run(book.page, context=".rjw-console").response["violations"]
+        assert [(v["id"], [node["html"] for node in v["nodes"]]) for v in violations] == []
+
+
+def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, tmp_path):
+    other = Puppet(tmp_path)
+    theirs = client.submit(rw.JobSpec(other.entrypoint, name="daily <b>theirs</b>"))
+    book = notebook(CONSOLE)
+    book.page.evaluate(NOTIFICATIONS)
+    console = book.run(0)
+    console.get_by_label("Name", exact=True).fill("daily mine")
+    submit(console, puppet.entrypoint)
+    puppet.say("step=1 loss=100\nstep=2 loss=10\nstep=3 loss=nan\nstep=4 loss=0.1\n")
+    other.say("step=1 loss=7\nstep=4 loss=5\n")
+    chart = console.get_by_role("img", name="Chart of loss by step")
+    expect(chart.locator(".rjw-stroke")).to_have_count(1)
+    assert chart.locator(".rjw-stroke").get_attribute("d").count("M") == 2  # NaN is a gap.
+    chart.hover(position={"x": 52, "y": 50})
+    expect(console.locator(".rjw-legend")).to_contain_text("100 at step 1")
+    button(console, "Log scale for loss").click()
+    expect(chart).to_contain_text("0.1110100")
+    expect(console.get_by_role("group", name="Timeline")).to_contain_text("upload")
+    expect(console.locator(".rjw-status")).to_contain_text("of 2 CPU")
+
+    console.get_by_label("Search jobs").fill("daily")
+    expect(rows(console)).to_have_count(2)
+    console.get_by_label(f"Select {theirs.id}").check()
+    expect(console.locator(".rjw-legend")).to_contain_text("daily <b>theirs</b> 5")
+    expect(console.locator("b")).to_have_count(0)
+    for name in ("Files", "Environment", "Package index", "Resources", "Code"):
+        button(console, name).click()
+    expect(console.get_by_role("region", name="Python")).to_be_visible()
+    assert_accessible(book)
+
+    before = len(client.jobs())
+    book.restart()
+    book.run(1)
+    book.run(0)
+    expect(console.locator(".rjw-title")).to_contain_text("daily mine")
+    expect(console.get_by_role("log")).to_contain_text("loss=0.1")
+    assert len(client.jobs()) == before
+
+    button(console, "Notify me").click()
+    console.get_by_label("Search jobs").fill("daily")
+    console.get_by_label("Select all shown").check()
+    button(console, "Stop selected").click()
+    button(console, "Stop 2 jobs").click()
+    console.get_by_label("Phase filter").select_option("Stopped")
+    expect(rows(console)).to_have_count(2)
+    [note] = wait_until(lambda: book.page.evaluate("notes"))
+    assert note.startswith("Stopped: daily-mine-")
+    rows(console).filter(has_text="theirs").click()
+    expect(console.get_by_role("log")).to_contain_text("loss=7")
+    button(console, "Delete selected").click()
+    button(console, "Delete 2 jobs").click()
+    expect(rows(console)).to_have_count(0)
+    assert len(client.jobs()) == before - 2
+
+
+def test_progress_from_tasks_and_from_ray_data(notebook, tmp_path):
+    code = f"""
+        import os, time, ray
+        def hold(number, stage):
+            while number > 1 and not os.path.exists({str(tmp_path)!r} + stage):
+                time.sleep(0.1)
+        ray.get([ray.remote(hold).remote(number, "/tasks") for number in range(5)])
+        data = ray.data.range(4, override_num_blocks=4)
+        data.map(lambda row: hold(row["id"], "/data") or row).materialize()
+    """
+    view = notebook(f"client.submit(rw.JobSpec({python(code)!r}))").run(0)
+    try:
+        expect(view).to_contain_text("2 of 5 tasks submitted so far")
+        (tmp_path / "tasks").touch()
+        expect(view).to_contain_text("2 of 4 Ray Data blocks", timeout=120_000)
+        expect(view.get_by_role("progressbar")).to_be_visible()
+    finally:
+        for stage in ("tasks", "data"):
+            (tmp_path / stage).touch()
+
+
+def test_five_thousand_jobs_and_a_cluster_that_goes(notebook):
+    """Ray would need hours to run so many, so a stand-in lists them."""
+    now = int(time.time() * 1000)
+    jobs = [
+        {
+            "submission_id": f"run-{number}",
+            "status": "FAILED" if number % 10 == 3 else "SUCCEEDED",
+            "entrypoint": f"python train.py --seed {number}",
+            "start_time": now - 60_000 * (5000 - number),
+            "end_time": now - 60_000 * (5000 - number) + 1000 * (number == 1234) + 5000,
+        }
+        for number in range(5000)
+    ]
+
+    async def answer(_request):
+        return web.json_response(jobs)
+
+    with Proxy() as server:
+        server.fault = answer
+        table = notebook("rw.JobTable(client)", address=server.address).run(0)
+        expect(table).to_contain_text("5,000 jobs")
+        expect(rows(table).first).to_contain_text("run-4999")
+        assert rows(table).count() < 40
+        table.locator(".rjw-table-scroller").evaluate("node => node.scrollTop = 1e6")
+        expect(rows(table).last).to_contain_text("run-0")
+        button(table, "Duration").click()
+        expect(rows(table).first).to_contain_text("run-1234")
+        table.get_by_label("Phase filter").select_option("Failed")
+        expect(table).to_contain_text("500 of 5,000 jobs")
+        jobs.pop(3)
+        expect(table).to_contain_text("499 of 4,999 jobs")
+        assert {seen.path for seen in server.seen} == {"/api/jobs/"}
+        server.stop()
+        expect(table).to_contain_text("These jobs are as last seen.")
+        expect(table).to_contain_text("499 of 4,999 jobs")

@@ -1,0 +1,53 @@
+"""Every walkthrough, as installed from a git URL."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from tests.support.environments import ROOT, copy_source, install
+from tests.support.programs import require
+
+EXPECTED = {
+    "01-first-job": ["SUCCEEDED  short-", "Epoch  4/4"],
+    "02-existing-cluster": ["Did you mean train.py?", "Needs 1000 CPU", "SUCCEEDED  hello-"],
+    "03-private-index": ["Hello from the private index.", "${env:INDEX_PASSWORD}"],
+    "04-openshift-ai": ["SUCCEEDED  train-", "Epoch  2/2"],
+    "05-compare-and-debug": ["lr 0.02 {'epoch': 5.0, 'loss'", "Error: math", "I am 1 of 2"],
+}
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    source = copy_source(tmp_path_factory.mktemp("source"))
+    git = [require("git", "Install it with your package manager."), "-C", source]
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Test"]):
+        subprocess.run([*git, *command], check=True)
+    return install(f"git+{source.as_uri()}", tmp_path_factory.mktemp("environment"))
+
+
+def test_the_scripts_and_styles_are_installed(programs):
+    def assets(folder):
+        return {path.name for path in folder.rglob("widgets/static/*")}
+
+    assert assets(programs.parent) == assets(ROOT / "rayjob_widgets") != set()
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb")))
+def test_a_walkthrough_runs(name, programs, tmp_path, request):
+    if "openshift" in name:
+        for fixture in ("objects", "kubeconfig", "operator"):
+            request.getfixturevalue(fixture)
+    demo = tmp_path / "demo"
+    subprocess.run([programs / "rayjob-widgets", "demo", demo, "--copy-only"], check=True)
+    env = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    env |= {"IPYTHONDIR": str(tmp_path), "JUPYTER_DATA_DIR": str(tmp_path)}
+    execute = ["-m", "nbconvert", "--execute", "--inplace", f"{name}.ipynb"]
+    subprocess.run([programs / "python", *execute], cwd=demo, env=env, check=True)
+    cells = nbformat.read(Path(demo, f"{name}.ipynb"), 4).cells
+    shown = json.dumps([cell.get("outputs") for cell in cells])
+    assert [text for text in EXPECTED[name] if text not in shown] == []
