@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import itertools
 import shlex
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError
-from rayjob_widgets.spec import typed_text
+from rayjob_widgets.spec import typed_packages
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.runtime_env import scratch_folder
 
@@ -64,7 +65,7 @@ def register(shell: Any) -> None:
 
 def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
     try:
-        fields = vars(_parser().parse_args(shlex.split(line, comments=True)))
+        fields = vars(_parser().parse_args(_words(line)))
     except ValueError:
         raise UsageError("A quote in the options is not closed.") from None
     client, cluster = _client(fields.pop("client"), variables), fields.pop("cluster")
@@ -75,7 +76,7 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
     if any("=" not in pair for pair in fields["env"]):
         raise InvalidInputError("--env takes NAME=VALUE.")
     fields["env"] = dict(pair.split("=", 1) for pair in fields["env"])
-    fields["pip"] = typed_text.parse_packages("\n".join(fields["pip"]))
+    fields["pip"] = typed_packages.parse_packages("\n".join(fields["pip"]))
     spec = JobSpec(
         f"python -m {_MODULE}",
         py_modules=[_saved(cell)],
@@ -85,6 +86,13 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
     if target:
         variables[target] = job
     return job
+
+
+def _words(line: str) -> list[str]:
+    """A comment begins only where a word would, since URLs hold "#" too."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    return list(itertools.takewhile(lambda word: not word.startswith("#"), lexer))
 
 
 def _client(name: str | None, variables: dict[str, Any]) -> JobClient:

@@ -81,7 +81,7 @@ class KubeRayClient(JobClient):
     ) -> dict[str, Any]:
         """The RayJob that ``submit`` would send, given the same arguments. Nothing is created."""
         placement = Placement(cluster or ClusterSpec(), **options)
-        return loop.run(self._backend.manifest(require_spec(spec), Path.cwd(), placement))
+        return loop.run(self._backend.submitter.manifest(require_spec(spec), Path.cwd(), placement))
 
     def dashboard(self, cluster: str) -> RayJobClient:
         """A client for the dashboard of the RayCluster ``cluster``, by the first way that works."""

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
+from rayjob_widgets.backends.base import SpareLog
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import (
     CertificateError,
@@ -19,7 +20,7 @@ from rayjob_widgets.logs.log_file import Segment
 from rayjob_widgets.logs.markers import marker
 from rayjob_widgets.logs.mirror import Mirror, Read
 from rayjob_widgets.logs.redaction import redacted
-from rayjob_widgets.logs.replay import Replay, splice, with_lf_endings
+from rayjob_widgets.logs.replay import Replay, has_crlf, splice, with_lf_endings
 from rayjob_widgets.logs.store import SavedLog
 from rayjob_widgets.status import attempt_of
 
@@ -123,23 +124,27 @@ class LogSource:
         follow = self._follows_next and not has_ended
         async with self._watcher.backend.spare_log(self._watcher.status, follow=follow) as spare:
             self.spare_name, self._follows_next = spare.name, True
-            is_exact = spare.is_exact and self._saved.record.is_exact
-            if spare.is_whole and not is_exact:
-                self._saved.save(replace(self._saved.record, is_exact=False))
             self.is_streaming = follow and spare.is_whole
-            chunks = (
-                spare.chunks if is_exact or not spare.is_whole else with_lf_endings(spare.chunks)
-            )
-            chunks = self._announced(chunks, has_ended=has_ended)
             try:
-                if spare.is_whole:
-                    read = await Replay(self._segment, is_exact=is_exact).read(chunks)
-                else:
-                    read = await splice(self._segment, chunks)
+                read = await self._merge_spare(spare, has_ended)
             finally:
                 self.is_streaming = False
         self.is_complete = has_ended
         return read
+
+    async def _merge_spare(self, spare: SpareLog, has_ended: bool) -> Read:
+        if not spare.is_whole:
+            return await splice(self._segment, self._announced(spare.chunks, has_ended=has_ended))
+        has_returns = spare.is_exact and self._saved.record.is_exact
+        if not has_returns:
+            self._saved.save(replace(self._saved.record, is_exact=False))
+        # Some container runtimes store CRLF as LF, so those cannot be counted on.
+        is_exact = has_returns and not has_crlf(self._segment)
+        chunks = spare.chunks
+        if not is_exact:
+            chunks = with_lf_endings(chunks, keeps_lone_returns=has_returns)
+        replay = Replay(self._segment, is_exact=is_exact)
+        return await replay.read(self._announced(chunks, has_ended=has_ended))
 
     async def _read_from_ray(self, has_ended: bool) -> Read:
         if self._replay:

@@ -57,6 +57,8 @@ def _stage_of(status: JobStatus) -> str | None:
             return QUEUE
         case Phase.SUSPENDED:
             return "suspended"
+        case Phase.STARTING if "queue" in status.raw and "jobDeploymentStatus" not in status.raw:
+            return QUEUE  # Kueue has not looked at it yet.
         case Phase.STARTING:
             return CLUSTER if status.namespace and "jobStatus" not in status.raw else ENVIRONMENT
         case Phase.RUNNING:

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,13 +14,13 @@ from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.codeflare.cluster_config import ManagedClusterConfig, cluster_spec_of
 from rayjob_widgets.codeflare.script_files import with_script
-from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
+from rayjob_widgets.errors import InvalidInputError, JobActiveError, JobNotFoundError, RayJobError
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.status import Phase
 
-_DELETION_SECONDS = 120
+_PATIENCE_SECONDS = 120
 
 
 class CodeflareRayJobStatus(enum.Enum):
@@ -88,7 +89,7 @@ class RayJob:
             )
         if client and namespace and namespace != client.namespace:
             raise InvalidInputError("namespace differs from the client's. Give only one of them.")
-        self._client = client or KubeRayClient(namespace)
+        self._client = client or KubeRayClient(namespace, api_client=_codeflares_sign_in())
         self.namespace = self._client.namespace
         self._job: Job | None = None
 
@@ -118,11 +119,15 @@ class RayJob:
 
     def resubmit(self) -> bool:
         """Resume a suspended job, or replace an ended one by a new run of the same name."""
-        if not self.job.status().phase.is_final:
+        status = self.job.status()
+        if self._client._backend.can_suspend(status) and not status.phase.is_final:
             self.job.resume()
             return True
+        if status.phase is Phase.STOPPING:
+            self.job.wait(_PATIENCE_SECONDS)
+        elif not status.phase.is_final:
+            raise JobActiveError(f"The RayJob {self.name} is {status.phase}. Stop it first.")
         self.delete()
-        loop.run(self._until_gone())
         self.submit()
         return True
 
@@ -133,6 +138,7 @@ class RayJob:
             loop.run(self._client._backend.delete(self.name, even_if_active=True))
         except JobNotFoundError:
             return False
+        loop.run(self._until_gone())
         return True
 
     def status(self, print_to_console: bool = True) -> tuple[CodeflareRayJobStatus, bool]:
@@ -158,13 +164,17 @@ class RayJob:
             print(f"{self!r} has not been submitted.")
 
     async def _until_gone(self) -> None:
-        deadline = time.monotonic() + _DELETION_SECONDS
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             try:
                 await self._client._backend.status(self.name)
             except JobNotFoundError:
                 return
             await asyncio.sleep(0.5)
-        raise RayJobError(
-            f"The old RayJob {self.name} is still being deleted. Call submit() later."
-        )
+        raise RayJobError(f"The RayJob {self.name} is still being deleted. Does KubeRay run?")
+
+
+def _codeflares_sign_in() -> object:
+    """The ``ApiClient`` that the notebook made through codeflare-sdk, if it did."""
+    module = sys.modules.get("codeflare_sdk.common.kubernetes_cluster.auth")
+    return getattr(module, "api_client", None)

@@ -84,7 +84,7 @@ _RULES = (
         "The command {0} was not found. Check its name, or add the package that has it.",
     ),
 )
-_MISSING_MODULE = re.compile(r"No module named '?([A-Za-z]\w*)'?$", re.MULTILINE)
+_MISSING_MODULE = re.compile(r"No module named '?([A-Za-z]\w*)'?\)?$", re.MULTILINE)
 _PACKAGES = {
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
@@ -129,13 +129,13 @@ def diagnose(output: str, exit_code: int | None) -> Diagnosis | None:
 def _from_exception(chain: Chain, exit_code: int | None) -> Diagnosis:
     root = chain.root
     places = [
-        root.place,
+        root.place or chain.last.place,
         root.task and f"in the task {root.task}",
         None if chain.rank is None else f"in rank {chain.rank}",
     ]
     where = ", ".join(filter(None, places))
     reason = shorten(str(root)).rstrip(".") + (f" ({where})" if where else "")
-    if chain.last is not root:
+    if str(chain.last) != str(root):
         reason += f", which led to {shorten(str(chain.last), 120).rstrip('.')}"
     # Python exits with 1 at an uncaught exception, and prints little after it.
     if exit_code != 1 or chain.lines_after > 20:

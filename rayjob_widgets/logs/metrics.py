@@ -1,6 +1,7 @@
 """Finds the metrics that a job prints, in any of the usual forms."""
 
 import codecs
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -8,24 +9,29 @@ from rayjob_widgets.logs.styles import plain
 from rayjob_widgets.logs.worker_lines import WORKER_NAME
 
 _MAX_LINE = 10_000
+_MAX_PAIRS = 300
 _NUMBER = r"[-+]?(?:(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[-+]?\d{1,3})?|nan|inf(?:inity)?)"
 _PAIR = re.compile(
-    r"(?<![\w./@:?&-])(?P<name>[a-z][\w./@-]{0,60})"
-    r"""(?:["']\s?:\s*|\s?=\s?|\s?:\s+)(?:tensor\(|np\.\w+\(|["'])?"""
+    r"(?<![\w./@:?&-])"
+    r"(?P<name>(?:(?:train(?:ing)?|val(?:id(?:ation|_\d)?)?|test|eval|dev)(?:'s)? )?"
+    r"[a-z][\w./@-]{0,60})"
+    # Without a space, only a fraction is a value: host:8265 is none.
+    r"""(?:["']\s?:\s*|\s?=\s?|\s?:\s+|:(?=-?\d+\.\d))(?:tensor\(|np\.\w+\(|["'])?"""
     # The number must end here, and not be the start of an address, a time, a size or a bar.
-    rf"(?P<value>{_NUMBER})(?![\w:/-]|\.\w|,\d{{3}}\b|%\||\s?[kmgt]i?b\b|it \[)",
+    rf"(?P<value>{_NUMBER})(?![\w/-]|:\S|\.\w|,\d{{3}}\b|%\||\s?[kmgt]i?b\b|it \[)",
     re.IGNORECASE,
 )
 _COUNTER = re.compile(r"\b(epoch|step)\s+(\d{1,12})\b(?!\.\d)", re.IGNORECASE)
 _NOT_A_METRIC = re.compile(
-    r"(?:.*[_./-])?(?:p?pid|port|ip|id|ts|at|timestamp|date|seed|version|lineno|errno)|time|line|code",
+    r"(?:.*[_./-])?(?:p?pid|port|ip|id|ts|at|timestamp|date|seed|version|lineno|errno)"
+    r"|time|line|code|v_num",
     re.IGNORECASE,
 )
 _WORKER = re.compile(rf"({WORKER_NAME}) ")
 # Ray's own lines, a traceback's frames and code, and errors.
 _NOT_A_REPORT = re.compile(
     r"Running entrypoint for job|\t(?:INFO|WARNING|ERROR) \w+\.py:\d+ --|^\((?:autoscaler|raylet)"
-    r"|^Waiting until \d+ nodes|(?:Error|Exception|Warning)(?:\(\w+\))?: "
+    r"|^Waiting until \d+ nodes|\w(?:Error|Exception|Warning)(?:\(\w+\))?: |^(?:Exception|Warning): "
 )
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
 _UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))
@@ -77,7 +83,8 @@ class MetricParser:
             return
         if "[" in text and (bar := _BAR.match(text)):
             # A bar is drawn many times with the same numbers.
-            suffix = _values(bar[0].rpartition("[")[2])
+            title, _, figures = bar[0].rpartition("[")
+            suffix = _values(f"{title.partition('|')[0]}| {figures}")
             if suffix and self._last_suffixes.get(self._worker) != repr(suffix):
                 self._last_suffixes[self._worker] = repr(suffix)
                 reports.append(Report(suffix, self._worker))
@@ -89,9 +96,10 @@ class MetricParser:
 
 def _values(text: str) -> dict[str, float]:
     values = {}
-    for name, number in _PAIR.findall(text):
+    for name, number in _PAIR.findall(text)[:_MAX_PAIRS]:
         value = float(number)
         is_a_time = "time" in name.lower() and any(a < value < b for a, b in _UNIX_TIMES)
         if not (is_a_time or _NOT_A_METRIC.fullmatch(name)):
-            values[name] = value
+            numbered = (f"{name} ({count})" for count in itertools.count(2))
+            values[next(n for n in itertools.chain([name], numbered) if n not in values)] = value
     return values

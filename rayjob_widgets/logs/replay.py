@@ -45,12 +45,19 @@ async def splice(file: Segment, chunks: AsyncIterator[bytes]) -> Read:
     return Read(caught_up=True, added=len(data) - overlap, reread=overlap)
 
 
-async def with_lf_endings(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    follows_return = False
+async def with_lf_endings(
+    chunks: AsyncIterator[bytes], *, keeps_lone_returns: bool
+) -> AsyncIterator[bytes]:
+    held = b""
     async for chunk in chunks:
-        rest = chunk.removeprefix(b"\n") if follows_return else chunk
-        follows_return = chunk.endswith(b"\r")
-        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        data = (held + chunk).replace(b"\r\n", b"\n")
+        held = b"\r" * data.endswith(b"\r")
+        data = data[: len(data) - len(held)]
+        yield data if keeps_lone_returns else data.replace(b"\r", b"\n")
+
+
+def has_crlf(file: Segment) -> bool:
+    return _length_with_lf_endings(file) != file.size
 
 
 def _overlap(held: bytes, data: bytearray) -> int:

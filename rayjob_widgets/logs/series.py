@@ -50,10 +50,17 @@ class SeriesSet(dict[tuple[str, str | None], Series]):
             worker = f"rank {lower['rank']:g}" if "rank" in lower else report.worker
             for name, value in values.items():
                 key = (name, worker)
-                if key not in self and name.lower() not in _LABELS and len(self) < _MAX_SERIES:
-                    self[key] = Series()
-                if key in self:
-                    self[key].add(value, places)
+                if key in self or (name.lower() not in _LABELS and self._make_room()):
+                    (self.get(key) or self.setdefault(key, Series())).add(value, places)
+
+    def _make_room(self) -> bool:
+        """Settings, which are printed once, must not crowd out the metrics that follow."""
+        if len(self) >= _MAX_SERIES:
+            once = next((key for key, series in self.items() if len(series.values) == 1), None)
+            if once is None:
+                return False
+            del self[once]
+        return True
 
 
 def thinned(places: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:

@@ -33,7 +33,7 @@ def find_problems(spec: JobSpec, base: Path, *, walks_folder: bool = True) -> li
 def folder_of(spec: JobSpec, base: Path) -> Folder | None:
     """The folder that is uploaded, unless there is none, or it is an archive or remote."""
     root = local_folder(spec, base)
-    if root is None or root.is_file():
+    if root is None or os.path.isfile(root):
         return None
     return Folder(root, setting(spec, "excludes"), spec.includes)
 
@@ -63,7 +63,7 @@ def _script(spec: JobSpec, base: Path) -> Iterator[Problem]:
         yield Problem(text, "working_dir")
     if folder is None:
         return
-    if not os.path.isfile(folder.root / script):  # noqa: PTH113 - Path's raises for a long name.
+    if not os.path.isfile(folder.root / script):
         yield Problem(_missing(script, folder.root), "entrypoint", is_error=True)
     elif rule := folder.rule_against(script):
         text = (

@@ -54,7 +54,7 @@ class Folder:
         includes: Sequence[str] = (),
         field: str = "working_dir",
     ) -> None:
-        if not root.is_dir():
+        if not os.path.isdir(root):
             raise InvalidInputError(f"There is no folder at {root}. Correct the path.", field)
         self.root, self.field = root, field
         self._excludes = Patterns("", excludes, "excludes")

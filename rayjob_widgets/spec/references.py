@@ -7,7 +7,7 @@ from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import masking
-from rayjob_widgets.spec.job_spec import JobSpec, given_fields, job_variables
+from rayjob_widgets.spec.job_spec import JobSpec, given_fields, job_secrets, job_variables
 
 # In `$${env:NAME}` the first "$" escapes; so does each of a pair before a reference.
 REFERENCE = re.compile(r"(?P<dollars>\$+)\{env:(?P<name>[^{}\s]+)\}")
@@ -27,8 +27,9 @@ def with_references(spec: JobSpec, render: Callable[[Pieces], Any]) -> dict[str,
     fields = given_fields(spec)
     names = _variable_names(spec, fields)
     longest_first = sorted(names, key=len, reverse=True)
-    known = [re.escape(each) for each in longest_first if len(each) >= masking.SHORTEST_SECRET]
-    in_urls = [rf"(?<=[:/]){re.escape(each)}(?=@)" for each in longest_first]
+    everywhere = {each for each in job_secrets(spec) if len(each) >= masking.SHORTEST_SECRET}
+    known = [re.escape(each) for each in longest_first if each in everywhere]
+    in_urls = [rf"(?<=[:/=]){re.escape(each)}(?=[@&;]|$)" for each in longest_first]
     splitter = re.compile(f"({'|'.join([*known, *in_urls]) or '(?!)'})")
 
     def convert(value: Any, key: object = None) -> Any:
@@ -38,7 +39,7 @@ def with_references(spec: JobSpec, render: Callable[[Pieces], Any]) -> dict[str,
             return [convert(item) for item in value]
         if not isinstance(value, str):
             return value
-        if value and isinstance(key, str) and (key in spec.secrets or masking.is_secret_name(key)):
+        if value and isinstance(key, str) and masking.is_secret(key, value, spec.secrets):
             return render([Variable(_as_name(key))])
         parts = splitter.split(value)
         return render([Variable(names[p]) if n % 2 else p for n, p in enumerate(parts) if p])
@@ -83,7 +84,7 @@ def _variable_names(spec: JobSpec, fields: Mapping[str, Any]) -> dict[str, str]:
     names = {
         value: _as_name(name)
         for name, value in variables.items()
-        if value and (name in spec.secrets or masking.is_secret_name(name))
+        if value and masking.is_secret(name, value, spec.secrets)
     }
 
     def name(secret: str, wanted: str) -> None:
@@ -91,11 +92,11 @@ def _variable_names(spec: JobSpec, fields: Mapping[str, Any]) -> dict[str, str]:
         numbered = (f"{wanted}_{number}" for number in range(2, len(taken) + 3))
         names.setdefault(secret, next(each for each in (wanted, *numbered) if each not in taken))
 
-    for match in masking.COMMAND_SECRET.finditer(spec.entrypoint):
-        name(match["secret"], _as_name(match["option"] or match["variable"]).upper())
+    for label, secret in masking.command_secrets(spec.entrypoint):
+        name(secret, _as_name(label).upper())
     for field, value in fields.items():
         for text in masking.texts_in(value):
-            for match in masking.URL_SECRET.finditer(text):
+            for match in masking.embedded_secrets(text):
                 name(match["secret"], "INDEX_PASSWORD" if "index" in field else "URL_PASSWORD")
     return names
 

@@ -1,5 +1,6 @@
 """Refuses a line of requirements that pip would not understand."""
 
+import itertools
 import re
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -8,15 +9,24 @@ from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec.masking import mask_text
 
+OPTIONS_WITH_A_VALUE = {
+    *("-c", "--constraint", "-e", "--editable", "-f", "--find-links", "-i", "--index-url", "-r"),
+    *("--requirement", "--extra-index-url", "--trusted-host", "--no-binary", "--only-binary"),
+    *("--use-feature", "--all-releases", "--only-final", "--pypi-url"),
+}
+_OPTIONS = (*OPTIONS_WITH_A_VALUE, "--pre", "--prefer-binary", "--no-index", "--require-hashes")
 _MAX_CHARACTERS = 4000
-# Options, URLs, paths, archives and variables are for pip to judge.
-_LEFT_TO_PIP = re.compile(r"^[-./~]|://|\$\{|\.(?:whl|zip|tar\.\w+)\b|^[\w.-]+/")
+# URLs, paths, archives and variables are for pip to judge.
+_LEFT_TO_PIP = re.compile(r"^[./~]|://|\$\{|\.(?:whl|zip|tar\.\w+)\b|^[\w.-]+/")
 _OWN_OPTIONS = re.compile(r"\s--(?:hash|config-settings|global-option)\b.*")
+_FILE_NAME = re.compile(r"\S+\.(?:txt|lock)|pyproject\.toml|environment\.ya?ml")
 
 
 def check_requirement(line: str, where: str) -> str:
     text = _OWN_OPTIONS.sub("", line)
-    if _LEFT_TO_PIP.search(text):
+    if problem := _misplacement(text):
+        raise InvalidInputError(f"{shorten(mask_text(text), 60)!r}{where} {problem}", "pip")
+    if text.startswith("-") or _LEFT_TO_PIP.search(text):
         return line
     try:
         if len(text) <= _MAX_CHARACTERS:
@@ -27,6 +37,26 @@ def check_requirement(line: str, where: str) -> str:
     raise InvalidInputError(
         f"{shorten(mask_text(text), 60)!r}{where} is not a requirement. {_advice(text)}", "pip"
     )
+
+
+def _misplacement(text: str) -> str | None:
+    """What pip would ignore without a word, or look for on the index."""
+    words = text.split()
+    if not text.startswith("-"):
+        if any(word.startswith("--") for word in words):
+            return "mixes a package with an option, which pip would ignore. Give each its own line."
+        return (
+            "is a file. Give a requirements file alone, or as -r FILE."
+            if _FILE_NAME.fullmatch(text)
+            else None
+        )
+    if not text.startswith(_OPTIONS):
+        return "is not an option that pip reads among requirements. Remove it."
+    pairs = itertools.pairwise(words)
+    has_stray = any(a not in OPTIONS_WITH_A_VALUE and not b.startswith("-") for a, b in pairs)
+    if has_stray and not re.search(r"^(?:-e|--editable)|[\"']", text):
+        return "mixes an option with a package, which pip would ignore. Give each its own line."
+    return None
 
 
 def _advice(text: str) -> str:

@@ -1,11 +1,13 @@
 """Turns requirements files into plain lines, since the cluster cannot open our files."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec.local_files import local_path, read_text
 from rayjob_widgets.spec.requirement_syntax import check_requirement
 
@@ -13,7 +15,10 @@ _MAX_FILES = 100
 _MAX_LINES = 5000
 _INCLUDE = re.compile(r"(?P<option>-r|-c|--requirement|--constraint)[\s=]*(?P<path>.+)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
-_UPLOADED_FOLDER = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+_LOCAL_PATH = re.compile(
+    r"(?P<option>(?:-e|--editable|-f|--find-links)[\s=]+)?(?P<path>(?![-/~$])[^\s:@\[;]+)(?P<rest>[\s\[;].*)?"
+)
+UPLOADED_FOLDER = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 
 
 def expand_requirements(
@@ -57,13 +62,28 @@ class _Expander:
                     raise InvalidInputError(
                         f"There are over {_MAX_LINES:,} requirements. Is it the right file?", "pip"
                     )
-                yield check_requirement(line, where)
+                yield self._with_uploaded_path(check_requirement(line, where))
                 continue
             path = _find(include["path"].strip("\"'"), search)
             if include["option"] in {"-r", "--requirement"}:
                 yield from self.file(path)
             else:
                 yield self._constraint(path)
+
+    def _with_uploaded_path(self, line: str) -> str:
+        """Ray runs pip in an empty folder, where a relative path leads nowhere."""
+        match = _LOCAL_PATH.fullmatch(line)
+        if not match or not (match["option"] or re.search(r"^\.|/|\.whl$", match["path"])):
+            return line
+        path = local_path(match["path"], self._uploaded or Path())
+        if not (self._uploaded and path.is_relative_to(self._uploaded) and os.path.lexists(path)):
+            raise InvalidInputError(
+                f"The cluster cannot see {shorten(match['path'], 60)}. "
+                "Move it into the folder that is uploaded with the job.",
+                "pip",
+            )
+        inside = path.relative_to(self._uploaded).as_posix()
+        return f"{match['option'] or ''}{UPLOADED_FOLDER}/{inside}{match['rest'] or ''}"
 
     def _constraint(self, path: Path) -> str:
         """Constraints cannot be inlined, so point pip at the uploaded copy."""
@@ -75,7 +95,7 @@ class _Expander:
             )
         # The digest makes Ray's cache notice an edit.
         digest = hashlib.sha256(read_text(path, "pip").encode()).hexdigest()[:16]
-        return f'-c "{_UPLOADED_FOLDER}/{path.relative_to(self._uploaded).as_posix()}" # {digest}'
+        return f'-c "{UPLOADED_FOLDER}/{path.relative_to(self._uploaded).as_posix()}" # {digest}'
 
 
 def _logical_lines(text: str) -> Iterator[str]:
@@ -92,10 +112,10 @@ def _logical_lines(text: str) -> Iterator[str]:
 def _find(name: str, search: Sequence[Path]) -> Path:
     tried = dict.fromkeys(local_path(name, folder) for folder in search)
     for path in tried:
-        if path.is_file():
+        if os.path.isfile(path):
             return path
     raise InvalidInputError(
-        f"There is no requirements file at {' or '.join(map(str, tried))}. "
+        f"There is no requirements file at {shorten(' or '.join(map(str, tried)), 400)}. "
         "Correct the path, or give the packages as a list.",
         "pip",
     )

@@ -1,5 +1,6 @@
 """Builds the ``runtime_env`` that a cluster gets, with nothing left that is only here."""
 
+import hashlib
 import json
 import tempfile
 from collections.abc import Callable, Mapping
@@ -20,8 +21,14 @@ from rayjob_widgets.spec.job_spec import (
 )
 from rayjob_widgets.spec.local_files import local_path, read_text
 from rayjob_widgets.spec.packaging import Packer
-from rayjob_widgets.spec.pip_index import NO_PROMPT, bind_to_index, for_uv, names_an_index
-from rayjob_widgets.spec.requirements import expand_requirements
+from rayjob_widgets.spec.pip_index import (
+    DIGEST_COMMENT,
+    NO_PROMPT,
+    bind_to_index,
+    for_uv,
+    names_an_index,
+)
+from rayjob_widgets.spec.requirements import UPLOADED_FOLDER, expand_requirements
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,10 +68,19 @@ def prepare(
 
     if working_dir := setting(spec, "working_dir"):
         runtime_env["working_dir"] = uri_for(working_dir, "working_dir")
+        _bind_to_files(runtime_env)
     launcher = [str(LAUNCHER)] if is_distributed(spec) else []
     if modules := [*setting(spec, "py_modules"), *launcher]:
         runtime_env["py_modules"] = [uri_for(module, "py_modules") for module in modules]
     return Prepared(runtime_env, packages)
+
+
+def _bind_to_files(runtime_env: dict[str, Any]) -> None:
+    """Or Ray's cache would keep an earlier build of a package that is in the folder."""
+    lines = (runtime_env.get("pip") or runtime_env.get("uv") or {}).get("packages", [])
+    if any(UPLOADED_FOLDER in line and not line.startswith("-c") for line in lines):
+        digest = hashlib.sha256(runtime_env["working_dir"].encode()).hexdigest()[:16]
+        lines.append(f"{DIGEST_COMMENT} {digest}")
 
 
 def local_folder(spec: JobSpec, base: Path) -> Path | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from html import escape
@@ -79,14 +80,14 @@ def _lines_by_metric(jobs: dict[Watcher, SeriesSet]) -> dict[str, Lines]:
     for watcher, every_series in jobs.items():
         status = watcher.status
         job = status.name if names.count(status.name) == 1 else status.job_id
+        drawn: Counter[str] = Counter()
         for (name, worker), series in every_series.items():
-            lines = metrics.setdefault(name, [])
-            own = sum(label.startswith(job) for label, _ in lines) if len(jobs) > 1 else len(lines)
             # A number that is printed once is rather a setting.
-            if len(series.values) > 1 and own < _MAX_LINES // len(jobs):
+            if len(series.values) > 1 and drawn[name] < _MAX_LINES // len(jobs):
+                drawn[name] += 1
                 label = " ".join(filter(None, [job if len(jobs) > 1 else None, worker]))
-                lines.append((label, series))
-    return {name: lines for name, lines in metrics.items() if lines}
+                metrics.setdefault(name, []).append((label, series))
+    return metrics
 
 
 def _importance(name: str) -> int:

@@ -1,14 +1,16 @@
 """Shows how much of a cluster is in use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rayjob_widgets.spec.capacity import format_amount
 
 
-def usage_html(usage: Mapping[str, tuple[float, float]]) -> str:
+def usage_html(
+    usage: Mapping[str, tuple[float, float]], names: Iterable[str] = ("CPU", "GPU")
+) -> str:
     """``usage`` has the used and the total amount of each resource."""
     html = ""
-    for name in ("CPU", "GPU", "memory"):
+    for name in names:
         used, total = usage.get(name, (0, 0))
         if total:
             text = f"{format_amount(name, used, with_name=False)} of {format_amount(name, total)}"
@@ -16,4 +18,4 @@ def usage_html(usage: Mapping[str, tuple[float, float]]) -> str:
                 f' <span class="rjw-usage"><meter value="{used / total:.3f}" aria-hidden="true">'
                 f"</meter> {text}</span>"
             )
-    return html
+    return f"{html} reserved" if html else ""

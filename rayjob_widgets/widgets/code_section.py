@@ -39,8 +39,8 @@ class CodeSection(Section):
         super().__init__(
             "Code",
             "Secrets are written as references to environment variables.",
-            parts.box("rjw-field", self._kind),
             parts.box("rjw-row rjw-load", source, button),
+            parts.box("rjw-field", self._kind),
             self._code,
         )
         for widget in (self._kind, self.opener):
@@ -73,7 +73,7 @@ class CodeSection(Section):
             return spec.to_yaml()
         base = await asyncio.to_thread(Path.cwd)
         if isinstance(client, KubeRayClient) and placement:
-            return dump_yaml(await client._backend.manifest(spec, base, placement))
+            return dump_yaml(await client._backend.submitter.manifest(spec, base, placement))
         with scratch_folder() as scratch:
             prepared = await pack_files(spec, base, Path(scratch), ignore_progress)
             return dump_yaml(manifest.plan(spec, prepared, Placement(), "", None).rayjob)

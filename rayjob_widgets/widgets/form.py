@@ -15,12 +15,11 @@ from rayjob_widgets.client import preflight
 from rayjob_widgets.client.job_client import JobClient, require_spec
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError
-from rayjob_widgets.spec import checks
+from rayjob_widgets.spec.checks import find_problems
 from rayjob_widgets.spec.editing import as_fields
 from rayjob_widgets.spec.job_spec import JobSpec, setting
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
-from rayjob_widgets.spec.survey import survey
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget, require_client
 from rayjob_widgets.widgets.cluster_section import ClusterSection
@@ -29,9 +28,8 @@ from rayjob_widgets.widgets.fields import Field
 from rayjob_widgets.widgets.hosted import Message
 from rayjob_widgets.widgets.spec_fields import SpecFields
 from rayjob_widgets.widgets.target_picker import TargetPicker
-from rayjob_widgets.widgets.upload_preview import preview_html
+from rayjob_widgets.widgets.upload_preview import preview_of
 
-_EARLIER_FILES = 'The files that the job had. Write "." to upload this folder as it is now.'
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
 
 
@@ -143,7 +141,7 @@ class SubmitForm(JobWidget):
         await asyncio.sleep(0.05)  # Fields that change together are reviewed once.
         spec, problems = await asyncio.to_thread(self._fields.read_draft)
         if spec:
-            problems += await asyncio.to_thread(self._local_problems, spec)
+            problems += await self._local_problems(spec)
             with suppress(InvalidInputError):  # The cluster's fields show their own errors.
                 backend = self._client._target.backend if self._client else None
                 cluster = placement.cluster if (placement := self._placement()) else None
@@ -155,19 +153,14 @@ class SubmitForm(JobWidget):
         except InvalidInputError as error:
             self._code.show_obstacle(error)
 
-    def _local_problems(self, spec: JobSpec) -> list[Problem]:
+    async def _local_problems(self, spec: JobSpec) -> list[Problem]:
         settings = setting(spec, "working_dir"), setting(spec, "excludes"), spec.includes
         if settings != self._surveyed[0]:
-            preview, problems = _EARLIER_FILES * str(settings[0]).startswith("gcs://"), []
-            try:
-                if folder := checks.folder_of(spec, Path.cwd()):
-                    found = survey(folder)
-                    preview, problems = preview_html(found), list(checks.upload_warnings(found))
-            except InvalidInputError as error:
-                problems = [Problem._of(error)]
+            preview, problems = await asyncio.to_thread(preview_of, spec)
             self._fields.by_name["working_dir"].note.value = preview
             self._surveyed = settings, problems
-        return self._surveyed[1] + checks.find_problems(spec, Path.cwd(), walks_folder=False)
+        others = await asyncio.to_thread(find_problems, spec, Path.cwd(), walks_folder=False)
+        return self._surveyed[1] + others
 
     def _on_submit(self) -> None:
         if self._submit.disabled:

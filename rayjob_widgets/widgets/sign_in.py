@@ -6,7 +6,7 @@ import ipywidgets
 
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.widgets import parts
-from rayjob_widgets.widgets.vault import Vault
+from rayjob_widgets.widgets.vault import LOOSE_URL_SECRET, Vault
 
 
 class SignInRow(ipywidgets.Box):
@@ -17,7 +17,7 @@ class SignInRow(ipywidgets.Box):
     ) -> None:
         self._token_hint = token_hint
         self._on_press = on_press
-        self._vault = Vault()
+        self._vault = Vault(also=[LOOSE_URL_SECRET])
         self._held_token: str | None = None
         self._inputs = [
             ipywidgets.Text(description=label, placeholder=hint, continuous_update=False)

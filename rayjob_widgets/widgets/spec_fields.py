@@ -10,13 +10,13 @@ from typing import Any
 
 from rayjob_widgets.client.preflight import EXPOSURE
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec import typed_text
+from rayjob_widgets.spec import typed_packages, typed_text
 from rayjob_widgets.spec.job_spec import JobSpec, clean_field
-from rayjob_widgets.spec.masking import is_secret_name
+from rayjob_widgets.spec.masking import COMMAND_SECRET, is_secret_name
 from rayjob_widgets.spec.pip_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.widgets.fields import Field, Section
-from rayjob_widgets.widgets.vault import Vault
+from rayjob_widgets.widgets.vault import LOOSE_URL_SECRET, Vault
 
 _INDEX_HINT = "pip does not check the certificates of trusted hosts."
 _PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
@@ -86,15 +86,15 @@ def _main_fields() -> list[Field]:
             "Entrypoint",
             "python train.py --epochs 3",
             is_multiline=True,
-            vault=Vault(is_command=True),
+            vault=Vault(also=[COMMAND_SECRET]),
         ),
         Field("working_dir", "Folder", "nothing is uploaded"),
         Field(
             "pip",
             "Packages",
             "requirements.txt, or names",
-            parse=typed_text.parse_packages,
-            unparse=typed_text.format_packages,
+            parse=typed_packages.parse_packages,
+            unparse=typed_packages.format_packages,
             is_multiline=True,
         ),
         Field("name", "Name", "optional"),
@@ -128,18 +128,36 @@ def _environment_section() -> Section:
             "Secrets",
             "variables to hide, whatever their names",
             parse=partial(typed_text.parse_variables, field="secrets"),
-            clean=lambda _name, given: given,
+            clean=_named_secrets,
             vault=Vault(is_secret=lambda _name: True),
         ),
     )
+
+
+def _named_secrets(field: str, given: dict[str, str]) -> dict[str, str]:
+    # A pasted key that ends in "=" would pass for a name.
+    if not all(value.strip("=") for value in given.values()):
+        raise InvalidInputError("Write each secret as NAME=value.", field)
+    return given
 
 
 def _index_section() -> Section:
     return Section(
         "Package index",
         _INDEX_HINT,
-        Field("pip_index_url", "Index URL", "https://pip.example.com/simple"),
-        Field("pip_extra_index_urls", "Extra indexes", "separated by spaces", unparse=" ".join),
+        Field(
+            "pip_index_url",
+            "Index URL",
+            "https://pip.example.com/simple",
+            vault=Vault(also=[LOOSE_URL_SECRET]),
+        ),
+        Field(
+            "pip_extra_index_urls",
+            "Extra indexes",
+            "separated by spaces",
+            unparse=" ".join,
+            vault=Vault(also=[LOOSE_URL_SECRET]),
+        ),
         Field("pip_trusted_hosts", "Trusted hosts", "pip.example.com", unparse=" ".join),
     )
 

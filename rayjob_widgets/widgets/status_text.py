@@ -29,7 +29,7 @@ def phase_html(phase: Phase, attributes: str = "") -> str:
 
 
 def title_html(status: JobStatus) -> str:
-    name = "" if status.job_id.startswith(status.name) else f"{escape(status.name)} "
+    name = "" if status.job_id.startswith(status.name) else f"<span>{escape(status.name)}</span> "
     job_id = f"<code>{escape(status.job_id)}</code>"
     return f'<span title="{escape(status.entrypoint)}">{name}{job_id}</span>'
 

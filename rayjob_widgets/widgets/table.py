@@ -7,12 +7,12 @@ from typing import Any
 
 import traitlets
 
-from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.job_list import JobList
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.signals import Wakeup
+from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.widgets import parts
@@ -80,7 +80,19 @@ class JobTable(JobWidget):
     def _on_job(self, change: Any) -> None:
         parts.set_visible(self._view, change.new is not None)
         self._rich.update(open=self._list.remember(change.new) if change.new else None)
-        loop.call_soon(self._wakeup.set)
+        self._cancel("phase")
+        if change.new:
+            self._run("phase", partial(self._refresh_at_each_phase, change.new._watcher))
+
+    async def _refresh_at_each_phase(self, watcher: Watcher) -> None:
+        """Or the row would lag behind the panel below it."""
+        changed, shown = Wakeup(), None
+        with watcher.changed.listening(changed.set):
+            while True:
+                if shown != (state := (watcher.status.phase, watcher.is_deleted)):
+                    shown = state
+                    self._wakeup.set()
+                await changed.wait()
 
     @traitlets.observe("selected")
     def _on_selected(self, change: Any) -> None:

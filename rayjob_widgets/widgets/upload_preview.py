@@ -1,14 +1,31 @@
 """Shows what a folder's upload holds, and what it leaves out by which rule."""
 
 from html import escape
+from pathlib import Path
 
+from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_count, format_size
-from rayjob_widgets.spec.survey import Survey
+from rayjob_widgets.spec import checks
+from rayjob_widgets.spec.job_spec import JobSpec, setting
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.survey import Survey, survey
 
 _MAX_RULES = 20
+_EARLIER_FILES = 'The files that the job had. Write "." to upload this folder as it is now.'
 
 
-def preview_html(found: Survey) -> str:
+def preview_of(spec: JobSpec) -> tuple[str, list[Problem]]:
+    """The preview as HTML, and what is wrong with the upload. It walks the folder."""
+    try:
+        if folder := checks.folder_of(spec, Path.cwd()):
+            found = survey(folder)
+            return _preview_html(found), list(checks.upload_warnings(found))
+    except InvalidInputError as error:
+        return "", [Problem._of(error)]
+    return _EARLIER_FILES if str(setting(spec, "working_dir")).startswith("gcs://") else "", []
+
+
+def _preview_html(found: Survey) -> str:
     summary = f"{format_count(found.files, 'file')}, {format_size(found.size)}"
     if skipped := sum(tally.count for tally in found.skipped.values()):
         summary += f"; {skipped:,} left out"

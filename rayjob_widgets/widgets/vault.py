@@ -4,24 +4,35 @@ A field's text is widget state, which Jupyter can save in the notebook.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.masking import COMMAND_SECRET, MASK, URL_SECRET
+from rayjob_widgets.spec.masking import MASK, PARAMETER_SECRET, URL_SECRET
 from rayjob_widgets.spec.typed_text import statements
 
+# For a field of URLs, where a password may hold a "/" by mistake.
+LOOSE_URL_SECRET = re.compile(r"(?P<before>://[^\s/:]{0,200}:)\S{1,4000}(?P<host>@[^\s/]*)")
 _URL_LOGIN = re.compile(URL_SECRET.pattern + r"(?P<host>@[^\s/\"']*)")
-_STATEMENT = re.compile(r"(?:export\s+)?(?P<name>[\w.-]+)[=:\s]+[^=:\s]")
+# Wherever it stands, since comments and malformed lines hold secrets too.
+_NAMED_VALUE = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]{1,200})(?:["']?\s*[=:]+\s*|(?<=[A-Z]{3})\s+)(?=[^=:\s])"""
+)
 
 
 class Vault:
-    """For a field of variables, ``is_secret`` tells by its name which to hide."""
+    """For a field of variables, ``is_secret`` tells by its name which to hide.
+
+    ``also`` is a pattern whose matches are hidden but for their groups "before" and "host".
+    """
 
     def __init__(
-        self, *, is_secret: Callable[[str], bool] | None = None, is_command: bool = False
+        self,
+        *,
+        is_secret: Callable[[str], bool] | None = None,
+        also: Sequence[re.Pattern[str]] = (),
     ) -> None:
         self._is_secret = is_secret
-        self._inline = [_URL_LOGIN, *([COMMAND_SECRET] if is_command else [])]
+        self._inline = [*also, _URL_LOGIN, PARAMETER_SECRET]
         self._originals: dict[str, str] = {}
 
     def hide(self, text: str) -> str:
@@ -51,10 +62,11 @@ class Vault:
     def _hide_variable(self, written: str) -> str:
         assert self._is_secret is not None
         text = written.strip()
-        if statement := _STATEMENT.match(text):
-            if self._is_secret(statement["name"]):
-                return written.replace(text, self._keep(text, f"{statement['name']}={MASK}"))
-        elif text and "=" not in text and self._is_secret(""):  # A secret without its name.
+        for named in _NAMED_VALUE.finditer(text):
+            if self._is_secret(named["name"]):
+                shown = text[: named.end("name")].replace("\n", " ")
+                return written.replace(text, self._keep(text, f"{shown}={MASK}"))
+        if text and self._is_secret(""):  # A secret without its name.
             return written.replace(text, self._keep(text, MASK))
         return written
 

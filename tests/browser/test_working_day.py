@@ -15,7 +15,7 @@ from tests.support.waiting import wait_until
 NOTIFICATIONS = """window.notes = [];
 window.Notification = class {
     static permission = "default";
-    static async requestPermission() { return "granted"; }
+    static async requestPermission() { return (this.permission = "granted"); }
     constructor(title) { notes.push(title); }
 }; null"""
 

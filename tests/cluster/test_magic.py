@@ -15,13 +15,15 @@ def shell(client, tmp_path, monkeypatch):
 
 def test_a_cell_runs_as_a_job(shell, tmp_path):
     folder = write_files(tmp_path / "my code", {"helper.py": "WORD = 'é'"})
-    options = f"--client mine --name Try --folder '{folder}' --env A='b c' --cpus 500m --var job"
+    options = (
+        f"--client mine --name Try --folder '{folder}' --env A='b c'#d --cpus 500m --var job # why"
+    )
     cell = "import os, helper\nraise ValueError(helper.WORD + os.environ['A'])\n"
     job = shell.run_cell_magic("rayjob", options, cell)
     assert shell.user_ns["job"] is job
     status = job.wait(60)
     assert (status.name, job._origin.spec.num_cpus) == ("Try", 0.5)
-    assert status.reason.startswith("ValueError: éb c (notebook_cell.py:3)")
+    assert status.reason.startswith("ValueError: éb c#d (notebook_cell.py:3)")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import rayjob_widgets as rw
 from tests.support.files import write_files
 from tests.support.jobs import own_output, python
-from tests.support.pip_index import pip_index, server_tls
+from tests.support.pip_index import pip_index, server_tls, wheel
 from tests.support.waiting import collect
 
 SHOW_BUILD = "import rjwprivate; print(rjwprivate.BUILD)"
@@ -13,9 +13,11 @@ SHOW_BUILD = "import rjwprivate; print(rjwprivate.BUILD)"
 
 @pytest.mark.oldest
 def test_changing_the_index_changes_what_is_installed(client, tmp_path, monkeypatch):
+    local, content = wheel("rjwlocal", "")
+    (tmp_path / local).write_bytes(content)
     files = {
-        "mnist.py": SHOW_BUILD,
-        "requirements.txt": "-c pins.txt\nrjwprivate",
+        "mnist.py": f"import rjwlocal; {SHOW_BUILD}",
+        "requirements.txt": f"-c pins.txt\nrjwprivate\n./{local}",
         "pins.txt": "rjwprivate==1.0",
     }
     monkeypatch.chdir(write_files(tmp_path, files))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import handover
+from rayjob_widgets.backends.kuberay import handover, secret_book
 from tests.support.jobs import numbered, own_output, python
 from tests.support.kubelet import NODE
 from tests.support.proxy import always
@@ -129,9 +129,15 @@ def test_suspend_saves_the_log_and_resume_runs_again(kube, operator, puppet, cac
         job.resume()
 
 
-def test_a_deadline_ends_a_job(kube, operator, puppet):
-    status = kube.submit(rw.JobSpec(puppet.entrypoint), deadline_seconds=1).wait(30)
+def test_a_deadline_ends_a_job_even_on_a_shared_cluster(kube, operator, puppet, client):
+    operator.add_cluster("main")
+    status = kube.submit(rw.JobSpec(puppet.entrypoint), cluster="main", deadline_seconds=1).wait(30)
     assert (status.phase, status.reason) == (rw.Phase.FAILED, "Its deadline of 1s passed.")
+    wait_until(
+        lambda: (
+            status.submission_id in {j.id for j in client.jobs() if j.status().phase == "STOPPED"}
+        )
+    )
 
 
 def test_a_refused_submitter_says_why(kube, operator):
@@ -148,7 +154,9 @@ def test_a_large_folder_goes_to_an_existing_clusters_dashboard(kube, operator, l
 
 
 def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder):
-    spec = rw.JobSpec("wc -c < data", working_dir=large_folder)
+    spec = rw.JobSpec(
+        "wc -c < data; echo $MY_TOKEN", working_dir=large_folder, env={"MY_TOKEN": "planted"}
+    )
     with pytest.raises(rw.InvalidInputError, match="cannot retry"):
         kube.submit(spec, retries=1)
     operator.objects.create("LocalQueue", "default", spec={})
@@ -158,7 +166,8 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
     sent = operator.objects.get("RayJob", job.id)["spec"]
     assert (sent["submissionMode"], sent["activeDeadlineSeconds"]) == ("InteractiveMode", 1800)
     operator.has_quota = True
-    assert own_output(collect(job.tail())) == "5000000\n"
+    secret_book._known.clear()  # As in a new kernel.
+    assert own_output(collect(job.tail())) == "5000000\n*******\n"
     assert "activeDeadlineSeconds" not in operator.objects.get("RayJob", job.id)["spec"]
 
 

@@ -43,7 +43,7 @@ def test_a_token_beats_the_kubeconfig_which_beats_the_service_account(plane, obj
         assert part in str(refusal.value)
     assert rw.KubeRayClient(token=plane.tokens["scientist"]).jobs() == []
 
-    plane.kubeconfig(workbench, "scientist", "elsewhere")
+    plane.kubeconfig(workbench, "scientist", "elsewhere", f"https://localhost:{plane.port}")
     assert client.jobs() == []  # It notices `oc login`.
     with pytest.raises(rw.SignInExpiredError) as refusal:
         rw.KubeRayClient(token="planted-token").jobs()
@@ -120,7 +120,9 @@ def test_in_a_pod_the_service_comes_first_with_the_clusters_token(
     route = operator.add_cluster("main")
     objects.patch("RayCluster", "main", spec={"authOptions": {"mode": "token"}})
     objects.create("Secret", "main", stringData={"auth_token": cluster.token})
-    objects.set_status("RayCluster", "main", endpoints={"dashboard": cluster.address.split(":")[2]})
+    port = {"name": "dashboard", "containerPort": int(cluster.address.split(":")[2])}
+    pod = {"spec": {"containers": [{"name": "head", "ports": [port]}]}}
+    objects.patch("RayCluster", "main", spec={"headGroupSpec": {"template": pod}})
     resolve, service = socket.getaddrinfo, f"main-head-svc.{objects.name}.svc"
     monkeypatch.setattr(
         socket,

@@ -123,7 +123,10 @@ def add_warning(objects, subject, reason, message):
 
 
 def test_a_pod_that_cannot_be_made_is_the_reason(starting, objects):
-    add_warning(objects, {"name": "own"}, "FailedToCreateHeadPod", "exceeded quota: cpu")
+    objects.create(
+        "Pod", "head", labels={"ray.io/cluster": "own"}, spec=POD, status={"phase": "Running"}
+    )
+    add_warning(objects, {"name": "own"}, "FailedToCreateWorkerPod", "exceeded quota: cpu")
     assert starting.status().reason == "Starting the cluster. exceeded quota: cpu."
 
 
@@ -156,6 +159,17 @@ def test_kueues_message_is_the_reason_and_a_queued_job_stops(kube, objects, oper
     job.stop()
     assert job.wait(30).phase is rw.Phase.STOPPED
     assert objects.list("Workload")[0]["spec"] == {"active": False}
+
+
+def test_a_job_that_kueue_cannot_take_or_gives_up_on(kube, objects):
+    objects.create("LocalQueue", "default", spec={})
+    job = kube.submit(rw.JobSpec("true"))
+    uid = objects.patch("RayJob", job.id, spec={"suspend": True})["metadata"]["uid"]
+    add_warning(objects, {"uid": uid}, "ErrWorkloadCompose", 'priority "hihg" not found')
+    assert job.status().reason.endswith('priority "hihg" not found.')
+    end = {"conditions": [{"type": "Finished", "status": "True", "message": "a conflict"}]}
+    objects.create("Workload", "its", labels={"kueue.x-k8s.io/job-uid": uid}, status=end)
+    assert job.wait(30).reason == "Kueue has given up on this job: a conflict. Delete it."
 
 
 def test_the_watch_reports_an_end_without_polling(starting, objects, monkeypatch):

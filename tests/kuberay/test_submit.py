@@ -167,3 +167,13 @@ def test_a_lost_answer_makes_one_job_and_a_failure_leaves_none(kube, objects, mo
         with pytest.raises(rw.UnreachableError):
             kube.submit(spec)
         assert [job.id for job in kube.jobs()] == [first.id]
+
+
+def test_a_copy_leaves_kueues_marks_behind(kube, objects):
+    first = kube.submit(rw.JobSpec("true"))
+    marks = {"kueue.x-k8s.io/workload": "old", "mine": "kept"}
+    template = {"metadata": {"annotations": marks}, "spec": {"nodeSelector": {"flavor": "a"}}}
+    objects.patch("RayJob", first.id, spec={"submitterPodTemplate": template})
+    copy = objects.get("RayJob", kube.job(first.id).resubmit().id)["spec"]["submitterPodTemplate"]
+    assert copy["metadata"]["annotations"] == {"mine": "kept"}
+    assert "nodeSelector" not in copy["spec"]

@@ -125,7 +125,7 @@ class ControlPlane:
         return str(path)
 
     def _start(self, etcd, apiserver):
-        certificate = self.authority.issue_cert("127.0.0.1")
+        certificate = self.authority.issue_cert("127.0.0.1", "localhost")
         certificate.cert_chain_pems[0].write_to_path(self.folder / "tls.crt")
         certificate.private_key_pem.write_to_path(self.folder / "tls.key")
         lines = [f"{self.tokens[user]},{identity}\n" for user, identity in _USERS.items()]

@@ -76,7 +76,7 @@ class Kubelet(Proxy):
             while process and process.poll() is None:
                 await response.write(log.read())
                 await asyncio.sleep(0.05)
-            await response.write(log.read())
+            await response.write(log.read().replace(b"\r\n", b"\n"))  # As containerd does.
         return response
 
 

@@ -33,6 +33,13 @@ def project(tmp_path, monkeypatch):
         ("true", {"pip": ["numpy=>1"]}, "pip", "with the = last"),
         ("true", {"pip": ["numpy pandas"]}, "pip", "to itself"),
         ("true", {"pip": ["a; " + "(" * 3000]}, "pip", "not a requirement"),
+        ("true", {"pip": ["torch --index-url https://x/s"]}, "pip", "its own line"),
+        ("true", {"pip": ["--pre torch"]}, "pip", "its own line"),
+        ("true", {"pip": ["--upgrade"]}, "pip", "not an option"),
+        ("true", {"pip": ["requirements.txt"]}, "pip", "is a file"),
+        ("true", {"pip": ["-e ../other"]}, "pip", "cannot see ../other"),
+        ("true", {"pip": "numpy==1.2 " * 40}, "pip", "no requirements file"),
+        ("true", {"working_dir": "a" * 300}, "working_dir", "no folder at"),
         ("true", {"pip": ["a"] * 5001}, "pip", "over 5,000"),
         ("true", {"py_modules": ["nope"]}, "py_modules", "There is nothing at"),
         ("true", {"working_dir": "nope"}, "working_dir", "no folder at"),
@@ -62,7 +69,13 @@ def test_an_error_is_found_and_stops_a_submit(entrypoint, fields, field, words):
     ],
 )
 def test_what_cannot_be_known_is_not_refused(entrypoint):
-    pip = ['a[b]>=1,<2; python_version < "4"', "b==1 --hash=sha256:00", "./c", "d @ git+https://d"]
+    pip = [
+        'a[b]>=1,<2; python_version < "4"',
+        "b==1 --hash=sha256:00",
+        "-e .[x]",
+        "--pre -f .",
+        "d @ git+https://d",
+    ]
     assert rw.JobSpec(entrypoint, working_dir="src", pip=pip).check() == []
 
 

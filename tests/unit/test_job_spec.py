@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec import typed_text
+from rayjob_widgets.spec import typed_packages, typed_text
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import job_variables
 from rayjob_widgets.spec.masking import is_secret_name, mask_text
@@ -141,17 +141,25 @@ def test_what_counts_as_secret():
         ("numpy pandas", ["numpy", "pandas"]),
         ("numpy>=1,<3, ray[data,tune]", ["numpy>=1,<3", "ray[data,tune]"]),
         ("numpy >= 1.2 tqdm", ["numpy >= 1.2", "tqdm"]),
+        ("!pip install -qU --pre a -i https://x/s", ["--pre", "a", "-i https://x/s"]),
+        ("pip install -r requirements.txt", ["-r requirements.txt"]),
+        ("requirements.txt ruamel.yaml", ["-r requirements.txt", "ruamel.yaml"]),
         ("%pip install -U 'a>=1' b", ["a>=1", "b"]),
         ('a; python_version < "3.12"\n-r more.txt', ['a; python_version < "3.12"', "-r more.txt"]),
     ],
 )
 def test_typed_packages(typed, packages):
-    assert typed_text.parse_packages(typed) == packages
+    assert typed_packages.parse_packages(typed) == packages
 
 
 def test_typed_variables():
     text = "\ufeff# note\r\nexport A=1\r\n\r\nB = 'two words'\nC=\nD=$A"
     assert typed_text.parse_variables(text) == {"A": "1", "B": "two words", "C": "", "D": "$A"}
+    expanded = typed_text.parse_variables("A=/a\nB=${A}/b\nC='${A}'\nD=${OTHER}")
+    assert list(expanded.values()) == ["/a", "/a/b", "${A}", "${OTHER}"]
+    assert typed_text.parse_variables(typed_text.format_variables(expanded)) == expanded
+    with pytest.raises(rw.InvalidInputError, match="may hold two variables"):
+        typed_text.parse_variables("A=1 B=2")
     with pytest.raises(rw.InvalidInputError, match="Line 3 is not NAME=value"):
         typed_text.parse_variables("A=1\n\noops\n")
 

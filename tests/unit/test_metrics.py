@@ -20,6 +20,13 @@ LINES = [
     ("\x1b[1mloss\x1b[0m=tensor(0.25, device='cuda:0')", [{"loss": 0.25}]),
     (f"{BAR}\x1b[A\n{BAR}", [{"loss": 0.667}]),
     ('\repochs:  67%|██▋ | 2/3 [00:03<00:01,  1.21s/it]{"step": 24}', [{"step": 24}]),
+    (
+        "Train Loss: 1, Val Loss: 2, Test Error: 5%",
+        [{"Train Loss": 1, "Val Loss": 2, "Test Error": 5}],
+    ),
+    ('{"train":{"loss":3},"val":{"loss":5}}', [{"loss": 3, "loss (2)": 5}]),
+    ("[0]\ttrain-rmse:0.40\tvalid_1's l2: 0.5", [{"train-rmse": 0.4, "valid_1's l2": 0.5}]),
+    ("loss=0.1:  10%|█ | 10/100 [00:01<00:07, 9it/s, v_num=3]", [{"loss": 0.1}]),
     ("2026-12-25 05:34:44,518 INFO loss=2", [{"loss": 2}]),
     ("pid=123 port: 8265 run_id=7 at http://head:8265/a?x=1 host=10.0.0.1 eta: 00:31", []),
     ("date: 2026-12-25 size: 4.0GiB rows: 24,000 state: information train: 5it [00:01]", []),
@@ -62,6 +69,14 @@ def test_series_are_by_rank_with_the_axis_that_every_report_gives():
     assert list(series["loss", "rank 1"].axes["step"]) == [5, 6]
     assert math.isnan(series["loss", "rank 1"].values[1])
     assert not series["acc", None].advances_in("step")
+
+
+def test_settings_do_not_crowd_out_a_metric():
+    series = SeriesSet()
+    series.add(
+        parse(b"".join(b"label%d=1\n" % number for number in range(500)) + b"loss=2\nloss=1\n")
+    )
+    assert list(series["loss", None].values) == [2, 1]
 
 
 def test_thinning_a_million_points_keeps_spikes_and_gaps():

@@ -109,8 +109,9 @@ class KubeApi:
     def fresh_token(self) -> str | None:
         """Load the credentials again. It may block."""
         login = self._source.load()
-        # After `oc login` to another cluster, this client stays with its own.
-        if login.server == self.login.server:
+        # After `oc login` to another cluster, this client stays with its own. But a pod
+        # knows its own cluster under another address than `oc` does.
+        if login.server == self.login.server or self.login.is_inside:
             self.login = login
         return self.login.token
 

@@ -9,7 +9,14 @@ from functools import partial
 from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.backends.kuberay import manifest
 from rayjob_widgets.backends.kuberay.api import ConflictError, KubeApi, NoSuchObjectError
-from rayjob_widgets.backends.kuberay.objects import NAME_NOTE, SUBMIT_NOTE, Json, dig, name_of
+from rayjob_widgets.backends.kuberay.objects import (
+    NAME_NOTE,
+    SECRET_NOTE,
+    SUBMIT_NOTE,
+    Json,
+    dig,
+    name_of,
+)
 from rayjob_widgets.backends.kuberay.secret_book import owned_secret
 from rayjob_widgets.backends.retrying import retry
 from rayjob_widgets.errors import (
@@ -17,6 +24,11 @@ from rayjob_widgets.errors import (
     InvalidInputError,
     RayJobError,
 )
+
+_ADMISSION_MARKS = {
+    f"kueue.x-k8s.io/{name}"
+    for name in ("workload", "podset", "tas", "local-queue-name", "cluster-queue-name")
+}
 
 _logger = logging.getLogger(__name__)
 
@@ -70,9 +82,10 @@ async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
         )
     shown_name = dig(metadata, "annotations", NAME_NOTE)
     stem = name_of(original).rpartition("-")[0] if manifest.is_ours(original) else name_of(original)
-    notes = {SUBMIT_NOTE: manifest.new_submit_id()} | (
-        {NAME_NOTE: shown_name} if shown_name else {}
-    )
+    notes = {
+        key: text for key in (NAME_NOTE, SECRET_NOTE) if (text := dig(metadata, "annotations", key))
+    }
+    notes[SUBMIT_NOTE] = manifest.new_submit_id()
     rayjob = {key: original[key] for key in ("apiVersion", "kind")}
     rayjob["metadata"] = {
         "name": manifest.rayjob_name(shown_name or stem, spec.get("entrypoint", "")),
@@ -82,8 +95,28 @@ async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
     text = json.dumps({key: v for key, v in spec.items() if key not in {"jobId", "suspend"}})
     old_secret, new_secret = map(manifest.secret_name_of, (original, rayjob))
     rayjob["spec"] = json.loads(text.replace(old_secret, new_secret))
+    _undo_admission(rayjob["spec"], is_ours=manifest.is_ours(original))
     secret = await owned_secret(api, original)
     return rayjob, secret and {**secret, "metadata": {"name": new_secret}}
+
+
+def _undo_admission(spec: Json, *, is_ours: bool) -> None:
+    """Kueue marks the pods of a job that it admits, and never starts a copy with those marks."""
+    cluster = spec.get("rayClusterSpec") or {}
+    groups = [cluster.get("headGroupSpec"), *cluster.get("workerGroupSpecs", [])]
+    templates = [spec.get("submitterPodTemplate"), *(dig(group, "template") for group in groups)]
+    for template in filter(None, templates):
+        for part in ("labels", "annotations"):
+            marks = dig(template, "metadata", part) or {}
+            for key in _ADMISSION_MARKS & marks.keys():
+                del marks[key]
+        pod = template.get("spec") or {}
+        if gates := pod.get("schedulingGates"):
+            pod["schedulingGates"] = [
+                gate for gate in gates if not gate["name"].startswith("kueue.")
+            ]
+        if is_ours:  # We set none, so it is that of the flavor that Kueue chose.
+            pod.pop("nodeSelector", None)
 
 
 async def _create_rayjob(api: KubeApi, rayjob: Json) -> Json:

@@ -17,6 +17,7 @@ from rayjob_widgets.backends.ray.credentials import Credentials
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.network import Verify
 from rayjob_widgets.errors import RayJobError, UnauthorizedError, UnreachableError
+from rayjob_widgets.spec import kube_names
 
 _PROBE_SECONDS = 5
 # A search makes many requests, so a failed one is not repeated at once.
@@ -40,8 +41,10 @@ class Dashboards:
         # For each cluster that has one, the address at which a browser finds it.
         self.links: dict[str, str] = {}
 
-    async def find(self, cluster: str) -> RayBackend:
-        search = self._searches.get(cluster)
+    async def find(self, cluster: str | None) -> RayBackend:
+        if cluster is None:
+            raise NoSuchClusterError("This job has no cluster now.")
+        search = self._searches.get(kube_names.object_name(cluster, "cluster"))
         if search is None or _is_stale(search):
             search = self._searches[cluster] = _Search(asyncio.create_task(self._search(cluster)))
             search.task.add_done_callback(lambda task: _note_end(search))

@@ -35,7 +35,11 @@ def in_order(api: KubeApi, cluster: Json, public: list[Entrance]) -> list[Entran
         or dig(cluster, "spec", "headGroupSpec", "headService", "metadata", "name")
         or f"{name_of(cluster)}-head-svc"
     )
-    port = dig(cluster, "status", "endpoints", "dashboard") or 8265
+    # Not from status.endpoints, which has the node's port where there is one.
+    ports = (
+        dig(cluster, "spec", "headGroupSpec", "template", "spec", "containers", 0, "ports") or []
+    )
+    port = next((each["containerPort"] for each in ports if each.get("name") == "dashboard"), 8265)
     inside = Entrance(Way.SERVICE, f"http://{service}.{api.namespace}.svc:{port}")
     route = f"/api/v1/namespaces/{api.namespace}/services/{service}:{port}/proxy"
     proxied = Entrance(Way.API_PROXY, api.login.server + route)

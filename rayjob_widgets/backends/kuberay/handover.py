@@ -67,12 +67,12 @@ class Handover:
             except NoSuchObjectError:
                 return False
             except RayJobError as error:
-                if not self.is_pending:
-                    return True  # Never end a running job over a fault of ours.
                 is_passing = isinstance(error, UnreachableError | NoSuchClusterError)
-                if not is_passing or time.monotonic() > failing_since + DASHBOARD_PATIENCE_SECONDS:
+                is_late = time.monotonic() > failing_since + DASHBOARD_PATIENCE_SECONDS
+                # A job that runs is never ended over a fault of ours.
+                if self.is_pending and (is_late or not is_passing):
                     raise
-            await asyncio.sleep(1)
+            await asyncio.sleep(1 if self.is_pending else 10)
 
     async def _serve(self, rayjob: Json) -> bool:
         state = dig(rayjob, "status", "jobDeploymentStatus")
@@ -88,10 +88,11 @@ class Handover:
                 submitter = (await self._dashboards.find(cluster)).submitter
                 await submitter.upload(self._prepared, self._note_step)
                 await submitter.create(self._name, self._plan.request, self._note_step)
-                await self._set_deadline(self._deadline_seconds)
             finally:
                 self.step = None
             self._served = cluster
+        if self._served and rayjob["spec"].get("activeDeadlineSeconds") != self._deadline_seconds:
+            await self._set_deadline(self._deadline_seconds)
         return True
 
     async def _set_deadline(self, seconds: int | None) -> None:

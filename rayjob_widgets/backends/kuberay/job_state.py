@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from rayjob_widgets.backends.kuberay.manifest import has_secret
+from rayjob_widgets.backends.kuberay.manifest import has_secret, is_ours
 from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
     NAME_NOTE,
@@ -150,7 +150,9 @@ def _failure(rayjob: Json, message: str, exit_code: int | None) -> str:
             cause = failure_reason(message, exit_code)
         case other:
             cause = f"{other}: {shorten(message)}"
-    may_run = state.get("jobStatus") == "RUNNING" and dig(rayjob, "spec", "clusterSelector")
+    is_active = state.get("jobStatus") in {"PENDING", "RUNNING"}
+    our_submitter_stops_it = is_ours(rayjob) and state.get("reason") == "DeadlineExceeded"
+    may_run = is_active and dig(rayjob, "spec", "clusterSelector") and not our_submitter_stops_it
     return cause + (
         " The driver may still be running: delete the job to end it." if may_run else ""
     )

@@ -33,6 +33,8 @@ class Login:
     tls: ssl.SSLContext | bool
     server_name: str | None
     proxy: URL | None
+    # Whether ``server`` is the address that a pod is given.
+    is_inside: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +63,7 @@ class LoginSource:
             tls=self._tls(settings, with_certificate=not token),
             server_name=getattr(settings, "tls_server_name", None),
             proxy=None if is_own_api else proxy or network.proxy_for(url),
+            is_inside=is_own_api,
         )
 
     def _settings(self, *, has_token: bool) -> tuple[Any, str | None]:

@@ -17,6 +17,7 @@ from rayjob_widgets.backends.kuberay.objects import (
     NAME_NOTE,
     PRIORITY_LABEL,
     QUEUE_LABEL,
+    SECRET_NOTE,
     SUBMIT_NOTE,
     Json,
     dig,
@@ -28,7 +29,7 @@ from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec, job_secrets
-from rayjob_widgets.spec.masking import mask_data, texts_in
+from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.runtime_env import Prepared
 
@@ -114,19 +115,28 @@ def plan(
     else:
         delivery, packages = Delivery.UPLOAD_FIRST if existing else Delivery.UPLOAD_LATER, []
 
+    order = json.dumps(
+        {
+            "request": request,
+            "packages": [each.name for each in packages],
+            # At the deadline KubeRay only gives up; it leaves a shared cluster's job running.
+            "deadline": placement.deadline_seconds if existing else None,
+        }
+    )
+    is_public = json.dumps(shown) == json.dumps(request) and len(order) < _MAX_VARIABLE_BYTES
+    if packages or not is_public:
+        entries[ORDER_KEY] = order.encode()
+        entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}
     if delivery is Delivery.UPLOAD_LATER:
         body |= _interactive_settings(name, placement)
     else:
-        order = json.dumps({"request": request, "packages": [each.name for each in packages]})
-        is_public = json.dumps(shown) == json.dumps(request) and len(order) < _MAX_VARIABLE_BYTES
-        if packages or not is_public:
-            entries[ORDER_KEY] = order.encode()
-            entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}
         body["submitterPodTemplate"] = _submitter(
             existing or {"spec": body["rayClusterSpec"]},
             None if ORDER_KEY in entries else order,
             secret_name,
         )
+    if entries:
+        metadata["annotations"][SECRET_NOTE] = "true"
     secret = _secret(secret_name, namespace, entries) if entries else None
     return Plan({**rayjob, "spec": body}, secret, request, delivery)
 
@@ -205,4 +215,4 @@ def is_ours(rayjob: Json) -> bool:
 
 
 def has_secret(rayjob: Json) -> bool:
-    return is_ours(rayjob) and secret_name_of(rayjob) in texts_in(rayjob["spec"])
+    return dig(rayjob, "metadata", "annotations", SECRET_NOTE) is not None

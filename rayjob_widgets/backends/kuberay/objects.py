@@ -10,6 +10,7 @@ CLUSTER_LABEL = "ray.io/cluster"
 NAME_NOTE = "rayjob-widgets/name"
 # Tells a RayJob that our own request made from another of the same name.
 SUBMIT_NOTE = "rayjob-widgets/submit-id"
+SECRET_NOTE = "rayjob-widgets/has-secret"
 # Tells a stop from a pause, since both leave a RayJob Suspended.
 STOPPED_NOTE = "rayjob-widgets/stopped"
 

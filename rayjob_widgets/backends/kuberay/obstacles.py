@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 from dataclasses import replace
+from datetime import timedelta
 
 from rayjob_widgets.backends.kuberay import job_state
 from rayjob_widgets.backends.kuberay.api import KubeApi
@@ -11,6 +12,7 @@ from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.status import JobStatus, Phase
 
+_KUEUE_PATIENCE = timedelta(seconds=30)
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 
 
@@ -19,7 +21,11 @@ async def with_obstacle(api: KubeApi, status: JobStatus) -> JobStatus:
     search = _Search(api, status)
     reason = None
     if status.phase is Phase.QUEUED:
-        reason = await search.in_queue()
+        workload = await search.workload()
+        if (end := _conditions(workload).get("Finished")) and end["status"] == "True":
+            reason = f"Kueue has given up on this job: {_said(end)} Delete it."
+            return replace(status, phase=Phase.FAILED, reason=reason)
+        reason = await search.in_queue(workload)
     elif status.phase is Phase.STARTING and "jobDeploymentStatus" not in status.raw:
         event = await search.warning(f"involvedObject.uid={status.raw['uid']}")
         if event and str(event.get("reason")).startswith("InvalidRayJob"):
@@ -47,9 +53,17 @@ class _Search:
         self._api, self._status = api, status
         self.closed: dict[str, None] = {}
 
-    async def in_queue(self) -> str | None:
-        workload = newest(await self._read("workloads", workloads(self._api, self._status)))
-        cause = workload and _queue_obstacle(workload)
+    async def workload(self) -> Json | None:
+        return newest(await self._read("workloads", workloads(self._api, self._status)))
+
+    async def in_queue(self, workload: Json | None) -> str | None:
+        cause = None
+        if workload:
+            cause = _queue_obstacle(workload)
+        elif event := await self.warning(f"involvedObject.uid={self._status.raw['uid']}"):
+            cause = _said(event)
+        elif not self.closed and (self._status.duration or timedelta()) > _KUEUE_PATIENCE:
+            cause = "Kueue has made no Workload for it: check the queue's and the priority's names."
         return f"{self._status.reason} {cause}" if cause else None
 
     async def in_cluster(self) -> str | None:
@@ -62,7 +76,7 @@ class _Search:
         if obstacle := next(filter(None, map(_pod_obstacle, pods)), None):
             return obstacle
         pending = [name_of(pod) for pod in pods if dig(pod, "status", "phase") == "Pending"]
-        for name in pending[:1] if pods else filter(None, [cluster, self._status.job_id]):
+        for name in filter(None, [*pending[:1], cluster, self._status.job_id]):
             if event := await self.warning(f"involvedObject.name={name}"):
                 return f"{self._status.reason} {_said(event)}"
         return None
@@ -87,9 +101,15 @@ class _Search:
         return []
 
 
+def _conditions(workload: Json | None) -> dict[str, Json]:
+    return {each["type"]: each for each in dig(workload, "status", "conditions") or []}
+
+
 def _queue_obstacle(workload: Json) -> str | None:
-    conditions = {each["type"]: each for each in dig(workload, "status", "conditions") or []}
+    conditions = _conditions(workload)
     causes = []
+    if dig(workload, "spec", "active") is False:
+        causes.append("Its Workload is deactivated, so it will not start.")
     if dig(conditions, "Evicted", "status") == "True":
         causes.append(f"It was evicted: {_said(conditions['Evicted'])}")
     if dig(conditions, "QuotaReserved", "status") == "False":

@@ -32,7 +32,10 @@ def can_suspend(status: JobStatus) -> bool:
 
 def warning(status: JobStatus) -> str:
     if has_own_cluster(status):
-        return "Its cluster is removed, with all files on it. The log is saved first."
+        deletion = " If its Workload cannot be deactivated, the RayJob is deleted." * is_queued(
+            status
+        )
+        return f"Its cluster is removed, with all files on it.{deletion} The log is saved first."
     return (
         f"Its work in progress is lost, and the cluster {status.cluster or ''} stays. "
         "If Ray cannot be asked, the RayJob is deleted. The log is saved first."

@@ -40,9 +40,7 @@ def exists(route: str) -> bool:
     return True
 
 
-def submit(job_id: str) -> None:
-    files = Path(os.environ.get("RAYJOB_FILES", ""))
-    order = json.loads(os.environ.get("RAYJOB_ORDER") or (files / "order.json").read_bytes())
+def submit(job_id: str, order: Any, files: Path) -> None:
     for number, name in enumerate(order["packages"]):
         route = "/api/packages/gcs/" + urllib.parse.quote(name)
         if not exists(route):
@@ -72,11 +70,15 @@ def main() -> None:
     sys.stdout.flush()
     job_id = os.environ["RAY_JOB_SUBMISSION_ID"]
     route, log = "/api/jobs/" + urllib.parse.quote(job_id), Log(job_id)
+    files = Path(os.environ.get("RAYJOB_FILES", ""))
+    order = json.loads(os.environ.get("RAYJOB_ORDER") or (files / "order.json").read_bytes())
+    # A little late, so that KubeRay reports the deadline and not a stop.
+    stop_at = time.monotonic() + (order["deadline"] or float("inf")) + 5
     answered_at, is_submitted, last_reads = time.monotonic(), False, 0
     while last_reads < 5:
         try:
             if not (is_submitted or exists(route)):
-                submit(job_id)
+                submit(job_id, order, files)
             with call("GET", route) as answer:
                 info = json.load(answer)
             answered_at, is_submitted = time.monotonic(), True
@@ -86,6 +88,8 @@ def main() -> None:
                 log.print_more(info["driver_node_id"])
             if has_ended:
                 return
+            if time.monotonic() > stop_at:
+                call("POST", route + "/stop").close()
         except Exception as error:
             is_refusal = getattr(error, "code", None) in {400, 401, 403, 413}
             if (

@@ -4,13 +4,14 @@ import { element, setText } from "./dom.js";
 
 function render({ model, el }) {
   let awaited = null;
+  let wasRefused = false;
   const button = element("button", { type: "button", class: "rjw-loaded rjw-tool", onclick: toggle });
   el.append(button);
 
   async function toggle() {
     const { job } = model.get("state");
-    const isAllowed = !awaited && (await Notification.requestPermission()) === "granted";
-    awaited = isAllowed ? job : null;
+    wasRefused = !awaited && (await Notification.requestPermission()) === "denied";
+    awaited = !awaited && Notification.permission === "granted" ? job : null;
     update();
   }
 
@@ -20,7 +21,7 @@ function render({ model, el }) {
     if (awaited !== job || outcome) awaited = null;
     const isPossible = "Notification" in window && window.isSecureContext;
     button.hidden = !isPossible || !job || Boolean(outcome);
-    button.disabled = isPossible && Notification.permission === "denied";
+    button.disabled = wasRefused;
     button.setAttribute("aria-pressed", Boolean(awaited));
     setText(button, button.disabled ? "Notifications are blocked" : "Notify me");
   }
