@@ -31,7 +31,8 @@ _WORKER = re.compile(rf"({WORKER_NAME}) ")
 # Ray's own lines, a traceback's frames and code, and errors.
 _NOT_A_REPORT = re.compile(
     r"Running entrypoint for job|\t(?:INFO|WARNING|ERROR) \w+\.py:\d+ --|^\((?:autoscaler|raylet)"
-    r"|^Waiting until \d+ nodes|\w(?:Error|Exception|Warning)(?:\(\w+\))?: |^(?:Exception|Warning): "
+    r"|^Waiting until \d+ nodes|\w(?:Error|Exception|Warning)(?:\(\w+\))?: "
+    r"|^(?:Exception|Warning): "
 )
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
 _UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))

@@ -60,5 +60,7 @@ def notebook(lab, shared_page, cluster, request):
             return opened
 
         yield open_notebook
-        if request.session.testsfailed > failures:
+        if has_failed := request.session.testsfailed > failures:
             shared_page.screenshot(path=Path("test-results") / f"{request.node.name}.png")
+    if has_failed:
+        shared_page.goto("about:blank")

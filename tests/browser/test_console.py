@@ -47,6 +47,7 @@ def test_from_no_cluster_to_a_finished_job(notebook):
 
     ray = kernel.children(recursive=True)
     assert len(ray) > 5
+    book.page.goto("about:blank")  # Or a dialog about the kernel would stay for the next test.
     kernel.kill()
     assert psutil.wait_procs(ray, timeout=60)[1] == []
 

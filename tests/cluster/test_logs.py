@@ -252,6 +252,7 @@ def test_a_reused_id_is_another_job(client, puppet):
 
     def run_again():  # Ray fails the job while the earlier one's supervisor lingers.
         job = client.submit(rw.JobSpec("echo second", submission_id="reused"))
+        print(job.wait().message)
         return job if job.wait().phase is rw.Phase.SUCCEEDED else job.delete()
 
     second = wait_until(run_again)

@@ -23,8 +23,8 @@ _OPEN = """async path => {
     const panel = await jupyterapp.commands.execute("docmanager:open", {path});
     await panel.revealed;
     jupyterapp.shell.activateById(panel.id);
-    while (jupyterapp.shell.currentWidget !== panel) await new Promise(requestAnimationFrame);
 }"""
+_IS_CURRENT = "path => jupyterapp.shell.currentWidget?.context?.path === path"
 
 
 def free_port():
@@ -93,6 +93,7 @@ class Lab:
         path = f"{folder.name}/jobs.ipynb"
         if page.url.startswith(self.url):  # Loading JupyterLab again would take seconds.
             page.evaluate(_OPEN, path)
+            page.wait_for_function(_IS_CURRENT, arg=path)
         else:
             page.goto(f"{self.url}{view.format(folder=folder.name)}/{path}?token={self.token}")
         try:
