@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import site
 import socket
@@ -39,6 +40,10 @@ _POINTERS_TO_OTHER_RAYS = (
 running: dict[str, RayBackend] = {}
 
 
+class _DiedError(RayJobError):
+    """Ray ended while it was starting."""
+
+
 class LocalRay:
     """A ``Target`` that starts Ray when first asked, and again if it has died."""
 
@@ -65,18 +70,25 @@ class LocalRay:
             progress("Starting Ray on this machine…")
         async with self._turn:
             if self._backend is None or not self.is_running:
-                await self._stop()
                 try:
-                    self._backend = await self._start(progress)
-                except BaseException:
-                    await self._stop()
-                    raise
+                    self._backend = await self._start_afresh(progress)
+                except _DiedError:
+                    # With cold caches, an older Ray's dashboard can miss its own time limit.
+                    self._backend = await self._start_afresh(progress)
                 running[self._backend.address] = self._backend
             return self._backend
 
     async def stop(self) -> None:
         async with self._turn:
             await self._stop()
+
+    async def _start_afresh(self, progress: Progress) -> RayBackend:
+        await self._stop()
+        try:
+            return await self._start(progress)
+        except BaseException:
+            await self._stop()
+            raise
 
     async def _start(self, progress: Progress) -> RayBackend:
         if sys.platform == "win32":
@@ -98,9 +110,16 @@ class LocalRay:
                 await asyncio.sleep(0.25)
             output.seek(0)
             lines = plain(output.read().decode(errors="replace")).strip().splitlines()
-        cause = lines[-1] if lines and not self.is_running else f"no answer in {_START_SECONDS} s"
-        raise RayJobError(
-            f"Ray did not start on this machine: {shorten(mask_text(cause, [self.token]), 400)} "
+        if self.is_running:
+            raise RayJobError(
+                f"Ray did not start in {_START_SECONDS} s. Is this machine overloaded?"
+            )
+        errors = [line for line in lines if re.match(r"[\w.]*(?:Error|Exception): ", line)]
+        cause = shorten(
+            mask_text((errors or lines or ["it gave no reason"])[-1], [self.token]), 400
+        )
+        raise _DiedError(
+            f"Ray did not start on this machine: {cause.rstrip('.')}. "
             "Check that ray[default] is installed, and that there is free memory and disk."
         )
 

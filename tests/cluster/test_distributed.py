@@ -74,7 +74,7 @@ def test_ranks_get_torchruns_variables_and_their_nodes_gpus():
     assert sorted(",".join(gpus[1:3]).split(",")) == ["0", "1", "2", "3"]
 
 
-@pytest.mark.parametrize("end", ["failure", "stop"])
+@pytest.mark.parametrize("end", [pytest.param("failure", marks=pytest.mark.oldest), "stop"])
 def test_one_failure_or_a_stop_ends_every_rank(client, tmp_path, end):
     script = f"""\
 import os, subprocess, time

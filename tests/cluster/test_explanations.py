@@ -114,6 +114,7 @@ def test_a_failure_that_is_found_in_a_list_is_explained_too(failures, proxy):
     assert jobs[failures["driver"].id].status().reason == failures["driver"].status().reason
 
 
+@pytest.mark.oldest
 def test_more_resources_than_the_cluster_has(client, caplog):
     spec = rw.JobSpec("true", num_cpus=100)
     [problem] = spec.check(client)
@@ -123,6 +124,7 @@ def test_more_resources_than_the_cluster_has(client, caplog):
     assert job.status().reason.startswith("Needs 100 CPU where the cluster has 2.")
 
 
+@pytest.mark.oldest
 def test_tasks_that_need_a_gpu(client):
     job = client.submit(
         rw.JobSpec(python("import ray; ray.get(ray.remote(num_gpus=1)(lambda: 1).remote())"))

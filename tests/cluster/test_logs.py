@@ -28,6 +28,12 @@ def say_and_await(puppet, tail, text):
     wait_until(lambda: own_output(tail.text).endswith(text[-40:]))
 
 
+@pytest.mark.oldest
+def test_a_job_that_prints_nothing(client):
+    assert own_output(collect(client.submit(rw.JobSpec("true")).tail())) == ""
+
+
+@pytest.mark.oldest
 def test_awkward_bytes_arrive_whole(job, puppet):
     pieces = [b"\xff bad\r\n\rbar", "█".encode()[:2], "█".encode()[2:], b"\x1b[3", b"1m"]
     pieces += [
@@ -245,19 +251,21 @@ def test_the_copy_survives_a_killed_kernel_a_second_one_and_the_cluster(job, pro
     assert subprocess.check_output(command, text=True) == whole
 
 
-def test_a_reused_id_is_another_job(client, puppet):
-    first = client.submit(rw.JobSpec("echo first", submission_id="reused"))
-    log = collect(first.tail())
-    loop.run(first._watcher.backend.delete("reused"))  # As someone else would.
+def test_a_reused_id_is_another_job(client):
+    ids = (f"reused-{number}" for number in range(100))
 
-    def run_again():  # Ray fails the job while the earlier one's supervisor lingers.
-        job = client.submit(rw.JobSpec("echo second", submission_id="reused"))
-        print(job.wait().message)
-        return job if job.wait().phase is rw.Phase.SUCCEEDED else job.delete()
+    def run_twice():
+        """Ray fails the second job, and spoils the id, if it still watches the first."""
+        first = client.submit(rw.JobSpec("echo first", submission_id=next(ids)))
+        log = collect(first.tail())
+        client.submit(rw.JobSpec("true")).wait()
+        loop.run(first._watcher.backend.delete(first.id))  # As someone else would.
+        second = client.submit(rw.JobSpec("echo second", submission_id=first.id))
+        return second.wait().phase is rw.Phase.SUCCEEDED and (first, log, second)
 
-    second = wait_until(run_again)
+    first, log, second = wait_until(run_twice)
     # Ray appends to the earlier job's file.
     assert own_output(collect(second.tail())) == "first\nsecond\n"
     assert first.logs() == log
     first.delete()
-    assert client.job("reused").status().entrypoint == "echo second"
+    assert client.job(first.id).status().entrypoint == "echo second"
