@@ -114,7 +114,7 @@ class LocalRay:
             raise RayJobError(
                 f"Ray did not start in {_START_SECONDS} s. Is this machine overloaded?"
             )
-        errors = [line for line in lines if re.match(r"[\w.]*(?:Error|Exception): ", line)]
+        errors = [line for line in lines if re.match(r"[\w.]*(?:Error|Exception): \S", line)]
         cause = shorten(
             mask_text((errors or lines or ["it gave no reason"])[-1], [self.token]), 400
         )

@@ -19,6 +19,17 @@ import psutil
 _PR_SET_CHILD_SUBREAPER = 36
 # Ray's socket paths add about 65 bytes to this folder's, and may not pass 103.
 _LONGEST_TEMP_FOLDER = 20
+# JupyterLab installs this optional package of jsonschema's, whose import takes seconds. Each of
+# an older Ray's dozen processes would pay that, and the dashboard would miss its time limit.
+_SLOW_MODULE = "rfc3987_syntax"
+_HIDDEN_FROM_RAY = """\
+import importlib, os, sys
+if os.environ.get("HOME") == {home!r}:
+    raise ImportError("Ray's own processes do without this module.")
+sys.path.remove(os.path.dirname(__file__))
+del sys.modules[__name__]
+importlib.import_module(__name__)
+"""
 
 
 def main() -> None:
@@ -41,13 +52,16 @@ def _start_ray(folder: Path) -> subprocess.Popen[bytes]:
     home.mkdir()
     # Without this file the dashboard calls cloud metadata addresses, even with stats off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (folder / "hidden").mkdir()
+    (folder / f"hidden/{_SLOW_MODULE}.py").write_text(_HIDDEN_FROM_RAY.format(home=str(home)))
+    path = os.pathsep.join(filter(None, [str(folder / "hidden"), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
     command += ["--disable-usage-stats", "--include-dashboard=true", "--dashboard-host=127.0.0.1"]
     command += ["--min-worker-port=0", "--max-worker-port=0", f"--temp-dir={folder}"]
     return subprocess.Popen(
         [*command, *sys.argv[1:]],
         cwd=home,
-        env={**os.environ, "HOME": str(home)},
+        env={**os.environ, "HOME": str(home), "PYTHONPATH": path},
         stdin=subprocess.DEVNULL,
     )
 
