@@ -124,7 +124,6 @@ def test_more_resources_than_the_cluster_has(client, caplog):
     assert job.status().reason.startswith("Needs 100 CPU where the cluster has 2.")
 
 
-@pytest.mark.oldest
 def test_tasks_that_need_a_gpu(client):
     job = client.submit(
         rw.JobSpec(python("import ray; ray.get(ray.remote(num_gpus=1)(lambda: 1).remote())"))

@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import ray
 from ray.job_submission import JobDetails, JobStatus
 
 import rayjob_widgets as rw
@@ -73,7 +74,7 @@ def test_results_equal_those_of_rays_own_client(client, rays_own, tmp_path, monk
 
     log, info = rays_own(f"[client.get_job_logs({theirs!r}), client.get_job_info({ours!r})]")
     assert own_output(tailed) == own_output(client.get_job_logs(ours)) == own_output(log)
-    assert "run.sh True" in tailed
+    assert "run.sh True" in tailed or ray.__version__.startswith("2.47")  # Which drops the bit.
     assert client.get_job_status(ours) is JobStatus.SUCCEEDED
     assert client.get_job_info(ours) == JobDetails(**info)
     assert info["metadata"] == {"team": "a"}

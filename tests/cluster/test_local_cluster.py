@@ -113,9 +113,8 @@ def test_its_address_is_enough_within_its_own_process(cluster):
     assert cluster.token not in repr([cluster, cluster.client(), job])
 
 
-@pytest.mark.oldest
-def test_a_module_that_is_hidden_from_ray_is_there_for_jobs(client):
-    job = client.submit(rw.JobSpec(python("from rfc3987_syntax import is_valid_syntax")))
+def test_a_module_that_is_hidden_from_ray_is_there_for_jobs(cluster):
+    job = cluster.client().submit(rw.JobSpec(python("from rfc3987_syntax import is_valid_syntax")))
     assert job.wait().phase is rw.Phase.SUCCEEDED
 
 
