@@ -107,11 +107,8 @@ class LogSource:
             raise failure or UnreachableError("The log's second copy is gone.") from None
 
     def _note_attempt(self) -> None:
-        attempt, record, file = (
-            attempt_of(self._watcher.status),
-            self._saved.record,
-            self._saved.file,
-        )
+        attempt = attempt_of(self._watcher.status)
+        record, file = self._saved.record, self._saved.file
         if attempt is None or attempt == record.attempt:
             return
         if record.attempt is not None:

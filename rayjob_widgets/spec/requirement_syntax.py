@@ -45,11 +45,9 @@ def _misplacement(text: str) -> str | None:
     if not text.startswith("-"):
         if any(word.startswith("--") for word in words):
             return "mixes a package with an option, which pip would ignore. Give each its own line."
-        return (
-            "is a file. Give a requirements file alone, or as -r FILE."
-            if _FILE_NAME.fullmatch(text)
-            else None
-        )
+        if _FILE_NAME.fullmatch(text):
+            return "is a file. Give a requirements file alone, or as -r FILE."
+        return None
     if not text.startswith(_OPTIONS):
         return "is not an option that pip reads among requirements. Remove it."
     pairs = itertools.pairwise(words)

@@ -258,7 +258,6 @@ def test_a_reused_id_is_another_job(client):
         """Ray fails the second job, and spoils the id, if it still watches the first."""
         first = client.submit(rw.JobSpec("echo first", submission_id=next(ids)))
         log = collect(first.tail())
-        client.submit(rw.JobSpec("true")).wait()
         loop.run(first._watcher.backend.delete(first.id))  # As someone else would.
         second = client.submit(rw.JobSpec("echo second", submission_id=first.id))
         return second.wait().phase is rw.Phase.SUCCEEDED and (first, log, second)

@@ -131,8 +131,8 @@ def test_suspend_saves_the_log_and_resume_runs_again(kube, operator, puppet, cac
 
 def test_a_deadline_ends_a_job_even_on_a_shared_cluster(kube, operator, puppet, client):
     operator.add_cluster("main")
-    status = kube.submit(rw.JobSpec(puppet.entrypoint), cluster="main", deadline_seconds=1).wait(30)
-    assert (status.phase, status.reason) == (rw.Phase.FAILED, "Its deadline of 1s passed.")
+    status = kube.submit(rw.JobSpec(puppet.entrypoint), cluster="main", deadline_seconds=4).wait(30)
+    assert (status.phase, status.reason) == (rw.Phase.FAILED, "Its deadline of 4s passed.")
     wait_until(
         lambda: (
             status.submission_id in {j.id for j in client.jobs() if j.status().phase == "STOPPED"}

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -37,17 +36,26 @@ def test_the_scripts_and_styles_are_installed(programs):
     assert assets(programs.parent) == assets(ROOT / "rayjob_widgets") != set()
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb")))
-def test_a_walkthrough_runs(name, programs, tmp_path, request):
-    if "openshift" in name:
-        for fixture in ("objects", "kubeconfig", "operator"):
-            request.getfixturevalue(fixture)
+@pytest.mark.timeout(600)
+def test_the_walkthroughs_run(programs, tmp_path, objects, kubeconfig, operator):
+    """They share a kernel, and so one start of Ray, but no variables."""
     demo = tmp_path / "demo"
     subprocess.run([programs / "rayjob-widgets", "demo", demo, "--copy-only"], check=True)
+    paths = sorted(demo.glob("*.ipynb"))
+    assert [path.stem for path in paths] == list(EXPECTED)
+    joined = nbformat.read(paths[0], 4)
+    joined.cells = []
+    for path in paths:
+        for cell in [nbformat.v4.new_code_cell("%reset -f"), *nbformat.read(path, 4).cells]:
+            cell.id = f"{path.stem}-{len(joined.cells)}"
+            joined.cells.append(cell)
+    nbformat.write(joined, demo / "all.ipynb")
+
     env = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     env |= {"IPYTHONDIR": str(tmp_path), "JUPYTER_DATA_DIR": str(tmp_path)}
-    execute = ["-m", "nbconvert", "--execute", "--inplace", f"{name}.ipynb"]
+    execute = ["-m", "nbconvert", "--execute", "--inplace", "all.ipynb"]
     subprocess.run([programs / "python", *execute], cwd=demo, env=env, check=True)
-    cells = nbformat.read(Path(demo, f"{name}.ipynb"), 4).cells
-    shown = json.dumps([cell.get("outputs") for cell in cells])
-    assert [text for text in EXPECTED[name] if text not in shown] == []
+    cells = nbformat.read(demo / "all.ipynb", 4).cells
+    for name, texts in EXPECTED.items():
+        shown = json.dumps([cell.get("outputs") for cell in cells if cell.id.startswith(name)])
+        assert [text for text in texts if text not in shown] == [], name

@@ -24,6 +24,7 @@ _OPEN = """async path => {
     await panel.revealed;
     jupyterapp.shell.activateById(panel.id);
 }"""
+_CLOSE_ALL = "[...(window.jupyterapp?.shell.widgets('main') ?? [])].forEach(w => w.dispose())"
 _IS_CURRENT = "path => jupyterapp.shell.currentWidget?.context?.path === path"
 
 
@@ -99,7 +100,7 @@ class Lab:
         try:
             yield Notebook(page, folder / "jobs.ipynb")
         finally:
-            page.evaluate("window.jupyterapp?.shell.currentWidget?.dispose()")
+            page.evaluate(_CLOSE_ALL)
             for session in self.api("sessions"):
                 self.api(f"sessions/{session['id']}", "DELETE")
 

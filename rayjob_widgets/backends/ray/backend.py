@@ -1,6 +1,7 @@
 """Jobs on a Ray cluster that is reached through its dashboard."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -21,6 +22,7 @@ from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.status import JobStatus
 
 STOP_PATIENCE_SECONDS = 10.0
+_SETTLING_SECONDS = 3.0
 
 
 class RayBackend:
@@ -99,6 +101,11 @@ class RayBackend:
         raise RayJobError("Ray cannot suspend a job. Stop it, and submit it again later.")
 
     async def delete(self, job_id: str) -> None:
+        # Ray watches a job for a moment after its end, and would bring it back as FAILED.
+        if ended := (await self.api.info(job_id)).get("end_time"):
+            await asyncio.sleep(
+                min(ended / 1000 + _SETTLING_SECONDS - time.time(), _SETTLING_SECONDS)
+            )
         await self.api.delete(job_id)
 
     async def ray(self, cluster: str | None) -> Self:
