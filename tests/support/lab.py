@@ -140,7 +140,8 @@ class Notebook:
         return self.output(index)
 
     def output(self, index):
-        return self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-Cell-outputArea")
+        cells = self.page.locator(".jp-Notebook").last.locator(".jp-Cell")
+        return cells.nth(index).locator(".jp-Cell-outputArea")
 
     def evaluate(self, expression):
         """The JSON value of a Python expression in the kernel, outside any cell."""
