@@ -18,6 +18,8 @@ Message = dict[str, Any]
 
 # With these, a flood stays below Jupyter's limits of 1,000 messages and 1 MB a second.
 _FRAME_SECONDS = 0.1
+# Nobody can read a lasting flood, and drawing it often would slow the rest of the page.
+_FLOOD_FRAME_SECONDS, _FRAMES_TO_FLOOD = 0.5, 5
 _FRAME_LIMITS = (300, 50_000)  # Rows, and characters.
 _SNAPSHOT_LIMITS = (3000, 500_000)
 _PAGE_ROWS = 200
@@ -34,6 +36,7 @@ class Frames:
         self._sent_at = 0.0
         self._sequence = 0
         self._has_skipped_rows = False
+        self._full_frames = 0
         self._snapshots_due: list[float] = []
         self.show(Document())
         self.expect_view()
@@ -58,8 +61,9 @@ class Frames:
     def send_if_due(self, state: Callable[[], Message]) -> float | None:
         """Send a frame unless one has just gone, and say how soon to call again."""
         now = time.monotonic()
-        if now < self._sent_at + _FRAME_SECONDS:
-            return self._sent_at + _FRAME_SECONDS - now
+        pause = _FLOOD_FRAME_SECONDS if self._full_frames >= _FRAMES_TO_FLOOD else _FRAME_SECONDS
+        if now < self._sent_at + pause:
+            return self._sent_at + pause - now
         if self._snapshots_due and now >= self._snapshots_due[0]:
             self._snapshots_due = [due for due in self._snapshots_due if due > now]
             self._wants_snapshot = True
@@ -84,6 +88,7 @@ class Frames:
         frame = {"type": "frame", "sequence": self._sequence, "changed": changed, "start": start}
         self._post({**frame, **state, "rows": self._encode(rows)})
         self._has_skipped_rows = not is_snapshot and (self._has_skipped_rows or start > changed)
+        self._full_frames = self._full_frames + 1 if start > changed and not is_snapshot else 0
         self._sent, self._sent_at, self._wants_snapshot = state, time.monotonic(), False
 
     def _encode(self, rows: list[tuple[int, str]]) -> list[object]:

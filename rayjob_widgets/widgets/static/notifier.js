@@ -5,7 +5,7 @@ import { element, setText } from "./dom.js";
 function render({ model, el }) {
   let awaited = null;
   let wasRefused = false;
-  const button = element("button", { type: "button", class: "rjw-loaded rjw-tool", onclick: toggle });
+  const button = element("button", { type: "button", class: "rjw-loaded rjw-tool rjw-notify", onclick: toggle });
   el.append(button);
 
   async function toggle() {
