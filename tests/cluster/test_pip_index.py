@@ -46,6 +46,7 @@ def test_a_self_signed_index_needs_its_host_trusted(client):
         }
         refused = client.submit(rw.JobSpec(python(SHOW_BUILD), **fields))
         status = refused.wait()
+        assert status.phase is rw.Phase.FAILED
         assert "certificate" in status.message
         assert "planted" not in status.message + repr(client.get_job_info(refused.id))
         assert collect(refused.tail()) == ""
