@@ -60,6 +60,11 @@ def require_spec(spec: object) -> JobSpec:
     return spec
 
 
+def require_client(client: object, taker: str) -> None:
+    if not isinstance(client, JobClient):
+        raise InvalidInputError(f"{taker} takes a client, such as RayJobClient(address).")
+
+
 class JobClient:
     _target: Target[Backend]
 

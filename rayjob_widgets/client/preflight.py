@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.errors import InvalidInputError, RayJobError
-from rayjob_widgets.spec.capacity import FIXED_SIZE_ADVICE, cluster_nodes, reservation, shortage
+from rayjob_widgets.spec.capacity import fixed_size_shortage, reservation, shortage
 from rayjob_widgets.spec.checks import find_problems
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec, job_secrets
@@ -34,11 +34,9 @@ async def refuse_mistakes(spec: JobSpec, base: Path) -> list[Problem]:
 async def capacity_problems(
     spec: JobSpec, backend: Backend | None, cluster: str | ClusterSpec | None
 ) -> list[Problem]:
-    if isinstance(cluster, ClusterSpec):  # It has a fixed size.
-        lack = shortage(spec, cluster_nodes(cluster))
-        return (
-            [Problem(f"{lack.text} {FIXED_SIZE_ADVICE}", lack.field, is_error=True)] if lack else []
-        )
+    if isinstance(cluster, ClusterSpec):
+        lack = fixed_size_shortage(spec, cluster)
+        return [Problem(lack.text, lack.field, is_error=True)] if lack else []
     if backend and reservation(spec):
         with suppress(RayJobError, TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):

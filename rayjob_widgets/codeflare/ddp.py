@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.client.job_client import JobClient, require_client
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -67,8 +67,7 @@ class DDPJobDefinition:
 
     def submit(self, client: JobClient, **options: Any) -> Job:
         """``options`` go to the client's ``submit``, such as a ``KubeRayClient``'s ``cluster``."""
-        if not isinstance(client, JobClient):
-            raise InvalidInputError("submit takes a client, such as RayJobClient(address).")
+        require_client(client, "submit")
         return client.submit(self.spec, **options)
 
     def __repr__(self) -> str:

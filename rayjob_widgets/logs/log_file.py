@@ -24,8 +24,8 @@ class LogFile:
         self._file.seek(offset)
         return self._file.read(max(0, min(length, self.size - offset)))
 
-    def chunks(self) -> Iterator[bytes]:
-        for offset in range(0, self.size, _CHUNK_BYTES):
+    def chunks(self, start: int = 0) -> Iterator[bytes]:
+        for offset in range(start, self.size, _CHUNK_BYTES):
             yield self.read(offset, _CHUNK_BYTES)
 
     def append(self, data: bytes) -> None:
@@ -81,6 +81,9 @@ class Segment:
 
     def read(self, offset: int, length: int) -> bytes:
         return self._file.read(self.start + offset, length)
+
+    def chunks(self) -> Iterator[bytes]:
+        return self._file.chunks(self.start)
 
     def append(self, data: bytes) -> None:
         self._file.append(data)

@@ -74,8 +74,7 @@ def _overlap(held: bytes, data: bytearray) -> int:
 
 def _length_with_lf_endings(file: Segment) -> int:
     pairs, last = 0, b""
-    for offset in range(0, file.size, 1024**2):
-        chunk = file.read(offset, 1024**2)
+    for chunk in file.chunks():
         pairs += (last + chunk).count(b"\r\n")
         last = chunk[-1:]
     return file.size - pairs

@@ -11,7 +11,6 @@ from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
 # Amounts by Ray's names, such as CPU.
 Resources = Mapping[str, float]
 
-FIXED_SIZE_ADVICE = "Ask for less, or for a larger cluster."
 _FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 
 
@@ -37,7 +36,13 @@ def _node_share(amount: float) -> float:
     return math.ceil(amount) if amount >= 1 else amount
 
 
-def cluster_nodes(cluster: ClusterSpec) -> list[Resources]:
+def fixed_size_shortage(spec: JobSpec, cluster: ClusterSpec) -> Shortage | None:
+    """A cluster that is made for the job cannot grow."""
+    found = shortage(spec, _cluster_nodes(cluster))
+    return found and Shortage(f"{found.text} Ask for less, or for a larger cluster.", found.field)
+
+
+def _cluster_nodes(cluster: ClusterSpec) -> list[Resources]:
     head = (cluster.head_cpu, cluster.head_memory, cluster.head_accelerators)
     worker = (cluster.cpu, cluster.memory, cluster.accelerators)
     return [

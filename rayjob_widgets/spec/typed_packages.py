@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec.requirement_syntax import OPTIONS_WITH_A_VALUE
-from rayjob_widgets.spec.typed_text import check_length
+from rayjob_widgets.spec.typed_text import check_length, parse_lines
 
 _FILE = re.compile(r"(?!-)[^\n<>=@;]{0,1000}\.(?:txt|in|pip|lock)")
 _PIP_COMMAND = re.compile(r"[%!]?(?:uv\s+|python[\d.]*\s+-m\s+)?pip3?\s+install\s+(?P<words>.*)")
@@ -20,7 +20,7 @@ _BETWEEN_PACKAGES = re.compile(r"(?<![<>=~\s,])[\s,]+(?=[\"']?[A-Za-z])(?![^\[\]
 def parse_packages(text: str) -> str | list[str]:
     """A requirements file's path, or a list of requirements."""
     check_length(text, "pip")
-    lines = [line.strip() for line in text.replace("\\\n", "").splitlines() if line.strip()]
+    lines = parse_lines(text.replace("\\\n", ""))
     packages = [package for line in lines for package in _packages_in(line) if package]
     if len(lines) == 1 and _FILE.fullmatch(lines[0]) and _is_one_path(lines[0], packages):
         return lines[0]

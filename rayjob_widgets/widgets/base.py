@@ -1,5 +1,6 @@
 """What the public widgets share: a current job, background tasks, and a tidy end."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any
@@ -10,7 +11,6 @@ from IPython.display import display
 
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.errors import InvalidInputError, explained
 from rayjob_widgets.widgets import lifetime, parts
 from rayjob_widgets.widgets.assets import read_asset
@@ -69,6 +69,10 @@ class JobWidget(ipywidgets.VBox):
         self._feedback.value = ""
         return loop.start(self._showing_errors(work))
 
+    async def _set_off_loop(self, name: str, value: object) -> None:
+        """For a public trait, since a user's observer may make blocking calls."""
+        await asyncio.to_thread(setattr, self, name, value)
+
     async def _showing_errors(self, work: Callable[[], Work]) -> None:
         try:
             await work()
@@ -109,8 +113,3 @@ def require_job(job: object, widget: str) -> Job | None:
     if job is not None and not isinstance(job, Job):
         raise InvalidInputError(f"{widget} takes a Job. From an id, get one with client.job(id).")
     return job
-
-
-def require_client(client: object, widget: str) -> None:
-    if not isinstance(client, JobClient):
-        raise InvalidInputError(f"{widget} takes a client, such as RayJobClient(address).")

@@ -5,9 +5,9 @@ from typing import Any
 import traitlets
 
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.client.job_client import JobClient, require_client
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.widgets.base import JobWidget, require_client
+from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.form import SubmitForm
 from rayjob_widgets.widgets.table import JobTable
 

@@ -12,7 +12,7 @@ import traitlets
 
 from rayjob_widgets.backends.kuberay.admission import list_queues
 from rayjob_widgets.client import preflight
-from rayjob_widgets.client.job_client import JobClient, require_spec
+from rayjob_widgets.client.job_client import JobClient, require_client, require_spec
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec.checks import find_problems
@@ -21,7 +21,7 @@ from rayjob_widgets.spec.job_spec import JobSpec, setting
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.widgets import parts
-from rayjob_widgets.widgets.base import JobWidget, require_client
+from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.cluster_section import ClusterSection
 from rayjob_widgets.widgets.code_section import CodeSection
 from rayjob_widgets.widgets.fields import Field
@@ -195,8 +195,7 @@ class SubmitForm(JobWidget):
             self._surveyed = None, []  # Files may have changed since the last look.
             self._review_soon()
         self._feedback.value = f'<div class="rjw-done">Submitted {escape(job.id)}.</div>'
-        # Off the loop, since a user's observer may make blocking calls.
-        await asyncio.to_thread(setattr, self, "job", job)
+        await self._set_off_loop("job", job)
 
     def _on_cancel(self) -> None:
         if self._submitting:

@@ -46,8 +46,7 @@ async def show_activity(watcher: Watcher, show: Callable[[str], None]) -> None:
                         state, status.raw["job_id"]
                     ):
                         html = _progress_html(work)
-                    if usage := usage_html(await state.usage(), ("CPU", "GPU", "memory")):
-                        html += usage
+                    html += usage_html(await state.usage(), ("CPU", "GPU", "memory"))
             show(html)
             await asyncio.sleep(_ACTIVITY_SECONDS if status.phase is Phase.RUNNING else 0.5)
     finally:

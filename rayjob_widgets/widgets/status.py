@@ -170,7 +170,6 @@ class StatusPanel(JobWidget):
                 new_job = await job._origin.submit(spec, self._show_progress)
             else:
                 new_job = await job._rerun(self._show_progress)
-            # Off the loop, since a user's observer may make blocking calls.
-            await asyncio.to_thread(setattr, self, "job", new_job)
+            await self._set_off_loop("job", new_job)
         finally:
             self._again.disabled = False

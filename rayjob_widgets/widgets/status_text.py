@@ -6,6 +6,7 @@ from html import escape
 
 from rayjob_widgets.formatting import format_duration, format_time
 from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.widgets import parts
 
 _SYMBOLS = {
     Phase.QUEUED: "◌",
@@ -52,9 +53,8 @@ def reason_html(status: JobStatus) -> str:
     jump *= status.phase is Phase.FAILED
     html = f'<div class="rjw-reason">{escape(status.reason)}{jump}</div>'
     if status.connection_error:
-        html += (
-            f'<div class="rjw-warning">Last seen {format_time(status.seen_at)}; still trying. '
-            f"{escape(status.connection_error)}</div>"
+        html += parts.warning_html(
+            f"Last seen {format_time(status.seen_at)}; still trying. {status.connection_error}"
         )
     return html
 

@@ -8,7 +8,7 @@ from typing import Any
 import traitlets
 
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.client.job_client import JobClient, require_client
 from rayjob_widgets.client.job_list import JobList
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.signals import Wakeup
@@ -16,7 +16,7 @@ from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.widgets import parts
-from rayjob_widgets.widgets.base import JobWidget, require_client
+from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.charts import MAX_JOBS
 from rayjob_widgets.widgets.hosted import Hosted, Message
 from rayjob_widgets.widgets.job_view import JobView
@@ -114,12 +114,11 @@ class JobTable(JobWidget):
 
     async def _open(self, key: str) -> None:
         if job := await self._list.job(key):
-            # Off the loop, since a user's observer may make blocking calls.
-            await asyncio.to_thread(setattr, self, "job", job)
+            await self._set_off_loop("job", job)
 
     async def _select(self, keys: list[str]) -> None:
         jobs = [job for key in keys if (job := await self._list.job(key))]
-        await asyncio.to_thread(setattr, self, "selected", jobs)
+        await self._set_off_loop("selected", jobs)
 
     async def _apply(self, action: str, keys: list[str]) -> None:
         turns, failures, jobs = asyncio.Semaphore(_AT_ONCE), [], self._list

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchKindError, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
 from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
-from rayjob_widgets.spec.capacity import FIXED_SIZE_ADVICE, cluster_nodes, shortage
+from rayjob_widgets.spec.capacity import fixed_size_shortage
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
@@ -45,8 +45,8 @@ async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Plac
     """Gives ``placement`` with its queue settled, and the existing RayCluster that it names."""
     if isinstance(placement.cluster, str):
         return placement, await _existing_cluster(api, placement.cluster)
-    if lack := shortage(spec, cluster_nodes(placement.cluster)):
-        raise InvalidInputError(f"{lack.text} {FIXED_SIZE_ADVICE}", lack.field)
+    if lack := fixed_size_shortage(spec, placement.cluster):
+        raise InvalidInputError(lack.text, lack.field)
     for kind, name, field in _references(placement.cluster):
         await _require(api, kind, name, field)
     placement = replace(placement, queue=await _queue(api, placement.queue))

@@ -21,10 +21,6 @@ def is_in_a_pod() -> bool:
     return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
 
 
-def is_configured() -> bool:
-    return is_in_a_pod() or _kubeconfig() is not None
-
-
 @dataclass(frozen=True)
 class Login:
     server: str

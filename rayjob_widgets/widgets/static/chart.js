@@ -1,7 +1,7 @@
 // One metric's chart, with a value under the pointer or the keyboard's cursor.
 
 import { formatNumber, formatTick, scale } from "./chart_scale.js";
-import { clamp, element, setText } from "./dom.js";
+import { clamp, element, setText, tool } from "./dom.js";
 
 const HEIGHT = 132;
 const [LEFT, RIGHT, TOP, BOTTOM] = [50, 14, 6, 32];
@@ -33,7 +33,7 @@ export class Chart {
   #legend = element("div", { class: "rjw-legend" });
   #marks = shape("g");
   #svg = shape("svg", { height: HEIGHT, role: "img", tabindex: 0 });
-  #logSwitch = element("button", { type: "button", class: "rjw-tool", onclick: () => this.#flip() }, "log");
+  #logSwitch = tool("log", () => this.#flip());
   #sizes = new ResizeObserver(() => this.#draw());
 
   constructor() {

@@ -1,7 +1,7 @@
 // A chart for each metric, of which the first few show.
 
 import { Chart } from "./chart.js";
-import { element, setText } from "./dom.js";
+import { element, setText, tool } from "./dom.js";
 
 const SHOWN_AT_FIRST = 3;
 
@@ -9,7 +9,7 @@ function render({ model, el }) {
   const charts = new Map();
   let showsAll = false;
   const grid = element("div", { class: "rjw-chart-grid" });
-  const more = element("button", { type: "button", class: "rjw-tool", onclick: toggle });
+  const more = tool("", toggle);
   const root = element("div", { class: "rjw-loaded rjw-chart-set" }, grid, more);
   el.append(root);
 

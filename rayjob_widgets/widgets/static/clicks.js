@@ -1,6 +1,8 @@
 // Acknowledges a click that the kernel is too busy to take, and smooths over what stock
 // widgets lack. It works on the widget that contains it.
 
+import { BUSY_NOTE } from "./dom.js";
+
 const PATIENCE_MS = 400;
 const TYPING_PAUSE_MS = 500;
 
@@ -22,7 +24,7 @@ function render({ model, el }) {
       waiting.set(id, resolve);
       model.send({ id });
       setTimeout(() => {
-        if (waiting.has(id)) note.textContent = "Got it. This happens when the running cell ends.";
+        if (waiting.has(id)) note.textContent = BUSY_NOTE;
       }, PATIENCE_MS);
     });
   }

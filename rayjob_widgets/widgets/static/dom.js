@@ -1,3 +1,5 @@
+export const BUSY_NOTE = "Got it. This happens when the running cell ends.";
+
 // Builds an element. Children that are strings become text, never markup.
 export function element(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
@@ -7,6 +9,15 @@ export function element(tag, attributes = {}, ...children) {
   }
   node.append(...children);
   return node;
+}
+
+export function tool(text, onclick, { label = text, extraClass = "" } = {}) {
+  const named = label === text ? {} : { "aria-label": label, title: label };
+  return element("button", { type: "button", class: `rjw-tool ${extraClass}`.trim(), onclick, ...named }, text);
+}
+
+export function toolGroup(...tools) {
+  return element("span", { class: "rjw-tools" }, ...tools);
 }
 
 export function setText(node, text) {

@@ -1,17 +1,11 @@
 // The log pane: its toolbar, and the wiring of rows, viewport and search.
 
-import { element, setText } from "./dom.js";
+import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
 import { Rows } from "./log_rows.js";
 import { Search } from "./log_search.js";
 import { Viewport } from "./log_viewport.js";
 
 const TYPING_PAUSE_MS = 200;
-const BUSY_NOTE = "Got it. This happens when the running cell ends.";
-
-function tool(text, onclick, label = text) {
-  const named = label === text ? {} : { "aria-label": label, title: label };
-  return element("button", { type: "button", class: "rjw-tool", onclick, ...named }, text);
-}
 
 function isPressed(button) {
   return button.getAttribute("aria-pressed") === "true";
@@ -22,7 +16,7 @@ function switchTool(text, onSwitch, label = text) {
     button.setAttribute("aria-pressed", !isPressed(button));
     onSwitch(isPressed(button));
   };
-  const button = tool(text, flip, label);
+  const button = tool(text, flip, { label });
   button.setAttribute("aria-pressed", "false");
   return button;
 }
@@ -70,18 +64,17 @@ class Pane {
       event.preventDefault();
       event.stopPropagation();
     });
-    const group = (...tools) => element("span", { class: "rjw-tools" }, ...tools);
     const toolbar = element(
       "div",
       { class: "rjw-toolbar" },
-      group(
+      toolGroup(
         this.#query,
         this.#regex,
-        tool("↑", () => this.#step(true), "Previous match"),
-        tool("↓", () => this.#step(false), "Next match"),
+        tool("↑", () => this.#step(true), { label: "Previous match" }),
+        tool("↓", () => this.#step(false), { label: "Next match" }),
         this.#count,
       ),
-      group(
+      toolGroup(
         this.#errors,
         this.#worker,
         this.#traceback,

@@ -1,11 +1,11 @@
 // Shows a browser notification when the job ends, if the user has asked for one.
 
-import { element, setText } from "./dom.js";
+import { setText, tool } from "./dom.js";
 
 function render({ model, el }) {
   let awaited = null;
   let wasRefused = false;
-  const button = element("button", { type: "button", class: "rjw-loaded rjw-tool rjw-notify", onclick: toggle });
+  const button = tool("", toggle, { extraClass: "rjw-loaded rjw-notify" });
   el.append(button);
 
   async function toggle() {

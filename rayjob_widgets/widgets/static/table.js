@@ -1,6 +1,6 @@
 // The job table. Search, filter and sort happen here, so they work while the kernel is busy.
 
-import { element, setText } from "./dom.js";
+import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
 import { TableBody, capitalised, durationOf } from "./table_body.js";
 
 const PHASES = ["QUEUED", "STARTING", "RUNNING", "STOPPING", "SUSPENDED", "SUCCEEDED", "FAILED", "STOPPED", "LOST", "UNKNOWN"];
@@ -14,10 +14,6 @@ const SORT_KEYS = {
 };
 // As many as the kernel keeps, to overlay their charts.
 const COMPARED_JOBS = 8;
-
-function tool(text, onclick, more = "") {
-  return element("button", { type: "button", class: `rjw-tool ${more}`, onclick }, text);
-}
 
 function countOf(jobs) {
   return `${jobs.length.toLocaleString()} ${jobs.length === 1 ? "job" : "jobs"}`;
@@ -46,7 +42,7 @@ class Table {
   #stop = tool("Stop selected", () => this.#ask("stop"));
   #delete = tool("Delete selected", () => this.#ask("delete"));
   #question = element("span");
-  #confirm = tool("", () => this.#carryOut(), "rjw-danger");
+  #confirm = tool("", () => this.#carryOut(), { extraClass: "rjw-danger" });
   #cancel = tool("Cancel", () => this.#ask(null));
   #confirmation = element("div", { class: "rjw-question" }, this.#question, this.#confirm, this.#cancel);
   #tickAll = element("input", { type: "checkbox", "aria-label": "Select all shown", onchange: () => this.#tick(this.#shown.map((job) => job.key), this.#tickAll.checked) });
@@ -64,8 +60,7 @@ class Table {
 
   constructor(model) {
     this.#model = model;
-    const group = (...tools) => element("span", { class: "rjw-tools" }, ...tools);
-    const toolbar = element("div", { class: "rjw-toolbar" }, group(this.#query, this.#phase, this.#count), this.#busy, group(this.#stop, this.#delete));
+    const toolbar = element("div", { class: "rjw-toolbar" }, toolGroup(this.#query, this.#phase, this.#count), this.#busy, toolGroup(this.#stop, this.#delete));
     this.node = element("div", { class: "rjw-loaded rjw-table" }, toolbar, this.#confirmation, this.#scroller);
   }
 
@@ -166,7 +161,7 @@ class Table {
   #send(type, keys) {
     this.#model.send({ type, keys });
     clearTimeout(this.#busyTimer);
-    this.#busyTimer = setTimeout(() => setText(this.#busy, "Got it. This happens when the running cell ends."), 600);
+    this.#busyTimer = setTimeout(() => setText(this.#busy, BUSY_NOTE), 600);
   }
 }
 
