@@ -176,11 +176,11 @@ def test_a_job_shown_by_a_cell_that_then_waits_for_it(notebook, puppet):
     book = notebook(
         f"job = client.submit(rw.JobSpec({puppet.entrypoint!r}))\ndisplay(job)\njob.wait();"
     )
-    puppet.say("early\n")
+    puppet.say("before the wait\n")
     book.start(0)
     view = book.output(0)
     expect(view.get_by_label("Search the log")).to_be_visible()
-    expect(view.get_by_role("log")).to_contain_text("early")
+    expect(view.get_by_role("log")).to_contain_text("before the wait")
     puppet.end()
     expect(view.get_by_role("status")).to_have_text("Succeeded")
 

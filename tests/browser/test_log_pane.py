@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import rayjob_widgets as rw
-from tests.support.jobs import SCRIPTS, numbered, own_output
+from tests.support.jobs import SCRIPTS, numbered, own_output, wait_for_output
 from tests.support.lab import BLOCKING_CELL
 from tests.support.proxy import LOG_ROUTE
 from tests.support.waiting import wait_until
@@ -38,7 +38,7 @@ class Pane:
 def job(client, puppet):
     job = client.submit(rw.JobSpec(puppet.entrypoint))
     puppet.say("ready\n")
-    wait_until(lambda: "ready\n" in job.logs())
+    wait_for_output(job, "ready\n")
     return job
 
 

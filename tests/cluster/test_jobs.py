@@ -14,7 +14,7 @@ from ray.job_submission import JobDetails, JobStatus
 import rayjob_widgets as rw
 from rayjob_widgets.backends.ray import backend
 from tests.support.files import write_files
-from tests.support.jobs import own_output, python
+from tests.support.jobs import own_output, python, wait_for_output
 from tests.support.pip_index import wheel
 from tests.support.waiting import collect, wait_until
 
@@ -86,7 +86,7 @@ def test_a_jobs_whole_life(client, puppet):
     job = client.submit(rw.JobSpec(puppet.entrypoint, name="My <b>run</b>"))
     assert client.jobs()[0].id == job.id
     puppet.say("hello\n")
-    wait_until(lambda: "hello" in job.logs())
+    wait_for_output(job, "hello\n")
     with pytest.raises(rw.WaitTimeoutError, match="still RUNNING"):
         job.wait(timeout=0.1)
     with pytest.raises(rw.RayJobError, match="Stop it first"):
@@ -118,11 +118,11 @@ def test_stop_is_pending_until_ray_confirms(client):
     stubborn = """
         import signal, time
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        print("ready" + "!")
+        print("ready")
         time.sleep(600)
     """
     job = client.submit(rw.JobSpec(python(stubborn)))
-    wait_until(lambda: "ready!" in job.logs())
+    wait_for_output(job, "ready\n")
     assert job.stop().phase is rw.Phase.STOPPING
     assert job.wait().phase is rw.Phase.STOPPED
 

@@ -47,7 +47,8 @@ def test_a_live_log_then_a_stop(place, puppet):
     job = submit(rw.JobSpec(puppet.entrypoint))
     with Tail(job) as tail:
         puppet.say("one\r\n\x1b[31mtwo\n")
-        wait_until(lambda: "two" in tail.text and job.status().phase is rw.Phase.RUNNING)
+        wait_until(lambda: "two\n" in own_output(tail.text))
+        wait_until(lambda: job.status().phase is rw.Phase.RUNNING)
         with pytest.raises(rw.RayJobError, match="Stop it first"):
             job.delete()
         job.stop()

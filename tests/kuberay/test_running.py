@@ -6,7 +6,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay import handover, secret_book
-from tests.support.jobs import numbered, own_output, python
+from tests.support.jobs import numbered, own_output, python, wait_for_output
 from tests.support.kubelet import NODE
 from tests.support.proxy import always
 from tests.support.waiting import Tail, collect, wait_until
@@ -25,7 +25,7 @@ def large_folder(tmp_path):
 def test_the_log_moves_to_the_pod_and_then_to_the_saved_copy(kube, operator, puppet, caplog):
     job = kube.submit(rw.JobSpec(puppet.entrypoint))
     puppet.say(numbered(0, 100) + "bar\r\n")
-    wait_until(lambda: "bar" in job.logs())
+    wait_for_output(job, "bar")
     cluster = job.status().cluster
     assert "submitter pod" not in caplog.text
 
@@ -47,7 +47,7 @@ def test_with_no_way_to_the_dashboard_the_pod_is_followed_and_stop_deletes(kube,
     with Tail(job) as tail:
         for word in ("first\n", "second\n"):
             puppet.say(word)
-            wait_until(lambda word=word: word in tail.text)
+            wait_until(lambda word=word: word in own_output(tail.text))
         job.stop()
         assert job.wait(30).reason == "Stopped on request, by deleting the RayJob."
     assert operator.objects.list("RayJob") == []
@@ -98,7 +98,7 @@ def test_a_preempted_job_is_queued_and_runs_again(kube, operator, puppet):
     operator.objects.create("LocalQueue", "default", spec={})
     job = kube.submit(rw.JobSpec(puppet.entrypoint))
     puppet.say("work\n")
-    wait_until(lambda: "work" in job.logs())
+    wait_for_output(job, "work\n")
     before = running(job)
     operator.has_quota = False
     wait_until(lambda: not job.status().cluster)

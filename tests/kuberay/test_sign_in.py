@@ -13,7 +13,7 @@ from kubernetes import config
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay import login
 from tests.support.control_plane import ControlPlane
-from tests.support.jobs import own_output
+from tests.support.jobs import own_output, wait_for_output
 from tests.support.kube_fixtures import documented_rules
 from tests.support.pip_index import server_tls
 from tests.support.proxy import Proxy
@@ -106,7 +106,8 @@ def test_the_least_documented_role_is_enough(bare_objects, kubeconfig, operator,
     (tmp_path / "file").write_text("sent\n")
     spec = rw.JobSpec(f"cat file; {puppet.entrypoint}", working_dir=tmp_path)
     job = rw.KubeRayClient().submit(spec)
-    wait_until(lambda: job.status().phase is rw.Phase.RUNNING and "sent" in job.logs())
+    wait_until(lambda: job.status().phase is rw.Phase.RUNNING)
+    wait_for_output(job, "sent\n")
     job.stop()
     assert job.wait(60).phase is rw.Phase.STOPPED
     assert own_output(job.logs()) == "sent\n"

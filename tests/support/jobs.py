@@ -5,6 +5,8 @@ import shlex
 import textwrap
 from pathlib import Path
 
+from tests.support.waiting import wait_until
+
 SCRIPTS = Path(__file__).parent.parent / "jobs"
 # Ray's own lines. The second may come after the job's output.
 _RAY_LINES = re.compile(
@@ -19,6 +21,11 @@ def python(code):
 
 def own_output(log):
     return _RAY_LINES.sub("", log)
+
+
+def wait_for_output(job, text):
+    """Ray's lines do not count: they quote the entrypoint, whose paths may hold any word."""
+    wait_until(lambda: text in own_output(job.logs()))
 
 
 class Puppet:
