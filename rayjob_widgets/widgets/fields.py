@@ -43,8 +43,16 @@ class Field(ipywidgets.Box):
             [self.input, self.note, self._remarks], _dom_classes=["rjw-field", f"rjw-field-{name}"]
         )
 
+    @property
+    def is_blank(self) -> bool:
+        return not self._typed.strip()
+
+    @property
+    def _typed(self) -> str:
+        return self.input.value if self._draft is None else self._draft
+
     def read(self, *, with_draft: bool = False) -> Any:
-        text = self._draft if with_draft and self._draft is not None else self.input.value
+        text = self._typed if with_draft else self.input.value
         return self._clean(self.name, self._parse(self._vault.reveal(text, self.name)))
 
     def write(self, value: object) -> None:

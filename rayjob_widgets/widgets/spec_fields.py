@@ -42,7 +42,7 @@ class SpecFields:
             try:
                 values[name] = field.read(with_draft=True)
             except InvalidInputError as error:
-                if name != "entrypoint" or "hidden" in str(error):  # Empty is no mistake yet.
+                if not field.is_blank:  # Blank is no mistake before Submit.
                     problems.append(Problem(str(error), name, is_error=True))
         try:
             return self._spec(values), problems
