@@ -66,6 +66,7 @@ def test_a_sign_in_through_codeflare_is_used(plane, objects, monkeypatch):
     if find_spec("codeflare_sdk"):  # As on the oldest stack.
         auth = importlib.import_module(name)
         monkeypatch.setattr(auth, "api_client", None)
+        # This login builds its client before it sets ca_cert_path, so it fails with our CA.
         auth.TokenAuthentication(token, plane.url, skip_tls=True).login()
     else:
         settings = Configuration(host=plane.url, api_key={"authorization": f"Bearer {token}"})

@@ -113,12 +113,7 @@ def test_a_preempted_job_is_queued_and_runs_again(kube, operator, puppet):
 def test_suspend_saves_the_log_and_resume_runs_again(kube, operator, puppet, cache):
     job = kube.submit(rw.JobSpec(f"echo before && {puppet.entrypoint}"))
     status = running(job)
-    wait_until(
-        lambda: (
-            "before\n"
-            in own_output(kube.dashboard(status.cluster).get_job_logs(status.submission_id))
-        )
-    )
+    wait_for_output(kube.dashboard(status.cluster).job(status.submission_id), "before\n")
     job.suspend()
     wait_until(lambda: job.status().phase is rw.Phase.SUSPENDED)
     assert (operator.dashboards, own_output(job.logs())) == ({}, "before\n")
