@@ -6,7 +6,7 @@ submodule is private.
 
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.kuberay_client import KubeRayClient
-from rayjob_widgets.client.local_cluster import LocalCluster
+from rayjob_widgets.client.local.cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import (
     CertificateError,

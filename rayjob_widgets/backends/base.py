@@ -23,15 +23,15 @@ def ignore_progress(_step: str) -> None:
 
 @dataclass(frozen=True)
 class PendingStop:
-    """What to say of a stop that was asked for: at first, and after ``patience`` seconds."""
+    """What to say of a stop that was asked for: at first, and after ``timeout`` seconds."""
 
     waiting: str
     overdue: str
-    patience: float
+    timeout: float
 
 
 @dataclass(frozen=True)
-class SpareLog:
+class FallbackLog:
     """A copy of a job's output that is kept apart from its cluster."""
 
     name: str
@@ -108,9 +108,9 @@ class Backend(Protocol):
         With ``follow`` it goes on as the log grows, and its end proves nothing.
         """
 
-    def spare_log(
+    def fallback_log(
         self, status: JobStatus, *, follow: bool
-    ) -> AbstractAsyncContextManager[SpareLog]:
+    ) -> AbstractAsyncContextManager[FallbackLog]:
         """For when the cluster fails us. Raises ``LogGoneError`` if there is none."""
 
     def job_url(self, status: JobStatus) -> str | None: ...

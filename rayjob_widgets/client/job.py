@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from rayjob_widgets.backends.base import Progress
-from rayjob_widgets.client import log_text, loop, metric_feed
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.logs import metrics, text
 from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.watcher import Watcher, watcher_for
 from rayjob_widgets.errors import RayJobError, WaitTimeoutError
@@ -55,15 +56,15 @@ class Job:
 
     def logs(self) -> str:
         """All the output so far."""
-        return loop.run(log_text.read_all(self._watcher))
+        return loop.run(text.read_all(self._watcher))
 
     def tail(self) -> AsyncIterator[str]:
         """The output from its start, in pieces as it comes, until the job has ended."""
-        return loop.iterate(log_text.tail(self._watcher))
+        return loop.iterate(text.tail(self._watcher))
 
     def metrics(self) -> list[dict[str, float | str]]:
         """The metrics printed so far, a row for each report: ``pandas.DataFrame(rows)``."""
-        return loop.run(metric_feed.read_rows(self._watcher))
+        return loop.run(metrics.read_rows(self._watcher))
 
     def stop(self) -> JobStatus:
         """Ask for the job to stop. The phase is STOPPING until the cluster confirms."""
@@ -130,7 +131,7 @@ class Job:
             # A log that cannot be had must not keep a job running.
             with suppress(RayJobError, TimeoutError):
                 async with asyncio.timeout(_SAVE_SECONDS):
-                    await log_text.save(self._watcher)
+                    await text.save(self._watcher)
 
     async def _wait(self, timeout: float | None) -> JobStatus:
         try:

@@ -14,7 +14,7 @@ from rayjob_widgets.client.job import Job, Origin
 from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.watcher import Watcher, watcher_for
 from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
-from rayjob_widgets.logs.store import LogStore
+from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.job_spec import JobSpec

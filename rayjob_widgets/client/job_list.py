@@ -4,16 +4,16 @@ import asyncio
 import time
 from dataclasses import replace
 
+from rayjob_widgets.backends.http.credentials import Credentials
 from rayjob_widgets.backends.ray.backend import RayBackend
-from rayjob_widgets.backends.ray.credentials import Credentials
 from rayjob_widgets.backends.ray.dashboard import Dashboard
-from rayjob_widgets.client import local_ray
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
+from rayjob_widgets.client.local import ray_process
 from rayjob_widgets.client.watcher import watcher_for
 from rayjob_widgets.errors import RayJobError
-from rayjob_widgets.logs.record import Record
-from rayjob_widgets.logs.store import LogStore
+from rayjob_widgets.logs.storage.record import Record
+from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.status import JobStatus, Phase, run_of
 
 _DISK_SECONDS = 15
@@ -36,8 +36,8 @@ class JobList:
     async def refresh(self) -> dict[str, JobStatus]:
         """Makes one request. If it fails, the jobs are as last seen."""
         target, before = self._client._target, self._live.keys()
-        is_local = isinstance(target, local_ray.LocalRay)
-        is_down = isinstance(target, local_ray.LocalRay) and not target.is_running
+        is_local = isinstance(target, ray_process.LocalRay)
+        is_down = isinstance(target, ray_process.LocalRay) and not target.is_running
         try:
             listed = await target.backend.statuses() if target.backend and not is_down else []
             self._live, self.problem = {key_of(status): status for status in listed}, None

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from rayjob_widgets.backends.http.credentials import Token
+from rayjob_widgets.backends.http.network import Verify
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.backend import KubeRayBackend
 from rayjob_widgets.backends.kuberay.login import LoginSource
-from rayjob_widgets.backends.ray.credentials import Token
-from rayjob_widgets.backends.ray.network import Verify
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import FixedTarget, JobClient, require_spec

@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from rayjob_widgets.backends.ray.network import close_session
+from rayjob_widgets.backends.http.network import close_session
 from rayjob_widgets.errors import RayJobError
 
 _T = TypeVar("_T")

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.errors import RayJobError
-from rayjob_widgets.logs.diagnosis import Diagnosis, diagnose
-from rayjob_widgets.logs.redaction import redacted
-from rayjob_widgets.logs.styles import plain
+from rayjob_widgets.logs.analysis.diagnosis import Diagnosis, diagnose
+from rayjob_widgets.logs.storage.redaction import redacted
+from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.status import JobStatus
 
 _LINES = 400
 _BYTES = 256 * 1024
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 async def examine(backend: Backend, status: JobStatus) -> Diagnosis | None:
@@ -25,7 +25,7 @@ async def examine(backend: Backend, status: JobStatus) -> Diagnosis | None:
     # Ray's message holds only the last ten lines, which often cuts a traceback.
     if status.exit_code is not None and backend.has_log(status):
         with suppress(RayJobError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 output = await _log_end(backend, status)
     return await asyncio.to_thread(diagnose, output or status.message, status.exit_code)
 
@@ -36,7 +36,7 @@ async def _log_end(backend: Backend, status: JobStatus) -> str:
         async with backend.read_log(status, _LINES) as chunks:
             return await _text(chunks, secrets)
     except RayJobError:
-        async with backend.spare_log(status, follow=False) as spare:
+        async with backend.fallback_log(status, follow=False) as spare:
             return await _text(spare.chunks, secrets)
 
 

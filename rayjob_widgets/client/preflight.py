@@ -17,14 +17,14 @@ EXPOSURE = (
     "Ray shows a job's variables, secrets included, to anyone who can reach its dashboard. "
     "On a shared cluster, prefer a Kubernetes Secret or a short-lived token."
 )
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 
 _logger = logging.getLogger(__name__)
 _has_warned_of_exposure = False
 
 
 async def refuse_mistakes(spec: JobSpec, base: Path) -> list[Problem]:
-    """Raises at the first error, and gives the warnings."""
+    """Raises at the first error, and returns the warnings."""
     problems = await asyncio.to_thread(find_problems, spec, base)
     if problems and problems[0].is_error:
         raise InvalidInputError(problems[0].message, problems[0].field)
@@ -39,7 +39,7 @@ async def capacity_problems(
         return [Problem(lack.text, lack.field, is_error=True)] if lack else []
     if backend and reservation(spec):
         with suppress(RayJobError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 nodes = await (await backend.ray(cluster)).state.nodes()
             if nodes and (lack := shortage(spec, nodes)):
                 return [Problem(f"{lack.text} It will wait unless the cluster grows.", lack.field)]

@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from rayjob_widgets.backends.base import ignore_progress
+from rayjob_widgets.backends.http.credentials import Credentials, Token
+from rayjob_widgets.backends.http.network import Verify
 from rayjob_widgets.backends.ray.address import (
     DEFAULT_ADDRESS,
     Address,
@@ -13,17 +15,17 @@ from rayjob_widgets.backends.ray.address import (
     parse_address,
 )
 from rayjob_widgets.backends.ray.backend import RayBackend
-from rayjob_widgets.backends.ray.credentials import Credentials, Token
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo, masked
-from rayjob_widgets.backends.ray.network import Verify
-from rayjob_widgets.client import local_ray, log_text, loop
+from rayjob_widgets.client import loop
 from rayjob_widgets.client.job_client import (
     FixedTarget,
     JobClient,
     Target,
     backend_with,
 )
+from rayjob_widgets.client.local import ray_process
+from rayjob_widgets.client.logs import text
 from rayjob_widgets.errors import JobActiveError
 from rayjob_widgets.spec.job_spec import JobSpec, clean_field
 
@@ -62,10 +64,10 @@ class RayJobClient(JobClient):
         self._metadata: dict[str, str] = clean_field("metadata", metadata)
         found = address_in_environment() if address is None else parse_address(address)
         if found is None and create_cluster_if_needed:
-            self._target = local_ray.shared
+            self._target = ray_process.shared
             return
         found = found or Address(DEFAULT_ADDRESS)
-        if not (token or headers or cookies) and (ours := local_ray.running.get(found.url)):
+        if not (token or headers or cookies) and (ours := ray_process.running.get(found.url)):
             self._target = FixedTarget(ours)
             return
         credentials = Credentials(token=token, headers=headers, cookies=cookies, login=found.login)
@@ -124,7 +126,7 @@ class RayJobClient(JobClient):
 
     async def tail_job_logs(self, job_id: str) -> AsyncIterator[str]:
         job = await loop.run_async(self._job(job_id))
-        async with aclosing(loop.iterate(log_text.tail(job._watcher))) as pieces:
+        async with aclosing(loop.iterate(text.tail(job._watcher))) as pieces:
             async for piece in pieces:
                 yield piece
 

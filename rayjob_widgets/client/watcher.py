@@ -13,8 +13,8 @@ from rayjob_widgets.client import post_mortem
 from rayjob_widgets.client.signals import Pacer, Signal, Wakeup
 from rayjob_widgets.client.timeline import Timeline
 from rayjob_widgets.errors import JobNotFoundError, NoListenerError, RayJobError, explained
-from rayjob_widgets.logs.diagnosis import Diagnosis
-from rayjob_widgets.logs.store import LogStore
+from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
+from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.status import JobStatus, Phase, run_of
 
 _logger = logging.getLogger(__name__)
@@ -134,7 +134,7 @@ class Watcher:
         if self.status.phase.is_final and not self.status.is_saved_copy:
             return  # A slower request's answer must not bring an ended job back.
         if (stop := self._pending_stop) and not status.phase.is_final:
-            is_overdue = time.monotonic() > self._stop_requested_at + stop.patience
+            is_overdue = time.monotonic() > self._stop_requested_at + stop.timeout
             reason = stop.overdue if is_overdue else stop.waiting
             status = replace(status, phase=Phase.STOPPING, reason=reason)
         self._publish(status)

@@ -20,7 +20,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.status import Phase
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 class CodeflareRayJobStatus(enum.Enum):
@@ -100,7 +100,7 @@ class RayJob:
         return self._job
 
     def submit(self) -> str:
-        """Create the RayJob, and give its name."""
+        """Create the RayJob, and return its name."""
         with with_script(self._spec, Path.cwd()) as spec:
             submitting = self._client._submit(spec, Path.cwd(), ignore_progress, self._placement)
             self._job = loop.run(submitting)
@@ -124,7 +124,7 @@ class RayJob:
             self.job.resume()
             return True
         if status.phase is Phase.STOPPING:
-            self.job.wait(_PATIENCE_SECONDS)
+            self.job.wait(_TIMEOUT_SECONDS)
         elif not status.phase.is_final:
             raise JobActiveError(f"The RayJob {self.name} is {status.phase}. Stop it first.")
         self.delete()
@@ -164,7 +164,7 @@ class RayJob:
             print(f"{self!r} has not been submitted.")
 
     async def _until_gone(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             try:
                 await self._client._backend.status(self.name)

@@ -9,13 +9,13 @@ from yarl import URL
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec.entrypoint import script_of
-from rayjob_widgets.spec.folder import Folder
 from rayjob_widgets.spec.job_spec import JobSpec, job_variables, setting
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import local_folder, settings_of
-from rayjob_widgets.spec.survey import Survey, survey
-from rayjob_widgets.spec.upload_rules import CHECKPOINTS
+from rayjob_widgets.spec.upload.folder import Folder
+from rayjob_widgets.spec.upload.rules import CHECKPOINTS
+from rayjob_widgets.spec.upload.survey import Survey, survey
 
 
 def find_problems(spec: JobSpec, base: Path, *, walks_folder: bool = True) -> list[Problem]:

@@ -93,7 +93,7 @@ def ray_resources(cluster: ClusterSpec, accelerators: Mapping[str, int]) -> dict
 
 
 def clean_cluster_field(name: str, value: Any) -> Any:
-    """Check one field of a ``ClusterSpec``, and give its value in normal form."""
+    """Check one field of a ``ClusterSpec``, and return its value in normal form."""
     match name.removeprefix("head_"):
         case "image":
             image = values.text(value or "", name).strip()

@@ -5,10 +5,11 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+from rayjob_widgets import remote
 from rayjob_widgets.spec.capacity import reservation
 from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
 
-LAUNCHER = Path(__file__).with_name("rayjob_ranks.py")
+LAUNCHER = Path(remote.__file__).with_name("rayjob_ranks.py")
 _START = f"python -m {LAUNCHER.stem} "
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from rayjob_widgets.spec.job_spec import JobSpec, job_variables
-from rayjob_widgets.spec.pip_index import DIGEST_COMMENT, INDEX_VARIABLES, NO_PROMPT
+from rayjob_widgets.spec.pip.index import DIGEST_COMMENT, INDEX_VARIABLES, NO_PROMPT
 
 
 def as_fields(spec: JobSpec) -> JobSpec:

@@ -13,7 +13,7 @@ from rayjob_widgets.spec import typed_text, values
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import mask_data, secrets_in
-from rayjob_widgets.spec.pip_index import INDEX_VARIABLES, check_index_url, trusted_host
+from rayjob_widgets.spec.pip.index import INDEX_VARIABLES, check_index_url, trusted_host
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
 
@@ -82,20 +82,20 @@ class JobSpec:
 
     def to_yaml(self) -> str:
         """The text of a job file. Secrets become references to environment variables."""
-        from rayjob_widgets.spec import job_file
+        from rayjob_widgets.spec.export import job_file
 
         return job_file.to_yaml(self)
 
     def to_python(self) -> str:
         """Code that makes this job as ``spec``. Secrets are read from ``os.environ``."""
-        from rayjob_widgets.spec import python_code
+        from rayjob_widgets.spec.export import python_code
 
         return python_code.to_python(self)
 
     @classmethod
     def from_file(cls, path: PathLike) -> "JobSpec":
         """Read a job file, in YAML or JSON."""
-        from rayjob_widgets.spec import job_file
+        from rayjob_widgets.spec.export import job_file
 
         return job_file.from_file(local_path(values.text(path, "path"), Path.cwd()))
 
@@ -154,7 +154,7 @@ def setting(spec: JobSpec, name: str) -> Any:
 
 
 def clean_field(name: str, value: Any) -> Any:
-    """Check one field of a ``JobSpec``, and give its value in normal form."""
+    """Check one field of a ``JobSpec``, and return its value in normal form."""
     if isinstance(value, str) and not value.strip():
         value = None
     match name:

@@ -20,15 +20,15 @@ from rayjob_widgets.spec.job_spec import (
     setting,
 )
 from rayjob_widgets.spec.local_files import local_path, read_text
-from rayjob_widgets.spec.packaging import Packer
-from rayjob_widgets.spec.pip_index import (
+from rayjob_widgets.spec.pip.index import (
     DIGEST_COMMENT,
     NO_PROMPT,
     bind_to_index,
     for_uv,
     names_an_index,
 )
-from rayjob_widgets.spec.requirements import UPLOADED_FOLDER, expand_requirements
+from rayjob_widgets.spec.pip.requirements import UPLOADED_FOLDER, expand_requirements
+from rayjob_widgets.spec.upload.packaging import Packer
 
 
 @dataclass(frozen=True, repr=False)

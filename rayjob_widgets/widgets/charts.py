@@ -9,11 +9,12 @@ from html import escape
 
 import traitlets
 
-from rayjob_widgets.client import loop, metric_feed
+from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.logs import metrics
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.logs.series import AXES, Series, SeriesSet, thinned
+from rayjob_widgets.logs.analysis.series import AXES, Series, SeriesSet, thinned
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.hosted import Hosted, Message
@@ -55,7 +56,7 @@ class Charts(JobWidget):
                 for watcher in watchers:
                     if watcher not in feeds:
                         series = SeriesSet()
-                        feed = partial(metric_feed.keep_current, watcher, series, self._wakeup.set)
+                        feed = partial(metrics.keep_current, watcher, series, self._wakeup.set)
                         feeds[watcher] = series, asyncio.create_task(self._showing_errors(feed))
                 await self._draw({watcher: feeds[watcher][0] for watcher in watchers})
                 await asyncio.sleep(_REDRAW_SECONDS)

@@ -13,10 +13,10 @@ from rayjob_widgets.backends.packing import pack_files
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.errors import RayJobError
-from rayjob_widgets.spec.job_file import dump_yaml
+from rayjob_widgets.spec.export.job_file import dump_yaml
+from rayjob_widgets.spec.export.python_code import submit_line
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.spec.python_code import submit_line
 from rayjob_widgets.spec.runtime_env import scratch_folder
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.fields import Section
@@ -54,14 +54,14 @@ class CodeSection(Section):
         try:
             text = await self._text(spec, client, placement)
         except RayJobError as error:
-            self.show_obstacle(error)
+            self.show_error(error)
         else:
             self._code.value = (
                 f'<pre class="rjw-code" tabindex="0" role="region" aria-label="{self._kind.value}">'
                 f"{escape(text)}</pre>"
             )
 
-    def show_obstacle(self, error: Exception) -> None:
+    def show_error(self, error: Exception) -> None:
         self._code.value = f'<div class="rjw-muted">Nothing to show yet. {escape(str(error))}</div>'
 
     async def _text(

@@ -9,7 +9,7 @@ from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec.job_spec import clean_field
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.widgets import parts
-from rayjob_widgets.widgets.vault import Vault
+from rayjob_widgets.widgets.secret_mask import SecretMask
 
 
 class Field(ipywidgets.Box):
@@ -25,11 +25,11 @@ class Field(ipywidgets.Box):
         unparse: Callable[[Any], str] = str,
         clean: Callable[[str, Any], Any] = clean_field,
         is_multiline: bool = False,
-        vault: Vault | None = None,
+        mask: SecretMask | None = None,
     ) -> None:
         self.name = name
         self._parse, self._unparse, self._clean = parse, unparse, clean
-        self._vault = vault or Vault()
+        self._mask = mask or SecretMask()
         self._draft: str | None = None
         self._error: Exception | None = None
         self._problems: Sequence[Problem] = ()
@@ -53,10 +53,10 @@ class Field(ipywidgets.Box):
 
     def read(self, *, with_draft: bool = False) -> Any:
         text = self._typed if with_draft else self.input.value
-        return self._clean(self.name, self._parse(self._vault.reveal(text, self.name)))
+        return self._clean(self.name, self._parse(self._mask.reveal(text, self.name)))
 
     def write(self, value: object) -> None:
-        self.input.value = self._vault.hide(self._unparse(value)) if value else ""
+        self.input.value = self._mask.hide(self._unparse(value)) if value else ""
 
     def take_draft(self, text: str) -> None:
         """What is being typed. It is only checked, and never becomes widget state."""
@@ -88,7 +88,7 @@ class Field(ipywidgets.Box):
 
     def _on_edit(self, _change: object) -> None:
         self._draft = None
-        self.input.value = self._vault.hide(self.input.value)
+        self.input.value = self._mask.hide(self.input.value)
         if self.input.value.strip():
             self.check()
         else:

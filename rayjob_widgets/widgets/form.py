@@ -151,7 +151,7 @@ class SubmitForm(JobWidget):
         try:
             await self._code.show(self.spec, self._client, self._placement())
         except InvalidInputError as error:
-            self._code.show_obstacle(error)
+            self._code.show_error(error)
 
     async def _local_problems(self, spec: JobSpec) -> list[Problem]:
         settings = setting(spec, "working_dir"), setting(spec, "excludes"), spec.includes

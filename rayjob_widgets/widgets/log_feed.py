@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from rayjob_widgets.client.follower import Reader, follow
-from rayjob_widgets.client.log_text import gap_note, source_note
+from rayjob_widgets.client.logs.follower import Reader, follow
+from rayjob_widgets.client.logs.text import gap_note, source_note
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.logs.document import Document
-from rayjob_widgets.logs.export import export_log
+from rayjob_widgets.logs.storage.export import export_log
+from rayjob_widgets.logs.view.document import Document
 from rayjob_widgets.widgets.log_frames import Frames, Message
 
 _DECODE_BYTES = 256 * 1024

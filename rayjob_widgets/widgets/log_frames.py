@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rayjob_widgets.logs.document import Document
-from rayjob_widgets.logs.styles import spans
+from rayjob_widgets.logs.view.document import Document
+from rayjob_widgets.logs.view.styles import spans
 
 Message = dict[str, Any]
 

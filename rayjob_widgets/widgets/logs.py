@@ -7,7 +7,7 @@ import traitlets
 
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.logs.styles import spans
+from rayjob_widgets.logs.view.styles import spans
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget, require_job
 from rayjob_widgets.widgets.hosted import Hosted, Message

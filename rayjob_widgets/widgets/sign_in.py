@@ -1,4 +1,4 @@
-"""The rows in which a user names a cluster and gives a token."""
+"""The rows in which a user names a cluster and returns a token."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import ipywidgets
 
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.widgets import parts
-from rayjob_widgets.widgets.vault import LOOSE_URL_SECRET, Vault
+from rayjob_widgets.widgets.secret_mask import LOOSE_URL_SECRET, SecretMask
 
 
 class SignInRow(ipywidgets.Box):
@@ -17,7 +17,7 @@ class SignInRow(ipywidgets.Box):
     ) -> None:
         self._token_hint = token_hint
         self._on_press = on_press
-        self._vault = Vault(also=[LOOSE_URL_SECRET])
+        self._mask = SecretMask(also=[LOOSE_URL_SECRET])
         self._held_token: str | None = None
         self._inputs = [
             ipywidgets.Text(description=label, placeholder=hint, continuous_update=False)
@@ -37,7 +37,7 @@ class SignInRow(ipywidgets.Box):
 
     def _hide_login(self, _change: object) -> None:
         for each in self._inputs:
-            each.value = self._vault.hide(each.value)
+            each.value = self._mask.hide(each.value)
 
     def _take_token(self, _change: object) -> None:
         """A password field's text is widget state too, so it is not left there."""
@@ -47,7 +47,7 @@ class SignInRow(ipywidgets.Box):
 
     def _press(self) -> None:
         try:
-            texts = [self._vault.reveal(each.value, "address").strip() for each in self._inputs]
+            texts = [self._mask.reveal(each.value, "address").strip() for each in self._inputs]
             self._on_press(*texts, self._held_token)
         except RayJobError as error:
             self._error.value = parts.error_html(error)

@@ -10,13 +10,14 @@ from typing import Any
 
 from rayjob_widgets.client.preflight import EXPOSURE
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec import typed_packages, typed_text
+from rayjob_widgets.spec import typed_text
 from rayjob_widgets.spec.job_spec import JobSpec, clean_field
 from rayjob_widgets.spec.masking import COMMAND_SECRET, is_secret_name
-from rayjob_widgets.spec.pip_settings import own_index_settings
+from rayjob_widgets.spec.pip import typed_packages
+from rayjob_widgets.spec.pip.local_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.widgets.fields import Field, Section
-from rayjob_widgets.widgets.vault import LOOSE_URL_SECRET, Vault
+from rayjob_widgets.widgets.secret_mask import LOOSE_URL_SECRET, SecretMask
 
 _INDEX_HINT = "pip does not check the certificates of trusted hosts."
 _PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
@@ -86,7 +87,7 @@ def _main_fields() -> list[Field]:
             "Entrypoint",
             "python train.py --epochs 3",
             is_multiline=True,
-            vault=Vault(also=[COMMAND_SECRET]),
+            mask=SecretMask(also=[COMMAND_SECRET]),
         ),
         Field("working_dir", "Folder", "nothing is uploaded"),
         Field(
@@ -121,7 +122,7 @@ def _environment_section() -> Section:
             "env",
             "Variables",
             "EPOCHS=3, or the path of a .env file",
-            vault=Vault(is_secret=is_secret_name),
+            mask=SecretMask(is_secret=is_secret_name),
         ),
         variables(
             "secrets",
@@ -129,7 +130,7 @@ def _environment_section() -> Section:
             "variables to hide, whatever their names",
             parse=partial(typed_text.parse_variables, field="secrets"),
             clean=_named_secrets,
-            vault=Vault(is_secret=lambda _name: True),
+            mask=SecretMask(is_secret=lambda _name: True),
         ),
     )
 
@@ -149,14 +150,14 @@ def _index_section() -> Section:
             "pip_index_url",
             "Index URL",
             "https://pip.example.com/simple",
-            vault=Vault(also=[LOOSE_URL_SECRET]),
+            mask=SecretMask(also=[LOOSE_URL_SECRET]),
         ),
         Field(
             "pip_extra_index_urls",
             "Extra indexes",
             "separated by spaces",
             unparse=" ".join,
-            vault=Vault(also=[LOOSE_URL_SECRET]),
+            mask=SecretMask(also=[LOOSE_URL_SECRET]),
         ),
         Field("pip_trusted_hosts", "Trusted hosts", "pip.example.com", unparse=" ".join),
     )

@@ -12,10 +12,10 @@ import ipywidgets
 from rayjob_widgets.backends.kuberay import login
 from rayjob_widgets.backends.kuberay.objects import name_of
 from rayjob_widgets.backends.ray.address import address_in_environment
-from rayjob_widgets.client import local_ray
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.kuberay_client import KubeRayClient
-from rayjob_widgets.client.local_cluster import LocalCluster
+from rayjob_widgets.client.local import ray_process
+from rayjob_widgets.client.local.cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError, UnauthorizedError
 from rayjob_widgets.widgets import parts
@@ -87,7 +87,7 @@ class TargetPicker(ipywidgets.Box):
                 await self._list_clusters()
         while choice := self.choice:
             target = choice.client._target
-            is_idle = isinstance(target, local_ray.LocalRay) and not target.is_running
+            is_idle = isinstance(target, ray_process.LocalRay) and not target.is_running
             if target.backend is None or is_idle:
                 self._connection.value = "○ Ray starts at the first Submit"
                 await asyncio.sleep(0.5)
@@ -149,7 +149,7 @@ class TargetPicker(ipywidgets.Box):
         if isinstance(client, KubeRayClient):
             self._kube = client
             return _NEW_CLUSTER
-        is_local = isinstance(client._target, local_ray.LocalRay)
+        is_local = isinstance(client._target, ray_process.LocalRay)
         label = _THIS_MACHINE if is_local else client._target.label
         self._plain[label] = Choice(client)
         return label

@@ -8,7 +8,7 @@ from rayjob_widgets.formatting import format_count, format_size
 from rayjob_widgets.spec import checks
 from rayjob_widgets.spec.job_spec import JobSpec, setting
 from rayjob_widgets.spec.problem import Problem
-from rayjob_widgets.spec.survey import Survey, survey
+from rayjob_widgets.spec.upload.survey import Survey, survey
 
 _MAX_RULES = 20
 _EARLIER_FILES = 'The files that the job had. Write "." to upload this folder as it is now.'

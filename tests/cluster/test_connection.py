@@ -8,7 +8,7 @@ import trustme
 from aiohttp import web
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends import retrying
+from rayjob_widgets.backends.http import retrying
 from rayjob_widgets.backends.ray import dashboard
 from rayjob_widgets.client import loop
 from tests.support.files import write_files

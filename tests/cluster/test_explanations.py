@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs import diagnosis
+from rayjob_widgets.logs.analysis import diagnosis
 from tests.support.files import write_files
 from tests.support.jobs import python
 from tests.support.pip_index import pip_index, server_tls

@@ -128,7 +128,7 @@ def test_stop_is_pending_until_ray_confirms(client):
 
 
 def test_a_stop_that_ray_ignores_is_reported(client, monkeypatch):
-    monkeypatch.setattr(backend, "STOP_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(backend, "STOP_TIMEOUT_SECONDS", 0.5)
     job = client.submit(rw.JobSpec("true", num_cpus=100))
     assert job.status().phase is rw.Phase.STARTING
     job.stop()

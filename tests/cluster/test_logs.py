@@ -9,8 +9,9 @@ import pytest
 from aiohttp import web
 
 import rayjob_widgets as rw
-from rayjob_widgets.client import log_source, loop
-from rayjob_widgets.client.follower import follow
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.logs import source
+from rayjob_widgets.client.logs.follower import follow
 from tests.support.jobs import numbered, own_output
 from tests.support.proxy import LOG_ROUTE, always, drop
 from tests.support.waiting import Tail, collect, wait_until
@@ -149,7 +150,7 @@ def test_a_block_that_was_missed_is_marked_and_recovered(job, puppet, proxy):
 def test_without_the_state_api_the_websocket_serves(
     job, proxy, puppet, caplog, monkeypatch, status
 ):
-    monkeypatch.setattr(log_source, "FAILING_SECONDS_TO_FALL_BACK", 1)
+    monkeypatch.setattr(source, "FAILING_SECONDS_TO_FALL_BACK", 1)
     with Tail(job) as tail:
         say_and_await(puppet, tail, "exact\r\n")
         proxy.fault = always(status, on="/api/v0/")

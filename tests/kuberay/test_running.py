@@ -5,7 +5,7 @@ import os
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import handover, secret_book
+from rayjob_widgets.backends.kuberay import deferred_upload, job_secrets
 from tests.support.jobs import numbered, own_output, python, wait_for_output
 from tests.support.kubelet import NODE
 from tests.support.proxy import always
@@ -161,13 +161,13 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
     sent = operator.objects.get("RayJob", job.id)["spec"]
     assert (sent["submissionMode"], sent["activeDeadlineSeconds"]) == ("InteractiveMode", 1800)
     operator.has_quota = True
-    secret_book._known.clear()  # As in a new kernel.
+    job_secrets._known.clear()  # As in a new kernel.
     assert own_output(collect(job.tail())) == "5000000\n*******\n"
     assert "activeDeadlineSeconds" not in operator.objects.get("RayJob", job.id)["spec"]
 
 
-def test_a_handover_that_fails_leaves_nothing(kube, operator, large_folder, monkeypatch):
-    monkeypatch.setattr(handover, "DASHBOARD_PATIENCE_SECONDS", 0)
+def test_a_deferred_upload_that_fails_leaves_nothing(kube, operator, large_folder, monkeypatch):
+    monkeypatch.setattr(deferred_upload, "DASHBOARD_TIMEOUT_SECONDS", 0)
     operator.makes_routes = False
     status = kube.submit(rw.JobSpec("true", working_dir=large_folder)).wait(60)
     assert status.phase is rw.Phase.FAILED

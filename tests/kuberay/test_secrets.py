@@ -3,7 +3,7 @@
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import secret_book
+from rayjob_widgets.backends.kuberay import job_secrets
 from rayjob_widgets.client import preflight
 from tests.support.waiting import collect
 
@@ -31,7 +31,7 @@ def test_no_secret_comes_out(back_end, request, cache, caplog, monkeypatch):
     assert status.reason.startswith("ValueError: ***")
     assert caplog.text.count("anyone who can reach its dashboard") == 1
 
-    secret_book._known.clear()  # As in a new kernel.
+    job_secrets._known.clear()  # As in a new kernel.
     emitted += [(each.reason, each.message) for each in (j._watcher.status for j in client.jobs())]
     job = client.job(first.id)
     log = collect(job.tail())

@@ -8,7 +8,7 @@ import pytest
 from kubernetes.client import V1Toleration
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends import retrying
+from rayjob_widgets.backends.http import retrying
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from tests.support.control_plane import CRD_FOLDERS, GROUPS, ControlPlane
 from tests.support.operator import QUEUE_LABEL, Operator

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def borrowing_environment(folder):
-    """Gives its `python`. Ray copies an environment for each pip list, and this one is tiny."""
+    """Returns its `python`. Ray copies an environment for each pip list, and this one is tiny."""
     venv.create(folder, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
@@ -27,7 +27,7 @@ def copy_source(folder):
 
 
 def install(requirement, environment):
-    """Gives the folder of programs. Tests run offline, so the dependencies are borrowed."""
+    """Returns the folder of programs. Tests run offline, so the dependencies are borrowed."""
     python = borrowing_environment(environment)
     options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
     subprocess.run([python, "-m", "pip", "install", *options, requirement], check=True)

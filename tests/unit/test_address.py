@@ -2,7 +2,7 @@ import pytest
 from yarl import URL
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.ray.network import proxy_for
+from rayjob_widgets.backends.http.network import proxy_for
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 import rayjob_widgets as rw
 from rayjob_widgets.spec.checks import folder_of
 from rayjob_widgets.spec.editing import with_package
-from rayjob_widgets.spec.pip_settings import own_index_settings
-from rayjob_widgets.spec.survey import survey
+from rayjob_widgets.spec.pip.local_settings import own_index_settings
+from rayjob_widgets.spec.upload.survey import survey
 from tests.support.files import write_files
 
 pytestmark = pytest.mark.oldest

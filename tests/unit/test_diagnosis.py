@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rayjob_widgets.logs.diagnosis import diagnose
+from rayjob_widgets.logs.analysis.diagnosis import diagnose
 
 
 @pytest.mark.parametrize(

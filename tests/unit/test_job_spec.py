@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec import typed_packages, typed_text
+from rayjob_widgets.spec import typed_text
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import job_variables
 from rayjob_widgets.spec.masking import is_secret_name, mask_text
+from rayjob_widgets.spec.pip import typed_packages
 
 
 def test_values_take_their_normal_form():

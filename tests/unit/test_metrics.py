@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayjob_widgets.logs.metrics import MetricParser
-from rayjob_widgets.logs.series import SeriesSet, thinned
+from rayjob_widgets.logs.analysis.metrics import MetricParser
+from rayjob_widgets.logs.analysis.series import SeriesSet, thinned
 
 WORKER = "\x1b[36m(loop pid=21424, ip=10.0.0.1)\x1b[0m "
 BAR = "\rEpoch 1/3:  12%|█▎        | 1/8 [00:00<00:01,  6.64it/s, loss=0.667]"

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rayjob_widgets.logs.log_file import LogFile
-from rayjob_widgets.logs.mirror import Mirror, Tuning
-from rayjob_widgets.logs.replay import Replay, splice
+from rayjob_widgets.logs.storage.log_file import LogFile
+from rayjob_widgets.logs.storage.mirror import Mirror, Tuning
+from rayjob_widgets.logs.storage.replay import Replay, splice
 from tests.support.jobs import numbered
 
 SMALL = Tuning(read_whole_below=40, fingerprint=16, search_step=64, least_window=4)

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec import packaging, survey
 from rayjob_widgets.spec.runtime_env import prepare
+from rayjob_widgets.spec.upload import packaging, survey
 from rayjob_widgets.spec.zip_writer import ZipWriter
 from tests.support.files import write_files
 

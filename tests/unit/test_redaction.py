@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.redaction import redacted
+from rayjob_widgets.logs.storage.redaction import redacted
 from rayjob_widgets.spec.masking import COMMAND_SECRET
-from rayjob_widgets.widgets.vault import Vault
+from rayjob_widgets.widgets.secret_mask import SecretMask
 
 SECRETS = ["abcabc", "abcabcX", "first line\nsecond line", "tiny"]
 
@@ -39,11 +39,11 @@ def test_where_a_log_is_split_makes_no_difference(chunks):
 
 def test_a_commands_secrets_are_hidden_and_return_each_to_its_place():
     command = "HF_TOKEN=planted-1 a --token planted-2 && b --token 'planted-3' --max-tokens 100000"
-    vault = Vault(also=[COMMAND_SECRET])
-    hidden = vault.hide(command + " --token planted-4")
+    mask = SecretMask(also=[COMMAND_SECRET])
+    hidden = mask.hide(command + " --token planted-4")
     assert "planted" not in hidden
     assert "100000" in hidden
-    assert vault.reveal(vault.hide(hidden), "entrypoint") == command + " --token planted-4"
+    assert mask.reveal(mask.hide(hidden), "entrypoint") == command + " --token planted-4"
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,6 @@ def test_a_mistyped_secret_does_not_stay_in_the_form(field, typed):
     form = rw.SubmitForm(rw.LocalCluster().client(), rw.JobSpec("x"))
     widget = form._fields.by_name[field]
     widget.input.value = typed
-    assert widget._vault.reveal(widget.input.value, field) == typed
+    assert widget._mask.reveal(widget.input.value, field) == typed
     assert "planted" not in str([child.get_state() for child in widget.children])
     form.close()

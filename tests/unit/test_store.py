@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.record import Record
-from rayjob_widgets.logs.store import LogStore
+from rayjob_widgets.logs.storage.record import Record
+from rayjob_widgets.logs.storage.store import LogStore
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 START = datetime(2026, 1, 2, tzinfo=UTC)

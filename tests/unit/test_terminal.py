@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rayjob_widgets.logs.document import Document
-from rayjob_widgets.logs.screen import MAX_COLUMNS
-from rayjob_widgets.logs.selection import Selection
-from rayjob_widgets.logs.styles import plain, spans
-from rayjob_widgets.logs.transcript import Transcript
+from rayjob_widgets.logs.view.document import Document
+from rayjob_widgets.logs.view.screen import MAX_COLUMNS
+from rayjob_widgets.logs.view.selection import Selection
+from rayjob_widgets.logs.view.styles import plain, spans
+from rayjob_widgets.logs.view.transcript import Transcript
 
 pytestmark = pytest.mark.oldest
 

@@ -11,7 +11,7 @@ START = datetime(2026, 1, 2, tzinfo=UTC)
 
 @pytest.fixture
 def at(monkeypatch):
-    """Sets the clock, and gives a status of that moment."""
+    """Sets the clock, and returns a status of that moment."""
 
     def status(seconds, phase, **fields):
         now = START + timedelta(seconds=seconds)

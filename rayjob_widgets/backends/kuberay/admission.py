@@ -42,7 +42,7 @@ async def list_queues(api: KubeApi) -> Queues:
 
 
 async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Placement, Json | None]:
-    """Gives ``placement`` with its queue settled, and the existing RayCluster that it names."""
+    """Returns ``placement`` with its queue settled, and the existing RayCluster that it names."""
     if isinstance(placement.cluster, str):
         return placement, await _existing_cluster(api, placement.cluster)
     if lack := fixed_size_shortage(spec, placement.cluster):

@@ -11,9 +11,9 @@ from urllib.parse import quote, urlencode
 import aiohttp
 from yarl import URL
 
+from rayjob_widgets.backends.http import failures, network
 from rayjob_widgets.backends.kuberay.login import HOW_TO_SIGN_IN, Login, LoginSource
 from rayjob_widgets.backends.kuberay.objects import Json, dig
-from rayjob_widgets.backends.ray import failures, network
 from rayjob_widgets.backends.ray.dashboard import REQUEST_TIME_LIMIT
 from rayjob_widgets.errors import (
     RayJobError,

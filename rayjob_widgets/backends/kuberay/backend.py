@@ -10,25 +10,25 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from rayjob_widgets.backends.base import PendingStop, Progress, SpareLog
+from rayjob_widgets.backends.base import FallbackLog, PendingStop, Progress
+from rayjob_widgets.backends.http.network import Verify
 from rayjob_widgets.backends.kuberay import (
     endings,
+    job_secrets,
     job_state,
-    obstacles,
     pod_log,
-    secret_book,
     stopping,
+    wait_reason,
 )
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboard_log import DashboardLog
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.objects import Json
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
-from rayjob_widgets.backends.kuberay.submission import Submitter, with_handover
+from rayjob_widgets.backends.kuberay.submission import Submitter, with_upload_step
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.backend import RayBackend
-from rayjob_widgets.backends.ray.network import Verify
-from rayjob_widgets.backends.ray.waiting import setup_reason
+from rayjob_widgets.backends.ray.wait_reason import setup_reason
 from rayjob_widgets.errors import (
     JobActiveError,
     JobNotFoundError,
@@ -39,7 +39,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.status import JobStatus, Phase, attempt_of
 
-_DASHBOARD_PATIENCE_SECONDS = 2
+_DASHBOARD_TIMEOUT_SECONDS = 2
 
 
 class KubeRayBackend:
@@ -70,17 +70,17 @@ class KubeRayBackend:
             if ending := endings.recall(self.address, job_id):
                 return ending
             raise
-        await secret_book.look_up(self.api, rayjob)
+        await job_secrets.look_up(self.api, rayjob)
         status = self._status_of(rayjob)
         if status.raw.get("jobStatus") in {"PENDING", "RUNNING"} and not status.phase.is_final:
             return await self._with_rays_reason(status, rayjob)
-        return with_handover(await obstacles.with_obstacle(self.api, status))
+        return with_upload_step(await wait_reason.with_wait_reason(self.api, status))
 
     async def secrets(self, status: JobStatus) -> list[str]:
-        if (known := secret_book.recall(status.raw["uid"])) is not None:
+        if (known := job_secrets.recall(status.raw["uid"])) is not None:
             return known
         try:
-            return await secret_book.look_up(self.api, await self._rayjob(status.job_id))
+            return await job_secrets.look_up(self.api, await self._rayjob(status.job_id))
         except JobNotFoundError:
             raise LogGoneError("The RayJob is gone.") from None
 
@@ -94,7 +94,7 @@ class KubeRayBackend:
 
     async def spec_of(self, job_id: str) -> JobSpec:
         rayjob = await self._rayjob(job_id)
-        secret = await secret_book.owned_secret(self.api, rayjob)
+        secret = await job_secrets.owned_secret(self.api, rayjob)
         return job_info.spec_of(request_in(rayjob, secret))
 
     def stop_warning(self, status: JobStatus) -> str:
@@ -141,9 +141,9 @@ class KubeRayBackend:
     def replay_log(self, status: JobStatus, *, follow: bool) -> AsyncGenerator[bytes, None]:
         return self._log.replay(status, follow=follow)
 
-    def spare_log(
+    def fallback_log(
         self, status: JobStatus, *, follow: bool
-    ) -> AbstractAsyncContextManager[SpareLog]:
+    ) -> AbstractAsyncContextManager[FallbackLog]:
         return pod_log.open_log(self.api, status, follow=follow)
 
     def job_url(self, status: JobStatus) -> str | None:
@@ -166,9 +166,9 @@ class KubeRayBackend:
 
     async def _with_rays_reason(self, status: JobStatus, rayjob: Json) -> JobStatus:
         if status.phase not in {Phase.STARTING, Phase.RUNNING}:
-            return await obstacles.with_obstacle(self.api, status)
+            return await wait_reason.with_wait_reason(self.api, status)
         with suppress(RayJobError, TimeoutError):
-            async with asyncio.timeout(_DASHBOARD_PATIENCE_SECONDS):
+            async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
                 ray = await self.ray(status.cluster)
                 inner = await ray.status(status.submission_id or "")
             if inner.phase is status.phase:
@@ -181,5 +181,5 @@ class KubeRayBackend:
 
     def _status_of(self, rayjob: Json) -> JobStatus:
         return job_state.status_of(
-            rayjob, self.address, secret_book.recall(rayjob["metadata"]["uid"])
+            rayjob, self.address, job_secrets.recall(rayjob["metadata"]["uid"])
         )

@@ -7,18 +7,18 @@ from contextlib import suppress
 from functools import partial
 
 from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.http.retrying import retry
 from rayjob_widgets.backends.kuberay import manifest
 from rayjob_widgets.backends.kuberay.api import ConflictError, KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.job_secrets import owned_secret
 from rayjob_widgets.backends.kuberay.objects import (
-    NAME_NOTE,
-    SECRET_NOTE,
-    SUBMIT_NOTE,
+    NAME_ANNOTATION,
+    SECRET_ANNOTATION,
+    SUBMIT_ANNOTATION,
     Json,
     dig,
     name_of,
 )
-from rayjob_widgets.backends.kuberay.secret_book import owned_secret
-from rayjob_widgets.backends.retrying import retry
 from rayjob_widgets.errors import (
     DuplicateJobError,
     InvalidInputError,
@@ -80,12 +80,14 @@ async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
         raise InvalidInputError(
             "This job's files were uploaded to its own cluster. Submit it again from its folder."
         )
-    shown_name = dig(metadata, "annotations", NAME_NOTE)
+    shown_name = dig(metadata, "annotations", NAME_ANNOTATION)
     stem = name_of(original).rpartition("-")[0] if manifest.is_ours(original) else name_of(original)
     notes = {
-        key: text for key in (NAME_NOTE, SECRET_NOTE) if (text := dig(metadata, "annotations", key))
+        key: text
+        for key in (NAME_ANNOTATION, SECRET_ANNOTATION)
+        if (text := dig(metadata, "annotations", key))
     }
-    notes[SUBMIT_NOTE] = manifest.new_submit_id()
+    notes[SUBMIT_ANNOTATION] = manifest.new_submit_id()
     rayjob = {key: original[key] for key in ("apiVersion", "kind")}
     rayjob["metadata"] = {
         "name": manifest.rayjob_name(shown_name or stem, spec.get("entrypoint", "")),

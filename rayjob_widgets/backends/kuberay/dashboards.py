@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rayjob_widgets.backends.kuberay import entrances
+from rayjob_widgets.backends.http.credentials import Credentials
+from rayjob_widgets.backends.http.network import Verify
+from rayjob_widgets.backends.kuberay import dashboard_discovery
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
-from rayjob_widgets.backends.kuberay.entrances import Entrance, Way
+from rayjob_widgets.backends.kuberay.dashboard_discovery import Access, DashboardUrl
 from rayjob_widgets.backends.kuberay.manifest import ray_token_secret
 from rayjob_widgets.backends.kuberay.objects import Json
 from rayjob_widgets.backends.ray.backend import RayBackend
-from rayjob_widgets.backends.ray.credentials import Credentials
 from rayjob_widgets.backends.ray.dashboard import Dashboard
-from rayjob_widgets.backends.ray.network import Verify
 from rayjob_widgets.errors import RayJobError, UnauthorizedError, UnreachableError
 from rayjob_widgets.spec import kube_names
 
@@ -65,15 +65,15 @@ class Dashboards:
                 f"The namespace {self._api.namespace} has no RayCluster {name!r}."
             ) from None
         ray_token = await self._ray_token(cluster)
-        public = await entrances.public(self._api, name)
+        public = await dashboard_discovery.public(self._api, name)
         if public:
             self.links[name] = public[0].url
         attempts = []
-        for entrance in entrances.in_order(self._api, cluster, public):
+        for candidate in dashboard_discovery.in_order(self._api, cluster, public):
             try:
-                return RayBackend(await self._enter(entrance, ray_token))
+                return RayBackend(await self._enter(candidate, ray_token))
             except RayJobError as error:
-                attempts.append(f"Through {entrance.way.value}: {error}")
+                attempts.append(f"Through {candidate.access.value}: {error}")
         raise UnreachableError(f"The dashboard of {name} cannot be reached. {' '.join(attempts)}")
 
     async def _ray_token(self, cluster: Json) -> str | None:
@@ -83,26 +83,28 @@ class Dashboards:
                 return base64.b64decode(secret["data"]["auth_token"]).decode()
         return None
 
-    async def _enter(self, entrance: Entrance, ray_token: str | None) -> Dashboard:
-        *first, last = self._candidates(entrance, ray_token)
+    async def _enter(self, candidate: DashboardUrl, ray_token: str | None) -> Dashboard:
+        *first, last = self._candidates(candidate, ray_token)
         for dashboard in first:
             with suppress(UnauthorizedError):
                 return await _probed(dashboard)
         return await _probed(last)
 
-    def _candidates(self, entrance: Entrance, ray_token: str | None) -> Iterator[Dashboard]:
+    def _candidates(self, candidate: DashboardUrl, ray_token: str | None) -> Iterator[Dashboard]:
         login = self._api.login
         signed_in = Credentials(token=ray_token, proxy_token=(login.token, self._api.fresh_token))
-        if entrance.way is Way.API_PROXY:
-            yield Dashboard(entrance.url, signed_in, verify=login.tls, use_proxy=bool(login.proxy))
+        if candidate.access is Access.API_PROXY:
+            yield Dashboard(candidate.url, signed_in, verify=login.tls, use_proxy=bool(login.proxy))
             return
-        is_outside = entrance.way is not Way.SERVICE
+        is_outside = candidate.access is not Access.SERVICE
         yield Dashboard(
-            entrance.url, Credentials(token=ray_token), verify=self._verify, use_proxy=is_outside
+            candidate.url, Credentials(token=ray_token), verify=self._verify, use_proxy=is_outside
         )
-        # The user's token goes only over TLS, to a platform's gate that has asked for it.
-        if entrance.way in {Way.ROUTE, Way.HTTP_ROUTE} and entrance.url.startswith("https:"):
-            yield Dashboard(entrance.url, signed_in, verify=self._verify)
+        # The user's token goes only over TLS, to a platform's auth proxy that has asked for it.
+        if candidate.access in {Access.ROUTE, Access.HTTP_ROUTE} and candidate.url.startswith(
+            "https:"
+        ):
+            yield Dashboard(candidate.url, signed_in, verify=self._verify)
 
 
 async def _probed(dashboard: Dashboard) -> Dashboard:

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from rayjob_widgets.backends.kuberay.manifest import has_secret, is_ours
 from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
-    NAME_NOTE,
+    NAME_ANNOTATION,
     QUEUE_LABEL,
-    STOPPED_NOTE,
+    STOPPED_ANNOTATION,
     Json,
     dig,
     name_of,
@@ -16,12 +16,12 @@ from rayjob_widgets.backends.kuberay.objects import (
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
 from rayjob_widgets.backends.ray.job_info import failure_reason, secrets_of
 from rayjob_widgets.formatting import format_duration, shorten
-from rayjob_widgets.logs.styles import plain
+from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.status import JobStatus, Phase
 
-_OPERATOR_PATIENCE = timedelta(seconds=30)
+_OPERATOR_TIMEOUT = timedelta(seconds=30)
 _EXIT_CODE = re.compile(r"failed with exit code (-?\d+)")
 _RAY_PHASES = {
     "RUNNING": (Phase.RUNNING, "The entrypoint is running."),
@@ -57,10 +57,10 @@ def status_of(rayjob: Json, address: str, secrets: list[str] | None = None) -> J
     }
     is_last_counted = state.get("jobDeploymentStatus") == "Failed"
     ended_at = _moment(state.get("endTime") or dig(state, "rayJobInfo", "endTime"))
-    stopped_at = _moment(dig(metadata, "annotations", STOPPED_NOTE))
+    stopped_at = _moment(dig(metadata, "annotations", STOPPED_ANNOTATION))
     return JobStatus(
         job_id=name_of(rayjob),
-        name=dig(metadata, "annotations", NAME_NOTE) or name_of(rayjob),
+        name=dig(metadata, "annotations", NAME_ANNOTATION) or name_of(rayjob),
         address=address,
         namespace=metadata.get("namespace"),
         cluster=state.get("rayClusterName") or raw["clusterSelector"],
@@ -99,7 +99,7 @@ def _phase(rayjob: Json, message: str, exit_code: int | None) -> tuple[Phase, st
             return Phase.FAILED, _failure(rayjob, message, exit_code)
         case "Complete", _:
             return _RAY_PHASES["STOPPED" if job == "STOPPED" else "SUCCEEDED"]
-        case _ if dig(rayjob, "metadata", "annotations", STOPPED_NOTE):
+        case _ if dig(rayjob, "metadata", "annotations", STOPPED_ANNOTATION):
             if deployment == "Suspended" or (is_held and not deployment):
                 return _RAY_PHASES["STOPPED"]
             return Phase.STOPPING, "KubeRay is removing the cluster."
@@ -160,7 +160,7 @@ def _failure(rayjob: Json, message: str, exit_code: int | None) -> str:
 
 def _awaiting_operator(rayjob: Json) -> str:
     created = _moment(rayjob["metadata"].get("creationTimestamp"))
-    is_late = created and datetime.now(UTC) - created > _OPERATOR_PATIENCE
+    is_late = created and datetime.now(UTC) - created > _OPERATOR_TIMEOUT
     hint = " It is slow to answer: ask an administrator whether it runs." if is_late else ""
     return f"Waiting for the KubeRay operator.{hint}"
 

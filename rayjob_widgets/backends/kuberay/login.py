@@ -8,8 +8,8 @@ from typing import Any
 
 from yarl import URL
 
-from rayjob_widgets.backends.ray import network
-from rayjob_widgets.backends.ray.credentials import Token, resolve_token
+from rayjob_widgets.backends.http import network
+from rayjob_widgets.backends.http.credentials import Token, resolve_token
 from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
 from rayjob_widgets.spec import kube_names
 

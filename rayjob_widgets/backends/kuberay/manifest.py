@@ -14,11 +14,11 @@ from rayjob_widgets.backends.kuberay import cluster_manifest
 from rayjob_widgets.backends.kuberay.cluster_manifest import without_empty
 from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
-    NAME_NOTE,
+    NAME_ANNOTATION,
     PRIORITY_LABEL,
     QUEUE_LABEL,
-    SECRET_NOTE,
-    SUBMIT_NOTE,
+    SECRET_ANNOTATION,
+    SUBMIT_ANNOTATION,
     Json,
     dig,
     name_of,
@@ -34,13 +34,13 @@ from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.runtime_env import Prepared
 
 SUBMITTER = "ray-job-submitter"
-ORDER_VARIABLE, ORDER_KEY = "RAYJOB_ORDER", "order.json"
+REQUEST_VARIABLE, REQUEST_KEY = "RAYJOB_ORDER", "order.json"
 # How long a new cluster waits for the kernel that is to upload a large folder.
-HANDOVER_SECONDS = 1800
+UPLOAD_DEADLINE_SECONDS = 1800
 _MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
 _MAX_VARIABLE_BYTES = 32 * 1024
 _FILES_PATH = "/etc/rayjob-widgets"
-_LAST_WORDS_PATH = "/dev/termination-log"
+_TERMINATION_LOG = "/dev/termination-log"
 # With no submitter pod, the cluster holds the only copy of the log's end.
 _INTERACTIVE_TTL_SECONDS = 30
 
@@ -67,7 +67,7 @@ def rayjob_name(name: str | None, entrypoint: str) -> str:
 
 
 def secret_name_of(rayjob: Json) -> str:
-    return f"{name_of(rayjob)}-{dig(rayjob, 'metadata', 'annotations', SUBMIT_NOTE)}"
+    return f"{name_of(rayjob)}-{dig(rayjob, 'metadata', 'annotations', SUBMIT_ANNOTATION)}"
 
 
 def new_submit_id() -> str:
@@ -83,7 +83,9 @@ def plan(
         name=kube_names.rayjob(name, "submission_id"),
         namespace=namespace,
         labels=without_empty(**{QUEUE_LABEL: placement.queue, PRIORITY_LABEL: placement.priority}),
-        annotations=without_empty(**{NAME_NOTE: spec.name, SUBMIT_NOTE: new_submit_id()}),
+        annotations=without_empty(
+            **{NAME_ANNOTATION: spec.name, SUBMIT_ANNOTATION: new_submit_id()}
+        ),
     )
     rayjob = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
     secret_name = secret_name_of(rayjob)
@@ -125,18 +127,18 @@ def plan(
     )
     is_public = json.dumps(shown) == json.dumps(request) and len(order) < _MAX_VARIABLE_BYTES
     if packages or not is_public:
-        entries[ORDER_KEY] = order.encode()
+        entries[REQUEST_KEY] = order.encode()
         entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}
     if delivery is Delivery.UPLOAD_LATER:
         body |= _interactive_settings(name, placement)
     else:
         body["submitterPodTemplate"] = _submitter(
             existing or {"spec": body["rayClusterSpec"]},
-            None if ORDER_KEY in entries else order,
+            None if REQUEST_KEY in entries else order,
             secret_name,
         )
     if entries:
-        metadata["annotations"][SECRET_NOTE] = "true"
+        metadata["annotations"][SECRET_ANNOTATION] = "true"
     secret = _secret(secret_name, namespace, entries) if entries else None
     return Plan({**rayjob, "spec": body}, secret, request, delivery)
 
@@ -161,7 +163,7 @@ def _interactive_settings(name: str, placement: Placement) -> Json:
         # Without an id the RayJob would stay in Waiting, where no deadline applies.
         "jobId": name,
         "activeDeadlineSeconds": min(
-            placement.deadline_seconds or HANDOVER_SECONDS, HANDOVER_SECONDS
+            placement.deadline_seconds or UPLOAD_DEADLINE_SECONDS, UPLOAD_DEADLINE_SECONDS
         ),
         "ttlSecondsAfterFinished": _INTERACTIVE_TTL_SECONDS if ttl is None else ttl,
     }
@@ -169,11 +171,11 @@ def _interactive_settings(name: str, placement: Placement) -> Json:
 
 def _submitter(cluster: Json, public_order: str | None, secret_name: str) -> Json:
     head = cluster["spec"]["headGroupSpec"]["template"]["spec"]
-    script = (files(__package__) / "submitter_script.py").read_text("utf-8")
-    env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _LAST_WORDS_PATH}]
+    script = (files("rayjob_widgets.remote") / "submitter.py").read_text("utf-8")
+    env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _TERMINATION_LOG}]
     if public_order:
         # Kubernetes would expand $(NAME).
-        env.append({"name": ORDER_VARIABLE, "value": public_order.replace("$", r"\u0024")})
+        env.append({"name": REQUEST_VARIABLE, "value": public_order.replace("$", r"\u0024")})
     else:
         env.append({"name": "RAYJOB_FILES", "value": _FILES_PATH})
     if token_secret := ray_token_secret(cluster):
@@ -211,8 +213,8 @@ def _secret(name: str, namespace: str, entries: Mapping[str, bytes]) -> Json:
 
 
 def is_ours(rayjob: Json) -> bool:
-    return dig(rayjob, "metadata", "annotations", SUBMIT_NOTE) is not None
+    return dig(rayjob, "metadata", "annotations", SUBMIT_ANNOTATION) is not None
 
 
 def has_secret(rayjob: Json) -> bool:
-    return dig(rayjob, "metadata", "annotations", SECRET_NOTE) is not None
+    return dig(rayjob, "metadata", "annotations", SECRET_ANNOTATION) is not None

@@ -7,12 +7,12 @@ Json = dict[str, Any]
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 CLUSTER_LABEL = "ray.io/cluster"
-NAME_NOTE = "rayjob-widgets/name"
+NAME_ANNOTATION = "rayjob-widgets/name"
 # Tells a RayJob that our own request made from another of the same name.
-SUBMIT_NOTE = "rayjob-widgets/submit-id"
-SECRET_NOTE = "rayjob-widgets/has-secret"
+SUBMIT_ANNOTATION = "rayjob-widgets/submit-id"
+SECRET_ANNOTATION = "rayjob-widgets/has-secret"
 # Tells a stop from a pause, since both leave a RayJob Suspended.
-STOPPED_NOTE = "rayjob-widgets/stopped"
+STOPPED_ANNOTATION = "rayjob-widgets/stopped"
 
 
 def dig(data: Any, *path: str | int) -> Any:

@@ -4,13 +4,13 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from rayjob_widgets.backends.base import SpareLog
-from rayjob_widgets.backends.kuberay import obstacles
+from rayjob_widgets.backends.base import FallbackLog
+from rayjob_widgets.backends.kuberay import wait_reason
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.manifest import SUBMITTER
 from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, dig, name_of, newest
-from rayjob_widgets.backends.kuberay.submitter_script import BANNER
 from rayjob_widgets.errors import LogGoneError, UnauthorizedError
+from rayjob_widgets.remote.submitter import BANNER
 from rayjob_widgets.status import JobStatus
 
 # What Ray's own command prints before a job's output.
@@ -22,7 +22,7 @@ _BANNER_BYTES = 16 * 1024
 
 
 @asynccontextmanager
-async def open_log(api: KubeApi, status: JobStatus, *, follow: bool) -> AsyncIterator[SpareLog]:
+async def open_log(api: KubeApi, status: JobStatus, *, follow: bool) -> AsyncIterator[FallbackLog]:
     try:
         pod = await _pod(api, status)
         query = {"container": SUBMITTER}
@@ -40,7 +40,7 @@ async def open_log(api: KubeApi, status: JobStatus, *, follow: bool) -> AsyncIte
             query["follow"] = "true"
         async with api.open("GET", api.pod_log_route(pod, query)) as response:
             chunks = _after(skipped or 0, response.content.iter_any())
-            yield SpareLog(
+            yield FallbackLog(
                 f"the submitter pod {pod}", chunks, is_whole=skipped is not None, is_exact=is_ours
             )
     except NoSuchObjectError:
@@ -52,7 +52,7 @@ async def open_log(api: KubeApi, status: JobStatus, *, follow: bool) -> AsyncIte
 async def _pod(api: KubeApi, status: JobStatus) -> str:
     match status.raw.get("submissionMode"):
         case "K8sJobMode":
-            pods = await obstacles.submitter_pods(api, status)
+            pods = await wait_reason.submitter_pods(api, status)
         case "SidecarMode":
             labels = f"{CLUSTER_LABEL}={status.cluster},ray.io/node-type=head"
             pods = await api.list("pods", labelSelector=labels)

@@ -4,24 +4,24 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from rayjob_widgets.backends.base import PendingStop
-from rayjob_widgets.backends.kuberay import obstacles
+from rayjob_widgets.backends.kuberay import wait_reason
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchKindError
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.job_state import has_own_cluster, is_queued
-from rayjob_widgets.backends.kuberay.objects import STOPPED_NOTE, name_of
+from rayjob_widgets.backends.kuberay.objects import STOPPED_ANNOTATION, name_of
 from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.status import JobStatus
 
 _OVERDUE = "The stop has not taken effect. Ask an administrator whether the operators run."
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 BY_RAY = PendingStop(
     "Waiting for Ray and KubeRay to confirm the stop.",
     "Ray accepted the stop but the job has not ended. Stop it again to force it.",
     30,
 )
-BY_SUSPENSION = PendingStop("KubeRay is removing the cluster.", _OVERDUE, _PATIENCE_SECONDS)
-BY_KUEUE = PendingStop("Kueue is withdrawing the job.", _OVERDUE, _PATIENCE_SECONDS)
-BY_DELETION = PendingStop("The RayJob is being deleted.", _OVERDUE, _PATIENCE_SECONDS)
+BY_SUSPENSION = PendingStop("KubeRay is removing the cluster.", _OVERDUE, _TIMEOUT_SECONDS)
+BY_KUEUE = PendingStop("Kueue is withdrawing the job.", _OVERDUE, _TIMEOUT_SECONDS)
+BY_DELETION = PendingStop("The RayJob is being deleted.", _OVERDUE, _TIMEOUT_SECONDS)
 
 
 def can_suspend(status: JobStatus) -> bool:
@@ -50,7 +50,7 @@ async def stop(
         with suppress(RayJobError):
             await (await dashboards.find(status.cluster)).api.stop(status.submission_id or "")
             return BY_RAY
-    mark = {"metadata": {"annotations": {STOPPED_NOTE: datetime.now(UTC).isoformat()}}}
+    mark = {"metadata": {"annotations": {STOPPED_ANNOTATION: datetime.now(UTC).isoformat()}}}
     # Neither state takes notice of `suspend`.
     obeys_suspend = status.raw.get("jobDeploymentStatus") not in {None, "Waiting"}
     if has_own_cluster(status) and obeys_suspend:
@@ -66,7 +66,7 @@ async def stop(
 
 async def _deactivate_workloads(api: KubeApi, status: JobStatus) -> bool:
     try:
-        found = await obstacles.workloads(api, status)
+        found = await wait_reason.workloads(api, status)
         for workload in found:
             await api.patch("workloads", name_of(workload), {"spec": {"active": False}})
     except (UnauthorizedError, NoSuchKindError):

@@ -7,21 +7,21 @@ from contextlib import suppress
 import yaml
 
 from rayjob_widgets.backends.kuberay import manifest
-from rayjob_widgets.backends.kuberay.objects import NAME_NOTE, Json, dig
+from rayjob_widgets.backends.kuberay.objects import NAME_ANNOTATION, Json, dig
 from rayjob_widgets.backends.ray import job_info
 
 
 def request_in(rayjob: Json, secret: Json | None) -> Json:
     """What is sent to Ray. Without its Secret, one of our RayJobs has its secrets masked."""
     variables = dig(rayjob, "spec", "submitterPodTemplate", "spec", "containers", 0, "env") or []
-    orders = [each.get("value") for each in variables if each["name"] == manifest.ORDER_VARIABLE]
-    stored = dig(secret, "data", manifest.ORDER_KEY)
+    orders = [each.get("value") for each in variables if each["name"] == manifest.REQUEST_VARIABLE]
+    stored = dig(secret, "data", manifest.REQUEST_KEY)
     with suppress(ValueError, LookupError, TypeError):
         return dict(json.loads(base64.b64decode(stored) if stored else orders[0])["request"])
     runtime_env = None
     with suppress(yaml.YAMLError):
         runtime_env = yaml.safe_load(dig(rayjob, "spec", "runtimeEnvYAML") or "")
-    name = dig(rayjob, "metadata", "annotations", NAME_NOTE)
+    name = dig(rayjob, "metadata", "annotations", NAME_ANNOTATION)
     return {
         "entrypoint": dig(rayjob, "spec", "entrypoint") or "",
         "runtime_env": runtime_env if isinstance(runtime_env, dict) else {},

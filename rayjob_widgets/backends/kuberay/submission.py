@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rayjob_widgets.backends.base import Progress, ignore_progress
-from rayjob_widgets.backends.kuberay import admission, creation, endings, manifest, secret_book
+from rayjob_widgets.backends.kuberay import admission, creation, endings, job_secrets, manifest
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
-from rayjob_widgets.backends.kuberay.handover import KEEP_RUNNING, Handover
+from rayjob_widgets.backends.kuberay.deferred_upload import KEEP_RUNNING, DeferredUpload
 from rayjob_widgets.backends.kuberay.job_state import status_of
 from rayjob_widgets.backends.kuberay.manifest import Delivery, Plan
 from rayjob_widgets.backends.kuberay.objects import Json
@@ -24,7 +24,7 @@ from rayjob_widgets.status import JobStatus, Phase
 
 _logger = logging.getLogger(__name__)
 # By uid. Held here, since a job's files must be delivered even if its client is dropped.
-_handovers: dict[str, tuple[Handover, "asyncio.Task[None]"]] = {}
+_uploads: dict[str, tuple[DeferredUpload, "asyncio.Task[None]"]] = {}
 
 
 class Submitter:
@@ -42,13 +42,13 @@ class Submitter:
                 ray = await self._dashboards.find(placement.existing_cluster)
                 await ray.submitter.upload(prepared, progress)
             rayjob = await creation.create(self._api, plan.rayjob, plan.secret, progress)
-            secret_book.remember(rayjob, plan.request, plan.secret)
+            job_secrets.remember(rayjob, plan.request, plan.secret)
             status = status_of(rayjob, self._address)
             if plan.delivery is Delivery.UPLOAD_LATER:
                 deadline = placement.deadline_seconds
-                handover = Handover(self._api, self._dashboards, plan, prepared, deadline)
-                _start(handover, status, stack.pop_all())
-        return with_handover(status)
+                upload = DeferredUpload(self._api, self._dashboards, plan, prepared, deadline)
+                _start(upload, status, stack.pop_all())
+        return with_upload_step(status)
 
     async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> Json:
         with scratch_folder() as scratch:
@@ -74,19 +74,19 @@ class Submitter:
         return manifest.plan(spec, prepared, placement, self._api.namespace, existing), prepared
 
 
-def with_handover(status: JobStatus) -> JobStatus:
+def with_upload_step(status: JobStatus) -> JobStatus:
     """``status``, with what this kernel is doing for the job if it waits for that."""
-    handover, _ = _handovers.get(status.raw["uid"], (None, None))
-    if handover is None or status.phase not in {Phase.QUEUED, Phase.STARTING}:
+    upload, _ = _uploads.get(status.raw["uid"], (None, None))
+    if upload is None or status.phase not in {Phase.QUEUED, Phase.STARTING}:
         return status
-    if handover.is_pending:
+    if upload.is_pending:
         is_ready = status.raw.get("jobDeploymentStatus") in {"Waiting", "Running"}
-        step = handover.step or ("The cluster is ready." if is_ready else status.reason)
+        step = upload.step or ("The cluster is ready." if is_ready else status.reason)
         return replace(status, reason=f"{step} {KEEP_RUNNING}")
     return replace(status, reason="Ray is setting up the job.")
 
 
-def _start(handover: Handover, status: JobStatus, files: ExitStack) -> None:
+def _start(upload: DeferredUpload, status: JobStatus, files: ExitStack) -> None:
     uid = status.raw["uid"]
 
     def give_up(error: RayJobError) -> None:
@@ -96,9 +96,9 @@ def _start(handover: Handover, status: JobStatus, files: ExitStack) -> None:
     async def run() -> None:
         with files:
             try:
-                await handover.run(uid, give_up)
+                await upload.run(uid, give_up)
             finally:
-                del _handovers[uid]
+                del _uploads[uid]
 
-    _handovers[uid] = handover, asyncio.create_task(run())
+    _uploads[uid] = upload, asyncio.create_task(run())
     _logger.warning("%s has over 1 MB of files. %s", status.job_id, KEEP_RUNNING)

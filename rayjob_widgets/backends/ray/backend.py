@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from rayjob_widgets.backends.base import PendingStop, Progress, SpareLog
+from rayjob_widgets.backends.base import FallbackLog, PendingStop, Progress
 from rayjob_widgets.backends.ray import job_info, log_routes
 from rayjob_widgets.backends.ray.cluster_state import ClusterState
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.submission import Submitter
-from rayjob_widgets.backends.ray.waiting import with_waiting_reason
+from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
 from rayjob_widgets.errors import JobNotFoundError, LogGoneError, RayJobError
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.status import JobStatus
 
-STOP_PATIENCE_SECONDS = 10.0
+STOP_TIMEOUT_SECONDS = 10.0
 _SETTLING_SECONDS = 3.0
 
 
@@ -91,7 +91,7 @@ class RayBackend:
             "Waiting for Ray to confirm the stop.",
             "Ray accepted the stop but has not acted on it. A job that has not "
             "started stops only once it starts, or fails at Ray's start time limit.",
-            STOP_PATIENCE_SECONDS,
+            STOP_TIMEOUT_SECONDS,
         )
 
     def can_suspend(self, status: JobStatus) -> bool:
@@ -126,9 +126,9 @@ class RayBackend:
     def replay_log(self, status: JobStatus, *, follow: bool) -> AsyncGenerator[bytes, None]:
         return log_routes.replay(self._dashboard, status, follow=follow)
 
-    def spare_log(
+    def fallback_log(
         self, status: JobStatus, *, follow: bool
-    ) -> AbstractAsyncContextManager[SpareLog]:
+    ) -> AbstractAsyncContextManager[FallbackLog]:
         raise LogGoneError("Ray keeps no second copy of a log.")
 
     def job_url(self, status: JobStatus) -> str | None:
@@ -150,6 +150,6 @@ class RayBackend:
         status = job_info.status_of(info, self.address)
         secrets = self._secrets[status.job_id] = job_info.secrets_of(info)
         runtime_env = mask_data(info.get("runtime_env") or {}, secrets)
-        return await with_waiting_reason(
+        return await with_wait_reason(
             status, runtime_env, job_info.reservations_of(info), self.state
         )

@@ -10,7 +10,7 @@ from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.spec.capacity import Resources
 
 _FRESH_SECONDS = 4.0
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 
 
 class ClusterState:
@@ -43,7 +43,7 @@ class ClusterState:
         if route in self._answers:
             return self._answers[route][1]
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 answer, fresh_for = await self._dashboard.call("GET", route), _FRESH_SECONDS
         except (RayJobError, TimeoutError):
             answer, fresh_for = None, 5 * _FRESH_SECONDS

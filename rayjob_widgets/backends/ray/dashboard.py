@@ -10,8 +10,8 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from rayjob_widgets.backends.ray import failures, network
-from rayjob_widgets.backends.ray.credentials import Credentials
+from rayjob_widgets.backends.http import failures, network
+from rayjob_widgets.backends.http.credentials import Credentials
 from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.spec.masking import mask_text

@@ -8,7 +8,7 @@ from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.logs.styles import plain
+from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_data, secrets_in

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from rayjob_widgets.backends.http.failures import RefusedRequestError, not_a_dashboard
 from rayjob_widgets.backends.ray.dashboard import Dashboard
-from rayjob_widgets.backends.ray.failures import RefusedRequestError, not_a_dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.errors import (
@@ -17,7 +17,7 @@ from rayjob_widgets.errors import (
 )
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.spec.job_id import check_job_id
-from rayjob_widgets.spec.survey import HOW_TO_SHRINK
+from rayjob_widgets.spec.upload.survey import HOW_TO_SHRINK
 
 
 class JobsApi:

@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from urllib.parse import urlencode
 
+from rayjob_widgets.backends.http.failures import RefusedRequestError
 from rayjob_widgets.backends.ray.dashboard import TRANSFER_TIME_LIMIT, Dashboard
-from rayjob_widgets.backends.ray.failures import RefusedRequestError
 from rayjob_widgets.backends.ray.jobs_api import job_route
 from rayjob_widgets.errors import LogBlockedError, LogGoneError, UnauthorizedError
 from rayjob_widgets.status import JobStatus

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.http.failures import RefusedRequestError
+from rayjob_widgets.backends.http.retrying import retry
 from rayjob_widgets.backends.packing import pack_files
-from rayjob_widgets.backends.ray.failures import RefusedRequestError
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.upload import Upload
-from rayjob_widgets.backends.retrying import retry
 from rayjob_widgets.errors import (
     DuplicateJobError,
     InvalidInputError,

@@ -1,0 +1,1 @@
+"""Connections, credentials, errors and retries that both back ends share."""

@@ -1,0 +1,114 @@
+"""The headers that say who we are, and the choice of which token to send."""
+
+import base64
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
+
+Token = str | Callable[[], str]
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class Credentials:
+    def __init__(
+        self,
+        *,
+        token: Token | None = None,
+        headers: Mapping[str, object] | None = None,
+        cookies: Mapping[str, object] | None = None,
+        login: tuple[str, str] | None = None,
+        proxy_token: tuple[str | None, Callable[[], str | None]] | None = None,
+    ) -> None:
+        """``proxy_token`` is for an auth proxy: its value, and a way to get a fresh one."""
+        self._fixed = {name.lower(): str(value).strip() for name, value in (headers or {}).items()}
+        if login:
+            encoded = base64.b64encode(":".join(login).encode()).decode()
+            self._fixed.setdefault("authorization", f"Basic {encoded}")
+        if cookies:
+            pairs = [f"{name}={value}" for name, value in cookies.items()]
+            self._fixed["cookie"] = "; ".join(filter(None, [self._fixed.get("cookie"), *pairs]))
+        for name, value in self._fixed.items():
+            if not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value):
+                raise InvalidInputError(
+                    "A header or cookie has a malformed name, or a line break in its value. "
+                    "Give each one as a name and one line of text.",
+                    "headers",
+                )
+        self._source = token
+        self._token = resolve_token(token)
+        self._renew_proxy_token = proxy_token and proxy_token[1]
+        self._use_proxy_token(proxy_token and proxy_token[0])
+
+    @property
+    def are_given(self) -> bool:
+        return bool(self._token or self._fixed.keys() & {"authorization", "cookie"})
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self._token or "", *(value.split(" ")[-1] for value in self._fixed.values())]
+
+    def headers(self, *, with_token: bool = True) -> dict[str, str]:
+        if not (with_token and self._token):
+            return dict(self._fixed)
+        # When a proxy's credentials take the usual header, Ray reads its own from the other.
+        is_taken = self._renew_proxy_token or "authorization" in self._fixed
+        name = "x-ray-authorization" if is_taken else "authorization"
+        return {name: f"Bearer {self._token}", **self._fixed}
+
+    def reconsider(self, ray_mode: str | None) -> None:
+        """Choose the token anew after a refusal, given what Ray says that it wants.
+
+        Ray refuses any token when it wants none. The token in the environment is for Ray
+        alone, so a server that has not asked for it never sees it.
+        """
+        if self._renew_proxy_token:
+            self._use_proxy_token(self._renew_proxy_token())
+        if ray_mode == "disabled":
+            self._token = None
+        else:
+            self._token = resolve_token(self._source) or (_ray_token() if ray_mode else None)
+
+    def _use_proxy_token(self, token: str | None) -> None:
+        if token:
+            self._fixed["authorization"] = f"Bearer {token}"
+
+
+def resolve_token(source: Token | None) -> str | None:
+    try:
+        token = source() if callable(source) else source
+    except Exception as error:
+        raise UnauthorizedError(
+            f"The function given as token raised {type(error).__name__}. "
+            "Call it yourself to see why."
+        ) from None
+    return _clean(token)
+
+
+def _ray_token() -> str | None:
+    if token := os.environ.get("RAY_AUTH_TOKEN"):
+        return _clean(token)
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    try:
+        return _clean(Path(named or Path.home() / ".ray/auth_token").read_text("utf-8-sig"))
+    except (OSError, UnicodeError):
+        if named:
+            raise UnauthorizedError(
+                f"RAY_AUTH_TOKEN_PATH names {named}, which cannot be read as text. Correct it."
+            ) from None
+        return None
+
+
+def _clean(token: object) -> str | None:
+    if token is None:
+        return None
+    text = token.strip().removeprefix("Bearer ").strip() if isinstance(token, str) else " "
+    if not re.fullmatch(r"[!-~]*", text):
+        raise InvalidInputError(
+            "A token is one word of text, with no spaces or line breaks. Copy it again.", "token"
+        )
+    return text or None

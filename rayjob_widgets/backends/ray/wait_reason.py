@@ -1,0 +1,70 @@
+"""Says what a job that has not ended is waiting for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from rayjob_widgets.backends.ray.cluster_state import ClusterState
+from rayjob_widgets.formatting import format_duration, shorten
+from rayjob_widgets.spec.capacity import format_amount, lack, reservation, shortage
+from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
+from rayjob_widgets.spec.masking import mask_text
+from rayjob_widgets.status import JobStatus, Phase
+
+_NAMED_PACKAGES = 3
+_SLOW_INSTALL = timedelta(minutes=3)
+
+
+async def with_wait_reason(
+    status: JobStatus, runtime_env: Mapping[str, Any], reserving: JobSpec, state: ClusterState
+) -> JobStatus:
+    # A distributed job's launcher starts at once, and then waits for its ranks' resources.
+    reserves_now = status.phase is (Phase.RUNNING if is_distributed(reserving) else Phase.STARTING)
+    needs = reservation(reserving)
+    nodes = await state.nodes() if reserves_now and needs else []
+    if nodes and (lacking := shortage(reserving, nodes)):
+        return replace(status, reason=f"{lacking.text} It waits unless the cluster grows.")
+    if status.phase is Phase.STARTING:
+        reason = setup_reason(runtime_env, status.duration)
+        if "waiting for resources" in status.message:
+            amounts = ", ".join(format_amount(name, amount) for name, amount in needs.items())
+            reason += f" It may also be waiting for {amounts or 'resources'} to come free."
+        return replace(status, reason=reason)
+    if status.phase is Phase.RUNNING and "job_id" in status.raw:
+        return replace(
+            status, reason=await _for_tasks(status.raw["job_id"], state) or status.reason
+        )
+    return status
+
+
+def setup_reason(runtime_env: Mapping[str, Any], elapsed: timedelta | None) -> str:
+    setting = runtime_env.get("pip") or runtime_env.get("uv")
+    lines = setting.get("packages") if isinstance(setting, Mapping) else setting
+    if not isinstance(lines, list):
+        return (
+            "Creating a conda environment." if runtime_env.get("conda") else "Setting up the job."
+        )
+    names = [name[0] for line in lines if (name := re.match(r"\w[\w.-]*(?![\w.:+/-])", str(line)))]
+    more = len(names) - _NAMED_PACKAGES
+    packages = ", ".join(names[:_NAMED_PACKAGES]) + (f" and {more} more" if more > 0 else "")
+    in_file = re.search(r"^(?:-i|--index-url)[\s=]*(\S+)", "\n".join(map(str, lines)), re.MULTILINE)
+    index = (runtime_env.get("env_vars") or {}).get("PIP_INDEX_URL") or (in_file and in_file[1])
+    source = shorten(mask_text(str(index)), 100) if index else "the cluster's own index"
+    reason = f"Installing {packages or 'packages'} from {source}"
+    if elapsed is None:
+        return f"{reason}."
+    hint = " If that seems long, check that the index answers." if elapsed > _SLOW_INSTALL else ""
+    return f"{reason}, for {format_duration(elapsed)}.{hint}"
+
+
+async def _for_tasks(ray_job_id: str, state: ClusterState) -> str | None:
+    for task in await state.waiting_tasks(ray_job_id):
+        # A task in a placement group asks for the group's resources, under long names.
+        wanted = {name: amount for name, amount in task.items() if "_group_" not in name}
+        nodes = await state.nodes()
+        if nodes and (missing := [name for name in wanted if lack({name: wanted[name]}, nodes)]):
+            amounts = " and ".join(format_amount(name, wanted[name]) for name in missing)
+            return f"Running, but its tasks need {amounts}, which no node has."
+    return None

@@ -1,0 +1,1 @@
+"""A private Ray on this machine."""

@@ -1,0 +1,1 @@
+"""Follows a job's log on its cluster, and reads the copy."""

@@ -1,0 +1,1 @@
+"""What a log says: metrics, tracebacks and the cause of a failure."""

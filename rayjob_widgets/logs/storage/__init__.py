@@ -1,0 +1,1 @@
+"""A log's exact bytes, copied to disk and kept there."""

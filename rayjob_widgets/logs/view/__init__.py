@@ -1,0 +1,1 @@
+"""A log as rows on a terminal's screen, to filter and search."""

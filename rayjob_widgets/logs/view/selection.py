@@ -1,0 +1,121 @@
+"""The rows of a transcript that match some patterns: a filter's view, or a search's hits.
+
+Only a count for each block is kept, so memory does not grow with the number of matches.
+"""
+
+import time
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import regex
+
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.logs.view.transcript import Transcript
+
+_SECONDS_PER_BLOCK = 1.0
+
+
+@dataclass(frozen=True)
+class Pattern:
+    compiled: "regex.Pattern[str]"
+    # Whether it can be tried on many rows at once, to skip those that hold no match.
+    fits_blocks: bool = True
+
+    @classmethod
+    def typed(cls, text: str, *, is_regex: bool) -> "Pattern":
+        """A user's search. It ignores case unless it has a capital."""
+        has_capital = regex.search(r"(?<!\\)\p{Lu}", text)
+        try:
+            source = text if is_regex else regex.escape(text)
+            return cls(regex.compile(source, 0 if has_capital else regex.I), not is_regex)
+        except (regex.error, RecursionError, OverflowError) as error:
+            raise InvalidInputError(f"Not a valid regular expression: {error}") from None
+
+
+ERRORS = Pattern(
+    regex.compile(
+        r"Traceback \(most|Error\b|Exception\b|\b(?:ERROR|FATAL|CRITICAL|Killed|FAILED)\b"
+        r'|\b(?:error|fatal):|\s File ".*", line \d|: not found$|can\'t open file',
+        regex.MULTILINE,
+    )
+)
+TRACEBACK = Pattern(regex.compile(r"Traceback \(most recent call last\)"))
+
+
+class Selection:
+    """Positions count the selected rows; row numbers count all rows. Both start at 0."""
+
+    def __init__(self, transcript: Transcript, patterns: Sequence[Pattern] = ()) -> None:
+        self.patterns = patterns
+        self._transcript = transcript
+        self._block_positions = array("Q", [0])
+        self._open: list[tuple[int, str]] = []
+        self.is_current = False
+
+    def __len__(self) -> int:
+        return self._block_positions[-1] + len(self._open)
+
+    def scan(self, seconds: float = 0.02) -> None:
+        """Catch up with the transcript for about ``seconds``; see ``is_current``."""
+        deadline = time.monotonic() + seconds
+        starts, positions = self._transcript.block_starts, self._block_positions
+        self._open, self.is_current = [], False
+        while (index := len(positions) - 1) < len(starts) - 1:
+            if self.patterns:
+                positions.append(positions[-1] + len(self._select_block(index)))
+            else:
+                positions.append(starts[index + 1])
+            if time.monotonic() > deadline:
+                return
+        self._open = self._select(starts[-1], self._transcript.open_rows())
+        self.is_current = True
+
+    def rows(self, position: int, count: int) -> list[tuple[int, str]]:
+        """The numbers and texts of up to ``count`` rows, from ``position`` on."""
+        positions = self._block_positions
+        rows: list[tuple[int, str]] = []
+        while len(rows) < count and (next_position := position + len(rows)) < len(self):
+            index = bisect_right(positions, next_position) - 1
+            rows += self._part(index)[next_position - positions[index] :][: count - len(rows)]
+        return rows
+
+    def position_of(self, row: int) -> int:
+        """How many selected rows come before row number ``row``."""
+        if not self.patterns:
+            return min(row, len(self))
+        index = bisect_right(self._transcript.block_starts, row) - 1
+        index = min(index, len(self._block_positions) - 1)
+        return self._block_positions[index] + bisect_left(self._part(index), (row,))
+
+    def _part(self, index: int) -> list[tuple[int, str]]:
+        return self._open if index == len(self._block_positions) - 1 else self._select_block(index)
+
+    def _select_block(self, index: int) -> list[tuple[int, str]]:
+        block = self._transcript.block(index)
+        for pattern in self.patterns:
+            if pattern.fits_blocks and not pattern.compiled.search(plain(block)):
+                return []
+        return self._select(self._transcript.block_starts[index], block.split("\n"))
+
+    def _select(self, first_row: int, texts: list[str]) -> list[tuple[int, str]]:
+        rows = list(enumerate(texts, first_row))
+        deadline = time.monotonic() + _SECONDS_PER_BLOCK
+        try:
+            for pattern in self.patterns:
+                search = pattern.compiled.search
+                if pattern.fits_blocks:
+                    rows = [row for row in rows if search(plain(row[1]))]
+                else:
+                    rows = [row for row in rows if search(plain(row[1]), timeout=_left(deadline))]
+        except TimeoutError:
+            raise InvalidInputError("This pattern takes too long. Make it simpler.") from None
+        return rows
+
+
+def _left(deadline: float) -> float:
+    if (seconds := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return seconds

@@ -1,0 +1,154 @@
+"""Runs on the cluster: starts a command once for each rank, as torchrun would.
+
+    python -m rayjob_ranks NODES PROCESSES_PER_NODE RESOURCES_PER_NODE COMMAND
+
+It needs only Ray. Output comes back through calls, since Ray's own forwarding drops lines
+that several workers repeat, and the last lines of one that is killed.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import queue
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+# A helper watches a pipe, so that a rank and all its children end with the actor.
+GUARD = (
+    'exec 3<&0; { read _ <&3; kill -s KILL 0; } >/dev/null 2>&1 & exec sh -c "$1" </dev/null 3<&-'
+)
+# A line, or one drawing of a progress bar.
+PIECE = re.compile(rb"\r?[^\r\n]*\r?\n|\r?[^\r\n]+")
+LONGEST_PIECE = 1 << 16
+# After one rank fails, the others get this long to say their last.
+GRACE_SECONDS = 1.0
+
+
+class Node:
+    def __init__(self) -> None:
+        # Bounded, so that a rank that prints too fast waits instead of filling memory.
+        self.events: queue.Queue[tuple[int, bytes | int]] = queue.Queue(1000)
+
+    def meeting_point(self) -> tuple[str, int]:
+        with socket.socket() as free:
+            free.bind((ray.util.get_node_ip_address(), 0))
+            return free.getsockname()[:2]  # type: ignore[no-any-return]
+
+    def start(self, command: str, variables: dict[str, Any]) -> None:
+        env = {"PYTHONUNBUFFERED": "1", **os.environ, **{k: str(v) for k, v in variables.items()}}
+        process = subprocess.Popen(
+            ["sh", "-c", GUARD, "sh", command],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        threading.Thread(
+            target=self.supervise, args=(variables["RANK"], process), daemon=True
+        ).start()
+
+    def supervise(self, rank: int, process: Any) -> None:
+        reader = threading.Thread(target=self.forward, args=(rank, process), daemon=True)
+        reader.start()
+        code = process.wait()
+        process.stdin.close()
+        reader.join(30)
+        self.events.put((rank, code if code >= 0 else 128 - code))
+
+    def forward(self, rank: int, process: Any) -> None:
+        prefix, rest = f"\x1b[36m(rank{rank} pid={process.pid})\x1b[0m ".encode(), b""
+        while chunk := process.stdout.read1(LONGEST_PIECE):
+            rest += chunk
+            end = max(rest.rfind(b"\n") + 1, rest.rfind(b"\r", 0, -1))
+            if len(rest) - end > LONGEST_PIECE:
+                end = len(rest)
+            pieces, rest = PIECE.findall(rest[:end]), rest[end:]
+            self.events.put((rank, b"".join(prefix + p.rstrip(b"\r\n") + b"\n" for p in pieces)))
+        if rest:
+            self.events.put((rank, prefix + rest + b"\n"))
+
+    def news(self) -> list[tuple[int, bytes | int]]:
+        try:
+            first = self.events.get(timeout=0.5)
+        except queue.Empty:
+            return []
+        return [first, *(self.events.get() for _ in range(self.events.qsize()))]
+
+
+def place(count: int, resources: dict[str, float]) -> list[Any]:
+    """Reserve all nodes at once, so that no rank starts without the others."""
+    group = ray.util.placement_group([resources] * count, strategy="SPREAD")
+    if not group.wait(10):
+        print(f"Waiting until {count} nodes have this free: {json.dumps(resources)}", flush=True)
+        ray.get(group.ready())
+    custom = dict(resources)
+    needs = {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
+    actor: Any = ray.remote(Node)
+    return [
+        actor.options(
+            **needs,
+            memory=custom.get("memory"),
+            resources={name: amount for name, amount in custom.items() if name != "memory"},
+            scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
+        ).remote()
+        for index in range(count)
+    ]
+
+
+def follow(nodes: list[Any], ranks: int) -> int:
+    """Print the ranks' output until all have ended or one has failed, and return the exit code."""
+    asked = {node.news.remote(): node for node in nodes}
+    failure, deadline = None, float("inf")
+    while ranks and time.monotonic() < deadline:
+        [answer], _ = ray.wait(list(asked))
+        node = asked.pop(answer)
+        events: Any = ray.get(answer)
+        for rank, event in events:
+            if isinstance(event, bytes):
+                sys.stdout.buffer.write(event)
+                continue
+            ranks -= 1
+            if event and not failure:
+                failure, deadline = (rank, event), time.monotonic() + GRACE_SECONDS
+        sys.stdout.flush()
+        asked[node.news.remote()] = node
+    if failure:
+        print(f"Rank {failure[0]} exited with code {failure[1]}, so all ranks were ended.")
+    return int(failure[1]) if failure else 0
+
+
+def main(node_count: int, per_node: int, resources: dict[str, float], command: str) -> int:
+    ray.init(logging_level=logging.WARNING, log_to_driver=False)
+    nodes = place(node_count, resources)
+    meeting_point: Any = ray.get(nodes[0].meeting_point.remote())
+    shared = {
+        "MASTER_ADDR": meeting_point[0],
+        "MASTER_PORT": meeting_point[1],
+        "WORLD_SIZE": node_count * per_node,
+        "LOCAL_WORLD_SIZE": per_node,
+        "GROUP_WORLD_SIZE": node_count,
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS")
+        or max(int(resources.get("CPU", 1) / per_node), 1),
+    }
+    starts = []
+    for index, node in enumerate(nodes):
+        for local in range(per_node):
+            own = {"RANK": index * per_node + local, "LOCAL_RANK": local, "GROUP_RANK": index}
+            starts.append(node.start.remote(command, {**shared, **own, "NODE_RANK": index}))
+    ray.get(starts)
+    return follow(nodes, node_count * per_node)
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), int(sys.argv[2]), json.loads(sys.argv[3]), sys.argv[4]))

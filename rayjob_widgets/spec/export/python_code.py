@@ -1,0 +1,75 @@
+"""A job as the Python that makes it."""
+
+import json
+from dataclasses import fields
+from typing import Any
+
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
+
+_WIDTH = 88
+
+
+class _Code(str):
+    __slots__ = ()
+
+
+def to_python(spec: JobSpec) -> str:
+    needs_os = False
+
+    def expression(pieces: Pieces) -> _Code:
+        nonlocal needs_os
+        needs_os |= any(isinstance(piece, Variable) for piece in pieces)
+        terms = [f"os.environ[{_text(p)}]" if isinstance(p, Variable) else _text(p) for p in pieces]
+        return _Code(" + ".join(terms) or '""')
+
+    given = with_references(spec, expression)
+    arguments = [given.pop("entrypoint"), *(f"{name}={_source(v, 1)}" for name, v in given.items())]
+    imports = "import os\n\n" * needs_os + "import rayjob_widgets as rw\n"
+    return f"{imports}\nspec = {_wrapped('rw.JobSpec(', arguments, ')', 0)}\n"
+
+
+def submit_line(placement: Placement | None) -> str:
+    arguments = ["spec"]
+    if placement:
+        arguments += _changed_arguments(placement, Placement())
+    return f"job = {_wrapped('client.submit(', arguments, ')', 0)}\n"
+
+
+def _changed_arguments(value: Any, default: Any) -> list[str]:
+    return [
+        f"{each.name}={_source(getattr(value, each.name), 1)}"
+        for each in fields(value)
+        if getattr(value, each.name) != getattr(default, each.name)
+    ]
+
+
+def _source(value: Any, depth: int) -> str:
+    match value:
+        case _Code():
+            return value
+        case str():
+            return _text(value)
+        case ClusterSpec():
+            return _wrapped("rw.ClusterSpec(", _changed_arguments(value, ClusterSpec()), ")", depth)
+        case dict():
+            pairs = [f"{_source(k, 0)}: {_source(item, depth + 1)}" for k, item in value.items()]
+            return _wrapped("{", pairs, "}", depth)
+        case list():
+            return _wrapped("[", [_source(item, depth + 1) for item in value], "]", depth)
+        case _:
+            return repr(value)
+
+
+def _text(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(str(text))
+
+
+def _wrapped(opening: str, items: list[str], closing: str, depth: int) -> str:
+    line = f"{opening}{', '.join(items)}{closing}"
+    if len(line) + 20 * (depth + 1) <= _WIDTH + 10 and "\n" not in line:
+        return line
+    indent = "    " * depth
+    return "".join([f"{opening}\n", *(f"{indent}    {item},\n" for item in items), indent, closing])

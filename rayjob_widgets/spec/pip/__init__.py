@@ -1,0 +1,1 @@
+"""A job's packages, and the index that they come from."""

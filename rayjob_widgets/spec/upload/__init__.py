@@ -1,0 +1,1 @@
+"""Which files travel with a job, and how they are packed."""

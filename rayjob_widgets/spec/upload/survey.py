@@ -1,0 +1,81 @@
+"""Sums up what an upload would hold and leave out, giving up as soon as it passes a limit."""
+
+import heapq
+from dataclasses import dataclass, field
+
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.formatting import format_size
+from rayjob_widgets.spec.upload.folder import Entry, Folder, OutsideLink
+
+MAX_FILES = 100_000
+MAX_BYTES = 500 * 1024**2
+HOW_TO_SHRINK = "List what the job does not need in a .rayignore file, or in excludes."
+_EXAMPLES = 5
+
+
+@dataclass
+class Tally:
+    """How many there are of something, and the names of the first few."""
+
+    count: int = 0
+    names: list[str] = field(default_factory=list)
+
+    def add(self, name: str) -> None:
+        self.count += 1
+        if self.count <= _EXAMPLES:
+            self.names.append(name)
+
+    def __str__(self) -> str:
+        more = self.count - len(self.names)
+        return ", ".join(self.names) + (f" and {more:,} more" if more else "")
+
+
+@dataclass
+class Survey:
+    files: int = 0
+    size: int = 0
+    skipped: dict[str, Tally] = field(default_factory=dict)
+    outside_links: Tally = field(default_factory=Tally)
+    # The size, file count and name of top-level items. The last is the one being walked.
+    _items: list[tuple[int, int, str]] = field(default_factory=list)
+
+    @property
+    def largest(self) -> str:
+        return ", ".join(
+            f"{name} ({format_size(size)}{f', {files:,} files' if files > 1 else ''})"
+            for size, files, name in self._ranked()
+        )
+
+    def add(self, entry: Entry) -> None:
+        self.files += 1
+        self.size += entry.size
+        top = "".join(entry.name.partition("/")[:2])
+        size, files = 0, 0
+        if self._items and self._items[-1][2] == top:
+            size, files, _ = self._items.pop()
+        elif len(self._items) > 100:
+            self._items = self._ranked()
+        self._items.append((size + entry.size, files + 1, top))
+
+    def _ranked(self) -> list[tuple[int, int, str]]:
+        # Each file takes a block, however small it is.
+        return heapq.nlargest(_EXAMPLES, self._items, key=lambda item: item[0] + 4096 * item[1])
+
+
+def survey(folder: Folder) -> Survey:
+    found = Survey()
+    for item in folder.walk():
+        if isinstance(item, OutsideLink):
+            found.outside_links.add(item.name)
+        elif not isinstance(item, Entry):
+            found.skipped.setdefault(item.rule, Tally()).add(item.name)
+        else:
+            found.add(item)
+            if found.files > MAX_FILES or found.size > MAX_BYTES:
+                limit = "500 MiB" if found.size > MAX_BYTES else f"{MAX_FILES:,} files"
+                raise InvalidInputError(
+                    f"{folder.root} holds over {limit}, which is the limit. "
+                    f"Largest so far: {found.largest}. {HOW_TO_SHRINK}",
+                    folder.field,
+                )
+    return found
