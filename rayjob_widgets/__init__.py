@@ -4,9 +4,9 @@ The names in ``__all__`` are the public API. So is ``rayjob_widgets.codeflare``;
 submodule is private.
 """
 
-from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job import Job, history
 from rayjob_widgets.client.kuberay_client import KubeRayClient
-from rayjob_widgets.client.local.cluster import LocalCluster
+from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import (
     CertificateError,
@@ -53,6 +53,7 @@ __all__ = [
     "UnauthorizedError",
     "UnreachableError",
     "WaitTimeoutError",
+    "history",
 ]
 
 

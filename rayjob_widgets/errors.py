@@ -1,14 +1,26 @@
 """Every error that this package raises. Each message names the cause and the fix."""
 
-import logging
-
 
 class RayJobError(RuntimeError):
-    """Base of all errors here. A ``RuntimeError``, like those of Ray's own client."""
+    """Base of all errors here. A ``RuntimeError``, like those of Ray's own client.
+
+    Example:
+        >>> try:
+        ...     client.submit(spec)
+        ... except RayJobError as error:
+        ...     print(error)
+    """
 
 
 class InvalidInputError(RayJobError, ValueError):
-    """An argument or a file cannot be used; ``field`` names the argument."""
+    """An argument or a file cannot be used; ``field`` names the argument.
+
+    Example:
+        >>> try:
+        ...     JobSpec("python train.py", memory="lots")
+        ... except InvalidInputError as error:
+        ...     print(error.field)
+    """
 
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
@@ -16,31 +28,80 @@ class InvalidInputError(RayJobError, ValueError):
 
 
 class UnreachableError(RayJobError):
-    """The cluster did not answer, or is not ready to. Trying later may work."""
+    """The cluster did not answer, or is not ready to. Trying later may work.
+
+    Example:
+        >>> try:
+        ...     jobs = client.jobs()
+        ... except UnreachableError:
+        ...     jobs = history()
+    """
 
 
 class CertificateError(RayJobError):
-    """The cluster's TLS certificate was not accepted."""
+    """The cluster's TLS certificate was not accepted.
+
+    Example:
+        >>> try:
+        ...     client.jobs()
+        ... except CertificateError:
+        ...     client = RayJobClient(address, verify="ca.pem")
+    """
 
 
 class UnauthorizedError(RayJobError):
-    """The cluster wants a token, or refused the one that was sent."""
+    """The cluster wants a token, or refused the one that was sent.
+
+    Example:
+        >>> try:
+        ...     client.jobs()
+        ... except UnauthorizedError:
+        ...     client = RayJobClient(address, token=getpass())
+    """
 
 
 class SignInExpiredError(UnauthorizedError):
-    """A proxy in front of the cluster answered with its sign-in page."""
+    """A proxy in front of the cluster answered with its sign-in page.
+
+    Example:
+        >>> try:
+        ...     client.jobs()
+        ... except SignInExpiredError:
+        ...     client = KubeRayClient(token=getpass())
+    """
 
 
 class JobNotFoundError(RayJobError):
-    """The cluster has no job with this id."""
+    """The cluster has no job with this id.
+
+    Example:
+        >>> try:
+        ...     job = client.job("nightly")
+        ... except JobNotFoundError:
+        ...     job = client.submit(spec)
+    """
 
 
 class DuplicateJobError(RayJobError):
-    """The cluster already has a job with this id."""
+    """The cluster already has a job with this id.
+
+    Example:
+        >>> try:
+        ...     job = client.submit(spec)
+        ... except DuplicateJobError:
+        ...     job = client.job(spec.submission_id)
+    """
 
 
 class WaitTimeoutError(RayJobError, TimeoutError):
-    """The job had not ended when the time given to ``wait`` ran out."""
+    """The job had not ended when the time given to ``wait`` ran out.
+
+    Example:
+        >>> try:
+        ...     job.wait(timeout=600)
+        ... except WaitTimeoutError:
+        ...     job.stop()
+    """
 
 
 class NoListenerError(UnreachableError):
@@ -59,12 +120,5 @@ class LogGoneError(RayJobError):
     """The cluster no longer has the log."""
 
 
-def explained(error: Exception) -> RayJobError:
-    """Lets a background task report a bug, where it would otherwise die unseen."""
-    if isinstance(error, RayJobError):
-        return error
-    logging.getLogger(__name__).debug("Unexpected error", exc_info=error)
-    return RayJobError(
-        f"rayjob_widgets met an unexpected {type(error).__name__}. "
-        "Please report it, with the DEBUG output of the rayjob_widgets logger."
-    )
+class UploadGoneError(InvalidInputError):
+    """The cluster no longer has the files with which a job is to run again."""

@@ -14,9 +14,9 @@ from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError
+from rayjob_widgets.spec.job_files import scratch_folder
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.pip import typed_packages
-from rayjob_widgets.spec.runtime_env import scratch_folder
 
 _MODULE = "notebook_cell"
 # Each cell's code stays on disk until the kernel ends, so that its job can be run again.

@@ -10,7 +10,16 @@ from rayjob_widgets.formatting import format_duration, format_time
 
 
 class Phase(enum.StrEnum):
-    """Where a job is in its life."""
+    """Where a job is in its life. Each phase equals its name as text.
+
+    ``SUCCEEDED``, ``FAILED`` and ``STOPPED`` are ends. ``LOST`` means that the cluster no longer
+    knows the job. ``UNKNOWN`` is a state that is new to this package, or a submit that the
+    cluster has not confirmed.
+
+    Example:
+        >>> if job.wait().phase is Phase.FAILED:
+        ...     print(job.status().reason)
+    """
 
     QUEUED = "QUEUED"
     STARTING = "STARTING"
@@ -25,13 +34,41 @@ class Phase(enum.StrEnum):
 
     @property
     def is_final(self) -> bool:
-        """Whether the job will never leave this phase."""
+        """Whether waiting is over. Only ``LOST`` can still change, if the job is found again."""
         return self in {Phase.SUCCEEDED, Phase.FAILED, Phase.STOPPED, Phase.LOST}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class JobStatus:
-    """What was last known of a job. Prints as a card."""
+    """What was last known of a job. It is frozen, and prints as a card.
+
+    All its times are by the cluster's clock.
+
+    Attributes:
+        job_id: The id by which ``client.job`` finds the job.
+        name: The spec's name, or else the id.
+        address: The dashboard, or the API server and namespace.
+        entrypoint: The command, with secrets masked.
+        phase: Where the job is in its life.
+        reason: One line that explains the phase.
+        message: The back end's full message.
+        cluster: A RayJob's RayCluster.
+        namespace: A RayJob's namespace.
+        submission_id: Ray's own id for the job.
+        started_at: When the job was submitted.
+        ended_at: When it ended.
+        exit_code: The entrypoint's, once it has exited.
+        attempts: How often a RayJob has been tried.
+        raw: The back end's own states, for display.
+        seen_at: When the cluster last told of the job.
+        connection_error: Why the cluster does not answer now.
+        is_saved_copy: Whether this comes from the run's record, and not from the cluster.
+
+    Example:
+        >>> status = job.wait()
+        >>> status.phase, status.exit_code
+        (<Phase.SUCCEEDED: 'SUCCEEDED'>, 0)
+    """
 
     job_id: str
     name: str
@@ -57,7 +94,6 @@ class JobStatus:
         """Time from submission to the end, or to the moment the job was last seen."""
         if self.started_at is None:
             return None
-        # The cluster's clock may be ahead of ours.
         return max((self.ended_at or self.seen_at) - self.started_at, timedelta())
 
     def __repr__(self) -> str:
@@ -94,15 +130,3 @@ class JobStatus:
             "Connection": self.connection_error,
         }
         return [(label, str(value)) for label, value in rows.items() if value is not None]
-
-
-def run_of(status: JobStatus) -> tuple[float, str]:
-    """Tells apart, and orders, the jobs that have had one id."""
-    return status.started_at.timestamp() if status.started_at else 0, status.raw.get("uid", "")
-
-
-def attempt_of(status: JobStatus) -> str | None:
-    """Tells apart a RayJob's attempts, each of which has a log of its own."""
-    if status.cluster and status.submission_id:
-        return f"{status.cluster}/{status.submission_id}"
-    return None

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 import rayjob_widgets as rw
 from tests.support.environments import borrowing_environment
 from tests.support.jobs import Puppet
+from tests.support.kernels import new_kernel
 from tests.support.proxy import Proxy
 
 _TOGETHER = {"browser", "kuberay"}
@@ -42,15 +43,27 @@ def _private_environment(tmp_path_factory):
             if is_a_pointer or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("RAYJOB_WIDGETS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RAYJOB_WIDGETS_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.setenv("PIP_CONFIG_FILE", os.devnull)
         patch.setenv("KUBECONFIG", str(tmp_path_factory.mktemp("kube") / "none"))
         yield
 
 
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Each test has records and saved logs of its own, and leaves no task behind."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("RAYJOB_WIDGETS_CACHE_DIR", str(home / "cache"))
+    monkeypatch.setenv("RAYJOB_WIDGETS_DATA_DIR", str(home / "data"))
+    yield home
+    new_kernel()
+    report = home / "data/last-error.txt"
+    assert not report.exists(), f"A background task met a bug:\n{report.read_text()}"
+
+
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("RAYJOB_WIDGETS_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "logs"
+def cache(home):
+    return home / "cache" / "logs"
 
 
 @pytest.fixture(scope="session")

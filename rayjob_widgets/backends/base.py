@@ -1,24 +1,36 @@
 """What the client layer needs from a place where jobs run."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, TypeVar
 
+from rayjob_widgets.backends.http.clock import ClusterClock
+from rayjob_widgets.spec.capacity import Resources, Usage, WorkDone
+from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.status import JobStatus
-
-if TYPE_CHECKING:
-    from rayjob_widgets.backends.ray.backend import RayBackend
+from rayjob_widgets.state import JobState
 
 # Hears one short sentence at each step of a slow call.
 Progress = Callable[[str], None]
+# Hears a job's id, and its files if they were read here, just before the cluster is asked for it.
+OnSending = Callable[[str, JobFiles | None], Awaitable[None]]
+
+Backend_co = TypeVar("Backend_co", bound="Backend", covariant=True)
 
 
 def ignore_progress(_step: str) -> None:
     """A ``Progress`` for callers with nowhere to show it."""
+
+
+@dataclass(frozen=True, repr=False)
+class Submission:
+    spec: JobSpec
+    files: JobFiles
+    placement: Placement | None
+    progress: Progress
+    on_sending: OnSending
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,9 @@ class FallbackLog:
     is_exact: bool
 
 
-class Backend(Protocol):
+class Endpoint(Hashable, Protocol[Backend_co]):
+    """A cluster and an identity. Equal endpoints can share a back end."""
+
     @property
     def address(self) -> str:
         """Names the place, with no credentials. Equal addresses mean the same place."""
@@ -51,69 +65,105 @@ class Backend(Protocol):
     def is_ephemeral(self) -> bool:
         """Whether the cluster is gone for good once it stops listening."""
 
-    @property
-    def poll_seconds(self) -> float:
-        """The longest pause between two status requests."""
+    def open(self, sibling: "Backend | None") -> Backend_co:
+        """A back end for one event loop. ``sibling`` is an earlier one of the same address."""
 
-    @property
-    def stop_may_remove_log(self) -> bool: ...
+    def client_code(self) -> str:
+        """A Python expression for a client of this cluster, with no credentials."""
 
-    async def submit(
-        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
-    ) -> JobStatus:
-        """Create exactly one job. Relative paths in ``spec`` start at ``base``."""
 
-    async def rerun(self, job_id: str, progress: Progress) -> JobStatus:
-        """Run a job again with the files that it had."""
+class ClusterView(Protocol):
+    """What a Ray cluster has, and does. However many ask, the cluster is asked only once."""
 
-    async def status(self, job_id: str) -> JobStatus: ...
+    async def usage(self) -> Usage: ...
 
-    async def statuses(self) -> list[JobStatus]:
-        """Every submitted job, newest first, from one request."""
+    async def nodes(self) -> list[Resources]: ...
 
-    def changes(self, job_id: str) -> AsyncGenerator[None, None]:
-        """Yields when the status may have changed, if the back end can tell."""
+    async def work_done(self, ray_job_id: str) -> WorkDone | None: ...
 
-    async def spec_of(self, job_id: str) -> JobSpec: ...
 
-    async def secrets(self, status: JobStatus) -> list[str]:
-        """What must not be seen in the job's output."""
-
-    def stop_warning(self, status: JobStatus) -> str:
-        """What a stop would destroy."""
-
-    async def stop(self, job_id: str) -> PendingStop | None:
-        """Ask for the job to stop. None means that it had already ended."""
-
-    def can_suspend(self, status: JobStatus) -> bool: ...
-
-    async def set_suspended(self, job_id: str, is_suspended: bool) -> None: ...
-
-    async def delete(self, job_id: str) -> None: ...
-
-    async def ray(self, cluster: str | None) -> "RayBackend":
-        """The Ray behind a status's ``cluster``."""
-
-    def has_log(self, status: JobStatus) -> bool:
+class LogRoutes(Protocol):
+    def exists(self, status: JobState) -> bool:
         """Whether the job has got far enough to have a log."""
 
-    def read_log(
-        self, status: JobStatus, lines: int | None
+    async def secrets(self, status: JobState) -> list[str] | None:
+        """What must not be seen in the output. None if we may not read all of that."""
+
+    def read(
+        self, status: JobState, lines: int | None
     ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
         """The exact bytes of the log's last ``lines`` lines, or of all of it."""
 
-    def replay_log(self, status: JobStatus, *, follow: bool) -> AsyncGenerator[bytes, None]:
-        """The log from its start, each line ending made LF, for when ``read_log`` is blocked.
+    def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
+        """The log from its start, each line ending made LF, for when ``read`` is blocked.
 
         With ``follow`` it goes on as the log grows, and its end proves nothing.
         """
 
-    def fallback_log(
-        self, status: JobStatus, *, follow: bool
+    def fallback(
+        self, status: JobState, *, follow: bool
     ) -> AbstractAsyncContextManager[FallbackLog]:
         """For when the cluster fails us. Raises ``LogGoneError`` if there is none."""
 
-    def job_url(self, status: JobStatus) -> str | None: ...
+    async def check_dashboard(self, status: JobState) -> None:
+        """Raises unless the job's dashboard answers on its other routes."""
 
-    def client_code(self) -> str:
-        """A Python expression for a client of this cluster, with no credentials."""
+
+class Backend(Protocol):
+    @property
+    def endpoint(self) -> Endpoint["Backend"]: ...
+
+    @property
+    def clock(self) -> ClusterClock: ...
+
+    @property
+    def logs(self) -> LogRoutes: ...
+
+    @property
+    def poll_seconds(self) -> float:
+        """The longest pause between two status requests, while someone waits."""
+
+    @property
+    def stop_may_remove_log(self) -> bool: ...
+
+    async def submit(self, submission: Submission) -> JobState:
+        """Create exactly one job."""
+
+    async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
+        """Run a job again with the files that it had, or raise ``UploadGoneError``."""
+
+    async def status(self, job_id: str) -> JobState:
+        """One job, explained."""
+
+    async def statuses(self) -> list[JobState]:
+        """Every submitted job, newest first, from one request."""
+
+    async def explain(self, status: JobState) -> JobState:
+        """One of ``statuses``, with the reason that takes further requests to find."""
+
+    def changes(self) -> AsyncGenerator[str | None, None]:
+        """Yields the id of a job that has changed, or None if any may have."""
+
+    def ending_of(self, status: JobState) -> JobState | None:
+        """How a job ended that is gone because we had to remove it."""
+
+    async def spec_of(self, status: JobState) -> JobSpec:
+        """The job as the cluster has it, with its uploads as URIs."""
+
+    def stop_warning(self, status: JobState) -> str:
+        """What a stop would destroy."""
+
+    async def stop(self, status: JobState) -> PendingStop | None:
+        """Ask for the job to stop. None means that it had already ended."""
+
+    def can_suspend(self, status: JobState) -> bool: ...
+
+    async def set_suspended(self, status: JobState, is_suspended: bool) -> None: ...
+
+    async def delete(self, status: JobState) -> None:
+        """``status`` is fresh from the cluster."""
+
+    async def cluster_view(self, cluster: str | None) -> ClusterView:
+        """Of the Ray that a status's ``cluster`` names."""
+
+    def job_url(self, status: JobState) -> str | None: ...

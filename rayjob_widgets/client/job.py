@@ -1,145 +1,184 @@
-"""The handle of one job."""
+"""The blocking handle of one job, and the history of all."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import logging
+from collections.abc import AsyncIterator, Callable, Generator
+from typing import Any, ClassVar, Literal
 
-from rayjob_widgets.backends.base import Progress
-from rayjob_widgets.client import loop
-from rayjob_widgets.client.logs import metrics, text
+from rayjob_widgets.client import loop, run_history
+from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.progress_line import run_with_progress
-from rayjob_widgets.client.watcher import Watcher, watcher_for
-from rayjob_widgets.errors import RayJobError, WaitTimeoutError
+from rayjob_widgets.formatting import format_count
+from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.status import JobStatus
 
-
-@dataclass(frozen=True, repr=False)
-class Origin:
-    """How a job came to be. ``spec`` is known if it was submitted from this process."""
-
-    spec: JobSpec | None
-    # Submits a spec to the same place, if that is known.
-    submit: Callable[[JobSpec, Progress], Coroutine[Any, Any, "Job"]] | None
-
-
-_SAVE_SECONDS = 30
+_logger = logging.getLogger(__name__)
 
 
 class Job:
-    """A submitted job. Get one from a client's ``submit``, ``job`` or ``jobs``.
+    """A submitted job. Get one from a client's ``submit``, ``job`` or ``jobs``, or ``history()``.
 
     As a cell's value it shows a live status panel over a log pane. ``await job`` waits
     for its end.
+
+    Example:
+        >>> job = client.submit(JobSpec("python train.py", working_dir="."))
+        >>> job.wait().phase
+        <Phase.SUCCEEDED: 'SUCCEEDED'>
+        >>> print(job.logs())
     """
 
     # Set by the widget layer, which this one must not import.
     _show: ClassVar[Callable[["Job"], None]]
 
-    def __init__(self, watcher: Watcher, origin: Origin) -> None:
-        self._watcher = watcher
-        self._origin = origin
+    def __init__(self, job: AsyncJob) -> None:
+        self._async = job
 
     @property
     def id(self) -> str:
-        return self._watcher.status.job_id
+        """The id by which ``client.job`` finds this job again."""
+        return self._async.status.job_id
+
+    @property
+    def spec(self) -> JobSpec:
+        """What was asked for, from the run's record or else from the cluster.
+
+        Secrets are never stored. After a restart each is taken from the cluster, or else from
+        the environment variable of its name. One that neither has stays masked.
+
+        Raises:
+            RayJobError: The job is not on record, and its cluster cannot tell of it.
+        """
+        return loop.run(self._async.spec())
 
     def status(self) -> JobStatus:
-        """The status now, or the last known one with its ``connection_error`` set."""
-        return loop.run(self._watcher.refresh())
+        """Return the status now, or the last known one with its ``connection_error`` set."""
+        return loop.run(self._async.refresh()).public()
 
     def wait(self, timeout: float | None = None) -> JobStatus:
-        """Block until the job ends, well or badly, or raise ``WaitTimeoutError``."""
-        return loop.run(self._wait(timeout))
+        """Block until the job ends, well or badly, and return its status.
+
+        Args:
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Raises:
+            WaitTimeoutError: The time ran out. The job runs on.
+        """
+        return loop.run(self._async.wait(timeout)).public()
 
     def logs(self) -> str:
-        """All the output so far."""
-        return loop.run(text.read_all(self._watcher))
+        """Return all the output so far. A line in the text marks anything that is missing.
+
+        Raises:
+            RayJobError: The log cannot be read, and there is no saved copy.
+        """
+        return loop.run(self._async.logs())
 
     def tail(self) -> AsyncIterator[str]:
-        """The output from its start, in pieces as it comes, until the job has ended."""
-        return loop.iterate(text.tail(self._watcher))
+        """Yield the output from its start, in pieces as it comes, until the job has ended.
+
+        Example:
+            >>> async for piece in job.tail():
+            ...     print(piece, end="")
+        """
+        return loop.iterate(self._async.tail())
 
     def metrics(self) -> list[dict[str, float | str]]:
-        """The metrics printed so far, a row for each report: ``pandas.DataFrame(rows)``."""
-        return loop.run(metrics.read_rows(self._watcher))
+        """Return the metrics printed so far, a row for each report: ``pandas.DataFrame(rows)``.
+
+        It logs a warning if part of the log is missing.
+
+        Raises:
+            RayJobError: The log cannot be read, and there is no saved copy.
+        """
+        return loop.run(self._async.metrics())
 
     def stop(self) -> JobStatus:
-        """Ask for the job to stop. The phase is STOPPING until the cluster confirms."""
-        loop.run(self._stop())
-        return self._watcher.status
+        """Ask for the job to stop. The phase is STOPPING until the cluster confirms.
+
+        Raises:
+            RayJobError: The cluster cannot be reached, or refuses.
+        """
+        loop.run(self._async.stop())
+        return self._async.status.public()
 
     def suspend(self) -> JobStatus:
-        """Remove a RayJob's own cluster until ``resume``, which starts the job afresh."""
-        return loop.run(self._set_suspended(True))
+        """Remove a RayJob's own cluster until ``resume``, which starts the job afresh.
+
+        Raises:
+            RayJobError: The job has ended, or is not of a kind that can be suspended.
+        """
+        return loop.run(self._async.set_suspended(True)).public()
 
     def resume(self) -> JobStatus:
-        """Start a suspended RayJob again, on a new cluster."""
-        return loop.run(self._set_suspended(False))
+        """Start a suspended RayJob again, on a new cluster.
+
+        Raises:
+            RayJobError: The job has ended, or is not of a kind that can be suspended.
+        """
+        return loop.run(self._async.set_suspended(False)).public()
 
     def delete(self) -> None:
-        """Remove an ended job from the cluster, and its saved log from this machine."""
-        loop.run(self._watcher.delete())
+        """Remove an ended job from the cluster, and its record and saved log from this machine.
 
-    def resubmit(self) -> "Job":
-        """Run the same job again under a new id, with the folder as it is now."""
-        return run_with_progress(self._rerun)
+        Raises:
+            RayJobError: The job has not ended, or the cluster cannot be reached.
+        """
+        loop.run(self._async.delete())
+
+    def resubmit(self, *, files: Literal["current", "original"] | None = None) -> "Job":
+        """Run the same job again in the same place, under a new id.
+
+        Args:
+            files: ``"current"`` uploads the folder as it is now, and ``"original"`` runs the
+                files that the job had. The default is ``"current"`` for the handle that
+                ``submit`` returned. For any other it is ``"original"``, with a warning if the
+                folder has changed.
+
+        Raises:
+            InvalidInputError: Those files are not to be had, or a secret is no longer known.
+            RayJobError: The cluster cannot be reached, or refuses.
+        """
+        return Job(run_with_progress(lambda feedback: self._async.resubmit(files, feedback)))
 
     def __await__(self) -> Generator[Any, None, JobStatus]:
-        return loop.run_async(self._wait(None)).__await__()
+        status = yield from loop.run_async(self._async.wait()).__await__()
+        return status.public()
 
     def __repr__(self) -> str:
-        status = self._watcher.status
+        status = self._async.status
+        is_stale = (status.is_saved_copy or status.connection_error) and not status.phase.is_final
         place = f"in {status.namespace}" if status.namespace else f"on {status.address}"
-        return f"<Job {self.id} {status.phase} {place}>"
+        return f"<Job {self.id} {'last seen ' if is_stale else ''}{status.phase} {place}>"
 
     def _ipython_display_(self) -> None:
         Job._show(self)
 
-    async def _spec(self) -> JobSpec:
-        return self._origin.spec or await self._watcher.backend.spec_of(self.id)
 
-    async def _rerun(self, progress: Progress) -> "Job":
-        if self._origin.spec and self._origin.submit:
-            return await self._origin.submit(self._origin.spec, progress)
-        backend = self._watcher.backend
-        return Job(watcher_for(backend, await backend.rerun(self.id, progress)), self._origin)
+def history() -> list[Job]:
+    """Return the jobs that this user has submitted or opened, on any cluster, newest first.
 
-    async def _stop(self) -> bool:
-        await self._save_log()
-        return await self._watcher.stop()
+    It makes no request, so it works with every cluster gone. A job asks its cluster when it is
+    used, with the credentials of the latest client that was made for that cluster.
 
-    async def _set_suspended(self, is_suspended: bool) -> JobStatus:
-        watcher = self._watcher
-        status = await watcher.refresh()
-        if status.phase.is_final:
-            raise RayJobError(f"Job {self.id!r} has ended. resubmit() runs it again.")
-        if not watcher.backend.can_suspend(status):
-            raise RayJobError(
-                "Only a RayJob with its own cluster, outside a queue and with at most 1 MB of "
-                "files, can be suspended and resumed. Stop it, and submit it again later."
-            )
-        if is_suspended:
-            await self._save_log()
-        await watcher.backend.set_suspended(self.id, is_suspended)
-        return await watcher.refresh()
+    Example:
+        >>> last = history()[0]
+        >>> last.status().phase, last.spec
+    """
+    store = RunStore()
+    jobs = [Job(run_history.job_from(record)) for record in store.all()]
+    if unreadable := store.unreadable():
+        _logger.warning(
+            "Could not read %s, such as %s. Each is damaged, or from a later release.",
+            format_count(len(unreadable), "run record"),
+            unreadable[0],
+        )
+    return jobs
 
-    async def _save_log(self) -> None:
-        if self._watcher.backend.stop_may_remove_log:
-            # A log that cannot be had must not keep a job running.
-            with suppress(RayJobError, TimeoutError):
-                async with asyncio.timeout(_SAVE_SECONDS):
-                    await text.save(self._watcher)
 
-    async def _wait(self, timeout: float | None) -> JobStatus:
-        try:
-            async with asyncio.timeout(timeout):
-                return await self._watcher.wait()
-        except TimeoutError:
-            status = self._watcher.status
-            raise WaitTimeoutError(
-                f"Job {self.id!r} is still {status.phase} after {timeout} s. "
-                f"{status.connection_error or status.reason} Wait again, or stop it."
-            ) from None
+def async_job(job: Job) -> AsyncJob:
+    return job._async  # noqa: SLF001 - The async API stays unexported.
+
+
+def show_jobs_with(show: Callable[[Job], None]) -> None:
+    Job._show = show  # noqa: SLF001

@@ -1,24 +1,20 @@
 """The client for RayJob resources, on OpenShift AI or any Kubernetes with KubeRay."""
 
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from rayjob_widgets.backends.http.credentials import Token
 from rayjob_widgets.backends.http.network import Verify
-from rayjob_widgets.backends.kuberay.api import KubeApi
-from rayjob_widgets.backends.kuberay.backend import KubeRayBackend
 from rayjob_widgets.backends.kuberay.login import LoginSource
 from rayjob_widgets.client import loop
+from rayjob_widgets.client.async_kuberay import AsyncKubeRayClient
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import FixedTarget, JobClient, require_spec
+from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.progress_line import run_with_progress
-from rayjob_widgets.client.ray_client import RayJobClient
+from rayjob_widgets.client.ray_client import RayJobClient, blocking_client
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.spec.problem import Problem
 
 
 class KubeRayClient(JobClient):
@@ -32,7 +28,17 @@ class KubeRayClient(JobClient):
         server: The API server, if not the kubeconfig's or the pod's own.
         api_client: A ``kubernetes.client.ApiClient`` whose settings to use.
         verify: The path of a CA bundle, or False to accept any certificate.
+
+    Raises:
+        UnauthorizedError: No sign-in was found.
+        InvalidInputError: An argument or the kubeconfig cannot be used.
+
+    Example:
+        >>> client = KubeRayClient()
+        >>> job = client.submit(JobSpec("python train.py", working_dir="."), cluster="shared")
     """
+
+    _async: AsyncKubeRayClient
 
     def __init__(
         self,
@@ -43,11 +49,12 @@ class KubeRayClient(JobClient):
         api_client: Any = None,
         verify: Verify = None,
     ) -> None:
-        self._sign_in(LoginSource(namespace, token, server, api_client, verify))
+        self._async = AsyncKubeRayClient(LoginSource(namespace, token, server, api_client, verify))
 
     @property
     def namespace(self) -> str:
-        return self._backend.api.namespace
+        """The namespace in which jobs are made and looked for."""
+        return self._async.namespace
 
     def submit(
         self,
@@ -70,32 +77,43 @@ class KubeRayClient(JobClient):
             ttl_seconds: How long the job's own cluster stays after the end.
             deadline_seconds: How long the job may take, not counting time in a queue.
             retries: How often a failed job runs again, each time on a new cluster.
+
+        Raises:
+            InvalidInputError: The spec or an argument cannot be used, or names what is not there.
+            DuplicateJobError: The spec's ``submission_id`` is taken.
+            UnreachableError: The API server does not answer.
+            UnauthorizedError: The sign-in has expired, or lacks a right.
         """
         placement = Placement(
             cluster or ClusterSpec(), queue, priority, ttl_seconds, deadline_seconds, retries
         )
-        return run_with_progress(partial(self._submit, spec, Path.cwd(), placement=placement))
+        base = Path.cwd()
+        return Job(run_with_progress(lambda told: self._async.submit(spec, base, told, placement)))
 
     def manifest(
         self, spec: JobSpec, *, cluster: str | ClusterSpec | None = None, **options: Any
     ) -> dict[str, Any]:
-        """The RayJob that ``submit`` would send, given the same arguments. Nothing is created."""
+        """Return the RayJob that ``submit`` would send. Nothing is created.
+
+        Args:
+            spec: What to run.
+            cluster: As for ``submit``.
+            options: The other arguments of ``submit``, which also names the errors.
+        """
         placement = Placement(cluster or ClusterSpec(), **options)
-        return loop.run(self._backend.submitter.manifest(require_spec(spec), Path.cwd(), placement))
+        return loop.run(self._async.manifest(spec, Path.cwd(), placement))
 
     def dashboard(self, cluster: str) -> RayJobClient:
-        """A client for the dashboard of the RayCluster ``cluster``, by the first way that works."""
-        return RayJobClient._on(FixedTarget(loop.run(self._backend.ray(cluster))))
+        """Return a client for a RayCluster's dashboard, by the first way that works.
 
-    def _capacity_problems(self, spec: JobSpec, cluster: str | ClusterSpec | None) -> list[Problem]:
-        return super()._capacity_problems(spec, cluster or ClusterSpec())
+        Args:
+            cluster: The RayCluster's name.
 
-    def _with_token(self, token: str) -> Self:
-        client = type(self).__new__(type(self))
-        client._sign_in(replace(self._source, token=token, namespace=self.namespace))
-        return client
+        Raises:
+            RayJobError: There is no such cluster, or no way to its dashboard.
+        """
+        return blocking_client(loop.run(self._async.dashboard(cluster)))
 
-    def _sign_in(self, source: LoginSource) -> None:
-        self._source = source
-        self._backend = KubeRayBackend(KubeApi(source), source.verify)
-        self._target = FixedTarget(self._backend, f"namespace {self.namespace}")
+
+def async_kuberay(client: KubeRayClient) -> AsyncKubeRayClient:
+    return client._async  # noqa: SLF001 - The async API stays unexported.

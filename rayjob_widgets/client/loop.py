@@ -1,4 +1,4 @@
-"""The one background thread on which all I/O runs.
+"""The one background thread on which all I/O runs, and all widgets change.
 
 The kernel's own event loop stands still while a cell runs; this one does not.
 """
@@ -10,15 +10,17 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from rayjob_widgets.backends.http.network import close_session
+from rayjob_widgets.client.connection import close_connections
 from rayjob_widgets.errors import RayJobError
 
 _T = TypeVar("_T")
+_P = ParamSpec("_P")
 _THREAD_NAME = "rayjob-widgets"
+_CANCEL_SECONDS = 2
+_EXIT_SECONDS = 5
 
-_lock = threading.Lock()
 # By process id, because a forked child inherits the loop without its thread.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
@@ -28,22 +30,36 @@ def start(work: Coroutine[Any, Any, _T]) -> concurrent.futures.Future[_T]:
     return asyncio.run_coroutine_threadsafe(work, _background_loop())
 
 
-def call_soon(callback: Callable[..., object], *arguments: object) -> None:
-    _background_loop().call_soon_threadsafe(callback, *arguments)
-
-
 def run(work: Coroutine[Any, Any, _T], on_tick: Callable[[], None] | None = None) -> _T:
     """Run ``work`` on the loop and wait. Interrupting the caller cancels it."""
-    if threading.current_thread().name == _THREAD_NAME:
+    if _is_on_loop():
         work.close()
         raise RayJobError("A blocking call was made from a widget's update. Use a thread for it.")
-    future = start(work)
+    has_finished = threading.Event()
+
+    async def noting_the_end() -> _T:
+        try:
+            return await work
+        finally:
+            has_finished.set()
+
+    future = start(noting_the_end())
     try:
         while on_tick and concurrent.futures.wait([future], timeout=0.25).not_done:
             on_tick()
         return future.result()
     finally:
-        future.cancel()
+        if future.cancel():  # So that what it says as it ends reaches the interrupted cell.
+            has_finished.wait(_CANCEL_SECONDS)
+
+
+def call(function: Callable[_P, _T], *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+    """Call a quick function on the loop, from any thread, and wait for it."""
+
+    async def calling() -> _T:
+        return function(*arguments, **keywords)
+
+    return function(*arguments, **keywords) if _is_on_loop() else run(calling())
 
 
 async def run_async(work: Coroutine[Any, Any, _T]) -> _T:
@@ -72,23 +88,38 @@ async def iterate(source: AsyncGenerator[_T, None]) -> AsyncGenerator[_T, None]:
         start(close())
 
 
+class _Executor(concurrent.futures.ThreadPoolExecutor):
+    def submit(
+        self, function: Callable[_P, _T], /, *arguments: _P.args, **keywords: _P.kwargs
+    ) -> concurrent.futures.Future[_T]:
+        with suppress(RuntimeError):  # Python closes all pools before it runs `atexit` handlers.
+            return super().submit(function, *arguments, **keywords)
+        future: concurrent.futures.Future[_T] = concurrent.futures.Future()
+        try:
+            future.set_result(function(*arguments, **keywords))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+def _is_on_loop() -> bool:
+    return threading.current_thread().name == _THREAD_NAME
+
+
 def _background_loop() -> asyncio.AbstractEventLoop:
-    with _lock:
-        if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+    if os.getpid() not in _loops:
+        loop = asyncio.new_event_loop()
+        loop.set_default_executor(_Executor(thread_name_prefix="rayjob-worker"))
+        # No lock decides this race, since a fork could leave one held for good.
+        if _loops.setdefault(os.getpid(), loop) is loop:
             threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
-        return _loops[os.getpid()]
+        else:
+            loop.close()
+    return _loops[os.getpid()]
 
 
 @atexit.register
 def _shut_down() -> None:
-    async def finish() -> None:
-        tasks = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        await close_session()
-
     if os.getpid() in _loops:
         with suppress(TimeoutError):
-            start(finish()).result(timeout=2)
+            start(close_connections()).result(_EXIT_SECONDS)

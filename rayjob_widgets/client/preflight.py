@@ -1,7 +1,6 @@
 """The checks that every submit passes, whichever way it comes."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,22 +9,31 @@ from rayjob_widgets.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec.capacity import fixed_size_shortage, reservation, shortage
 from rayjob_widgets.spec.checks import find_problems
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
-from rayjob_widgets.spec.job_spec import JobSpec, job_secrets
+from rayjob_widgets.spec.job_fields import given_fields
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.masking import MASK, texts_in
+from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
 
-EXPOSURE = (
-    "Ray shows a job's variables, secrets included, to anyone who can reach its dashboard. "
-    "On a shared cluster, prefer a Kubernetes Secret or a short-lived token."
-)
 _TIMEOUT_SECONDS = 3
 
-_logger = logging.getLogger(__name__)
-_has_warned_of_exposure = False
 
-
-async def refuse_mistakes(spec: JobSpec, base: Path) -> list[Problem]:
-    """Raises at the first error, and returns the warnings."""
-    problems = await asyncio.to_thread(find_problems, spec, base)
+async def refuse_mistakes(spec: JobSpec, placement: Placement | None, base: Path) -> list[Problem]:
+    """Raises at the first error, and returns the warnings. It does not walk the folder."""
+    fields = given_fields(spec)
+    if placement and isinstance(placement.cluster, ClusterSpec):
+        fields["cluster"] = placement.cluster.env
+    for name, value in fields.items():
+        if any(MASK in text for text in texts_in(value)):
+            keys = (
+                [key for key in value if MASK in str(value[key])] if isinstance(value, dict) else []
+            )
+            raise InvalidInputError(
+                f"A secret in {name}{f' ({keys[0]})' if keys else ''} is masked, because secrets "
+                "are never stored. Give it again, or set the environment variable of its name.",
+                name,
+            )
+    problems = await asyncio.to_thread(find_problems, spec, base, walks_folder=False)
     if problems and problems[0].is_error:
         raise InvalidInputError(problems[0].message, problems[0].field)
     return problems
@@ -40,16 +48,7 @@ async def capacity_problems(
     if backend and reservation(spec):
         with suppress(RayJobError, TimeoutError):
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                nodes = await (await backend.ray(cluster)).state.nodes()
+                nodes = await (await backend.cluster_view(cluster)).nodes()
             if nodes and (lack := shortage(spec, nodes)):
                 return [Problem(f"{lack.text} It will wait unless the cluster grows.", lack.field)]
     return []
-
-
-def log_warnings(spec: JobSpec, backend: Backend, problems: list[Problem]) -> None:
-    global _has_warned_of_exposure
-    for problem in problems:
-        _logger.warning("%s", problem.message)
-    if job_secrets(spec) and not backend.is_ephemeral and not _has_warned_of_exposure:
-        _has_warned_of_exposure = True
-        _logger.warning(EXPOSURE)

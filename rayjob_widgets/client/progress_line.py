@@ -4,14 +4,14 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.client import loop
+from rayjob_widgets.client.submitting import Feedback
 
 _T = TypeVar("_T")
 _QUIET_TICKS = 8
 
 
-def run_with_progress(work: Callable[[Progress], Coroutine[Any, Any, _T]]) -> _T:
+def run_with_progress(work: Callable[[Feedback], Coroutine[Any, Any, _T]]) -> _T:
     step, shown, ticks = "", "", 0
 
     def note(new_step: str) -> None:
@@ -28,7 +28,7 @@ def run_with_progress(work: Callable[[Progress], Coroutine[Any, Any, _T]]) -> _T
 
     is_watched = "ipykernel" in sys.modules or (sys.stdout is not None and sys.stdout.isatty())
     try:
-        return loop.run(work(note), on_tick=show if is_watched else None)
+        return loop.run(work(Feedback(note)), on_tick=show if is_watched else None)
     finally:
         if shown:
             print(f"\r{'':{len(shown)}}\r", end="", flush=True)

@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.backends.http.credentials import Credentials, Token
@@ -14,24 +13,34 @@ from rayjob_widgets.backends.ray.address import (
     address_in_environment,
     parse_address,
 )
-from rayjob_widgets.backends.ray.backend import RayBackend
+from rayjob_widgets.backends.ray.backend import RayBackend, RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo, masked
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.job_client import (
-    FixedTarget,
-    JobClient,
-    Target,
-    backend_with,
-)
+from rayjob_widgets.client.async_client import AsyncClient
+from rayjob_widgets.client.connection import connection_to
+from rayjob_widgets.client.job import async_job
+from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.local import ray_process
-from rayjob_widgets.client.logs import text
+from rayjob_widgets.client.target import FixedTarget, Target
 from rayjob_widgets.errors import JobActiveError
-from rayjob_widgets.spec.job_spec import JobSpec, clean_field
+from rayjob_widgets.spec.job_fields import clean_field
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.status import Phase
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails
     from ray.job_submission import JobStatus as RayJobStatus
+
+
+class Outcome(NamedTuple):
+    """A flag and a sentence. It is as true as its flag, like the answer of Ray's own client."""
+
+    ok: bool
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 class RayJobClient(JobClient):
@@ -46,9 +55,16 @@ class RayJobClient(JobClient):
         headers: Sent with every request.
         verify: The path of a CA bundle, or False to accept any certificate.
         token: A bearer token, or a function that is asked again when one is refused.
+
+    Raises:
+        InvalidInputError: An argument cannot be used.
+
+    Example:
+        >>> client = RayJobClient("http://ray-head.example.com:8265")
+        >>> job = client.submit(JobSpec("python train.py", working_dir="."))
     """
 
-    _target: Target[RayBackend]
+    _async: AsyncClient[RayBackend]
 
     def __init__(
         self,
@@ -61,25 +77,38 @@ class RayJobClient(JobClient):
         *,
         token: Token | None = None,
     ) -> None:
-        self._metadata: dict[str, str] = clean_field("metadata", metadata)
+        metadata = clean_field("metadata", metadata)
         found = address_in_environment() if address is None else parse_address(address)
-        if found is None and create_cluster_if_needed:
-            self._target = ray_process.shared
-            return
-        found = found or Address(DEFAULT_ADDRESS)
-        if not (token or headers or cookies) and (ours := ray_process.running.get(found.url)):
-            self._target = FixedTarget(ours)
-            return
-        credentials = Credentials(token=token, headers=headers, cookies=cookies, login=found.login)
-        self._target = FixedTarget(RayBackend(Dashboard(found.url, credentials, verify=verify)))
+        target: Target[RayBackend] = ray_process.shared
+        if found or not create_cluster_if_needed:
+            found = found or Address(DEFAULT_ADDRESS)
+            ours = None if token or headers or cookies else ray_process.running.get(found.url)
+            given = Credentials(token=token, headers=headers, cookies=cookies, login=found.login)
+            target = FixedTarget(
+                (ours and ours.endpoint) or RayEndpoint(Dashboard(found.url, given, verify=verify))
+            )
+        self._async = AsyncClient(target, metadata)
 
     def address(self) -> str:
-        """The dashboard's URL, without credentials."""
-        return (self._target.backend or loop.run(self._target.connect(ignore_progress))).address
+        """Return the dashboard's URL, without credentials. A local cluster is started for it."""
+        return self._async.address or loop.run(self._async.target.connect(ignore_progress)).address
 
     def get_address(self) -> str:
         """The same as ``address``, under Ray's name for it."""
         return self.address()
+
+    def get_version(self) -> str:
+        """Return the version of the dashboard's Jobs API, as Ray's client does.
+
+        Raises:
+            RayJobError: The cluster cannot be reached, or refuses.
+        """
+
+        async def version() -> str:
+            endpoint = await self._async.target.connect(ignore_progress)
+            return await connection_to(endpoint).backend.api.version()
+
+        return loop.run(version())
 
     def submit_job(
         self,
@@ -95,7 +124,20 @@ class RayJobClient(JobClient):
         *,
         entrypoint_label_selector: Mapping[str, str] | None = None,
     ) -> str:
-        """Submit a job as Ray's client would, and return its id."""
+        """Submit a job as Ray's client would, and return its id. ``submit`` names the errors.
+
+        Args:
+            entrypoint: A shell command.
+            job_id: Ray's older name for ``submission_id``.
+            runtime_env: Ray's dict of files, packages and variables.
+            metadata: Text to store with the job.
+            submission_id: The job's id. By default one is made.
+            entrypoint_num_cpus: CPUs for the entrypoint itself.
+            entrypoint_num_gpus: GPUs for the entrypoint itself.
+            entrypoint_memory: Bytes of memory for the entrypoint itself.
+            entrypoint_resources: Custom resources for the entrypoint itself.
+            entrypoint_label_selector: Labels that the entrypoint's node must have.
+        """
         spec = JobSpec(
             entrypoint,
             submission_id=submission_id or job_id,
@@ -110,48 +152,84 @@ class RayJobClient(JobClient):
         return self.submit(spec).id
 
     def get_job_info(self, job_id: str) -> "JobDetails":
-        """Ray's record of the job, with secrets masked."""
-        return _details(loop.run(backend_with(job_id, self._target).api.info(job_id)))
+        """Return Ray's record of a job, with secrets masked.
+
+        Args:
+            job_id: A submission id, or the id of a driver.
+
+        Raises:
+            JobNotFoundError: The cluster has no such job.
+        """
+
+        async def info() -> JobInfo:
+            return await self._async.backend_with(job_id).api.info(job_id)
+
+        return _details(loop.run(info()))
 
     def get_job_status(self, job_id: str) -> "RayJobStatus":
+        """Return the ``status`` of what ``get_job_info(job_id)`` returns, or raise as it does."""
         return self.get_job_info(job_id).status
 
     def list_jobs(self) -> "list[JobDetails]":
-        """Ray's records of all jobs, those of ``ray.init()`` included."""
-        backend = self._target.backend
-        return [_details(info) for info in loop.run(backend.api.infos())] if backend else []
+        """Return Ray's records of all jobs, those of ``ray.init()`` included.
+
+        Raises:
+            RayJobError: The cluster cannot be reached, or refuses.
+        """
+
+        async def infos() -> list[JobInfo]:
+            connection = self._async.connection()
+            return await connection.backend.api.infos() if connection else []
+
+        return [_details(info) for info in loop.run(infos())]
 
     def get_job_logs(self, job_id: str) -> str:
+        """Return a job's output so far. It is short for ``client.job(job_id).logs()``."""
         return self.job(job_id).logs()
 
     async def tail_job_logs(self, job_id: str) -> AsyncIterator[str]:
-        job = await loop.run_async(self._job(job_id))
-        async with aclosing(loop.iterate(text.tail(job._watcher))) as pieces:
+        """Yield a job's output until it has ended, as ``client.job(job_id).tail()`` does."""
+        job = await loop.run_async(self._async.job(job_id))
+        async with aclosing(loop.iterate(job.tail())) as pieces:
             async for piece in pieces:
                 yield piece
 
     def stop_job(self, job_id: str) -> tuple[bool, str]:
-        """Ask for a stop. The flag is False if the job had already ended."""
-        if loop.run(self.job(job_id)._stop()):
-            return True, f"Asked Ray to stop job {job_id}."
-        return False, f"Job {job_id} had already ended."
+        """Ask for a stop. The pair that is returned is false if there was nothing to stop.
+
+        Args:
+            job_id: A submission id.
+
+        Raises:
+            JobNotFoundError: Neither the cluster nor the records know the job.
+        """
+        job = async_job(self.job(job_id))
+        if loop.run(job.stop()):
+            return Outcome(True, f"Asked Ray to stop job {job_id}.")
+        if job.status.phase is Phase.LOST:
+            return Outcome(False, f"Job {job_id} was not stopped. {job.status.reason}")
+        return Outcome(False, f"Job {job_id} had already ended.")
 
     def delete_job(self, job_id: str) -> tuple[bool, str]:
-        """Delete a job. The flag is False if it has not ended."""
+        """Delete a job, as ``Job.delete`` does. The pair is false if the job has not ended.
+
+        Args:
+            job_id: A submission id.
+
+        Raises:
+            JobNotFoundError: Neither the cluster nor the records know the job.
+        """
         try:
             self.job(job_id).delete()
         except JobActiveError as error:
-            return False, str(error)
-        return True, f"Deleted job {job_id}."
+            return Outcome(False, str(error))
+        return Outcome(True, f"Deleted job {job_id}.")
 
-    @classmethod
-    def _on(cls, target: Target[RayBackend]) -> Self:
-        client = cls.__new__(cls)
-        client._target, client._metadata = target, {}
-        return client
 
-    def _as_sent(self, spec: JobSpec) -> JobSpec:
-        return replace(spec, metadata={**spec.metadata, **self._metadata})
+def blocking_client(client: AsyncClient[RayBackend]) -> RayJobClient:
+    blocking = RayJobClient.__new__(RayJobClient)
+    blocking._async = client  # noqa: SLF001 - The async API stays unexported.
+    return blocking
 
 
 def _details(info: JobInfo) -> "JobDetails":

@@ -1,9 +1,10 @@
-"""Small tools by which tasks on the background loop wait for each other."""
+"""Small tools by which tasks on one loop wait for each other."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+from rayjob_widgets.backends.http.clock import loop_time
 
 
 class Signal:
@@ -11,6 +12,10 @@ class Signal:
 
     def __init__(self) -> None:
         self._listeners: list[Callable[[], None]] = []
+
+    def connect(self, listener: Callable[[], None]) -> None:
+        """For as long as this signal lives."""
+        self._listeners.append(listener)
 
     @contextmanager
     def listening(self, listener: Callable[[], None]) -> Iterator[None]:
@@ -34,22 +39,29 @@ class Wakeup:
     def set(self) -> None:
         self._event.set()
 
-    async def wait(self, timeout: float | None = None) -> None:
+    async def wait(self, timeout: float | None = None) -> bool:
+        """Returns False if the time ran out."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._event.wait()
+        was_set = self._event.is_set()
         self._event.clear()
+        return was_set
 
 
 class Pacer:
-    """Spaces out the requests that all jobs make to one cluster, in order of asking."""
+    """Spaces out requests, in order of asking.
+
+    Each gap counts from the last turn that was really taken. So a cancelled turn costs nothing,
+    and a stall is not followed by a burst.
+    """
 
     def __init__(self, per_second: float) -> None:
         self._gap = 1 / per_second
-        self._next_turns: dict[str, float] = {}
+        self._queue = asyncio.Lock()
+        self._next_turn = -float("inf")
 
-    async def turn(self, cluster: str) -> None:
-        now = time.monotonic()
-        turn = max(now, self._next_turns.get(cluster, now))
-        self._next_turns[cluster] = turn + self._gap
-        await asyncio.sleep(turn - now)
+    async def turn(self) -> None:
+        async with self._queue:
+            await asyncio.sleep(max(self._next_turn - loop_time(), 0))
+            self._next_turn = loop_time() + self._gap

@@ -1,199 +1,214 @@
-"""One watcher for each job, however many clients and views ask for it."""
+"""What is known of one run, however many handles and views ask for it."""
 
 import asyncio
-import logging
-import time
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+import enum
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from weakref import WeakValueDictionary
 
 from rayjob_widgets.backends.base import Backend, PendingStop
-from rayjob_widgets.client import post_mortem
-from rayjob_widgets.client.signals import Pacer, Signal, Wakeup
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.post_mortem import PostMortem
+from rayjob_widgets.client.signals import Signal
 from rayjob_widgets.client.timeline import Timeline
-from rayjob_widgets.errors import JobNotFoundError, NoListenerError, RayJobError, explained
+from rayjob_widgets.errors import JobNotFoundError, NoListenerError, RayJobError, UnauthorizedError
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
-from rayjob_widgets.logs.storage.store import LogStore
-from rayjob_widgets.status import JobStatus, Phase, run_of
+from rayjob_widgets.runs.record import RunRecord
+from rayjob_widgets.state import JobState
+from rayjob_widgets.status import Phase
 
-_logger = logging.getLogger(__name__)
-_pacer = Pacer(per_second=10)
-_watchers: WeakValueDictionary[tuple[object, ...], "Watcher"] = WeakValueDictionary()
+LOCAL_CLUSTER_GONE = "The local cluster was shut down."
+_FORGOTTEN = "The cluster no longer knows this job: it restarted, or the job was deleted."
+_NEVER_ARRIVED = "The submit was cut short, and the cluster has no such job."
+_SECOND_ASK_SECONDS = 0.3
+# An ``asked_at`` that makes the next request due at once.
+OVERDUE = -float("inf")
 
 
-def watcher_for(backend: Backend, status: JobStatus, *, is_ephemeral: bool = False) -> "Watcher":
-    key = (status.address, status.job_id, run_of(status))
-    watcher = _watchers.get(key)
-    if watcher is None:
-        watcher = _watchers[key] = Watcher(backend, status, is_ephemeral or backend.is_ephemeral)
-    elif not status.is_saved_copy:
-        # This back end has just been let in, so its credentials are the freshest.
-        watcher.backend = backend
-        # A watcher that polls has better reasons than a list.
-        if not watcher.is_polling or watcher.status.is_saved_copy:
-            watcher.observe(status)
-    return watcher
+class Interest(enum.IntEnum):
+    """How closely a job is watched."""
+
+    BACKGROUND = 1
+    WAITING = 2
+    SHOWN = 3
 
 
 class Watcher:
-    """Lives on the background loop. ``status`` may be read from any thread."""
+    """Lives on one loop. ``status`` may be read from any thread."""
 
-    def __init__(self, backend: Backend, status: JobStatus, is_ephemeral: bool) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        status: JobState,
+        post_mortem: PostMortem,
+        on_interest: Callable[["Watcher"], None],
+    ) -> None:
         self.backend = backend
         self.status = status
-        self.is_ephemeral = is_ephemeral
-        self.is_deleted = False
         self.changed = Signal()
         self.timeline = Timeline(status)
         self.diagnosis: Diagnosis | None = None
-        self._is_examined = status.is_saved_copy and status.phase.is_final
+        self.is_deleted = False
+        self.is_ephemeral = backend.endpoint.is_ephemeral
+        # Whether the cluster turned down the credentials when it was last asked.
+        self.is_refused = False
+        # When the last request began, and since when the answers have been alike.
+        self.asked_at = OVERDUE if status.is_saved_copy else loop_time()
+        self.steady_since = loop_time()
+        self.misses = 0
+        self._post_mortem = post_mortem
+        self._on_interest = on_interest
+        self._interests: Counter[Interest] = Counter()
+        self._examining = asyncio.Lock()
+        self._is_examined = status.is_saved_copy and status.has_ended
+        self._answered_as_of = self.asked_at
         self._pending_stop: PendingStop | None = None
         self._stop_requested_at = 0.0
-        self._holders = 0
-        self._poller: asyncio.Task[None] | None = None
 
     @property
-    def is_polling(self) -> bool:
-        return self._poller is not None
+    def interest(self) -> Interest | None:
+        """None if the cluster need not be asked."""
+        if self.status.has_ended or self.is_deleted or self.is_gone_for_good:
+            return None
+        return max(+self._interests, default=None)
+
+    @property
+    def is_gone_for_good(self) -> bool:
+        return self.status.phase is Phase.LOST and self.status.reason == LOCAL_CLUSTER_GONE
 
     @contextmanager
-    def polling(self) -> Iterator[None]:
-        """Keep the status fresh for as long as anyone is inside this block."""
-        self._holders += 1
-        self._poller = self._poller or asyncio.create_task(self._poll())
+    def watched(self, interest: Interest) -> Iterator[None]:
+        """Have the status kept fresh for as long as anyone is inside this block."""
+        self._interests[interest] += 1
+        self._on_interest(self)
         try:
             yield
         finally:
-            self._holders -= 1
-            if not self._holders:
-                self._poller.cancel()
-                self._poller = None
+            self._interests[interest] -= 1
+            self._on_interest(self)
 
-    async def refresh(self) -> JobStatus:
+    async def refresh(self) -> JobState:
         """Ask the cluster. Failing to reach it is noted in the status, not raised."""
-        if self.status.phase.is_final:
-            return await self.explain()
+        if not (self.status.has_ended or self.is_deleted):
+            await self.ask()
+            if self.misses == 1:
+                await asyncio.sleep(_SECOND_ASK_SECONDS)
+                await self.ask()
+        return await self.examine()
+
+    async def ask(self) -> None:
+        asked_at = self.asked_at = loop_time()
         try:
             status = await self.backend.status(self.status.job_id)
         except RayJobError as error:
-            self.observe_failure(error)
+            self.observe_failure(error, asked_at)
         else:
-            if run_of(status) == run_of(self.status):
-                self.observe(await self._examined(status))
-            else:
-                self._lose("Another job has taken this job's id.")
-        return self.status
+            await self.observe_explained(status, asked_at)
 
-    async def explain(self) -> JobStatus:
+    async def examine(self) -> JobState:
         """Give a failure that was learnt from a list its full reason."""
-        status = await self._examined(self.status)
-        if status.reason != self.status.reason and self.diagnosis and not self.is_deleted:
-            self._publish(status)
+        if self.status.phase is Phase.FAILED and not (self._is_examined or self.is_deleted):
+            status = self.status
+            with suppress(RayJobError):
+                status = await self.backend.explain(status)
+            self._publish(await self._diagnosed(status))
         return self.status
 
-    async def wait(self) -> JobStatus:
-        wakeup = Wakeup()
-        warned_of = None
-        with self.polling(), self.changed.listening(wakeup.set):
-            while not self.status.phase.is_final:
-                if (problem := self.status.connection_error) and problem != warned_of:
-                    _logger.warning("Still waiting for job %s: %s", self.status.job_id, problem)
-                    warned_of = problem
-                await wakeup.wait()
-        return await self.explain()
+    def recall(self, record: RunRecord) -> None:
+        """Take from the run's record what the cluster cannot tell, or not cheaply."""
+        self.is_ephemeral |= record.is_ephemeral
+        if record.diagnosis and self.status.phase is Phase.FAILED:
+            self.diagnosis, self._is_examined = record.diagnosis, True
+            self._publish(replace(self.status, reason=record.diagnosis.reason))
 
-    async def stop(self) -> bool:
-        """Ask for a stop. False means that the job had already ended."""
-        if (await self.refresh()).phase.is_final:
-            return False
-        pending = await self.backend.stop(self.status.job_id)
-        if pending and pending != self._pending_stop:
-            self._pending_stop, self._stop_requested_at = pending, time.monotonic()
-            self.observe(self.status)
-        await self.refresh()
-        return pending is not None
+    def is_about(self, status: JobState) -> bool:
+        return status.run == self.status.run or not self.status.is_confirmed
 
-    async def delete(self) -> None:
-        job_id = self.status.job_id
-        try:
-            # Never delete a later job that has taken the id.
-            if run_of(status := await self.backend.status(job_id)) == run_of(self.status):
-                self.observe(status)
-                await self.backend.delete(job_id)
-        except RayJobError as error:
-            if not self._means_gone(error):
-                raise
-            self.observe_failure(error)
-        self.is_deleted = True
-        await asyncio.to_thread(LogStore().forget, self.status)
-        phase = self.status.phase if self.status.phase.is_final else Phase.STOPPED
-        self._publish(replace(self.status, phase=phase, reason="Deleted, with its saved log."))
+    async def observe_explained(self, status: JobState, asked_at: float) -> None:
+        if not self.is_about(status):
+            self._lose("Another job has taken this job's id.")
+        else:
+            self._observe(await self._diagnosed(status), asked_at)
 
-    def observe(self, status: JobStatus) -> None:
-        if self.status.phase.is_final and not self.status.is_saved_copy:
-            return  # A slower request's answer must not bring an ended job back.
-        if (stop := self._pending_stop) and not status.phase.is_final:
-            is_overdue = time.monotonic() > self._stop_requested_at + stop.timeout
-            reason = stop.overdue if is_overdue else stop.waiting
-            status = replace(status, phase=Phase.STOPPING, reason=reason)
-        self._publish(status)
+    def observe_listed(self, status: JobState, asked_at: float) -> None:
+        """A list lacks the reasons that take requests to find, so those that we have stay."""
+        known = self.status
+        is_same_step = (status.phase, status.rayjob) == (known.phase, known.rayjob)
+        if is_same_step and not known.is_saved_copy:
+            ray_job_id = status.ray_job_id or known.ray_job_id
+            status = replace(status, reason=known.reason, ray_job_id=ray_job_id)
+        self._observe(status, asked_at)
 
-    def observe_failure(self, error: RayJobError) -> None:
-        if self.status.phase.is_final:
+    def observe_failure(self, error: RayJobError, asked_at: float) -> None:
+        self.is_refused = isinstance(error, UnauthorizedError)
+        if asked_at < self._answered_as_of:
             return
-        if isinstance(error, JobNotFoundError):
-            self._lose(
-                "The cluster no longer knows this job: it restarted, or the job was deleted."
-            )
-        elif self._means_gone(error):
-            self._lose("The local cluster was shut down.")
+        if self.status.has_ended:
+            self._publish(self.status.as_saved())
+        elif isinstance(error, JobNotFoundError):
+            self.observe_missing(asked_at)
+        elif self.is_ephemeral and isinstance(error, NoListenerError):
+            self.observe_shutdown()
         else:
             self._publish(replace(self.status, connection_error=str(error)))
 
-    async def _examined(self, status: JobStatus) -> JobStatus:
+    def observe_missing(self, asked_at: float) -> None:
+        if asked_at < self._answered_as_of:
+            return
+        self.misses += 1
+        if ending := self.backend.ending_of(self.status):
+            self._observe(ending, asked_at)
+        elif self.misses > 1:  # A head that is restarting may deny a job once.
+            self._lose(_FORGOTTEN if self.status.is_confirmed else _NEVER_ARRIVED)
+
+    def observe_shutdown(self) -> None:
+        self._lose(LOCAL_CLUSTER_GONE)
+
+    def observe_stop(self, pending: PendingStop) -> None:
+        if pending != self._pending_stop:
+            self._pending_stop, self._stop_requested_at = pending, loop_time()
+            self._observe(self.status, self._answered_as_of)
+
+    def observe_deletion(self) -> None:
+        self.is_deleted = True
+        phase = self.status.phase if self.status.phase.is_final else Phase.STOPPED
+        self._publish(replace(self.status, phase=phase, reason="Deleted, with its saved log."))
+
+    def _observe(self, status: JobState, asked_at: float) -> None:
+        known = self.status
+        is_late = asked_at < self._answered_as_of and not status.has_ended
+        if is_late or self.is_deleted or (known.has_ended and not known.is_saved_copy):
+            return  # A slower request's answer must not undo a newer one.
+        self._answered_as_of, self.misses, self.is_refused = asked_at, 0, False
+        if (stop := self._pending_stop) and not status.phase.is_final:
+            is_overdue = loop_time() > self._stop_requested_at + stop.timeout
+            reason = stop.overdue if is_overdue else stop.waiting
+            status = replace(status, phase=Phase.STOPPING, reason=reason)
+        elif self.diagnosis and status.phase is Phase.FAILED:
+            status = replace(status, reason=self.diagnosis.reason)
+        self._publish(status)
+
+    async def _diagnosed(self, status: JobState) -> JobState:
         if status.phase is not Phase.FAILED:
             return status
-        if not self._is_examined:
-            self.diagnosis = await post_mortem.examine(self.backend, status)
-            self._is_examined = True
+        async with self._examining:
+            if not self._is_examined:
+                self.diagnosis = await self._post_mortem.examine(self.backend, status)
+                self._is_examined = True
         return replace(status, reason=self.diagnosis.reason) if self.diagnosis else status
 
-    def _means_gone(self, error: RayJobError) -> bool:
-        return isinstance(error, JobNotFoundError) or (
-            self.is_ephemeral and isinstance(error, NoListenerError)
-        )
-
     def _lose(self, reason: str) -> None:
-        if not self.status.phase.is_final:
+        if not (self.status.has_ended or self.is_deleted):
             lost = replace(self.status, phase=Phase.LOST, reason=reason, connection_error=None)
             self._publish(lost)
 
-    def _publish(self, status: JobStatus) -> None:
-        self.status = status
+    def _publish(self, status: JobState) -> None:
+        before, self.status = self.status, status
+        if (before.phase, before.connection_error) != (status.phase, status.connection_error):
+            self.steady_since = loop_time()
+            self._on_interest(self)
+        if not before.is_confirmed and status.is_confirmed:
+            self.timeline = Timeline(status)
         self.timeline.observe(status)
         self.changed.notify()
-
-    async def _poll(self) -> None:
-        wakeup = Wakeup()
-        listener = asyncio.create_task(self._listen(wakeup))
-        pause = self.backend.poll_seconds / 4
-        try:
-            while not self.status.phase.is_final:
-                before, usual = self.status.phase, self.backend.poll_seconds
-                await _pacer.turn(self.status.address)
-                try:
-                    await self.refresh()
-                except Exception as error:
-                    self.observe_failure(explained(error))
-                longest = 5 if self.status.connection_error else usual
-                pause = min(pause * 1.1, longest) if self.status.phase is before else usual / 4
-                await wakeup.wait(pause)
-            await self.explain()
-        finally:
-            listener.cancel()
-
-    async def _listen(self, wakeup: Wakeup) -> None:
-        async with aclosing(self.backend.changes(self.status.job_id)) as changes:
-            async for _ in changes:
-                wakeup.set()

@@ -8,7 +8,17 @@ from rayjob_widgets.spec.cluster_spec import ClusterSpec
 
 @dataclass(repr=False)
 class ManagedClusterConfig:
-    """Memory that is given as a number is in gigabytes."""
+    """A cluster that is made for one ``RayJob``, with CodeFlare's fields and defaults.
+
+    Each field means what the ``ClusterSpec`` argument of like name does. Memory that is given as
+    a number is in gigabytes.
+
+    Raises:
+        InvalidInputError: A value cannot be used.
+
+    Example:
+        >>> config = ManagedClusterConfig(num_workers=2, worker_accelerators={"nvidia.com/gpu": 1})
+    """
 
     head_cpu_requests: float | str = 2
     head_cpu_limits: float | str = 2

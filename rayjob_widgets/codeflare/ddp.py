@@ -16,8 +16,25 @@ from rayjob_widgets.spec.quantities import parse_count
 class DDPJobDefinition:
     """Runs ``script``, or the module ``m``, on ``j="<nodes>x<processes per node>"``.
 
-    ``cpu``, ``gpu`` and ``memMB`` are for each node. ``scheduler_args`` takes ``requirements``
-    and ``working_dir``, which is the current folder by default. ``spec`` is the ``JobSpec``.
+    Its attribute ``spec`` is the ``JobSpec``.
+
+    Args:
+        script: The script to run.
+        m: A module to run, in place of ``script``.
+        script_args: Its arguments.
+        name: The job's name.
+        cpu: CPUs for each node.
+        gpu: GPUs for each node.
+        memMB: Megabytes of memory for each node.
+        j: The number of nodes and of processes on each, such as ``"2x1"``.
+        env: Environment variables.
+        scheduler_args: ``requirements``, and ``working_dir``, by default the current folder.
+
+    Raises:
+        InvalidInputError: An argument cannot be used.
+
+    Example:
+        >>> job = DDPJobDefinition(script="train.py", j="2x1", gpu=1).submit(client)
     """
 
     def __init__(
@@ -66,7 +83,12 @@ class DDPJobDefinition:
         )
 
     def submit(self, client: JobClient, **options: Any) -> Job:
-        """``options`` go to the client's ``submit``, such as a ``KubeRayClient``'s ``cluster``."""
+        """Submit the job, and return its handle.
+
+        Args:
+            client: Where to run it. Its ``submit`` names the errors.
+            options: Further arguments of that ``submit``, such as ``cluster``.
+        """
         require_client(client, "submit")
         return client.submit(self.spec, **options)
 

@@ -1,20 +1,20 @@
 """CodeFlare's ``RayJob``."""
 
-import asyncio
 import enum
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.backends.base import ignore_progress
+from IPython.display import display
+
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
+from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.codeflare.cluster_config import ManagedClusterConfig, cluster_spec_of
 from rayjob_widgets.codeflare.script_files import with_script
-from rayjob_widgets.errors import InvalidInputError, JobActiveError, JobNotFoundError, RayJobError
+from rayjob_widgets.errors import InvalidInputError, JobActiveError, JobNotFoundError
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
@@ -24,6 +24,13 @@ _TIMEOUT_SECONDS = 120
 
 
 class CodeflareRayJobStatus(enum.Enum):
+    """What ``RayJob.status`` reports.
+
+    Example:
+        >>> state, has_succeeded = job.status()
+        >>> state is CodeflareRayJobStatus.RUNNING
+    """
+
     COMPLETE = 1
     RUNNING = 2
     FAILED = 3
@@ -50,7 +57,27 @@ _STATES = {
 class RayJob:
     """A RayJob named ``job_name``, on ``cluster_name`` or on a cluster of its own.
 
-    As a cell's value it shows the live panel. ``client`` replaces the usual sign-in.
+    As a cell's value it shows the live panel.
+
+    Args:
+        job_name: The RayJob's name.
+        entrypoint: A shell command. A script that it names is uploaded.
+        cluster_name: An existing RayCluster.
+        cluster_config: A cluster to make for the job, in place of ``cluster_name``.
+        namespace: By default the workbench's, or else the kubeconfig's.
+        runtime_env: Ray's dict of files, packages and variables.
+        ttl_seconds_after_finished: How long the job's own cluster stays after the end.
+        active_deadline_seconds: How long the job may take.
+        local_queue: A Kueue LocalQueue.
+        priority_class: A Kueue WorkloadPriorityClass.
+        client: A ``KubeRayClient`` to use.
+
+    Raises:
+        InvalidInputError: An argument cannot be used.
+
+    Example:
+        >>> job = RayJob("train", "python train.py", cluster_name="shared")
+        >>> job.submit()
     """
 
     def __init__(
@@ -101,17 +128,17 @@ class RayJob:
 
     def submit(self) -> str:
         """Create the RayJob, and return its name."""
+        client = async_kuberay(self._client)
         with with_script(self._spec, Path.cwd()) as spec:
-            submitting = self._client._submit(spec, Path.cwd(), ignore_progress, self._placement)
-            self._job = loop.run(submitting)
+            submitting = client.submit(spec, Path.cwd(), Feedback(), self._placement)
+            self._job = Job(loop.run(submitting))
         if spec is not self._spec:  # Its folder was temporary, so run it again from the Secret.
             self._job = self._client.job(self.name)
         return self.name
 
     def stop(self) -> bool:
         """Suspend the job, as CodeFlare does, or stop it where suspending would not work."""
-        status = self.job.status()
-        if self._client._backend.can_suspend(status) and not status.phase.is_final:
+        if self._can_suspend():
             self.job.suspend()
         else:
             self.job.stop()
@@ -119,10 +146,10 @@ class RayJob:
 
     def resubmit(self) -> bool:
         """Resume a suspended job, or replace an ended one by a new run of the same name."""
-        status = self.job.status()
-        if self._client._backend.can_suspend(status) and not status.phase.is_final:
+        if self._can_suspend():
             self.job.resume()
             return True
+        status = self.job.status()
         if status.phase is Phase.STOPPING:
             self.job.wait(_TIMEOUT_SECONDS)
         elif not status.phase.is_final:
@@ -134,15 +161,14 @@ class RayJob:
     def delete(self) -> bool:
         """Delete the RayJob, even if it runs. False means that there was none."""
         self._job = None
-        try:
-            loop.run(self._client._backend.delete(self.name, even_if_active=True))
-        except JobNotFoundError:
-            return False
-        loop.run(self._until_gone())
-        return True
+        return loop.run(async_kuberay(self._client).remove(self.name))
 
     def status(self, print_to_console: bool = True) -> tuple[CodeflareRayJobStatus, bool]:
-        """The state, and whether the job has succeeded."""
+        """Return the state, and whether the job has succeeded.
+
+        Args:
+            print_to_console: Whether to print the status as well.
+        """
         try:
             status = self.job.status()
         except JobNotFoundError:
@@ -159,19 +185,13 @@ class RayJob:
 
     def _ipython_display_(self) -> None:
         try:
-            self.job._ipython_display_()
+            display(self.job)
         except JobNotFoundError:
             print(f"{self!r} has not been submitted.")
 
-    async def _until_gone(self) -> None:
-        deadline = time.monotonic() + _TIMEOUT_SECONDS
-        while time.monotonic() < deadline:
-            try:
-                await self._client._backend.status(self.name)
-            except JobNotFoundError:
-                return
-            await asyncio.sleep(0.5)
-        raise RayJobError(f"The RayJob {self.name} is still being deleted. Does KubeRay run?")
+    def _can_suspend(self) -> bool:
+        job = async_job(self.job)
+        return not self.job.status().phase.is_final and loop.call(lambda: job.can_suspend)
 
 
 def _codeflares_sign_in() -> object:

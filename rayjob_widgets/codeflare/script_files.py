@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rayjob_widgets.spec.entrypoint import script_of
+from rayjob_widgets.spec.job_files import scratch_folder
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.runtime_env import scratch_folder
 
 
 @contextmanager

@@ -40,12 +40,12 @@ def exists(route: str) -> bool:
     return True
 
 
-def submit(job_id: str, order: Any, files: Path) -> None:
-    for number, name in enumerate(order["packages"]):
+def submit(job_id: str, payload: Any, files: Path) -> None:
+    for number, name in enumerate(payload["packages"]):
         route = "/api/packages/gcs/" + urllib.parse.quote(name)
         if not exists(route):
             call("PUT", route, (files / f"package-{number}").read_bytes()).close()
-    request = {**order["request"], "submission_id": job_id}
+    request = {**payload["request"], "submission_id": job_id}
     call("POST", "/api/jobs/", json.dumps(request).encode()).close()
 
 
@@ -71,14 +71,14 @@ def main() -> None:
     job_id = os.environ["RAY_JOB_SUBMISSION_ID"]
     route, log = "/api/jobs/" + urllib.parse.quote(job_id), Log(job_id)
     files = Path(os.environ.get("RAYJOB_FILES", ""))
-    order = json.loads(os.environ.get("RAYJOB_ORDER") or (files / "order.json").read_bytes())
+    payload = json.loads(os.environ.get("RAYJOB_ORDER") or (files / "order.json").read_bytes())
     # A little late, so that KubeRay reports the deadline and not a stop.
-    stop_at = time.monotonic() + (order["deadline"] or float("inf")) + 5
+    stop_at = time.monotonic() + (payload["deadline"] or float("inf")) + 5
     answered_at, is_submitted, last_reads = time.monotonic(), False, 0
     while last_reads < 5:
         try:
             if not (is_submitted or exists(route)):
-                submit(job_id, order, files)
+                submit(job_id, payload, files)
             with call("GET", route) as answer:
                 info = json.load(answer)
             answered_at, is_submitted = time.monotonic(), True

@@ -6,12 +6,21 @@ from dataclasses import dataclass
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, ray_resources, request_and_limit
-from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
+from rayjob_widgets.spec.job_fields import JobFields, is_distributed
 
 # Amounts by Ray's names, such as CPU.
 Resources = Mapping[str, float]
+# The used and the total amount of each.
+Usage = Mapping[str, tuple[float, float]]
 
 _FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+
+
+@dataclass(frozen=True)
+class WorkDone:
+    done: int
+    total: int
+    what: str
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,7 @@ class Shortage:
     field: str
 
 
-def reservation(spec: JobSpec) -> dict[str, float]:
+def reservation(spec: JobFields) -> dict[str, float]:
     """What the entrypoint needs, or for a distributed job, what each of its nodes does."""
     amounts = {name: getattr(spec, field) for name, field in _FIELDS.items()} | dict(spec.resources)
     if is_distributed(spec):
@@ -36,7 +45,7 @@ def _node_share(amount: float) -> float:
     return math.ceil(amount) if amount >= 1 else amount
 
 
-def fixed_size_shortage(spec: JobSpec, cluster: ClusterSpec) -> Shortage | None:
+def fixed_size_shortage(spec: JobFields, cluster: ClusterSpec) -> Shortage | None:
     """A cluster that is made for the job cannot grow."""
     found = shortage(spec, _cluster_nodes(cluster))
     return found and Shortage(f"{found.text} Ask for less, or for a larger cluster.", found.field)
@@ -55,7 +64,7 @@ def _cluster_nodes(cluster: ClusterSpec) -> list[Resources]:
     ]
 
 
-def shortage(spec: JobSpec, nodes: Sequence[Resources]) -> Shortage | None:
+def shortage(spec: JobFields, nodes: Sequence[Resources]) -> Shortage | None:
     needed, count = reservation(spec), spec.nodes or 1
     if first := lack(needed, nodes):
         return first

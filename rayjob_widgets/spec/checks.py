@@ -9,16 +9,16 @@ from yarl import URL
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec.entrypoint import script_of
-from rayjob_widgets.spec.job_spec import JobSpec, job_variables, setting
+from rayjob_widgets.spec.job_fields import JobFields, job_variables, setting
 from rayjob_widgets.spec.local_files import local_path
-from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.runtime_env import local_folder, settings_of
 from rayjob_widgets.spec.upload.folder import Folder
 from rayjob_widgets.spec.upload.rules import CHECKPOINTS
 from rayjob_widgets.spec.upload.survey import Survey, survey
 
 
-def find_problems(spec: JobSpec, base: Path, *, walks_folder: bool = True) -> list[Problem]:
+def find_problems(spec: JobFields, base: Path, *, walks_folder: bool = True) -> list[Problem]:
     """Errors come first. Relative paths start at ``base``."""
     problems: list[Problem] = []
     checks = [_script, _settings, _modules, _index, *([_upload] if walks_folder else [])]
@@ -26,11 +26,11 @@ def find_problems(spec: JobSpec, base: Path, *, walks_folder: bool = True) -> li
         try:
             problems += check(spec, base)
         except InvalidInputError as error:
-            problems.append(Problem._of(error))
+            problems.append(as_problem(error))
     return sorted(dict.fromkeys(problems), key=lambda problem: not problem.is_error)
 
 
-def folder_of(spec: JobSpec, base: Path) -> Folder | None:
+def folder_of(spec: JobFields, base: Path) -> Folder | None:
     """The folder that is uploaded, unless there is none, or it is an archive or remote."""
     root = local_folder(spec, base)
     if root is None or os.path.isfile(root):
@@ -47,12 +47,12 @@ def upload_warnings(found: Survey) -> Iterator[Problem]:
         yield Problem(text, "working_dir")
 
 
-def _upload(spec: JobSpec, base: Path) -> Iterator[Problem]:
+def _upload(spec: JobFields, base: Path) -> Iterator[Problem]:
     if folder := folder_of(spec, base):
         yield from upload_warnings(survey(folder))
 
 
-def _script(spec: JobSpec, base: Path) -> Iterator[Problem]:
+def _script(spec: JobFields, base: Path) -> Iterator[Problem]:
     folder, script = folder_of(spec, base), script_of(spec.entrypoint)
     if script is None:
         return
@@ -66,9 +66,7 @@ def _script(spec: JobSpec, base: Path) -> Iterator[Problem]:
     if not os.path.isfile(folder.root / script):
         yield Problem(_missing(script, folder.root), "entrypoint", is_error=True)
     elif rule := folder.rule_against(script):
-        text = (
-            f"{script} is left out of the upload ({rule}). List it in includes, or mend the rule."
-        )
+        text = f"{script} is left out of the upload ({rule}). List it in includes, or fix the rule."
         yield Problem(text, "entrypoint", is_error=True)
 
 
@@ -87,18 +85,18 @@ def _missing(script: str, root: Path) -> str:
     return f"There is no {script} in the folder {root}. {fix}"
 
 
-def _settings(spec: JobSpec, base: Path) -> Iterator[Problem]:
+def _settings(spec: JobFields, base: Path) -> Iterator[Problem]:
     settings_of(spec, base)
     yield from ()
 
 
-def _modules(spec: JobSpec, base: Path) -> Iterator[Problem]:
+def _modules(spec: JobFields, base: Path) -> Iterator[Problem]:
     for module in setting(spec, "py_modules"):
         if "://" not in module and not os.path.lexists(path := local_path(module, base)):
             yield Problem(f"There is nothing at {path}. Correct the path.", "py_modules", True)
 
 
-def _index(spec: JobSpec, _base: Path) -> Iterator[Problem]:
+def _index(spec: JobFields, _base: Path) -> Iterator[Problem]:
     variables = job_variables(spec)
     trusted = {"localhost", "127.0.0.1", "::1", *variables.get("PIP_TRUSTED_HOST", "").split()}
     indexes = f"{variables.get('PIP_INDEX_URL', '')} {variables.get('PIP_EXTRA_INDEX_URL', '')}"

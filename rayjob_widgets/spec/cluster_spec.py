@@ -26,7 +26,37 @@ _RAY_NAMES = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClusterSpec:
-    """A head and ``workers`` equal workers. ``docs/openshift-ai.md`` describes every field."""
+    """A Ray cluster that KubeRay makes for one job: a head, and equal workers.
+
+    An amount is one value, or a pair of a request and a limit.
+
+    Args:
+        image: By default the Ray image that OpenShift AI publishes for this Python.
+        workers: How many workers there are.
+        cpu: Each worker's CPUs, such as ``2`` or ``"500m"``.
+        memory: Each worker's memory, such as ``"4Gi"``.
+        accelerators: Each worker's, such as ``{"nvidia.com/gpu": 1}``.
+        tolerations: The workers', as dicts or Kubernetes objects.
+        head_cpu: The head's CPUs.
+        head_memory: The head's memory.
+        head_accelerators: The head's accelerators.
+        head_tolerations: The head's tolerations.
+        accelerator_names: Ray's name for a Kubernetes resource that it does not know.
+        volumes: For every pod, as dicts or Kubernetes objects.
+        volume_mounts: Where those volumes appear.
+        pull_secrets: Names of Secrets with which to pull the image.
+        env: Variables for every pod.
+        env_from_secrets: Names of Secrets whose keys become variables.
+        labels: For every pod.
+        annotations: For every pod.
+
+    Raises:
+        InvalidInputError: A value cannot be used. Its ``field`` names the argument.
+
+    Example:
+        >>> cluster = ClusterSpec(workers=2, memory="16Gi", accelerators={"nvidia.com/gpu": 1})
+        >>> job = KubeRayClient().submit(spec, cluster=cluster)
+    """
 
     image: str | None = None
     workers: int = 1

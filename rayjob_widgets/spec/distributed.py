@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rayjob_widgets import remote
 from rayjob_widgets.spec.capacity import reservation
-from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
+from rayjob_widgets.spec.job_fields import JobFields, is_distributed
 
 LAUNCHER = Path(remote.__file__).with_name("rayjob_ranks.py")
 _START = f"python -m {LAUNCHER.stem} "
 
 
-def launch_command(spec: JobSpec) -> str:
+def launch_command(spec: JobFields) -> str:
     if not is_distributed(spec):
         return spec.entrypoint
     shape = [str(spec.nodes or 1), str(spec.processes_per_node or 1)]

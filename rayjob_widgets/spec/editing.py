@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from rayjob_widgets.spec.job_spec import JobSpec, job_variables
+from rayjob_widgets.spec.job_fields import job_variables
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.pip.index import DIGEST_COMMENT, INDEX_VARIABLES, NO_PROMPT
 
 

@@ -1,221 +1,104 @@
 """The description of a job."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol, Self
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec import typed_text, values
-from rayjob_widgets.spec.job_id import check_job_id
+from rayjob_widgets.spec import values
+from rayjob_widgets.spec.checks import find_problems
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.export import job_file, python_code
+from rayjob_widgets.spec.job_fields import JobFields, PathLike
 from rayjob_widgets.spec.local_files import local_path
-from rayjob_widgets.spec.masking import mask_data, secrets_in
-from rayjob_widgets.spec.pip.index import INDEX_VARIABLES, check_index_url, trusted_host
 from rayjob_widgets.spec.problem import Problem
-from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
-
-if TYPE_CHECKING:
-    from rayjob_widgets.spec.cluster_spec import ClusterSpec
-
-PathLike = str | os.PathLike[str]
-
-_MAX_RANKS_EACH_WAY = 1024
 
 
 class _Client(Protocol):
     def _capacity_problems(
-        self, spec: "JobSpec", cluster: "str | ClusterSpec | None"
+        self, spec: "JobSpec", cluster: str | ClusterSpec | None
     ) -> list[Problem]: ...
 
 
 @dataclass(frozen=True, repr=False)
-class JobSpec:
+class JobSpec(JobFields):
     """What to run, with which files, packages, variables and resources.
 
-    Values are checked here; files are read at each submit. ``docs/api.md`` describes
-    every field. Make a variant with ``dataclasses.replace``.
+    Values are checked here, and files are read at each submit. A spec is frozen: make a
+    variant with ``dataclasses.replace``.
+
+    Args:
+        entrypoint: A shell command.
+        name: Shown in the status, and the start of the job's id.
+        working_dir: A folder or an archive to upload, or a remote URI. The job starts in it.
+        py_modules: Folders, ``.py`` files, wheels, imported modules or URIs, to be importable.
+        excludes: Patterns to leave out of the upload, as in ``.gitignore``.
+        includes: Patterns to upload, whatever rule leaves them out.
+        pip: The path of a requirements file, or a list of requirements.
+        env: Variables: a dict, ``NAME=value`` lines, or the path of a ``.env`` file.
+        secrets: Names of variables to mask, besides those that look secret.
+        not_secrets: Names of variables or options that only look secret, and are not masked.
+        pip_index_url: A package index to use in place of the cluster's.
+        pip_extra_index_urls: Further indexes.
+        pip_trusted_hosts: Hosts whose certificates pip does not check.
+        num_cpus: CPUs for the entrypoint itself, such as ``2`` or ``"500m"``.
+        num_gpus: GPUs for the entrypoint itself.
+        memory: Memory for the entrypoint itself, in bytes or as ``"4Gi"``.
+        resources: Custom resources for the entrypoint itself, such as ``{"TPU": 1}``.
+        nodes: Run the entrypoint on this many nodes, as torchrun would.
+        processes_per_node: How many ranks each node runs. Each gets the resources above.
+        label_selector: Labels that the entrypoint's node must have.
+        runtime_env: Ray's own dict, for any other key.
+        metadata: Text to store with the job.
+        submission_id: The job's id. By default it is one such as ``train-4f2a9c``.
+
+    Raises:
+        InvalidInputError: A value cannot be used. Its ``field`` names the argument.
+
+    Example:
+        >>> spec = JobSpec("python train.py", working_dir=".", pip=["torch"], num_gpus=1)
     """
 
-    entrypoint: str
-    _: KW_ONLY
-    name: str | None = None
-    working_dir: PathLike | None = None
-    py_modules: Sequence[PathLike | ModuleType] = ()
-    excludes: Sequence[str] = ()
-    includes: Sequence[str] = ()
-    pip: PathLike | Sequence[str] | None = None
-    env: Mapping[str, str] | PathLike = field(default_factory=dict, hash=False)
-    secrets: Sequence[str] = ()
-    pip_index_url: str | None = None
-    pip_extra_index_urls: Sequence[str] = ()
-    pip_trusted_hosts: Sequence[str] = ()
-    num_cpus: float | str | None = None
-    num_gpus: float | str | None = None
-    memory: int | str | None = None
-    resources: Mapping[str, float] = field(default_factory=dict, hash=False)
-    nodes: int | None = None
-    processes_per_node: int | None = None
-    label_selector: Mapping[str, str] = field(default_factory=dict, hash=False)
-    runtime_env: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
-    submission_id: str | None = None
-
-    def __post_init__(self) -> None:
-        for spec_field in fields(self):
-            name = spec_field.name
-            object.__setattr__(self, name, clean_field(name, getattr(self, name)))
-        self._refuse_double_settings()
-
-    # These import late, because their modules are built on this one.
-
     def check(
-        self, client: _Client | None = None, *, cluster: "str | ClusterSpec | None" = None
+        self, client: _Client | None = None, *, cluster: str | ClusterSpec | None = None
     ) -> list[Problem]:
-        """What ``submit`` would refuse or warn of. With a ``client``, resources are compared."""
-        from rayjob_widgets.spec.checks import find_problems
+        """List what ``submit`` would refuse or warn of, errors first.
 
+        Args:
+            client: If given, the job's resources are compared with what its cluster has.
+            cluster: For a ``KubeRayClient``, the cluster as it would be given to ``submit``.
+        """
         problems = find_problems(self, Path.cwd())
-        return problems + (client._capacity_problems(self, cluster) if client else [])
+        if client:
+            problems += client._capacity_problems(self, cluster)  # noqa: SLF001 - Kept unexported.
+        return problems
 
     def to_yaml(self) -> str:
-        """The text of a job file. Secrets become references to environment variables."""
-        from rayjob_widgets.spec.export import job_file
+        """Return the text of a job file. Secrets become references to environment variables.
 
+        Raises:
+            InvalidInputError: ``runtime_env`` holds something other than plain data.
+        """
         return job_file.to_yaml(self)
 
     def to_python(self) -> str:
-        """Code that makes this job as ``spec``. Secrets are read from ``os.environ``."""
-        from rayjob_widgets.spec.export import python_code
-
+        """Return code that makes this job as ``spec``. It reads secrets from ``os.environ``."""
         return python_code.to_python(self)
 
     @classmethod
-    def from_file(cls, path: PathLike) -> "JobSpec":
-        """Read a job file, in YAML or JSON."""
-        from rayjob_widgets.spec.export import job_file
+    def from_file(cls, path: PathLike) -> Self:
+        """Read a job file.
 
-        return job_file.from_file(local_path(values.text(path, "path"), Path.cwd()))
+        Args:
+            path: A YAML or JSON file, such as ``to_yaml`` writes.
 
-    def __repr__(self) -> str:
-        secrets = job_secrets(self)
-        given = given_fields(self).items()
-        shown = [f"{name}={mask_data(value, secrets, self.secrets)!r}" for name, value in given]
-        return f"JobSpec({', '.join(shown).removeprefix('entrypoint=')})"
-
-    def _refuse_double_settings(self) -> None:
-        for name in ("working_dir", "py_modules", "excludes", "pip"):
-            if getattr(self, name) and self.runtime_env.get(name):
-                raise InvalidInputError(
-                    f"{name} is given both as a field and in runtime_env. Keep one.", name
-                )
-        if unknown := set(self.secrets) - job_variables(self).keys():
-            # It is not quoted, in case a value was given for a name.
-            raise InvalidInputError(
-                f"secrets takes names of variables, but {len(unknown)} of them are not in env.",
-                "secrets",
-            )
-
-
-def job_variables(spec: JobSpec) -> dict[str, str]:
-    """All variables that the job gets, from ``env_vars``, ``env`` and the index fields."""
-    variables = values.variables(spec.runtime_env.get("env_vars"), "env")
-    settings = [("env", name, value) for name, value in clean_field("env", spec.env).items()]
-    for field_name, name in INDEX_VARIABLES.items():
-        if value := getattr(spec, field_name):
-            settings.append((field_name, name, " ".join(_words(value, field_name))))
-    for field_name, name, value in settings:
-        if variables.setdefault(name, value) != value:
-            raise InvalidInputError(
-                f"{name} is set twice, to different values. Keep one of them.", field_name
-            )
-    return variables
-
-
-def is_distributed(spec: JobSpec) -> bool:
-    return bool(spec.nodes or spec.processes_per_node)
-
-
-def job_secrets(spec: JobSpec) -> list[str]:
-    given = {**spec.runtime_env, "env_vars": job_variables(spec), "fields": given_fields(spec)}
-    return secrets_in(spec.entrypoint, given, spec.secrets)
-
-
-def given_fields(spec: JobSpec) -> dict[str, Any]:
-    every = {each.name: getattr(spec, each.name) for each in fields(spec)}
-    return {name: value for name, value in every.items() if value or value == 0}
-
-
-def setting(spec: JobSpec, name: str) -> Any:
-    """A value that may be given as a field, or in ``runtime_env``."""
-    return clean_field(name, spec.runtime_env.get(name)) or getattr(spec, name)
-
-
-def clean_field(name: str, value: Any) -> Any:
-    """Check one field of a ``JobSpec``, and return its value in normal form."""
-    if isinstance(value, str) and not value.strip():
-        value = None
-    match name:
-        case "entrypoint" if value is None:
-            raise InvalidInputError("Give a command to run, such as: python train.py", name)
-        case "py_modules":
-            return tuple(_module_path(module) for module in values.items(value, name))
-        case "excludes" | "includes" | "secrets":
-            return tuple(values.text(pattern, name) for pattern in values.items(value, name))
-        case "pip_extra_index_urls":
-            return tuple(check_index_url(url, name) for url in _words(value, name))
-        case "pip_trusted_hosts":
-            return tuple(trusted_host(host, name) for host in _words(value, name))
-        case "env" if isinstance(value, str | os.PathLike):
-            return values.variables(typed_text.parse_environment(values.text(value, name)), name)
-        case "env":
-            return values.variables(value, name)
-        case "resources":
-            return {
-                key: parse_count(count, name) for key, count in values.mapping(value, name).items()
-            }
-        case "metadata" | "label_selector":
-            return {
-                key: values.text(text, name) for key, text in values.mapping(value, name).items()
-            }
-        case "runtime_env":
-            return values.mapping(value, name)
-        case _ if value is None:
-            return None
-        case "pip" if not isinstance(value, str | os.PathLike):
-            return tuple(values.text(package, name) for package in values.items(value, name))
-        case "pip_index_url":
-            return check_index_url(values.text(value, name).strip(), name)
-        case "num_cpus" | "num_gpus":
-            return parse_count(value, name)
-        case "nodes" | "processes_per_node":
-            if (count := parse_whole(value, name, least=1)) > _MAX_RANKS_EACH_WAY:
-                raise InvalidInputError(f"{name} is over the limit of 1,024. Lower it.", name)
-            return count
-        case "memory":
-            return parse_bytes(value, name)
-        case "submission_id":
-            return check_job_id(value, name)
-        case _:
-            return values.text(value, name).strip()
-
-
-def _words(value: object, field: str) -> list[str]:
-    texts = (values.text(item, field) for item in values.items(value, field))
-    # Commas are legal in a URL, so they separate only hosts, or where a space follows.
-    separator = r"[\s,]+" if field == "pip_trusted_hosts" else r",?\s+|,(?=https?://)"
-    return [word for text in texts for word in re.split(separator, text) if word]
-
-
-def _module_path(module: object) -> str:
-    if not isinstance(module, ModuleType):
-        return values.text(module, "py_modules")
-    paths = list(getattr(module, "__path__", None) or [getattr(module, "__file__", None)])
-    if len(paths) != 1 or paths[0] is None:
-        raise InvalidInputError(
-            f"The module {module.__name__} is not in one place on disk. Give its path instead.",
-            "py_modules",
-        )
-    return str(paths[0])
+        Raises:
+            InvalidInputError: The file cannot be read, is not a job file, or refers to an
+                environment variable that is not set.
+        """
+        file = local_path(values.text(path, "path"), Path.cwd())
+        fields = job_file.read_fields(file)
+        try:
+            return cls(**{"entrypoint": "", **fields})
+        except InvalidInputError as error:
+            raise InvalidInputError(f"In {file}: {error}") from None

@@ -1,17 +1,15 @@
 """Finds the files that a user names, and reads them however they were saved."""
 
-import codecs
+import math
 import os
 from pathlib import Path
+
+import charset_normalizer
 
 from rayjob_widgets.errors import InvalidInputError
 
 _MAX_BYTES = 2 * 1024**2
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def local_path(path: str, base: Path) -> Path:
@@ -29,11 +27,8 @@ def read_text(path: Path, field: str) -> str:
         ) from None
     if len(data) > _MAX_BYTES:
         raise InvalidInputError(f"{path} is over the limit of 2 MiB. Is it the right file?", field)
-    encoding = next((name for marks, name in _ENCODINGS if data.startswith(marks)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    # No threshold: tokens and hashes look like noise, and are text all the same.
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    if match is None or "\0" in (text := str(match)):
         raise InvalidInputError(f"{path} is not a text file. Save it as UTF-8.", field)
     return text

@@ -52,3 +52,12 @@ def clean_placement_field(name: str, value: Any) -> Any:
             return kube_names.label_value(kube_names.object_name(value, name), name)
         case _:
             return parse_whole(value, name, least=1 if name == "deadline_seconds" else 0)
+
+
+@dataclass(frozen=True)
+class Queues:
+    """``names`` is None if they cannot be known, and ``note`` says why there are none."""
+
+    names: list[str] | None
+    default: str | None = None
+    note: str = ""

@@ -1,22 +1,31 @@
 """Something that is wrong with a job before it is submitted."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from rayjob_widgets.errors import InvalidInputError
 
 
 @dataclass(frozen=True)
 class Problem:
-    """An error stops a submit; anything else is a warning. ``field`` is the spec's."""
+    """Something that ``JobSpec.check`` found.
+
+    Attributes:
+        message: What is wrong, and how to fix it.
+        field: The ``JobSpec`` argument that it concerns, if there is one.
+        is_error: True if ``submit`` would refuse the job, and False for a warning.
+
+    Example:
+        >>> for problem in JobSpec("python trian.py", working_dir=".").check():
+        ...     print(problem)
+    """
 
     message: str
     field: str | None = None
     is_error: bool = False
 
-    @classmethod
-    def _of(cls, error: InvalidInputError) -> Self:
-        return cls(str(error), error.field, is_error=True)
-
     def __str__(self) -> str:
         return f"{'Error' if self.is_error else 'Warning'}: {self.message}"
+
+
+def as_problem(error: InvalidInputError) -> Problem:
+    return Problem(str(error), error.field, is_error=True)

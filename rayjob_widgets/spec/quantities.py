@@ -1,6 +1,5 @@
 """Amounts of CPU, GPU and memory, as people write them."""
 
-import math
 import re
 from decimal import Decimal
 from numbers import Real
@@ -8,13 +7,16 @@ from numbers import Real
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 
-_QUANTITY = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*([A-Za-z]*)")
+_QUANTITY = re.compile(
+    r"\+?((?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)\s*([A-Za-z]*)"
+)
 _BYTES_PER_UNIT = {"": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("", 1000), ("i", 1024))
 }
 _LEAST_MEMORY = 1000**2
+_LARGEST = 10**20
 
 
 def parse_count(value: object, field: str) -> float:
@@ -26,7 +28,7 @@ def parse_count(value: object, field: str) -> float:
             count = float(number / 1000)
         case _:
             raise InvalidInputError(
-                f"{shorten(repr(value), 40)} is not an amount. Write one such as 2, 0.5 or 500m.",
+                f"{_quoted(value)} is not an amount. Write one such as 2, 0.5 or 500m.",
                 field,
             )
     return int(count) if count.is_integer() else count
@@ -37,7 +39,7 @@ def parse_whole(value: object, field: str, least: int = 0) -> int:
     number, unit = _split(value) or (Decimal(), "?")
     if unit or number != int(number) or not least <= number < 2**31:
         raise InvalidInputError(
-            f"{field} takes a whole number from {least} up, not {shorten(repr(value), 40)}.", field
+            f"{field} takes a whole number from {least} up, not {_quoted(value)}.", field
         )
     return int(number)
 
@@ -47,25 +49,37 @@ def parse_bytes(value: object, field: str) -> int:
     number, unit = _split(value) or (Decimal(), "?")
     if unit == "m":
         raise InvalidInputError(
-            f"{value!r} is ambiguous: to Kubernetes, m means thousandths. Write {number}Mi.", field
+            f"{_quoted(value)} is ambiguous: to Kubernetes, m means thousandths. Write {number}Mi.",
+            field,
         )
     factor = _BYTES_PER_UNIT.get(unit.lower().removesuffix("b"))
     if factor is None:
         raise InvalidInputError(
-            f"{shorten(repr(value), 40)} is not a size. Write one such as 4Gi or 500 MB.", field
+            f"{_quoted(value)} is not a size. Write one such as 4Gi or 500 MB.", field
         )
     if not unit and 0 < number < _LEAST_MEMORY:
         raise InvalidInputError(
-            f"{value!r} would mean {number} bytes. Add a unit, as in {number}Gi or {number}Mi.",
+            f"{_quoted(value)} would mean {number} bytes. "
+            f"Add a unit, as in {number}Gi or {number}Mi.",
             field,
         )
     return int(number * factor)
 
 
 def _split(value: object) -> tuple[Decimal, str] | None:
-    if isinstance(value, str):
-        match = _QUANTITY.fullmatch(value.strip())
-        return (Decimal(match[1]), match[2]) if match else None
-    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf:
+    if isinstance(value, str) and (match := _QUANTITY.fullmatch(value.strip())):
+        number = Decimal(match[1])
+        return (number, match[2]) if number < _LARGEST else None
+    if isinstance(value, Real) and not isinstance(value, bool) and _is_in_range(value):
         return Decimal(repr(float(value)).removesuffix(".0")), ""
     return None
+
+
+def _is_in_range(number: Real) -> bool:
+    return number < _LARGEST and not number < 0
+
+
+def _quoted(value: object) -> str:
+    # Python refuses to print a whole number of over 4,300 digits.
+    is_huge = isinstance(value, int) and abs(value) >= _LARGEST
+    return "A number of over 20 digits" if is_huge else shorten(repr(value), 40)

@@ -25,6 +25,7 @@ def parse_variables(text: str, field: str = "env") -> dict[str, str]:
     """Read ``NAME=value`` lines, as in a ``.env`` file."""
     check_length(text, field)
     variables: dict[str, str] = {}
+    expanded = 0
     for statement in statements(text):
         name, value, written = statement.key, statement.value, statement.original.string
         blank_lines = written[: len(written) - len(written.lstrip())].count("\n")
@@ -42,9 +43,13 @@ def parse_variables(text: str, field: str = "env") -> dict[str, str]:
                 f"{line} may hold two variables. Give each a line, or quote the value.", field
             )
         if quote != "'":
+            # Counted before it is built: a few kilobytes of references can ask for gigabytes.
+            expanded += sum(
+                len(variables.get(each, "")) for each in _EARLIER_VARIABLE.findall(value)
+            )
+            if expanded > _MAX_CHARACTERS:
+                raise InvalidInputError(f"{line} expands to over the limit of 1 MiB.", field)
             value = _EARLIER_VARIABLE.sub(lambda name: variables.get(name[1], name[0]), value)
-        if len(value) > _MAX_CHARACTERS:
-            raise InvalidInputError(f"{line} expands to over the limit of 1 MiB.", field)
         variables[name] = value
     return variables
 

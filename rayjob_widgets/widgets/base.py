@@ -9,9 +9,11 @@ import ipywidgets
 import traitlets
 from IPython.display import display
 
+from rayjob_widgets.bug_reports import explained
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.job import Job
-from rayjob_widgets.errors import InvalidInputError, explained
+from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.recovery import recovering
+from rayjob_widgets.errors import InvalidInputError, RayJobError
 from rayjob_widgets.widgets import lifetime, parts
 from rayjob_widgets.widgets.assets import read_asset
 from rayjob_widgets.widgets.hosted import Hosted, Message
@@ -58,7 +60,18 @@ class JobWidget(ipywidgets.VBox):
         """Run ``work`` in the background, in place of the earlier task of this name."""
         self._cancel(name)
         if not self._is_closed:
-            self._tasks[name] = loop.start(self._showing_errors(work))
+            self._tasks[name] = loop.start(self._recovering(work))
+
+    async def _recovering(self, work: Callable[[], Work]) -> None:
+        """Our own errors are shown, and end the task. After a bug, it starts again."""
+
+        async def attempt() -> None:
+            try:
+                await work()
+            except RayJobError as error:
+                self._show_error(error)
+
+        await recovering(attempt, self._show_error)
 
     def _cancel(self, name: str) -> None:
         if task := self._tasks.pop(name, None):
@@ -89,24 +102,25 @@ class JobWidget(ipywidgets.VBox):
         """Called when a new view is about to appear."""
         for child in self.children:
             if isinstance(child, JobWidget):
-                child._on_display()
+                child._on_display()  # noqa: SLF001 - It is of this class.
 
     def _ipython_display_(self) -> None:
         if self._is_closed:
             print(f"This {type(self).__name__} is closed. Create a new one.")
             return
         lifetime.keep_if_outdated(self)
-        self._on_display()
+        loop.call(self._on_display)
         display(self._repr_mimebundle_(), raw=True)
         self._note = self._note or SavedNote()
-        self._note.display(self.job._watcher if self.job else None)
+        self._note.display(async_job(self.job) if self.job else None)
         self._keep_note_current()
 
     @traitlets.observe("job")
+    @parts.on_loop
     def _keep_note_current(self, _change: object = None) -> None:
         note, job = self._note, self.job
         if note and job:
-            self._run("note", lambda: note.keep_current(job._watcher))
+            self._run("note", lambda: note.keep_current(async_job(job)))
 
 
 def require_job(job: object, widget: str) -> Job | None:

@@ -9,12 +9,13 @@ from html import escape
 
 import traitlets
 
-from rayjob_widgets.client import loop
-from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.job_list import key_of
 from rayjob_widgets.client.logs import metrics
 from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.logs.analysis.series import AXES, Series, SeriesSet, thinned
+from rayjob_widgets.status import JobStatus
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.hosted import Hosted, Message
@@ -39,33 +40,37 @@ class Charts(JobWidget):
 
     def compare(self, others: Sequence[Job]) -> None:
         self._others = others
-        loop.call_soon(self._wakeup.set)
+        self._wakeup.set()
 
     @traitlets.observe("job")
+    @parts.on_loop
     def _on_job(self, _change: object) -> None:
-        loop.call_soon(self._wakeup.set)
+        self._wakeup.set()
 
     async def _keep_current(self) -> None:
-        feeds: dict[Watcher, tuple[SeriesSet, asyncio.Task[None]]] = {}
+        feeds: dict[str, tuple[SeriesSet, asyncio.Task[None]]] = {}
         try:
             while True:
-                jobs = filter(None, [self.job, *self._others])
-                watchers = list(dict.fromkeys(job._watcher for job in jobs))[:MAX_JOBS]
-                for watcher in feeds.keys() - watchers:
-                    feeds.pop(watcher)[1].cancel()
-                for watcher in watchers:
-                    if watcher not in feeds:
-                        series = SeriesSet()
-                        feed = partial(metrics.keep_current, watcher, series, self._wakeup.set)
-                        feeds[watcher] = series, asyncio.create_task(self._showing_errors(feed))
-                await self._draw({watcher: feeds[watcher][0] for watcher in watchers})
+                shown = map(async_job, filter(None, [self.job, *self._others]))
+                jobs = dict(list({key_of(job.status): job for job in shown}.items())[:MAX_JOBS])
+                for key in feeds.keys() - jobs.keys():
+                    feeds.pop(key)[1].cancel()
+                for key in jobs.keys() - feeds.keys():
+                    feed = partial(self._feed, jobs[key], series := SeriesSet())
+                    feeds[key] = series, asyncio.create_task(self._recovering(feed))
+                await self._draw([(job.status, feeds[key][0]) for key, job in jobs.items()])
                 await asyncio.sleep(_REDRAW_SECONDS)
                 await self._wakeup.wait()
         finally:
             for _, task in feeds.values():
                 task.cancel()
 
-    async def _draw(self, jobs: dict[Watcher, SeriesSet]) -> None:
+    async def _feed(self, job: AsyncJob, series: SeriesSet) -> None:
+        series.clear()
+        with job.follow_log() as reader:
+            await metrics.keep_current(reader, series, self._wakeup.set)
+
+    async def _draw(self, jobs: list[tuple[JobStatus, SeriesSet]]) -> None:
         metrics = _lines_by_metric(jobs)
         charts = []
         for name in sorted(metrics, key=_importance)[:_MAX_CHARTS]:
@@ -75,11 +80,10 @@ class Charts(JobWidget):
         self._plain.value = " · ".join(latest[:_MAX_CHARTS])
 
 
-def _lines_by_metric(jobs: dict[Watcher, SeriesSet]) -> dict[str, Lines]:
-    names = [watcher.status.name for watcher in jobs]
+def _lines_by_metric(jobs: list[tuple[JobStatus, SeriesSet]]) -> dict[str, Lines]:
+    names = [status.name for status, _ in jobs]
     metrics: dict[str, Lines] = {}
-    for watcher, every_series in jobs.items():
-        status = watcher.status
+    for status, every_series in jobs:
         job = status.name if names.count(status.name) == 1 else status.job_id
         drawn: Counter[str] = Counter()
         for (name, worker), series in every_series.items():

@@ -5,10 +5,9 @@ from typing import Any
 
 import ipywidgets
 
-from rayjob_widgets.backends.kuberay.admission import Queues
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, clean_cluster_field, image_of
-from rayjob_widgets.spec.placement import Placement, clean_placement_field
+from rayjob_widgets.spec.placement import Placement, Queues, clean_placement_field
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.fields import Field, Section
 

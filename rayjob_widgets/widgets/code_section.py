@@ -7,17 +7,13 @@ from pathlib import Path
 
 import ipywidgets
 
-from rayjob_widgets.backends.base import ignore_progress
-from rayjob_widgets.backends.kuberay import manifest
-from rayjob_widgets.backends.packing import pack_files
-from rayjob_widgets.client.job_client import JobClient
-from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.async_client import offline_manifest
+from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.spec.export.job_file import dump_yaml
 from rayjob_widgets.spec.export.python_code import submit_line
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.spec.runtime_env import scratch_folder
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.fields import Section
 
@@ -44,7 +40,7 @@ class CodeSection(Section):
             self._code,
         )
         for widget in (self._kind, self.opener):
-            widget.observe(lambda _change: on_change(), "value")
+            parts.on_edit(widget, on_change)
 
     async def show(
         self, spec: JobSpec, client: JobClient | None, placement: Placement | None
@@ -72,8 +68,6 @@ class CodeSection(Section):
         if self._kind.value == _JOB_FILE:
             return spec.to_yaml()
         base = await asyncio.to_thread(Path.cwd)
-        if isinstance(client, KubeRayClient) and placement:
-            return dump_yaml(await client._backend.submitter.manifest(spec, base, placement))
-        with scratch_folder() as scratch:
-            prepared = await pack_files(spec, base, Path(scratch), ignore_progress)
-            return dump_yaml(manifest.plan(spec, prepared, Placement(), "", None).rayjob)
+        if client and placement:
+            return dump_yaml(await async_client(client).manifest(spec, base, placement))
+        return dump_yaml(await offline_manifest(spec, base))

@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.job_spec import clean_field
+from rayjob_widgets.spec.job_fields import clean_field
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.secret_mask import SecretMask
@@ -36,7 +36,7 @@ class Field(ipywidgets.Box):
         kind = ipywidgets.Textarea if is_multiline else ipywidgets.Text
         # Text arrives when the user leaves the field, so that a secret is hidden whole.
         self.input = kind(description=label, placeholder=placeholder, continuous_update=False)
-        self.input.observe(self._on_edit, "value")
+        parts.on_edit(self.input, self._on_edit)
         self.note = parts.markup("rjw-muted")
         self._remarks = parts.markup("rjw-remarks")
         super().__init__(
@@ -86,7 +86,7 @@ class Field(ipywidgets.Box):
             parts.error_html(self._error) if self._error else parts.problems_html(self._problems)
         )
 
-    def _on_edit(self, _change: object) -> None:
+    def _on_edit(self) -> None:
         self._draft = None
         self.input.value = self._mask.hide(self.input.value)
         if self.input.value.strip():

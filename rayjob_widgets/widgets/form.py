@@ -10,14 +10,16 @@ from pathlib import Path
 
 import traitlets
 
-from rayjob_widgets.backends.kuberay.admission import list_queues
-from rayjob_widgets.client import preflight
-from rayjob_widgets.client.job_client import JobClient, require_client, require_spec
-from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.async_client import require_spec
+from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job_client import JobClient, async_client, require_client
+from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
+from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec.checks import find_problems
 from rayjob_widgets.spec.editing import as_fields
-from rayjob_widgets.spec.job_spec import JobSpec, setting
+from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.widgets import parts
@@ -34,7 +36,19 @@ _CANCELLED = "Cancelled. If the request had already left, the job is in the list
 
 
 class SubmitForm(JobWidget):
-    """A form for one job. ``spec`` is its value, and ``job`` is the last job it submitted."""
+    """A form for one job. ``spec`` is its value, and ``job`` is the last job it submitted.
+
+    Args:
+        client: Where jobs go.
+        spec: Fills in the form.
+
+    Raises:
+        InvalidInputError: An argument is of the wrong kind.
+
+    Example:
+        >>> form = SubmitForm(client, JobSpec("python train.py", working_dir="."))
+        >>> form
+    """
 
     _client = traitlets.Instance(JobClient, allow_none=True)
     _offers_other_targets = False
@@ -70,8 +84,8 @@ class SubmitForm(JobWidget):
         else:
             self.spec = spec
         for field in [*self._fields.by_name.values(), *self._cluster.fields]:
-            field.input.observe(self._review_soon, "value")
-        self._cluster.queue_choice.observe(self._review_soon, "value")
+            parts.on_edit(field.input, self._review_soon)
+        parts.on_edit(self._cluster.queue_choice, self._review_soon)
         self._on_target()
 
     @property
@@ -80,6 +94,7 @@ class SubmitForm(JobWidget):
         return self._fields.read()
 
     @spec.setter
+    @parts.on_loop
     def spec(self, spec: JobSpec) -> None:
         self._fields.write(require_spec(spec))
         self._review_soon()
@@ -93,7 +108,8 @@ class SubmitForm(JobWidget):
             if source.endswith((".yaml", ".yml", ".json")) or os.sep in source:
                 self._edit(await asyncio.to_thread(JobSpec.from_file, source))
             elif source and self._client:
-                self._edit(as_fields(await (await self._client._job(source))._spec()))
+                job = await async_client(self._client).job(source)
+                self._edit(as_fields(await job.spec()))
             else:
                 raise InvalidInputError("Give the path of a job file, or the id of a job.")
 
@@ -106,6 +122,7 @@ class SubmitForm(JobWidget):
             field.take_draft(message["draft"])
             self._review_soon()
 
+    @parts.on_loop
     def _on_target(self) -> None:
         choice = self._picker.choice
         self._client = choice.client if choice else None
@@ -118,7 +135,7 @@ class SubmitForm(JobWidget):
     async def _offer_queues(self) -> None:
         if isinstance(client := self._client, KubeRayClient):
             with suppress(RayJobError):  # The picker shows that the connection fails.
-                self._cluster.offer_queues(await list_queues(client._backend.api))
+                self._cluster.offer_queues(await async_kuberay(client).queues())
 
     @property
     def _makes_cluster(self) -> bool:
@@ -134,7 +151,7 @@ class SubmitForm(JobWidget):
         cluster_fields = self._cluster.fields if self._makes_cluster else ()
         return [*self._fields.by_name.values(), *cluster_fields]
 
-    def _review_soon(self, _change: object = None) -> None:
+    def _review_soon(self) -> None:
         self._run("review", self._review)
 
     async def _review(self) -> None:
@@ -143,9 +160,9 @@ class SubmitForm(JobWidget):
         if spec:
             problems += await self._local_problems(spec)
             with suppress(InvalidInputError):  # The cluster's fields show their own errors.
-                backend = self._client._target.backend if self._client else None
                 cluster = placement.cluster if (placement := self._placement()) else None
-                problems += await preflight.capacity_problems(spec, backend, cluster)
+                if self._client:
+                    problems += await async_client(self._client).capacity_problems(spec, cluster)
         for name, field in self._fields.by_name.items():
             field.show_problems([each for each in dict.fromkeys(problems) if each.field == name])
         try:
@@ -187,7 +204,8 @@ class SubmitForm(JobWidget):
         self, client: JobClient, spec: JobSpec, placement: Placement | None
     ) -> None:
         try:
-            job = await client._submit(spec, Path.cwd(), self._show_progress, placement, quiet=True)
+            feedback = Feedback(self._show_progress, repeats_checks=False)
+            job = Job(await async_client(client).submit(spec, Path.cwd(), feedback, placement))
         except asyncio.CancelledError:
             self._feedback.value = _CANCELLED
             raise
@@ -201,6 +219,7 @@ class SubmitForm(JobWidget):
         if self._submitting:
             self._submitting.cancel()
 
+    @parts.on_loop
     def _set_busy(self, is_busy: bool) -> None:
         self._submit.disabled = is_busy
         parts.set_visible(self._cancel_button, is_busy)

@@ -4,7 +4,6 @@ Installed into a running JupyterLab, it loads only after a page reload. Until th
 view is an error, which an ``Output`` contains. CSS shows the host once the view is real.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ import anywidget
 import ipywidgets
 import traitlets
 
+from rayjob_widgets.client import loop
 from rayjob_widgets.widgets.assets import bundle
 from rayjob_widgets.widgets.parts import close_tree
 
@@ -26,10 +26,9 @@ class _Script(anywidget.AnyWidget):
 
 class Hosted(ipywidgets.Output):
     def __init__(self, module: str, on_message: Callable[[Message], None] | None = None) -> None:
-        self._state_lock = threading.RLock()
         self._script = _Script(_esm=bundle(module))
         if on_message:
-            self._script.on_msg(lambda _widget, content, _buffers: on_message(content))
+            self._script.on_msg(lambda _widget, content, _buffers: loop.call(on_message, content))
         view = {"application/vnd.jupyter.widget-view+json": self._script.get_view_spec()}
         output = {"output_type": "display_data", "data": view, "metadata": {}}
         super().__init__(outputs=(output,), _dom_classes=["rjw-host"])
@@ -39,7 +38,7 @@ class Hosted(ipywidgets.Output):
 
     def update(self, bulk: Message | None = None, **changes: object) -> None:
         """Change the script's state. ``bulk`` is a part that is sent only when it changes."""
-        with self._state_lock, self._script.hold_sync():
+        with self._script.hold_sync():
             self._script.state = {**self._script.state, **changes}
             if bulk is not None:
                 self._script.bulk = bulk

@@ -1,22 +1,26 @@
 """A status panel, charts and a log pane: what a ``Job`` shows as a cell's value."""
 
+from collections.abc import Callable
+
 import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job import Job, show_jobs_with
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.charts import Charts
 from rayjob_widgets.widgets.logs import LogPane
-from rayjob_widgets.widgets.status import StatusPanel
+from rayjob_widgets.widgets.status import PanelWithEditor, StatusPanel
 
 
 class JobView(JobWidget):
-    def __init__(self, job: Job | None) -> None:
+    def __init__(self, job: Job | None, editor: Callable[[JobSpec], None] | None = None) -> None:
         super().__init__("rjw-view")
         self.job = job
+        self.panel = PanelWithEditor(job, editor) if editor else StatusPanel(job)
         # The pane comes before the charts, so that it can ask for a large log's end first.
-        self.panel, pane, self.charts = StatusPanel(job), LogPane(job), Charts(job)
+        pane, self.charts = LogPane(job), Charts(job)
         traitlets.link((self, "job"), (self.panel, "job"))
         for follower in (pane, self.charts):
             traitlets.dlink((self, "job"), (follower, "job"))
@@ -27,4 +31,4 @@ def _show(job: Job) -> None:
     display(JobView(job) if hasattr(get_ipython(), "kernel") else job.status())
 
 
-Job._show = _show
+show_jobs_with(_show)

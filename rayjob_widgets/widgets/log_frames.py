@@ -7,17 +7,16 @@ they have changed, and carries the last of those; the browser asks for any other
 """
 
 import itertools
+import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
-from rayjob_widgets.logs.view.document import Document
+from rayjob_widgets.logs.view.selection import Selection
 from rayjob_widgets.logs.view.styles import spans
-
-Message = dict[str, Any]
+from rayjob_widgets.widgets.hosted import Message
 
 # With these, a flood stays below Jupyter's limits of 1,000 messages and 1 MB a second.
-_FRAME_SECONDS = 0.1
+FRAME_SECONDS = 0.1
 # Nobody can read a lasting flood, and drawing it often would slow the rest of the page.
 _FLOOD_FRAME_SECONDS, _FRAMES_TO_FLOOD = 0.5, 5
 _FRAME_LIMITS = (300, 50_000)  # Rows, and characters.
@@ -30,7 +29,7 @@ _epochs = itertools.count(1)
 
 
 class Frames:
-    def __init__(self, post: Callable[[Message], None]) -> None:
+    def __init__(self, post: Callable[[Message], None], rows: Selection) -> None:
         self._post = post
         self._sent: Message = {}
         self._sent_at = 0.0
@@ -38,14 +37,17 @@ class Frames:
         self._has_skipped_rows = False
         self._full_frames = 0
         self._snapshots_due: list[float] = []
-        self.show(Document())
-        self.expect_view()
+        self.show(rows)
 
-    def show(self, document: Document, *, is_numbered: bool = True) -> None:
-        self.document = document
+    def show(self, rows: Selection, *, is_numbered: bool = True) -> None:
+        self.rows = rows
+        self._first_changed = sys.maxsize
         self._is_numbered = is_numbered
         self._epoch = next(_epochs)
         self._wants_snapshot = True
+
+    def note_change(self, first_row: int) -> None:
+        self._first_changed = min(self._first_changed, first_row)
 
     def expect_view(self) -> None:
         self._snapshots_due = [time.monotonic() + delay for delay in _UNASKED_SNAPSHOTS]
@@ -55,13 +57,13 @@ class Frames:
 
     def send_page(self, epoch: int, start: int) -> None:
         if epoch == self._epoch:
-            rows = self._encode(self.document.view.rows(start, _PAGE_ROWS))
+            rows = self._encode(self.rows.rows(start, _PAGE_ROWS))
             self._post({"type": "page", "epoch": epoch, "start": start, "rows": rows})
 
     def send_if_due(self, state: Callable[[], Message]) -> float | None:
         """Send a frame unless one has just gone, and say how soon to call again."""
         now = time.monotonic()
-        pause = _FLOOD_FRAME_SECONDS if self._full_frames >= _FRAMES_TO_FLOOD else _FRAME_SECONDS
+        pause = _FLOOD_FRAME_SECONDS if self._full_frames >= _FRAMES_TO_FLOOD else FRAME_SECONDS
         if now < self._sent_at + pause:
             return self._sent_at + pause - now
         if self._snapshots_due and now >= self._snapshots_due[0]:
@@ -73,9 +75,9 @@ class Frames:
         return 0.25 if self._has_skipped_rows or self._snapshots_due else None
 
     def send(self, state: Message) -> None:
-        view, is_snapshot = self.document.view, self._wants_snapshot
+        view, is_snapshot = self.rows, self._wants_snapshot
         state = {**state, "epoch": self._epoch, "total": len(view)}
-        first_changed = self.document.transcript.take_first_changed()
+        first_changed, self._first_changed = self._first_changed, sys.maxsize
         changed = min(view.position_of(first_changed), self._sent.get("total", 0))
         if state == self._sent and changed == len(view) and not is_snapshot:
             return

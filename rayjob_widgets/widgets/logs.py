@@ -1,12 +1,13 @@
 """The streaming log pane."""
 
 import time
+from functools import partial
 from html import escape
 
 import traitlets
 
-from rayjob_widgets.client import loop
-from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.logs.view.styles import spans
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget, require_job
@@ -21,6 +22,15 @@ class LogPane(JobWidget):
     """A job's output, live, with search and filters.
 
     Where anywidget has not loaded, it shows the last lines as plain HTML instead.
+
+    Args:
+        job: The job to show, or None for now.
+
+    Raises:
+        InvalidInputError: ``job`` is not a ``Job``.
+
+    Example:
+        >>> LogPane(client.job("train-4f2a9c"))
     """
 
     def __init__(self, job: Job | None) -> None:
@@ -30,17 +40,22 @@ class LogPane(JobWidget):
         self._has_rich_view = False
         self._plain_shown_at = 0.0
         self._plain = parts.markup("rjw-plain", _plain_html([]))
-        self._rich = Hosted("log_pane.js", lambda message: loop.call_soon(self._receive, message))
+        self._rich = Hosted("log_pane.js", self._receive)
         self._lay_out(self._plain, self._rich, self._feedback)
         self.job = job
 
     @traitlets.observe("job")
+    @parts.on_loop
     def _follow_job(self, _change: object) -> None:
         self._cancel("feed")
         self._feedback.value = ""
         if self.job:
-            feed = self._feed = LogFeed(self.job._watcher, self._rich.post)
-            self._run("feed", lambda: feed.run(lambda: self._update_plain(feed)))
+            self._run("feed", partial(self._follow, async_job(self.job)))
+
+    async def _follow(self, job: AsyncJob) -> None:
+        feed = self._feed = LogFeed(job, self._rich.post)
+        self._rich.post({"type": "reset"})
+        await feed.run(lambda: self._update_plain(feed))
 
     def _receive(self, message: Message) -> None:
         self._has_rich_view = True
@@ -49,7 +64,7 @@ class LogPane(JobWidget):
 
     def _on_display(self) -> None:
         if self._feed:
-            loop.call_soon(self._feed.expect_view)
+            self._feed.expect_view()
 
     def _update_plain(self, feed: LogFeed) -> float | None:
         # The last lines are set even under a rich view, for a notebook saved with its state.

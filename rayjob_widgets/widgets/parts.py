@@ -1,11 +1,31 @@
 """Small stock widgets with our classes on them. ``static/widgets.css`` gives the look."""
 
 from collections.abc import Callable, Iterable
+from functools import wraps
 from html import escape
+from typing import ParamSpec, TypeVar
 
 import ipywidgets
 
+from rayjob_widgets.client import loop
 from rayjob_widgets.spec.problem import Problem
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def on_loop(handler: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Have ``handler`` run on the one thread that changes widgets, whichever thread calls it."""
+
+    @wraps(handler)
+    def hopping(*arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        return loop.call(handler, *arguments, **keywords)
+
+    return hopping
+
+
+def on_edit(widget: ipywidgets.Widget, handler: Callable[[], None]) -> None:
+    widget.observe(lambda _change: loop.call(handler), "value")
 
 
 def box(css_class: str, *children: ipywidgets.Widget) -> ipywidgets.Box:
@@ -18,7 +38,7 @@ def markup(css_class: str = "", html: str = "") -> ipywidgets.HTML:
 
 def button(name: str, action: Callable[[], None], css_class: str = "") -> ipywidgets.Button:
     widget = ipywidgets.Button(description=name, _dom_classes=css_class.split())
-    widget.on_click(lambda _: action())
+    widget.on_click(lambda _: loop.call(action))
     return widget
 
 

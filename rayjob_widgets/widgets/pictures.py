@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
-from rayjob_widgets.backends.ray.work_meter import WorkDone, WorkMeter
-from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import format_duration
+from rayjob_widgets.spec.capacity import WorkDone
 from rayjob_widgets.status import Phase
 from rayjob_widgets.widgets.cluster_usage import usage_html
 
@@ -33,20 +33,16 @@ def timeline_html(stages: list[tuple[str, float]]) -> str:
     )
 
 
-async def show_activity(watcher: Watcher, show: Callable[[str], None]) -> None:
+async def show_activity(job: AsyncJob, show: Callable[[str], None]) -> None:
     """Until cancelled, show how far a running job has got, and how busy its cluster is."""
-    meter = WorkMeter()
     try:
         while True:
-            html, status = "", watcher.status
+            html, status = "", job.status
             if status.phase is Phase.RUNNING and not status.connection_error:
                 with suppress(RayJobError):
-                    state = (await watcher.backend.ray(status.cluster)).state
-                    if work := "job_id" in status.raw and await meter.read(
-                        state, status.raw["job_id"]
-                    ):
-                        html = _progress_html(work)
-                    html += usage_html(await state.usage(), ("CPU", "GPU", "memory"))
+                    work, usage = await job.activity()
+                    html = _progress_html(work) if work else ""
+                    html += usage_html(usage, ("CPU", "GPU", "memory"))
             show(html)
             await asyncio.sleep(_ACTIVITY_SECONDS if status.phase is Phase.RUNNING else 0.5)
     finally:

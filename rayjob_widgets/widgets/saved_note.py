@@ -4,8 +4,9 @@ from html import escape
 
 from IPython.display import DisplayHandle
 
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.formatting import format_time
 
 _WITHOUT_JOB = "Run this cell to show the Ray job widget."
@@ -17,26 +18,26 @@ class SavedNote:
     def __init__(self) -> None:
         self._handle = DisplayHandle()
 
-    def display(self, watcher: Watcher | None) -> None:
-        self._handle.display(_bundle(watcher), raw=True)
+    def display(self, job: AsyncJob | None) -> None:
+        self._handle.display(loop.call(_bundle, job), raw=True)
 
-    async def keep_current(self, watcher: Watcher) -> None:
+    async def keep_current(self, job: AsyncJob) -> None:
         wakeup = Wakeup()
         shown = None
-        with watcher.polling(), watcher.changed.listening(wakeup.set):
+        with job.shown(), job.listening(wakeup.set):
             while True:
-                if shown != (state := (watcher.status.phase, watcher.status.reason)):
+                if shown != (state := (job.status.phase, job.status.reason)):
                     shown = state
-                    self._handle.update(_bundle(watcher), raw=True)
+                    self._handle.update(_bundle(job), raw=True)
                 await wakeup.wait()
 
 
-def _bundle(watcher: Watcher | None) -> dict[str, str]:
+def _bundle(job: AsyncJob | None) -> dict[str, str]:
     text = _WITHOUT_JOB
-    if watcher:
-        status = watcher.status
+    if job:
+        status = job.status
         text = f"Job {status.job_id}: {status.phase} as of {format_time(status.seen_at)}. "
         text += status.reason
-        if not watcher.is_deleted:
-            text += f"\nReattach with: {watcher.backend.client_code()}.job({status.job_id!r})"
+        if not job.is_deleted:
+            text += f"\nReattach with: {job.reattach_code}"
     return {"text/plain": text, "text/html": f'<pre class="rjw-saved-note">{escape(text)}</pre>'}

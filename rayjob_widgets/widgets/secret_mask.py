@@ -20,7 +20,7 @@ _NAMED_VALUE = re.compile(
 
 
 class SecretMask:
-    """For a field of variables, ``is_secret`` tells by its name which to hide.
+    """For a field of variables, ``is_secret`` tells by name and value which to hide.
 
     ``also`` is a pattern whose matches are hidden but for their groups "before" and "host".
     """
@@ -28,7 +28,7 @@ class SecretMask:
     def __init__(
         self,
         *,
-        is_secret: Callable[[str], bool] | None = None,
+        is_secret: Callable[[str, str], bool] | None = None,
         also: Sequence[re.Pattern[str]] = (),
     ) -> None:
         self._is_secret = is_secret
@@ -63,10 +63,10 @@ class SecretMask:
         assert self._is_secret is not None
         text = written.strip()
         for named in _NAMED_VALUE.finditer(text):
-            if self._is_secret(named["name"]):
+            if self._is_secret(named["name"], text[named.end() :].strip("\"', ")):
                 shown = text[: named.end("name")].replace("\n", " ")
                 return written.replace(text, self._keep(text, f"{shown}={MASK}"))
-        if text and self._is_secret(""):  # A secret without its name.
+        if text and self._is_secret("", text):  # A secret without its name.
             return written.replace(text, self._keep(text, MASK))
         return written
 

@@ -8,14 +8,14 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.client.preflight import EXPOSURE
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import typed_text
-from rayjob_widgets.spec.job_spec import JobSpec, clean_field
-from rayjob_widgets.spec.masking import COMMAND_SECRET, is_secret_name
+from rayjob_widgets.spec.job_fields import clean_field
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.masking import COMMAND_SECRET, EXPOSURE, is_secret
 from rayjob_widgets.spec.pip import typed_packages
 from rayjob_widgets.spec.pip.local_settings import own_index_settings
-from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.widgets.fields import Field, Section
 from rayjob_widgets.widgets.secret_mask import LOOSE_URL_SECRET, SecretMask
 
@@ -48,7 +48,7 @@ class SpecFields:
         try:
             return self._spec(values), problems
         except InvalidInputError as error:
-            return None, [*problems, Problem._of(error)]
+            return None, [*problems, as_problem(error)]
 
     def write(self, spec: JobSpec) -> None:
         self._base = spec
@@ -122,7 +122,7 @@ def _environment_section() -> Section:
             "env",
             "Variables",
             "EPOCHS=3, or the path of a .env file",
-            mask=SecretMask(is_secret=is_secret_name),
+            mask=SecretMask(is_secret=is_secret),
         ),
         variables(
             "secrets",
@@ -130,8 +130,9 @@ def _environment_section() -> Section:
             "variables to hide, whatever their names",
             parse=partial(typed_text.parse_variables, field="secrets"),
             clean=_named_secrets,
-            mask=SecretMask(is_secret=lambda _name: True),
+            mask=SecretMask(is_secret=lambda _name, _value: True),
         ),
+        Field("not_secrets", "Not secret", "names that only look secret", unparse=" ".join),
     )
 
 

@@ -7,9 +7,11 @@ from functools import partial
 import ipywidgets
 import traitlets
 
-from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.recovery import recovering
 from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.spec.editing import as_fields, with_package
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.status import Phase
@@ -20,7 +22,20 @@ from rayjob_widgets.widgets.hosted import Hosted
 
 
 class StatusPanel(JobWidget):
-    """A job's live phase, with Stop, Delete and Run again. Run again changes ``job``."""
+    """A job's live phase, with Stop, Delete and Run again. Run again changes ``job``.
+
+    Args:
+        job: The job to show, or None for now.
+
+    Raises:
+        InvalidInputError: ``job`` is not a ``Job``.
+
+    Example:
+        >>> StatusPanel(client.job("train-4f2a9c"))
+    """
+
+    # Puts a job in the console's form, where there is one.
+    _editor: Callable[[JobSpec], None] | None = None
 
     def __init__(self, job: Job | None) -> None:
         job = require_job(job, "StatusPanel")
@@ -40,10 +55,8 @@ class StatusPanel(JobWidget):
         self._resume = parts.button("Resume", partial(self._set_suspended, False))
         self._again: ipywidgets.Button = parts.button("Run again", self._run_again)
         self._add_package = parts.button("", self._on_add_package)
-        # Puts a job in the console's form, where there is one.
-        self._editor: Callable[[JobSpec], None] | None = None
         self._edit = parts.button("Edit", partial(self._edit_job, None))
-        parts.set_visible(self._edit, False)
+        parts.set_visible(self._edit, self._editor is not None)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
             self._notifier,
@@ -68,71 +81,65 @@ class StatusPanel(JobWidget):
         self.job = job
 
     @traitlets.observe("job")
+    @parts.on_loop
     def _watch_job(self, _change: object) -> None:
         self._cancel("watch")
         for question in self._questions:
             question.dismiss()
         self._feedback.value = ""
-        if job := self.job:
-            self._render(job._watcher)
-            self._run("watch", lambda: self._watch(job._watcher))
+        if self.job:
+            self._render(job := async_job(self.job))
+            self._run("watch", partial(self._watch, job))
 
-    async def _watch(self, watcher: Watcher) -> None:
+    async def _watch(self, job: AsyncJob) -> None:
         wakeup = Wakeup()
         show = partial(setattr, self._activity, "value")
-        activity = asyncio.create_task(pictures.show_activity(watcher, show))
+        activity = asyncio.create_task(recovering(partial(pictures.show_activity, job, show)))
         try:
-            with watcher.polling(), watcher.changed.listening(wakeup.set):
+            with job.shown(), job.listening(wakeup.set):
                 while True:
-                    self._render(watcher)
-                    if has_ended := watcher.status.phase.is_final:
+                    await job.examine()
+                    self._render(job)
+                    if job.status.has_ended:
                         activity.cancel()
-                    await wakeup.wait(None if has_ended else 0.5)
+                    await wakeup.wait(None if job.status.phase.is_final else 0.5)
         finally:
             activity.cancel()
 
-    def _render(self, watcher: Watcher) -> None:
-        status = watcher.status
+    def _render(self, job: AsyncJob) -> None:
+        status = job.live_status()
         self._phase.value = status_text.phase_html(status.phase, 'role="status"')
         self._title.value = status_text.title_html(status)
         self._figures.value = status_text.figures(status)
         self._reason.value = status_text.reason_html(status)
         self._details.value = status_text.details_html(status)
-        self._timeline.value = pictures.timeline_html(watcher.timeline.stages(status))
+        self._timeline.value = pictures.timeline_html(job.stages())
         outcome, reason = (
             (status.phase.capitalize(), status.reason) if status.phase.is_final else ("", "")
         )
         self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
-        self._offer_package(watcher.diagnosis.missing_package if watcher.diagnosis else None)
-        is_on_cluster = not (
-            watcher.is_deleted or status.is_saved_copy or status.phase is Phase.LOST
-        )
-        url = watcher.backend.job_url(status) if is_on_cluster else None
-        self._link.value = status_text.link_html(url, watcher.is_ephemeral) if url else ""
-        has_ended, backend = status.phase.is_final, watcher.backend
-        self._stop.offer(not has_ended, f"Stop {status.job_id}? {backend.stop_warning(status)}")
+        self._offer_package(job.diagnosis.missing_package if job.diagnosis else None)
+        self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
+        has_ended = status.phase.is_final
+        self._stop.offer(not has_ended, f"Stop {status.job_id}? {job.stop_warning}")
         self._suspend.offer(
-            status.phase in {Phase.STARTING, Phase.RUNNING} and backend.can_suspend(status),
+            status.phase in {Phase.STARTING, Phase.RUNNING} and job.can_suspend,
             f"Suspend {status.job_id}? Its cluster is removed, and resuming starts the job afresh.",
         )
-        is_resumable = status.phase is Phase.SUSPENDED and backend.can_suspend(status)
+        is_resumable = status.phase is Phase.SUSPENDED and job.can_suspend
         parts.set_visible(self._resume, is_resumable)
         self._delete.offer(
-            has_ended and not watcher.is_deleted, f"Delete {status.job_id} and its saved log?"
+            has_ended and not job.is_deleted,
+            f"Delete {status.job_id} with its record and saved log?",
         )
 
-    def _offer_editing(self, editor: Callable[[JobSpec], None]) -> None:
-        self._editor = editor
-        parts.set_visible(self._edit, True)
-
     def _offer_package(self, package: str | None) -> None:
-        can_add = bool(self._editor or (self.job and self.job._origin.submit))
         action = "to the packages" if self._editor else "and run again"
         self._add_package.description = f"Add {package} {action}" if package else ""
-        parts.set_visible(self._add_package, package is not None and can_add)
+        parts.set_visible(self._add_package, package is not None)
 
     def _on_add_package(self) -> None:
-        if (job := self.job) and (diagnosis := job._watcher.diagnosis):
+        if self.job and (diagnosis := async_job(self.job).diagnosis):
             if self._editor:
                 self._edit_job(diagnosis.missing_package)
             else:
@@ -140,7 +147,7 @@ class StatusPanel(JobWidget):
 
     def _edit_job(self, package: str | None) -> None:
         async def edit(job: Job, editor: Callable[[JobSpec], None]) -> None:
-            spec = as_fields(await job._spec())
+            spec = as_fields(await async_job(job).spec())
             editor(with_package(spec, package) if package else spec)
 
         if self.job and self._editor:
@@ -148,28 +155,36 @@ class StatusPanel(JobWidget):
 
     def _request_stop(self) -> None:
         if self.job:
-            self._act(self.job._stop)
+            self._act(async_job(self.job).stop)
 
     def _set_suspended(self, is_suspended: bool) -> None:
         if self.job:
-            self._act(partial(self.job._set_suspended, is_suspended))
+            self._act(partial(async_job(self.job).set_suspended, is_suspended))
 
     def _request_delete(self) -> None:
         if self.job:
-            self._act(self.job._watcher.delete)
+            self._act(async_job(self.job).delete)
 
     def _run_again(self, package: str | None = None) -> None:
         if (job := self.job) and not self._again.disabled:
             self._again.disabled = True
-            self._act(lambda: self._resubmit(job, package))
+            self._act(lambda: self._resubmit(async_job(job), package))
 
-    async def _resubmit(self, job: Job, package: str | None) -> None:
+    async def _resubmit(self, job: AsyncJob, package: str | None) -> None:
+        warnings: list[str] = []
+        feedback = Feedback(self._show_progress, warnings.append)
         try:
-            if package and job._origin.submit:
-                spec = with_package(await job._spec(), package)
-                new_job = await job._origin.submit(spec, self._show_progress)
+            if package:
+                new_job = await job.submit_variant(partial(with_package, package=package), feedback)
             else:
-                new_job = await job._rerun(self._show_progress)
-            await self._set_off_loop("job", new_job)
+                new_job = await job.resubmit(None, feedback)
+            await self._set_off_loop("job", Job(new_job))
+            self._feedback.value = "".join(map(parts.warning_html, warnings))
         finally:
             self._again.disabled = False
+
+
+class PanelWithEditor(StatusPanel):
+    def __init__(self, job: Job | None, editor: Callable[[JobSpec], None]) -> None:
+        self._editor = editor
+        super().__init__(job)

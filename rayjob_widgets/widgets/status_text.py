@@ -1,7 +1,5 @@
 """A job's status as HTML."""
 
-from dataclasses import replace
-from datetime import UTC, datetime
 from html import escape
 
 from rayjob_widgets.formatting import format_duration, format_time
@@ -36,8 +34,6 @@ def title_html(status: JobStatus) -> str:
 
 
 def figures(status: JobStatus) -> str:
-    if not (status.phase.is_final or status.connection_error):
-        status = replace(status, seen_at=datetime.now(UTC))
     figures = [
         None if status.duration is None else format_duration(status.duration),
         None if status.exit_code is None else f"exit code {status.exit_code}",

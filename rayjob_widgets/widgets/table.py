@@ -7,12 +7,12 @@ from typing import Any
 
 import traitlets
 
-from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import JobClient, require_client
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.job_client import JobClient, async_client, require_client
 from rayjob_widgets.client.job_list import JobList
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.widgets import parts
@@ -30,6 +30,15 @@ class JobTable(JobWidget):
     """A cluster's jobs, live, over the status, charts and log of the one that is open.
 
     ``selected`` holds the ticked jobs, or the first eight of them; their charts are overlaid.
+
+    Args:
+        client: Whose cluster's jobs to list.
+
+    Raises:
+        InvalidInputError: ``client`` is not a client.
+
+    Example:
+        >>> JobTable(RayJobClient("http://ray-head.example.com:8265"))
     """
 
     selected = traitlets.List(traitlets.Instance(Job))
@@ -42,34 +51,41 @@ class JobTable(JobWidget):
         self._rich = Hosted("table.js", self._on_request)
         self._plain = parts.markup("rjw-plain")
         self._problem = parts.markup()
-        self._view = JobView(None)
+        self._view = self._new_view()
         parts.set_visible(self._view, False)
         self._lay_out(self._problem, self._plain, self._rich, self._feedback, self._view)
         self._show_jobs_of(client)
         traitlets.link((self, "job"), (self._view, "job"))
 
+    def _new_view(self) -> JobView:
+        return JobView(None)
+
+    @parts.on_loop
     def _show_jobs_of(self, client: JobClient) -> None:
-        self._list = JobList(client)
+        self._list = JobList(async_client(client))
         self._rows = RowSync(self._rich)
         self._rich.update(removes_clusters=isinstance(client, KubeRayClient))
-        self.selected = []
+        if self.selected:
+            self._run("select", partial(self._set_off_loop, "selected", []))
         if self.job:
             self._list.remember(self.job)
         self._run("list", partial(self._keep_current, self._list, self._rows))
 
     async def _keep_current(self, jobs: JobList, rows: RowSync) -> None:
-        is_first = True
+        is_first, max_age = True, 0.0
         while True:
             began = time.monotonic()
-            statuses = await jobs.refresh()
-            await rows.show(statuses)
+            statuses = await jobs.refresh(max_age)
+            await rows.show(statuses, jobs.now())
             self._plain.value = plain_table_html(statuses.values())
             self._problem.value = self._problem_html(jobs.problem, has_rows=bool(statuses))
             if is_first and self.job is None and (key := jobs.followed_earlier()):
                 await self._open(key)
             is_first = False
             # A long list is asked for less often.
-            await self._wakeup.wait(max(_REFRESH_SECONDS, min(5 * (time.monotonic() - began), 30)))
+            pause = max(_REFRESH_SECONDS, min(5 * (time.monotonic() - began), 30))
+            # Unless something has happened, a list that another view has just fetched will do.
+            max_age = 0 if await self._wakeup.wait(pause) else pause * 0.9
 
     def _problem_html(self, problem: RayJobError | None, *, has_rows: bool) -> str:
         cause = str(problem) if problem and not self._is_in_console else ""  # Its picker says.
@@ -77,29 +93,34 @@ class JobTable(JobWidget):
         return parts.warning_html(text) if text else ""
 
     @traitlets.observe("job")
+    @parts.on_loop
     def _on_job(self, change: Any) -> None:
         parts.set_visible(self._view, change.new is not None)
         self._rich.update(open=self._list.remember(change.new) if change.new else None)
         self._cancel("phase")
         if change.new:
-            self._run("phase", partial(self._refresh_at_each_phase, change.new._watcher))
+            self._run("phase", partial(self._refresh_at_each_phase, async_job(change.new)))
 
-    async def _refresh_at_each_phase(self, watcher: Watcher) -> None:
+    async def _refresh_at_each_phase(self, job: AsyncJob) -> None:
         """Or the row would lag behind the panel below it."""
         changed, shown = Wakeup(), None
-        with watcher.changed.listening(changed.set):
+        with job.listening(changed.set):
             while True:
-                if shown != (state := (watcher.status.phase, watcher.is_deleted)):
+                if shown != (state := (job.status.phase, job.is_deleted)):
                     shown = state
                     self._wakeup.set()
                 await changed.wait()
 
     @traitlets.observe("selected")
     def _on_selected(self, change: Any) -> None:
-        self._rich.update(selected=[self._list.remember(job) for job in change.new])
-        self._view.charts.compare(change.new)
+        self._show_selected(change.new)
         if change.new and self.job is None:
             self.job = change.new[0]
+
+    @parts.on_loop
+    def _show_selected(self, jobs: list[Job]) -> None:
+        self._rich.update(selected=[self._list.remember(job) for job in jobs])
+        self._view.charts.compare(jobs)
 
     def _on_request(self, request: Message) -> None:
         keys = request["keys"]
@@ -127,7 +148,8 @@ class JobTable(JobWidget):
             async with turns:
                 try:
                     if job := await jobs.job(key):
-                        await (job._stop() if action == "stop" else job._watcher.delete())
+                        handle = async_job(job)
+                        await (handle.stop() if action == "stop" else handle.delete())
                 except RayJobError as error:
                     failures.append(error)
 

@@ -6,10 +6,11 @@ Both are state, so a reloaded page has them even while the kernel is busy.
 import asyncio
 import heapq
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from html import escape
 
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.status import JobStatus, run_of
+from rayjob_widgets.state import JobState
 from rayjob_widgets.widgets.hosted import Hosted
 from rayjob_widgets.widgets.status_text import phase_html
 
@@ -23,26 +24,32 @@ class RowSync:
     def __init__(self, host: Hosted) -> None:
         self._host = host
         self._base: dict[str, Row] = {}
+        self._changes: dict[str, Row | None] = {}
         host.update(bulk={}, changes={})
 
-    async def show(self, statuses: Mapping[str, JobStatus]) -> None:
+    async def show(self, statuses: Mapping[str, JobState], now: datetime | None) -> None:
+        """``now`` is by the cluster's clock, from which the browser counts durations."""
         rows = await asyncio.to_thread(lambda: {key: _row(each) for key, each in statuses.items()})
         changes: dict[str, Row | None] = dict.fromkeys(self._base.keys() - rows.keys())
         changes |= {key: row for key, row in rows.items() if self._base.get(key) != row}
+        clock = now.timestamp() if now else None
         if len(changes) > _MAX_CHANGES:
-            self._base = rows
-            self._host.update(bulk=rows, changes={})
-        else:
-            self._host.update(changes=changes)
+            self._base, self._changes = rows, {}
+            self._host.update(bulk=rows, changes={}, now=clock)
+        elif changes != self._changes:
+            self._changes = changes
+            self._host.update(changes=changes, now=clock)
+        elif clock and not all(status.phase.is_final for status in statuses.values()):
+            self._host.post({"type": "clock", "now": clock})
 
 
-def _row(status: JobStatus) -> Row:
+def _row(status: JobState) -> Row:
     """A job that runs has no duration, since the browser counts that."""
     is_still = status.phase.is_final or status.is_saved_copy
     seconds = status.duration.total_seconds() if is_still and status.duration is not None else None
     name = "" if status.job_id.startswith(status.name) else shorten(status.name, 100)
     entrypoint = shorten(status.entrypoint, 200)
-    started = run_of(status)[0]
+    started = status.run[0]
     return [
         status.job_id,
         name,
@@ -54,11 +61,11 @@ def _row(status: JobStatus) -> Row:
     ]
 
 
-def plain_table_html(statuses: Iterable[JobStatus]) -> str:
+def plain_table_html(statuses: Iterable[JobState]) -> str:
     """For where anywidget has not loaded."""
     lines = [
         f"<div>{phase_html(status.phase)} <code>{escape(status.job_id)}</code></div>"
-        for status in heapq.nlargest(_PLAIN_ROWS, statuses, key=run_of)
+        for status in heapq.nlargest(_PLAIN_ROWS, statuses, key=lambda each: each.run)
     ]
     note = '<div class="rjw-muted">The newest jobs. Reload the page for the whole table.</div>'
     return "".join([*lines, note]) if lines else ""

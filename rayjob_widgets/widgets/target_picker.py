@@ -5,17 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
-from typing import Any
 
 import ipywidgets
 
-from rayjob_widgets.backends.kuberay import login
-from rayjob_widgets.backends.kuberay.objects import name_of
-from rayjob_widgets.backends.ray.address import address_in_environment
-from rayjob_widgets.client.job_client import JobClient
-from rayjob_widgets.client.kuberay_client import KubeRayClient
-from rayjob_widgets.client.local import ray_process
-from rayjob_widgets.client.local.cluster import LocalCluster
+from rayjob_widgets.client import environment
+from rayjob_widgets.client.job_client import JobClient, async_client
+from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
+from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError, UnauthorizedError
 from rayjob_widgets.widgets import parts
@@ -50,8 +46,7 @@ class TargetPicker(ipywidgets.Box):
         self._kube: KubeRayClient | None = None
         self._cluster_names: list[str] = []
         self._is_rewriting = False
-        with suppress(InvalidInputError):  # RAY_ADDRESS may be meant for ray.init().
-            client = client or (RayJobClient() if address_in_environment() else None)
+        client = client or (RayJobClient() if environment.names_a_dashboard() else None)
         self._dropdown = ipywidgets.Dropdown(description="Run on")
         self._connection = parts.markup("rjw-muted rjw-grow")
         self._rows = {
@@ -70,7 +65,7 @@ class TargetPicker(ipywidgets.Box):
         if offers_others:
             self._plain.setdefault(_THIS_MACHINE, Choice(LocalCluster.shared().client()))
         self._offer(first)
-        self._dropdown.observe(self._on_choice, "value")
+        parts.on_edit(self._dropdown, self._on_choice)
         top = parts.box("rjw-row", self._dropdown, self._connection)
         super().__init__([top, *self._rows.values(), self._token_row], _dom_classes=["rjw-picker"])
 
@@ -80,15 +75,13 @@ class TargetPicker(ipywidgets.Box):
 
     async def watch_connection(self) -> None:
         self._connection.value = ""
-        if self._offers_others and self._kube is None and login.is_in_a_pod():
+        if self._offers_others and self._kube is None and environment.is_in_kubernetes():
             with suppress(RayJobError):
                 self._add(await asyncio.to_thread(KubeRayClient))
                 self._offer(self._dropdown.value)
                 await self._list_clusters()
         while choice := self.choice:
-            target = choice.client._target
-            is_idle = isinstance(target, ray_process.LocalRay) and not target.is_running
-            if target.backend is None or is_idle:
+            if not async_client(choice.client).target.is_running:
                 self._connection.value = "○ Ray starts at the first Submit"
                 await asyncio.sleep(0.5)
                 continue
@@ -109,21 +102,18 @@ class TargetPicker(ipywidgets.Box):
             parts.set_visible(self._token_row, True)
 
     async def _connection_html(self, choice: Choice) -> str:
-        backend = choice.client._target.backend
-        assert backend is not None
+        client = async_client(choice.client)
         if choice.client is not self._kube:
-            return _CONNECTED + usage_html(await (await backend.ray(None)).state.usage())
+            return _CONNECTED + usage_html(await client.usage())
         await self._list_clusters()
-        html = f"{_CONNECTED} · {escape(choice.client._target.label)}"
+        html = f"{_CONNECTED} · {escape(client.target.label)}"
         with suppress(RayJobError):  # A RayJob can run even if we cannot reach its dashboard.
-            html += usage_html(await (await backend.ray(choice.cluster)).state.usage())
+            html += usage_html(await client.usage(choice.cluster))
         return html
 
     async def _list_clusters(self) -> None:
         assert self._kube is not None
-        clusters = await self._kube._backend.api.list("rayclusters")
-        # One that a RayJob owns is removed with that job.
-        names = [name_of(each) for each in clusters if not _belongs_to_a_job(each)]
+        names = await async_kuberay(self._kube).clusters()
         chosen = self.choice.cluster if self.choice else None
         self._cluster_names = sorted({*names, *filter(None, [chosen])})
         self._offer(self._dropdown.value)
@@ -149,16 +139,16 @@ class TargetPicker(ipywidgets.Box):
         if isinstance(client, KubeRayClient):
             self._kube = client
             return _NEW_CLUSTER
-        is_local = isinstance(client._target, ray_process.LocalRay)
-        label = _THIS_MACHINE if is_local else client._target.label
+        target = async_client(client).target
+        label = _THIS_MACHINE if target.is_local else target.label
         self._plain[label] = Choice(client)
         return label
 
     def _choose(self, label: str) -> None:
         self._offer(label)
-        self._on_choice(None)
+        self._on_choice()
 
-    def _on_choice(self, _change: object) -> None:
+    def _on_choice(self) -> None:
         if self._is_rewriting:
             return
         for label, row in self._rows.items():
@@ -166,23 +156,19 @@ class TargetPicker(ipywidgets.Box):
         parts.set_visible(self._token_row, False)
         self._on_change()
 
-    def _add_ray(self, address: str, token: str | None) -> None:
-        self._choose(self._add(RayJobClient(address, token=token)))
+    async def _add_ray(self, address: str, token: str | None) -> None:
+        self._choose(self._add(await asyncio.to_thread(RayJobClient, address, token=token)))
 
-    def _add_kube(self, namespace: str, server: str, token: str | None) -> None:
-        client = KubeRayClient(namespace or None, server=server or None, token=token)
+    async def _add_kube(self, namespace: str, server: str, token: str | None) -> None:
+        client = await asyncio.to_thread(
+            KubeRayClient, namespace or None, server=server or None, token=token
+        )
         self._cluster_names = []
         self._choose(self._add(client))
 
-    def _sign_in(self, token: str | None) -> None:
+    async def _sign_in(self, token: str | None) -> None:
         if not token:
             raise InvalidInputError("Paste the token that `oc whoami -t` prints.")
         assert self._kube is not None
-        self._add(self._kube._with_token(token))
-        self._on_choice(None)
-
-
-def _belongs_to_a_job(cluster: dict[str, Any]) -> bool:
-    return any(
-        owner["kind"] == "RayJob" for owner in cluster["metadata"].get("ownerReferences", [])
-    )
+        await async_kuberay(self._kube).sign_in(token)
+        self._on_choice()

@@ -6,8 +6,9 @@ from pathlib import Path
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_count, format_size
 from rayjob_widgets.spec import checks
-from rayjob_widgets.spec.job_spec import JobSpec, setting
-from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.upload.survey import Survey, survey
 
 _MAX_RULES = 20
@@ -21,7 +22,7 @@ def preview_of(spec: JobSpec) -> tuple[str, list[Problem]]:
             found = survey(folder)
             return _preview_html(found), list(checks.upload_warnings(found))
     except InvalidInputError as error:
-        return "", [Problem._of(error)]
+        return "", [as_problem(error)]
     return _EARLIER_FILES if str(setting(spec, "working_dir")).startswith("gcs://") else "", []
 
 

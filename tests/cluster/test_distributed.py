@@ -62,7 +62,7 @@ def test_ranks_get_torchruns_variables_and_their_nodes_gpus():
         job = cluster.client().submit(spec)
         lines = [text.split() for _, text in said(collect(job.tail())) if "/" in text]
         assert job.status().entrypoint == command
-        stored = rw.client.loop.run(cluster.client().job(job.id)._spec())
+        stored = rw.client.loop.run(job._async._bound[0].backend.spec_of(job._async.status))
         assert (stored.entrypoint, stored.nodes, stored.runtime_env["py_modules"]) == (
             command,
             2,

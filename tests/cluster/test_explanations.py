@@ -140,6 +140,6 @@ def test_installing_names_packages_and_index_and_uv_uses_the_index(client):
         code = python("import rjwuv; print(rjwuv.BUILD)")
         job = client.submit(rw.JobSpec(code, pip_index_url=url, runtime_env={"uv": ["rjwuv>=1"]}))
         pattern = rf"Installing rjwuv from http://me:•+@127.0.0.1:{index.port}/simple, for \d+s\."
-        assert re.fullmatch(pattern, job._watcher.status.reason)
+        assert re.fullmatch(pattern, job._async.status.reason)
         job.wait(200)
     assert "through uv" in job.logs()

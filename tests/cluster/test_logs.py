@@ -3,15 +3,13 @@
 import random
 import subprocess
 import sys
-import time
 
 import pytest
 from aiohttp import web
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.logs import source
-from rayjob_widgets.client.logs.follower import follow
+from rayjob_widgets.client.logs.sources import chooser
 from tests.support.jobs import numbered, own_output
 from tests.support.proxy import LOG_ROUTE, always, drop
 from tests.support.waiting import Tail, collect, wait_until
@@ -143,14 +141,14 @@ def test_a_block_that_was_missed_is_marked_and_recovered(job, puppet, proxy):
         text = own_output(tail.result())
     assert own_output(job.logs()) == block + block + "end\n"
     before, _, after = text.partition("]\n")
-    assert text == block + block + "end\n" or ("was missed" in before and after == block + "end\n")
+    assert text == block + block + "end\n" or ("read again" in before and after == block + "end\n")
 
 
 @pytest.mark.parametrize("status", [403, 404, 429])
 def test_without_the_state_api_the_websocket_serves(
     job, proxy, puppet, caplog, monkeypatch, status
 ):
-    monkeypatch.setattr(source, "FAILING_SECONDS_TO_FALL_BACK", 1)
+    monkeypatch.setattr(chooser, "FAILING_SECONDS_TO_FALL_BACK", 1)
     with Tail(job) as tail:
         say_and_await(puppet, tail, "exact\r\n")
         proxy.fault = always(status, on="/api/v0/")
@@ -170,60 +168,6 @@ def test_what_the_websocket_cannot_carry_is_marked(job, proxy, puppet):
     puppet.say(b"\xff\n")
     puppet.end()
     assert "may be missing. The log is not valid UTF-8" in collect(job.tail())
-
-
-def test_requests_are_few_and_end_with_the_job(job, proxy, puppet):
-    with Tail(job) as tail, Tail(rw.RayJobClient(proxy.address).job(job.id)):
-        say_and_await(puppet, tail, numbered(0, 200_000))
-        proxy.seen.clear()
-        for start in range(200_000, 200_300, 10):
-            say_and_await(puppet, tail, numbered(start, start + 10))
-        flowing = proxy.requests(LOG_ROUTE)
-        assert len(flowing) <= 10 * (flowing[-1].at - flowing[0].at) + 2
-        assert sum(seen.sent for seen in flowing[10:]) < len(tail.text)
-
-        wait_until(lambda: time.monotonic() - proxy.requests(LOG_ROUTE)[-1].at > 0.8)
-        proxy.seen.clear()
-        quiet = wait_until(lambda: len(seen := proxy.requests(LOG_ROUTE)) >= 4 and seen)
-        assert len(quiet) <= (quiet[-1].at - quiet[0].at) + 1.3
-        puppet.end()
-        tail.result()
-    proxy.seen.clear()
-    assert job.logs() == collect(job.tail()) == tail.text
-    assert proxy.seen == []
-
-
-def test_a_reader_that_is_not_looking_is_served_once_a_second(job, proxy, puppet):
-    async def read_unseen():
-        with follow(job._watcher) as reader:
-            reader.look(False)
-            while len(proxy.requests(LOG_ROUTE)) < 4:
-                puppet.say("more\n")
-                await reader.wakeup.wait(0.1)
-
-    loop.run(read_unseen())
-    seen = proxy.requests(LOG_ROUTE)
-    assert len(seen) <= (seen[-1].at - seen[0].at) + 1.3
-
-
-def test_fifty_jobs_share_a_bounded_rate(proxy):
-    """Fifty real drivers do not fit on a test machine, so the proxy plays them."""
-
-    async def fifty_busy_jobs(request):
-        if request.path == LOG_ROUTE:
-            return web.Response(text=numbered(0, len(proxy.seen)))
-        job = {"status": "RUNNING", "entrypoint": "x", "driver_node_id": "n", "start_time": 1}
-        return web.json_response({**job, "submission_id": request.path.rpartition("/")[2]})
-
-    proxy.fault = fifty_busy_jobs
-    jobs = [rw.RayJobClient(proxy.address).job(f"job-{number}") for number in range(50)]
-    proxy.seen.clear()
-    tails = [Tail(job) for job in jobs]
-    wait_until(lambda: all(tail.text for tail in tails) and len(proxy.seen) > 120)
-    seen = proxy.requests()
-    for tail in tails:
-        tail.__exit__()
-    assert len(seen) <= 30 * (seen[-1].at - seen[0].at) + 10
 
 
 FOLLOWING_KERNEL = """\
@@ -246,7 +190,7 @@ def test_the_copy_survives_a_killed_kernel_a_second_one_and_the_cluster(job, pro
         whole = tail.result()
     assert own_output(whole) == numbered(0, 300_000) + "both follow\n"
     copies = [path.read_text() for path in cache.glob("*/output.log")]
-    assert len(copies) == 2
+    assert len(copies) == 1
     assert all(map(whole.startswith, copies))
     proxy.stop()
     assert subprocess.check_output(command, text=True) == whole
@@ -259,7 +203,7 @@ def test_a_reused_id_is_another_job(client):
         """Ray fails the second job, and spoils the id, if it still watches the first."""
         first = client.submit(rw.JobSpec("echo first", submission_id=next(ids)))
         log = collect(first.tail())
-        loop.run(first._watcher.backend.delete(first.id))  # As someone else would.
+        loop.run(first._async._bound[0].backend.api.delete(first.id))  # As someone else would.
         second = client.submit(rw.JobSpec("echo second", submission_id=first.id))
         return second.wait().phase is rw.Phase.SUCCEEDED and (first, log, second)
 

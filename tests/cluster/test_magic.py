@@ -22,7 +22,7 @@ def test_a_cell_runs_as_a_job(shell, tmp_path):
     job = shell.run_cell_magic("rayjob", options, cell)
     assert shell.user_ns["job"] is job
     status = job.wait(60)
-    assert (status.name, job._origin.spec.num_cpus) == ("Try", 0.5)
+    assert (status.name, job.spec.num_cpus) == ("Try", 0.5)
     assert status.reason.startswith("ValueError: éb c#d (notebook_cell.py:3)")
 
 

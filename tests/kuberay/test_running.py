@@ -5,7 +5,7 @@ import os
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import deferred_upload, job_secrets
+from rayjob_widgets.backends.kuberay import deferred_upload
 from tests.support.jobs import numbered, own_output, python, wait_for_output
 from tests.support.kubelet import NODE
 from tests.support.proxy import always
@@ -161,7 +161,7 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
     sent = operator.objects.get("RayJob", job.id)["spec"]
     assert (sent["submissionMode"], sent["activeDeadlineSeconds"]) == ("InteractiveMode", 1800)
     operator.has_quota = True
-    job_secrets._known.clear()  # As in a new kernel.
+    job._async._bound[0].backend.memory.secrets.clear()  # As in a new kernel.
     assert own_output(collect(job.tail())) == "5000000\n*******\n"
     assert "activeDeadlineSeconds" not in operator.objects.get("RayJob", job.id)["spec"]
 

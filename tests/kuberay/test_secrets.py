@@ -3,8 +3,7 @@
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import job_secrets
-from rayjob_widgets.client import preflight
+from tests.support.kernels import new_kernel
 from tests.support.waiting import collect
 
 SPEC = rw.JobSpec(
@@ -17,8 +16,7 @@ SPEC = rw.JobSpec(
 
 
 @pytest.mark.parametrize("back_end", ["dashboard", "kuberay"])
-def test_no_secret_comes_out(back_end, request, cache, caplog, monkeypatch):
-    monkeypatch.setattr(preflight, "_has_warned_of_exposure", False)
+def test_no_secret_comes_out(back_end, request, home, caplog):
     if back_end == "kuberay":
         client, operator = map(request.getfixturevalue, ["kube", "operator"])
         emitted = [client.manifest(SPEC)]
@@ -31,14 +29,15 @@ def test_no_secret_comes_out(back_end, request, cache, caplog, monkeypatch):
     assert status.reason.startswith("ValueError: ***")
     assert caplog.text.count("anyone who can reach its dashboard") == 1
 
-    job_secrets._known.clear()  # As in a new kernel.
-    emitted += [(each.reason, each.message) for each in (j._watcher.status for j in client.jobs())]
+    new_kernel()
+    emitted += [(each.reason, each.message) for each in (j._async.status for j in client.jobs())]
     job = client.job(first.id)
     log = collect(job.tail())
     assert "--token ************** *************** https://me:****************@pip" in log
     emitted += [log, job, status, status.message, status._repr_html_(), caplog.text]
-    emitted += [SPEC, SPEC.to_yaml(), SPEC.to_python(), SPEC.check(client)]
-    emitted += [path.read_bytes() for path in cache.rglob("*") if path.is_file()]
+    assert job.spec == SPEC
+    emitted += [job.spec, SPEC, SPEC.to_yaml(), SPEC.to_python(), SPEC.check(client)]
+    emitted += [path.read_bytes() for path in home.rglob("*") if path.is_file()]
     if back_end == "kuberay":
         emitted += [rayjob["spec"] for rayjob in operator.objects.list("RayJob")]
     else:

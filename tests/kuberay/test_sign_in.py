@@ -47,7 +47,7 @@ def test_a_token_beats_the_kubeconfig_which_beats_the_service_account(plane, obj
     assert client.jobs() == []  # It notices `oc login`.
     with pytest.raises(rw.SignInExpiredError) as refusal:
         rw.KubeRayClient(token="planted-token").jobs()
-    assert "planted" not in f"{refusal.value} {client!r} {client._source!r}"
+    assert "planted" not in f"{refusal.value} {client!r} {vars(client._async.target)!r}"
 
 
 @pytest.mark.oldest

@@ -3,13 +3,14 @@
 import asyncio
 import json
 from contextlib import aclosing
+from datetime import UTC, datetime
 
 import pytest
 from aiohttp import web
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.backend import KubeRayBackend
-from rayjob_widgets.backends.kuberay.job_state import status_of
+from rayjob_widgets.backends.kuberay.rayjob_status import status_of
 from rayjob_widgets.client import loop
 from tests.support.kube_fixtures import documented_rules
 from tests.support.operator import NO_QUOTA, QUEUE_LABEL
@@ -53,7 +54,9 @@ POD = {"containers": [{"name": "ray", "image": "registry.example.com/ray:nope"}]
 def test_the_phase_comes_from_both_fields(deployment, job, settings, phase):
     metadata = {"name": "a", "labels": {QUEUE_LABEL: settings.get("queue")}}
     state = None if deployment is None else {"jobDeploymentStatus": deployment, "jobStatus": job}
-    status = status_of({"metadata": metadata, "spec": settings, "status": state}, "here")
+    status = status_of(
+        {"metadata": metadata, "spec": settings, "status": state}, "here", datetime.now(UTC)
+    )
     assert status.phase == phase
     assert status.reason
     assert status.raw.get("jobStatus") == (job or None)
@@ -62,7 +65,9 @@ def test_the_phase_comes_from_both_fields(deployment, job, settings, phase):
 def test_another_tools_secrets_are_masked():
     spec = {"entrypoint": "run planted-key", "runtimeEnvYAML": "env_vars: {API_KEY: planted-key}"}
     state = {"jobDeploymentStatus": "Failed", "message": "bad planted-key"}
-    status = status_of({"metadata": {"name": "a"}, "spec": spec, "status": state}, "here")
+    status = status_of(
+        {"metadata": {"name": "a"}, "spec": spec, "status": state}, "here", datetime.now(UTC)
+    )
     assert "planted" not in f"{status} {status.message}"
 
 
@@ -174,11 +179,11 @@ def test_a_job_that_kueue_cannot_take_or_gives_up_on(kube, objects):
 
 def test_the_watch_reports_an_end_without_polling(starting, objects, monkeypatch):
     monkeypatch.setattr(KubeRayBackend, "poll_seconds", 4000)
-    waiter = loop.start(starting._wait(60))
+    waiter = loop.start(starting._async.wait(60))
     for state in ("Running", "Complete"):
         objects.set_status("RayJob", starting.id, jobDeploymentStatus=state)
         wait_until(
-            lambda state=state: starting._watcher.status.raw.get("jobDeploymentStatus") == state
+            lambda state=state: starting._async.status.raw.get("jobDeploymentStatus") == state
         )
     assert waiter.result().phase is rw.Phase.SUCCEEDED
 
@@ -197,14 +202,18 @@ def test_the_watch_survives_an_expired_version_and_a_dropped_connection():
                 return web.Response(text='{"type": "MODIFIED", "obj')
         return event("MODIFIED", metadata={"resourceVersion": "event"})
 
-    async def five_changes(backend):
-        async with asyncio.timeout(30), aclosing(backend.changes("job")) as changes:
+    async def five_changes(api):
+        async with asyncio.timeout(30), aclosing(api.watch("rayjobs")) as changes:
             for _ in range(5):
                 await anext(changes)
 
     with Proxy() as server:
         server.fault = answer
-        loop.run(five_changes(rw.KubeRayClient("a", server=server.address, token="t")._backend))
+        loop.run(
+            five_changes(
+                rw.KubeRayClient("a", server=server.address, token="t")._async.target.endpoint.api
+            )
+        )
     versions = [seen.query.get("resourceVersion") for seen in server.seen]
     assert versions == [None, "list 1", "event", None, "list 4", "list 4", "event"]
 

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,9 @@ from hypothesis import strategies as st
 
 import rayjob_widgets as rw
 from rayjob_widgets.spec import typed_text
+from rayjob_widgets.spec.job_fields import job_variables
 from rayjob_widgets.spec.job_id import new_job_id
-from rayjob_widgets.spec.job_spec import job_variables
-from rayjob_widgets.spec.masking import is_secret_name, mask_text
+from rayjob_widgets.spec.masking import is_secret, mask_text
 from rayjob_widgets.spec.pip import typed_packages
 
 
@@ -127,11 +128,37 @@ def test_the_repr_holds_no_secret():
     assert "'EPOCHS': '3'" in repr(spec)
 
 
-def test_what_counts_as_secret():
-    assert all(
-        map(is_secret_name, ["HF_TOKEN", "aws_secret_access_key", "WANDB_API_KEY", "PGPASSWORD"])
-    )
-    assert not any(map(is_secret_name, ["TOKENIZERS_PARALLELISM", "MAX_TOKENS", "PATH", "MONKEY"]))
+@pytest.mark.parametrize(
+    "variable",
+    [
+        *("HF_TOKEN=hf_abcdef", "aws_secret_access_key=abc/def", "WANDB_API_KEY=0123456789abcdef"),
+        *("PGPASSWORD=hunter", "DB_PASSWORD=123456", "API_TOKEN=12345678"),
+    ],
+)
+def test_what_counts_as_secret(variable):
+    assert is_secret(*variable.split("="))
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        *("TOKENIZERS_PARALLELISM=false", "MAX_TOKENS=100000", "PATH=/usr/bin", "MONKEY=banana"),
+        *("MAX_TOKEN_COUNT=100000", "TOKEN_BUDGET=250000", "TOKEN_DROPOUT=0.100000"),
+        *("PAD_TOKEN=<|pad|>", "SORT_KEY=val_loss", "HF_TOKEN_PATH=/home/token", "USE_AUTH=true"),
+    ],
+)
+def test_ordinary_settings_are_not_secrets(variable):
+    assert not is_secret(*variable.split("="))
+
+
+def test_a_name_can_be_declared_no_secret():
+    fields = {"entrypoint": "run --split-token abcdefgh", "env": {"LEAD_TOKEN": "ijklmnop"}}
+    assert not {"abcdefgh", "ijklmnop"} & set(re.findall(r"\w+", repr(rw.JobSpec(**fields))))
+    shown = repr(rw.JobSpec(**fields, not_secrets=["LEAD_TOKEN", "--split-token"]))
+    assert {"abcdefgh", "ijklmnop"} <= set(re.findall(r"\w+", shown))
+
+
+def test_gits_own_user_is_no_secret():
     assert mask_text("git+ssh://git@example.com/a@v1") == "git+ssh://git@example.com/a@v1"
 
 

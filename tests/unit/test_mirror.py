@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rayjob_widgets.logs.storage.log_file import LogFile
-from rayjob_widgets.logs.storage.mirror import Mirror, Tuning
+from rayjob_widgets.logs.storage.log_file import LogFile, Segment
+from rayjob_widgets.logs.storage.mirror import Mirror
 from rayjob_widgets.logs.storage.replay import Replay, splice
+from rayjob_widgets.logs.storage.window import Tuning
 from tests.support.jobs import numbered
 
-SMALL = Tuning(read_whole_below=40, fingerprint=16, search_step=64, least_window=4)
+SMALL = Tuning(read_whole_below=40, fingerprint=16, search_step=64, overlap=4)
 
 
 class Remote:
@@ -26,7 +27,7 @@ class Remote:
         self.sent = 0
         self.rewinds = []
         self.file = LogFile()
-        self.mirror = Mirror(self.file, self._fetch, self.rewinds.append, tuning)
+        self.mirror = Mirror(Segment(self.file, 0), self._fetch, self.rewinds.append, tuning)
 
     @property
     def copy(self):
@@ -97,7 +98,7 @@ def test_any_output_is_exact_after_an_audit(steps):
 @pytest.mark.parametrize("period", [1, 2, 7, 40])
 def test_output_that_keeps_repeating_needs_no_audit(period):
     remote, rng = (
-        Remote(Tuning(read_whole_below=40, fingerprint=16, least_window=4)),
+        Remote(Tuning(read_whole_below=40, fingerprint=16, overlap=4)),
         random.Random(1),
     )
     source = b"start\n" + lines(0, period) * (2000 // period)
@@ -168,5 +169,5 @@ def test_a_rotated_copy_is_spliced_without_doubling(held, kept, expected):
     file = LogFile()
     file.append(numbered(held.start, held.stop).encode())
     for _ in range(2):
-        asyncio.run(splice(file, chunks()))
+        asyncio.run(splice(Segment(file, 0), chunks()))
     assert file.read(0, file.size).decode() == numbered(0, expected)

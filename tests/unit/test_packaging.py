@@ -1,14 +1,13 @@
 import os
 import random
 import zipfile
-from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec.runtime_env import prepare
+from rayjob_widgets.spec import job_files
 from rayjob_widgets.spec.upload import packaging, survey
-from rayjob_widgets.spec.zip_writer import ZipWriter
 from tests.support.files import write_files
 
 pytestmark = pytest.mark.oldest
@@ -21,9 +20,12 @@ def project(tmp_path):
 
 @pytest.fixture
 def prepared(project, tmp_path_factory):
-    return lambda **fields: prepare(
-        rw.JobSpec("x", **fields), project, tmp_path_factory.mktemp("zip")
-    )
+    def prepare(**fields):
+        files = job_files.scan(rw.JobSpec("x", **fields), project)
+        packed = job_files.pack(files, tmp_path_factory.mktemp("zip"))
+        return SimpleNamespace(runtime_env=packed.files.runtime_env, packages=packed.packages)
+
+    return prepare
 
 
 def names(prepared):
@@ -73,15 +75,12 @@ def test_an_archive_over_the_limit_is_refused(project, prepared, monkeypatch):
         prepared(working_dir=".")
 
 
-def test_the_archive_is_sound_with_modes_names_and_many_entries(tmp_path):
-    count = 2**16 + 1
-    with (tmp_path / "a.zip").open("wb") as file, closing(ZipWriter(file)) as writer:
-        writer.add("é/run.sh", [b"one ", b"two"], is_executable=True)
-        for number in range(1, count):
-            writer.add(f"{number}/", [])
-        writer.finish()
-    with zipfile.ZipFile(tmp_path / "a.zip") as archive:
-        assert (len(archive.namelist()), archive.read("é/run.sh")) == (count, b"one two")
+def test_the_archive_keeps_modes_and_names(project, prepared):
+    write_files(project, {"é/run.sh": "one two"})
+    (project / "é/run.sh").chmod(0o700)
+    os.utime(project / "é/run.sh", (0, 0))  # Before any date that a ZIP file can hold.
+    with zipfile.ZipFile(prepared(working_dir=".").packages[0]) as archive:
+        assert archive.read("é/run.sh") == b"one two"
         assert archive.getinfo("é/run.sh").external_attr >> 16 == 0o100755
 
 

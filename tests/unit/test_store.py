@@ -10,15 +10,17 @@ from pathlib import Path
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.storage.record import Record
+from rayjob_widgets.logs.storage.record import LogRecord
 from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.state import JobState
+from rayjob_widgets.stored_json import job_digest
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 START = datetime(2026, 1, 2, tzinfo=UTC)
 
 
 def record(job_id="job", started_at=START):
-    status = rw.JobStatus(
+    status = JobState(
         job_id=job_id,
         name=job_id,
         address="http://head:8265",
@@ -27,7 +29,7 @@ def record(job_id="job", started_at=START):
         reason="",
         started_at=started_at,
     )
-    return Record(status)
+    return LogRecord(status)
 
 
 def content(saved):
@@ -40,9 +42,10 @@ def save(data, *arguments):
     saved.close()
 
 
-def test_format_1_still_opens(cache):
+@pytest.mark.parametrize("sample", ["saved_log_v1", "saved_log_v2"])
+def test_each_format_still_opens(cache, sample):
     """Its cluster was a local one on port 1, where nothing listens."""
-    shutil.copytree(SAMPLES / "saved_log_v1", cache)
+    shutil.copytree(SAMPLES / sample, cache)
     job = rw.RayJobClient("http://127.0.0.1:1").job("sample")
     status = job.status()
     assert (status.phase, status.exit_code, status.is_saved_copy) == (rw.Phase.FAILED, 3, True)
@@ -56,27 +59,62 @@ def test_only_the_owner_can_read(cache):
     assert modes == {0o700, 0o600}
 
 
-def test_a_second_writer_gets_its_own_copy(cache):
+def kept(job_id):
+    return LogStore().records(job_digest("http://head:8265", job_id))
+
+
+def test_a_second_writer_makes_no_copy_and_takes_over_from_the_first(cache):
     first = LogStore().open(record())
     first.file.append(b"shared ")
     second = LogStore().open(record())
     first.file.append(b"one")
     second.file.append(b"one two")
     assert (content(first), content(second)) == (b"shared one", b"shared one two")
+    assert [path.read_bytes() for path in cache.glob("*/output.log")] == [b"shared one"]
     first.close()
     second.close()
-    assert content(LogStore().open(record())) == b"shared one two"
+    assert [path.read_bytes() for path in cache.glob("*/output.log")] == [b"shared one two"]
+
+
+def test_a_second_writer_that_is_behind_cuts_nothing(cache):
+    first, second = LogStore().open(record()), LogStore().open(record())
+    first.file.append(b"one two")
+    second.file.append(b"one")
+    first.close()
+    second.close()
+    assert content(LogStore().open(record())) == b"one two"
+
+
+def test_a_read_only_cache_is_read(cache, monkeypatch):
+    """Modes do not stop root, so the system call is refused instead."""
+    save(b"kept")
+
+    def read_only(opener, is_writing):
+        def refusing(path, mode="r", *arguments, **options):
+            if is_writing(mode) and str(path).startswith(str(cache)):
+                raise OSError(30, "Read-only file system")
+            return opener(path, mode, *arguments, **options)
+
+        return refusing
+
+    monkeypatch.setattr(os, "open", read_only(os.open, lambda flags: flags & os.O_ACCMODE))
+    monkeypatch.setattr(Path, "open", read_only(Path.open, lambda mode: "+" in mode))
+    saved = LogStore().open(record())
+    saved.file.append(b", and more")
+    assert content(saved) == b"kept, and more"
+    saved.close()
+    assert next(cache.glob("*/output.log")).read_bytes() == b"kept"
 
 
 def test_runs_of_a_reused_id_are_kept_apart(cache):
     later = START + timedelta(hours=1)
     save(b"the first run", "job", START)
     save(b"second", "job", later)
-    assert LogStore().find("http://head:8265", "job").status.started_at == later
+    assert {each.status.started_at for each in kept("job")} == {START, later}
     assert content(LogStore().open(record())) == b"the first run"
 
 
-@pytest.mark.parametrize("damage", [b"", b'{"version": 1, "sta', b'{"version": 2}', b"[]", b"\xff"])
+@pytest.mark.parametrize("damage", [b"", b'{"version": 1, "sta', b'{"version": 3}', b"[]", b"\xff"])
 def test_a_record_that_cannot_be_read_is_left_alone(cache, damage):
     save(b"old")
     [path] = cache.glob("*/job.json")
@@ -103,11 +141,24 @@ def test_the_oldest_go_first_and_open_ones_stay(cache, monkeypatch):
         os.utime((set(cache.glob("*/output.log")) - before).pop(), (age, age))
     held = LogStore().open(record("open"))
     LogStore().trim()
-    assert [name for name in names if LogStore().find("http://head:8265", name)] == [
+    assert [name for name in names if kept(name)] == [
         "open",
         "newest",
     ]
     held.close()
+
+
+def test_a_log_that_outgrows_the_cap_evicts_no_other(cache, monkeypatch, caplog):
+    monkeypatch.setenv("RAYJOB_WIDGETS_CACHE_SIZE", "2.5 MB")
+    save(b"x" * 10**6, "small")
+    huge = LogStore().open(record("huge"))
+    for _ in range(6):
+        huge.file.append(b"x" * 500_001)
+        LogStore().trim()
+    huge.close()
+    LogStore().trim()
+    assert (len(kept("small")), kept("huge")) == (1, [])
+    assert "larger than the cache" in caplog.text
 
 
 def test_without_a_usable_cache_the_log_is_still_followed(cache, caplog):
@@ -133,7 +184,7 @@ def test_a_full_disk_leaves_a_prefix_and_following_goes_on(cache):
 
     saved = LogStore().open(record())
     saved.file.append(b"abcd")
-    saved.file._file = NearlyFull(saved.file._file)
+    saved.file._saved = NearlyFull(saved.file._saved)
     saved.file.append(b"efghij")
     assert content(saved) == b"abcdefghij"
     saved.close()

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayjob_widgets.logs.view.document import Document
+from rayjob_widgets.logs.view.lens import Lens
 from rayjob_widgets.logs.view.screen import MAX_COLUMNS
 from rayjob_widgets.logs.view.selection import Selection
 from rayjob_widgets.logs.view.styles import plain, spans
@@ -105,38 +106,44 @@ def document():
             f"{WORKER}Value\x1b[1mError {n}\x1b[0m\n" if n % 5000 == 7 else f"step {n}\n"
             for n in range(start, start + 1000)
         )
-        document.add(text.encode())
+        document.transcript.add(text.encode())
     return document
 
 
-def scanned(document):
-    while not document.is_current:
-        document.scan()
-    return document
+@pytest.fixture
+def lens(document):
+    return Lens(document)
 
 
-def test_search_counts_and_steps_through_the_whole_log(document):
-    document.search("valueerror", is_regex=False)
-    assert len(scanned(document).hits) == 6
-    assert document.find(-1, backwards=False) == (0, 7)
-    assert document.find(7, backwards=False) == (1, 5007)
-    assert document.find(7, backwards=True) == (5, 25_007)
-    assert document.find(25_007, backwards=False) == (0, 7)
-    document.search(r"^step \d*999$", is_regex=True)
-    assert len(scanned(document).hits) == 30
-    document.search("Step", is_regex=False)
-    assert scanned(document).find(0, backwards=False) is None
+def scanned(lens):
+    while not lens.is_current:
+        lens.scan()
+    return lens
 
 
-def test_filters_keep_row_numbers_and_narrow_the_search(document):
-    document.filter(errors_only=True, worker=next(iter(document.transcript.workers)))
-    document.search("5007", is_regex=False)
-    assert [row for row, _ in scanned(document).view.rows(0, 99)] == list(range(7, 30_000, 5000))
-    assert (len(document.hits), document.find(-1, backwards=False)) == (3, (0, 1))
+def test_search_counts_and_steps_through_the_whole_log(lens):
+    lens.search("valueerror", is_regex=False)
+    assert len(scanned(lens).hits) == 6
+    assert lens.find(-1, backwards=False) == (0, 7)
+    assert lens.find(7, backwards=False) == (1, 5007)
+    assert lens.find(7, backwards=True) == (5, 25_007)
+    assert lens.find(25_007, backwards=False) == (0, 7)
+    lens.search(r"^step \d*999$", is_regex=True)
+    assert len(scanned(lens).hits) == 30
+    lens.search("Step", is_regex=False)
+    assert scanned(lens).find(0, backwards=False) is None
+
+
+def test_filters_keep_row_numbers_and_narrow_the_search(document, lens):
+    lens.filter(errors_only=True, worker=next(iter(document.transcript.workers)))
+    lens.search("5007", is_regex=False)
+    assert [row for row, _ in scanned(lens).rows.rows(0, 99)] == list(range(7, 30_000, 5000))
+    assert (len(lens.hits), lens.find(-1, backwards=False)) == (3, (0, 1))
+    assert len(scanned(Lens(document)).rows) == 30_000
 
 
 @pytest.mark.parametrize(("pattern", "words"), [("(", "Not a valid"), (r"(a|aa)+$", "too long")])
-def test_a_bad_pattern_is_reported(document, pattern, words):
-    document.add(b"a" * 200 + b"!\n")
-    document.search(pattern, is_regex=True)
-    assert words in scanned(document).search_error
+def test_a_bad_pattern_is_reported(document, lens, pattern, words):
+    document.transcript.add(b"a" * 200 + b"!\n")
+    lens.search(pattern, is_regex=True)
+    assert words in scanned(lens).search_error

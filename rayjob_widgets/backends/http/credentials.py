@@ -1,9 +1,10 @@
 """The headers that say who we are, and the choice of which token to send."""
 
 import base64
+import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
 from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
@@ -43,6 +44,7 @@ class Credentials:
         self._token = resolve_token(token)
         self._renew_proxy_token = proxy_token and proxy_token[1]
         self._use_proxy_token(proxy_token and proxy_token[0])
+        self.identity = identity_of(token, self._fixed)
 
     @property
     def are_given(self) -> bool:
@@ -76,6 +78,12 @@ class Credentials:
     def _use_proxy_token(self, token: str | None) -> None:
         if token:
             self._fixed["authorization"] = f"Bearer {token}"
+
+
+def identity_of(token: Token | None, *others: object) -> Hashable:
+    """Equal for equal credentials, and safe to print."""
+    given = repr([None if callable(token) else token, *others])
+    return id(token) if callable(token) else None, hashlib.sha256(given.encode()).hexdigest()
 
 
 def resolve_token(source: Token | None) -> str | None:

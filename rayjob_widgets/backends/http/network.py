@@ -27,13 +27,18 @@ def session() -> aiohttp.ClientSession:
         trace = aiohttp.TraceConfig()
         trace.on_request_redirect.append(_refuse_redirect)
         _sessions[loop] = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=new_connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=10, sock_read=30),
             trace_configs=[trace],
             read_bufsize=1024**2,
         )
     return _sessions[loop]
+
+
+def new_connector() -> aiohttp.BaseConnector:
+    """The transport, which tests replace."""
+    return aiohttp.TCPConnector(limit=0)
 
 
 async def close_session() -> None:
@@ -46,6 +51,11 @@ async def _refuse_redirect(
 ) -> None:
     """A websocket's handshake has no switch for redirects, and would take our headers along."""
     raise SignInExpiredError("The log's websocket was redirected. Sign in again.")
+
+
+def tls_sources(verify: Verify | ssl.SSLContext) -> tuple[object, ...]:
+    """All that decides what ``tls_context`` trusts."""
+    return verify, *map(os.environ.get, [*_CA_VARIABLES, "SSL_CERT_FILE", "SSL_CERT_DIR"])
 
 
 def tls_context(verify: Verify | ssl.SSLContext) -> ssl.SSLContext | bool:

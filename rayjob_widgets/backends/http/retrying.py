@@ -1,11 +1,11 @@
-"""Tries a step of a submit again while a server is not ready."""
+"""Tries again, with growing pauses, while a server is not ready."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from rayjob_widgets.backends.base import Progress
+import tenacity
+
+from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.errors import UnreachableError
 
 RETRY_SECONDS = 30.0
@@ -15,18 +15,17 @@ _T = TypeVar("_T")
 
 async def retry(
     attempt: Callable[[], Awaitable[_T]],
-    progress: Progress,
+    progress: Callable[[str], None],
     server: str = "the dashboard",
     give_up_on: type[UnreachableError] | tuple[()] = (),
 ) -> _T:
-    deadline = time.monotonic() + RETRY_SECONDS
-    pause = 0.25
-    while True:
-        try:
-            return await attempt()
-        except UnreachableError as error:
-            if isinstance(error, give_up_on) or time.monotonic() + pause > deadline:
-                raise
-        progress(f"Waiting for {server}…")
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, 3)
+    deadline = loop_time() + RETRY_SECONDS
+    return await tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(
+            lambda error: isinstance(error, UnreachableError) and not isinstance(error, give_up_on)
+        ),
+        wait=tenacity.wait_exponential(multiplier=0.25, max=3),
+        stop=lambda state: loop_time() + state.upcoming_sleep > deadline,
+        before_sleep=lambda _: progress(f"Waiting for {server}…"),
+        reraise=True,
+    )(attempt)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchKindError, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
@@ -10,18 +10,9 @@ from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
 from rayjob_widgets.spec.capacity import fixed_size_shortage
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.placement import Placement, Queues
 
 _logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Queues:
-    """``names`` is None if they cannot be known, and ``note`` says why there are none."""
-
-    names: list[str] | None
-    default: str | None = None
-    note: str = ""
 
 
 async def list_queues(api: KubeApi) -> Queues:
@@ -39,6 +30,17 @@ async def list_queues(api: KubeApi) -> Queues:
     ]
     default = next(iter(marked), "default" if "default" in names else None)
     return Queues(names, default, "" if names else "This namespace has no queues.")
+
+
+async def list_clusters(api: KubeApi) -> list[str]:
+    """Those that take jobs. One that a RayJob owns is removed with that job."""
+    return [
+        name_of(cluster)
+        for cluster in await api.list("rayclusters")
+        if all(
+            owner["kind"] != "RayJob" for owner in dig(cluster, "metadata", "ownerReferences") or []
+        )
+    ]
 
 
 async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Placement, Json | None]:

@@ -9,9 +9,12 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import aiohttp
+import tenacity
+from aiohttp.http_exceptions import LineTooLong
 from yarl import URL
 
 from rayjob_widgets.backends.http import failures, network
+from rayjob_widgets.backends.http.clock import ClusterClock, loop_time
 from rayjob_widgets.backends.kuberay.login import HOW_TO_SIGN_IN, Login, LoginSource
 from rayjob_widgets.backends.kuberay.objects import Json, dig
 from rayjob_widgets.backends.ray.dashboard import REQUEST_TIME_LIMIT
@@ -35,6 +38,8 @@ _GROUPS = {
 _KUEUE_KINDS = {"localqueues", "workloads", "workloadpriorityclasses"}
 _KUEUE_GROUPS = ["apis/kueue.x-k8s.io/v1beta1", "apis/kueue.x-k8s.io/v1beta2"]
 _WATCH_SECONDS = 240
+_REWATCH_SECONDS = 0.25
+_WATCH_FAILURES = (RayJobError, ValueError, LookupError, LineTooLong)
 
 
 class NoSuchObjectError(RayJobError):
@@ -56,6 +61,8 @@ class KubeApi:
         self.login: Login = source.load()
         self._source = replace(source, namespace=self.login.namespace)
         self._kueue_groups = list(_KUEUE_GROUPS)
+        self.verify = source.verify
+        self.clock = ClusterClock()
 
     @property
     def namespace(self) -> str:
@@ -79,29 +86,39 @@ class KubeApi:
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         await self._call("DELETE", kind, name, body=options)
 
-    async def watch(self, kind: str, name: str) -> AsyncGenerator[None, None]:
-        """Yields whenever the object may have changed, through dropped and expired watches."""
-        selector = {"fieldSelector": f"metadata.name={name}"}
+    async def watch(self, kind: str, name: str | None = None) -> AsyncGenerator[str | None, None]:
+        """Yields the name of each object that changes, and None where changes may have been missed.
+
+        It goes on through dropped and expired watches.
+        """
+        selector = {"fieldSelector": f"metadata.name={name}"} if name else {}
         options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
-        version, pause = None, 0.25
+        version = None
         while True:
-            try:
-                if version is None:
-                    listing = await self._call("GET", kind, query=selector)
-                    version = listing["metadata"]["resourceVersion"]
-                    yield
-                query = {**selector, **options, "resourceVersion": version}
-                async with self.open("GET", self._route(kind, "", None, query)) as response:
-                    async for line in _lines(response):
-                        event = json.loads(line)
-                        if event["type"] == "ERROR":  # Such as 410: our version is too old.
-                            raise RayJobError("The watch has expired.")
-                        version, pause = event["object"]["metadata"]["resourceVersion"], 0.25
-                        yield
-            except (RayJobError, ValueError, LookupError):
-                version = None
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, 10)
+            async for attempt in tenacity.AsyncRetrying(
+                retry=tenacity.retry_if_exception_type(_WATCH_FAILURES),
+                wait=tenacity.wait_exponential(multiplier=_REWATCH_SECONDS, max=30),
+            ):
+                with attempt:
+                    if version is None or attempt.retry_state.attempt_number > 1:
+                        listing = await self._call("GET", kind, query={**selector, "limit": "1"})
+                        version = listing["metadata"]["resourceVersion"]
+                        yield None
+                    query = {**selector, **options, "resourceVersion": version}
+                    async with self.open("GET", self._route(kind, "", None, query)) as response:
+                        async for line in response.content:
+                            event = json.loads(line)
+                            if event["type"] == "ERROR":  # Such as 410: our version is too old.
+                                raise RayJobError("The watch has expired.")
+                            version = event["object"]["metadata"]["resourceVersion"]
+                            if event["type"] != "BOOKMARK":
+                                yield event["object"]["metadata"].get("name")
+            await asyncio.sleep(_REWATCH_SECONDS)
+
+    def sign_in(self, token: str) -> None:
+        """Use ``token`` from now on, for all who share this object. It may block."""
+        source = replace(self._source, token=token)
+        self.login, self._source = source.load(), source
 
     def pod_log_route(self, pod: str, query: Mapping[str, str]) -> str:
         return f"{self._route('pods', pod, None, {})}/log?{urlencode(query)}"
@@ -177,6 +194,7 @@ class KubeApi:
         headers = {"Authorization": f"Bearer {login.token}"} if login.token else {}
         if method == "PATCH":
             headers["Content-Type"] = "application/merge-patch+json"
+        asked_at = loop_time()
         response = await network.session().request(
             method,
             URL(login.server + route, encoded=True),
@@ -189,6 +207,7 @@ class KubeApi:
             timeout=aiohttp.ClientTimeout(connect=10, sock_read=_WATCH_SECONDS + 30),
         )
         if response.status < 300:
+            self.clock.observe_header(response.headers.get("Date"), asked_at)
             return response
         async with response:
             raise self._failure(response.status, await response.content.read(64 * 1024), route)
@@ -228,11 +247,3 @@ def _parsed(text: bytes) -> Json:
     except ValueError:
         return {}
     return answer if isinstance(answer, dict) else {}
-
-
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    rest = b""
-    async for chunk in response.content.iter_any():
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            yield line

@@ -21,8 +21,8 @@ from rayjob_widgets.backends.kuberay.objects import (
 )
 from rayjob_widgets.errors import (
     DuplicateJobError,
-    InvalidInputError,
     RayJobError,
+    UploadGoneError,
 )
 
 _ADMISSION_MARKS = {
@@ -77,22 +77,22 @@ async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
     """A RayJob and a Secret that run the same job again, under new names."""
     spec, metadata = original["spec"], original["metadata"]
     if spec.get("submissionMode") == "InteractiveMode":
-        raise InvalidInputError(
+        raise UploadGoneError(
             "This job's files were uploaded to its own cluster. Submit it again from its folder."
         )
     shown_name = dig(metadata, "annotations", NAME_ANNOTATION)
     stem = name_of(original).rpartition("-")[0] if manifest.is_ours(original) else name_of(original)
-    notes = {
+    annotations = {
         key: text
         for key in (NAME_ANNOTATION, SECRET_ANNOTATION)
         if (text := dig(metadata, "annotations", key))
     }
-    notes[SUBMIT_ANNOTATION] = manifest.new_submit_id()
+    annotations[SUBMIT_ANNOTATION] = manifest.new_submit_id()
     rayjob = {key: original[key] for key in ("apiVersion", "kind")}
     rayjob["metadata"] = {
         "name": manifest.rayjob_name(shown_name or stem, spec.get("entrypoint", "")),
         "labels": metadata.get("labels") or {},
-        "annotations": notes,
+        "annotations": annotations,
     }
     text = json.dumps({key: v for key, v in spec.items() if key not in {"jobId", "suspend"}})
     old_secret, new_secret = map(manifest.secret_name_of, (original, rayjob))

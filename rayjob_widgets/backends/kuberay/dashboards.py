@@ -2,11 +2,11 @@
 
 import asyncio
 import base64
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.credentials import Credentials
 from rayjob_widgets.backends.http.network import Verify
 from rayjob_widgets.backends.kuberay import dashboard_discovery
@@ -14,7 +14,7 @@ from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboard_discovery import Access, DashboardUrl
 from rayjob_widgets.backends.kuberay.manifest import ray_token_secret
 from rayjob_widgets.backends.kuberay.objects import Json
-from rayjob_widgets.backends.ray.backend import RayBackend
+from rayjob_widgets.backends.ray.backend import RayBackend, RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.errors import RayJobError, UnauthorizedError, UnreachableError
 from rayjob_widgets.spec import kube_names
@@ -71,7 +71,7 @@ class Dashboards:
         attempts = []
         for candidate in dashboard_discovery.in_order(self._api, cluster, public):
             try:
-                return RayBackend(await self._enter(candidate, ray_token))
+                return RayBackend(RayEndpoint(await self._enter(candidate, ray_token)))
             except RayJobError as error:
                 attempts.append(f"Through {candidate.access.value}: {error}")
         raise UnreachableError(f"The dashboard of {name} cannot be reached. {' '.join(attempts)}")
@@ -117,7 +117,7 @@ async def _probed(dashboard: Dashboard) -> Dashboard:
 
 
 def _note_end(search: _Search) -> None:
-    search.ended_at = time.monotonic()
+    search.ended_at = loop_time()
     _has_failed(search)  # Or asyncio would complain of an error that nobody awaited.
 
 
@@ -128,4 +128,4 @@ def _has_failed(search: _Search) -> bool:
 def _is_stale(search: _Search) -> bool:
     if search.ended_at is None or not _has_failed(search):
         return False
-    return time.monotonic() > search.ended_at + _FAILURE_MEMORY_SECONDS
+    return loop_time() > search.ended_at + _FAILURE_MEMORY_SECONDS

@@ -4,17 +4,23 @@ In InteractiveMode nobody else submits, so this does it again after each preempt
 """
 
 import asyncio
-import time
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import ExitStack, aclosing, suppress
+from dataclasses import replace
 
+import tenacity
+
+from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.kuberay import creation
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchClusterError
 from rayjob_widgets.backends.kuberay.manifest import Plan
 from rayjob_widgets.backends.kuberay.objects import STOPPED_ANNOTATION, Json, dig, name_of
-from rayjob_widgets.errors import RayJobError, UnreachableError, explained
-from rayjob_widgets.spec.runtime_env import Prepared
+from rayjob_widgets.bug_reports import explained
+from rayjob_widgets.errors import RayJobError, UnreachableError
+from rayjob_widgets.spec.job_files import Packed, uploads_in
+from rayjob_widgets.state import Deployment, JobState
+from rayjob_widgets.status import Phase
 
 KEEP_RUNNING = "Keep this kernel running until the job starts: it uploads the files."
 # How long a ready cluster's dashboard may stay out of reach.
@@ -28,26 +34,42 @@ class DeferredUpload:
         api: KubeApi,
         dashboards: Dashboards,
         plan: Plan,
-        prepared: Prepared,
+        packed: Packed,
         deadline_seconds: int | None,
     ) -> None:
         self._api, self._dashboards = api, dashboards
-        self._plan, self._prepared = plan, prepared
+        self._plan, self._packed = plan, packed
         self._deadline_seconds = deadline_seconds
         self._name = name_of(plan.rayjob)
         # The cluster that has the job.
         self._served: str | None = None
         # What is being done, while the job waits for us.
         self.step: str | None = None
+        self._task: asyncio.Task[None] | None = None
 
     @property
     def is_pending(self) -> bool:
         return self._served is None
 
-    async def run(self, uid: str, on_failure: Callable[[RayJobError], None]) -> None:
+    def start(self, uid: str, files: ExitStack, on_failure: Callable[[RayJobError], None]) -> None:
+        """``files`` is closed once the packages are no longer needed."""
+        self._task = asyncio.create_task(self._run(uid, on_failure))
+        self._task.add_done_callback(lambda _: files.close())
+
+    def explain(self, status: JobState) -> JobState:
+        """``status``, with what this kernel is doing for the job if it waits for that."""
+        if status.phase not in {Phase.QUEUED, Phase.STARTING}:
+            return status
+        if not self.is_pending:
+            return replace(status, reason="Ray is setting up the job.")
+        is_ready = status.rayjob.deployment in {Deployment.WAITING, Deployment.RUNNING}
+        step = self.step or ("The cluster is ready." if is_ready else status.reason)
+        return replace(status, reason=f"{step} {KEEP_RUNNING}")
+
+    async def _run(self, uid: str, on_failure: Callable[[RayJobError], None]) -> None:
         try:
             async with aclosing(self._api.watch("rayjobs", self._name)) as changes:
-                while await self._advance(uid):
+                while await self._advance_patiently(uid):
                     await anext(changes)
         except Exception as error:
             on_failure(explained(error))
@@ -57,22 +79,27 @@ class DeferredUpload:
                 await creation.withdraw(self._api, self._plan.rayjob)
             raise
 
+    async def _advance_patiently(self, uid: str) -> bool:
+        deadline = loop_time() + DASHBOARD_TIMEOUT_SECONDS
+
+        def is_worth_retrying(error: BaseException) -> bool:
+            if not self.is_pending:  # A job that runs is never ended over a fault of ours.
+                return isinstance(error, RayJobError)
+            is_passing = isinstance(error, UnreachableError | NoSuchClusterError)
+            return is_passing and loop_time() < deadline
+
+        return await tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(is_worth_retrying),
+            wait=tenacity.wait_exponential(max=5),
+        )(self._advance, uid)
+
     async def _advance(self, uid: str) -> bool:
         """Do what the RayJob now needs, and say whether it may need more."""
-        failing_since = time.monotonic()
-        while True:
-            try:
-                rayjob = await self._api.get("rayjobs", self._name)
-                return rayjob["metadata"]["uid"] == uid and await self._serve(rayjob)
-            except NoSuchObjectError:
-                return False
-            except RayJobError as error:
-                is_passing = isinstance(error, UnreachableError | NoSuchClusterError)
-                is_late = time.monotonic() > failing_since + DASHBOARD_TIMEOUT_SECONDS
-                # A job that runs is never ended over a fault of ours.
-                if self.is_pending and (is_late or not is_passing):
-                    raise
-            await asyncio.sleep(1 if self.is_pending else 10)
+        try:
+            rayjob = await self._api.get("rayjobs", self._name)
+        except NoSuchObjectError:
+            return False
+        return rayjob["metadata"]["uid"] == uid and await self._serve(rayjob)
 
     async def _serve(self, rayjob: Json) -> bool:
         state = dig(rayjob, "status", "jobDeploymentStatus")
@@ -86,7 +113,8 @@ class DeferredUpload:
             self.step = "Reaching the dashboard…"
             try:
                 submitter = (await self._dashboards.find(cluster)).submitter
-                await submitter.upload(self._prepared, self._note_step)
+                names = uploads_in(self._packed.files.runtime_env)
+                await submitter.upload(names, self._packed.packages, self._note_step)
                 await submitter.create(self._name, self._plan.request, self._note_step)
             finally:
                 self.step = None

@@ -2,6 +2,8 @@
 
 import os
 import ssl
+from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 from yarl import URL
 
 from rayjob_widgets.backends.http import network
-from rayjob_widgets.backends.http.credentials import Token, resolve_token
+from rayjob_widgets.backends.http.credentials import Token, identity_of, resolve_token
 from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
 from rayjob_widgets.spec import kube_names
 
@@ -31,6 +33,8 @@ class Login:
     proxy: URL | None
     # Whether ``server`` is the address that a pod is given.
     is_inside: bool
+    # Equal for equal credentials and settings.
+    identity: Hashable = field(repr=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +46,8 @@ class LoginSource:
     server: str | None = None
     api_client: Any = None
     verify: network.Verify = None
+    # With a ``server``, finding no sign-in is left for that server to refuse.
+    may_be_anonymous: bool = False
 
     def load(self) -> Login:
         """It may block: a kubeconfig can name a program that makes the token."""
@@ -52,14 +58,20 @@ class LoginSource:
         url = URL(server)
         proxy = URL(settings.proxy) if settings.proxy else None
         is_own_api = url.host == os.environ.get("KUBERNETES_SERVICE_HOST")
+        stored_token = None if token else self._stored_token(settings)
+        files = [settings.cert_file, settings.ssl_ca_cert, settings.verify_ssl, settings.proxy]
         return Login(
             server=server,
             namespace=kube_names.object_name(namespace, "namespace"),
-            token=token or self._stored_token(settings),
+            token=token or stored_token,
             tls=self._tls(settings, with_certificate=not token),
             server_name=getattr(settings, "tls_server_name", None),
             proxy=None if is_own_api else proxy or network.proxy_for(url),
             is_inside=is_own_api,
+            identity=(
+                identity_of(self.token, stored_token, files),
+                network.tls_sources(self.verify),
+            ),
         )
 
     def _settings(self, *, has_token: bool) -> tuple[Any, str | None]:
@@ -71,12 +83,14 @@ class LoginSource:
             return self.api_client.configuration, None
         for load in (_from_kubeconfig, _from_service_account):
             # Stored credentials go only to the server for which they were stored.
-            found = load(_blank(Configuration))
+            found = None
+            with suppress(*[InvalidInputError] * self.may_be_anonymous):
+                found = load(_blank(Configuration))
             if found and (
                 not self.server or _server_url(found[0].host) == _server_url(self.server)
             ):
                 return found
-        if self.server and has_token:
+        if self.server and (has_token or self.may_be_anonymous):
             return _blank(Configuration), None
         raise UnauthorizedError(
             "No Kubernetes sign-in was found. Run `oc login`, or give both server= and token=."

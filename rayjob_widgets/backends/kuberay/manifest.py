@@ -27,11 +27,12 @@ from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.job_fields import job_secrets, secret_marks
+from rayjob_widgets.spec.job_files import Packed
 from rayjob_widgets.spec.job_id import new_job_id
-from rayjob_widgets.spec.job_spec import JobSpec, job_secrets
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.spec.runtime_env import Prepared
 
 SUBMITTER = "ray-job-submitter"
 REQUEST_VARIABLE, REQUEST_KEY = "RAYJOB_ORDER", "order.json"
@@ -75,7 +76,7 @@ def new_submit_id() -> str:
 
 
 def plan(
-    spec: JobSpec, prepared: Prepared, placement: Placement, namespace: str, existing: Json | None
+    spec: JobSpec, packed: Packed, placement: Placement, namespace: str, existing: Json | None
 ) -> Plan:
     """``existing`` is the RayCluster that ``placement`` names, if it names one."""
     name = spec.submission_id or rayjob_name(spec.name, spec.entrypoint)
@@ -89,8 +90,8 @@ def plan(
     )
     rayjob = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
     secret_name = secret_name_of(rayjob)
-    request = job_request(spec, prepared.runtime_env)
-    shown = mask_data(request, job_secrets(spec), spec.secrets)
+    request = job_request(spec, packed.files.runtime_env)
+    shown = mask_data(request, job_secrets(spec), secret_marks(spec))
     body = without_empty(
         entrypoint=shown["entrypoint"],
         runtimeEnvYAML=shown["runtime_env"]
@@ -112,12 +113,12 @@ def plan(
     size = len(json.dumps(request)) + sum(map(len, entries.values()))
     if size > _MAX_SECRET_BYTES:
         raise InvalidInputError("The job's settings are over the limit of 1 MB. Use files.", "env")
-    if size + sum(package.stat().st_size for package in prepared.packages) <= _MAX_SECRET_BYTES:
-        delivery, packages = Delivery.WITH_THE_RAYJOB, prepared.packages
+    if size + sum(package.stat().st_size for package in packed.packages) <= _MAX_SECRET_BYTES:
+        delivery, packages = Delivery.WITH_THE_RAYJOB, packed.packages
     else:
         delivery, packages = Delivery.UPLOAD_FIRST if existing else Delivery.UPLOAD_LATER, []
 
-    order = json.dumps(
+    payload = json.dumps(
         {
             "request": request,
             "packages": [each.name for each in packages],
@@ -125,16 +126,16 @@ def plan(
             "deadline": placement.deadline_seconds if existing else None,
         }
     )
-    is_public = json.dumps(shown) == json.dumps(request) and len(order) < _MAX_VARIABLE_BYTES
+    is_public = json.dumps(shown) == json.dumps(request) and len(payload) < _MAX_VARIABLE_BYTES
     if packages or not is_public:
-        entries[REQUEST_KEY] = order.encode()
+        entries[REQUEST_KEY] = payload.encode()
         entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}
     if delivery is Delivery.UPLOAD_LATER:
         body |= _interactive_settings(name, placement)
     else:
         body["submitterPodTemplate"] = _submitter(
             existing or {"spec": body["rayClusterSpec"]},
-            None if REQUEST_KEY in entries else order,
+            None if REQUEST_KEY in entries else payload,
             secret_name,
         )
     if entries:
@@ -169,13 +170,13 @@ def _interactive_settings(name: str, placement: Placement) -> Json:
     }
 
 
-def _submitter(cluster: Json, public_order: str | None, secret_name: str) -> Json:
+def _submitter(cluster: Json, public_payload: str | None, secret_name: str) -> Json:
     head = cluster["spec"]["headGroupSpec"]["template"]["spec"]
     script = (files("rayjob_widgets.remote") / "submitter.py").read_text("utf-8")
     env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _TERMINATION_LOG}]
-    if public_order:
+    if public_payload:
         # Kubernetes would expand $(NAME).
-        env.append({"name": REQUEST_VARIABLE, "value": public_order.replace("$", r"\u0024")})
+        env.append({"name": REQUEST_VARIABLE, "value": public_payload.replace("$", r"\u0024")})
     else:
         env.append({"name": "RAYJOB_FILES", "value": _FILES_PATH})
     if token_secret := ray_token_secret(cluster):
@@ -190,12 +191,12 @@ def _submitter(cluster: Json, public_order: str | None, secret_name: str) -> Jso
             "requests": {"cpu": "100m", "memory": "128Mi"},
             "limits": {"cpu": "500m", "memory": "256Mi"},
         },
-        volumeMounts=not public_order and [{"name": "files", "mountPath": _FILES_PATH}],
+        volumeMounts=not public_payload and [{"name": "files", "mountPath": _FILES_PATH}],
     )
     pod = without_empty(
         restartPolicy="Never",
         containers=[container],
-        volumes=not public_order and [{"name": "files", "secret": {"secretName": secret_name}}],
+        volumes=not public_payload and [{"name": "files", "secret": {"secretName": secret_name}}],
         imagePullSecrets=head.get("imagePullSecrets"),
         tolerations=head.get("tolerations"),
     )

@@ -11,7 +11,7 @@ from rayjob_widgets.backends.kuberay.manifest import SUBMITTER
 from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, dig, name_of, newest
 from rayjob_widgets.errors import LogGoneError, UnauthorizedError
 from rayjob_widgets.remote.submitter import BANNER
-from rayjob_widgets.status import JobStatus
+from rayjob_widgets.state import Deployment, JobState, SubmissionMode
 
 # What Ray's own command prints before a job's output.
 _RAY_BANNER = re.compile(
@@ -22,7 +22,7 @@ _BANNER_BYTES = 16 * 1024
 
 
 @asynccontextmanager
-async def open_log(api: KubeApi, status: JobStatus, *, follow: bool) -> AsyncIterator[FallbackLog]:
+async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIterator[FallbackLog]:
     try:
         pod = await _pod(api, status)
         query = {"container": SUBMITTER}
@@ -35,7 +35,7 @@ async def open_log(api: KubeApi, status: JobStatus, *, follow: bool) -> AsyncIte
         if skipped is None and len(start) < _BANNER_BYTES and not status.phase.is_final:
             raise LogGoneError("The submitter pod has printed none of the job's output yet.")
         # Ray's word that the job is over can come before the submitter has printed it all.
-        is_finishing = status.phase.is_final and status.raw["jobDeploymentStatus"] == "Running"
+        is_finishing = status.phase.is_final and status.rayjob.deployment is Deployment.RUNNING
         if (follow or is_finishing) and skipped is not None:
             query["follow"] = "true"
         async with api.open("GET", api.pod_log_route(pod, query)) as response:
@@ -49,11 +49,11 @@ async def open_log(api: KubeApi, status: JobStatus, *, follow: bool) -> AsyncIte
         raise LogGoneError("You may not read the submitter pod's log.") from None
 
 
-async def _pod(api: KubeApi, status: JobStatus) -> str:
-    match status.raw.get("submissionMode"):
-        case "K8sJobMode":
+async def _pod(api: KubeApi, status: JobState) -> str:
+    match status.rayjob.mode:
+        case SubmissionMode.K8S_JOB:
             pods = await wait_reason.submitter_pods(api, status)
-        case "SidecarMode":
+        case SubmissionMode.SIDECAR:
             labels = f"{CLUSTER_LABEL}={status.cluster},ray.io/node-type=head"
             pods = await api.list("pods", labelSelector=labels)
         case _:

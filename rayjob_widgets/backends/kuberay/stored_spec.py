@@ -11,13 +11,21 @@ from rayjob_widgets.backends.kuberay.objects import NAME_ANNOTATION, Json, dig
 from rayjob_widgets.backends.ray import job_info
 
 
-def request_in(rayjob: Json, secret: Json | None) -> Json:
-    """What is sent to Ray. Without its Secret, one of our RayJobs has its secrets masked."""
+def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
+    """What our submitter is given: the request, and the packages that travel with it."""
     variables = dig(rayjob, "spec", "submitterPodTemplate", "spec", "containers", 0, "env") or []
-    orders = [each.get("value") for each in variables if each["name"] == manifest.REQUEST_VARIABLE]
+    public = [each.get("value") for each in variables if each["name"] == manifest.REQUEST_VARIABLE]
     stored = dig(secret, "data", manifest.REQUEST_KEY)
     with suppress(ValueError, LookupError, TypeError):
-        return dict(json.loads(base64.b64decode(stored) if stored else orders[0])["request"])
+        payload = json.loads(base64.b64decode(stored) if stored else public[0])
+        return {"request": dict(payload["request"]), "packages": list(payload["packages"])}
+    return None
+
+
+def request_in(rayjob: Json, secret: Json | None) -> Json:
+    """What is sent to Ray. Without its Secret, one of our RayJobs has its secrets masked."""
+    if payload := payload_in(rayjob, secret):
+        return dict(payload["request"])
     runtime_env = None
     with suppress(yaml.YAMLError):
         runtime_env = yaml.safe_load(dig(rayjob, "spec", "runtimeEnvYAML") or "")

@@ -1,104 +1,141 @@
 """Takes a job from its spec to a RayJob, and its files to wherever they must go."""
 
-import asyncio
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rayjob_widgets.backends.base import Progress, ignore_progress
-from rayjob_widgets.backends.kuberay import admission, creation, endings, job_secrets, manifest
+from rayjob_widgets.backends.base import OnSending, Progress, Submission, ignore_progress
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.kuberay import admission, creation, manifest
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.deferred_upload import KEEP_RUNNING, DeferredUpload
-from rayjob_widgets.backends.kuberay.job_state import status_of
+from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.manifest import Delivery, Plan
-from rayjob_widgets.backends.kuberay.objects import Json
+from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, Json, dig, name_of
+from rayjob_widgets.backends.kuberay.rayjob_status import status_of
+from rayjob_widgets.backends.kuberay.stored_spec import payload_in, request_in
 from rayjob_widgets.backends.packing import pack_files
 from rayjob_widgets.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec import kube_names
+from rayjob_widgets.spec.job_files import JobFiles, Packed, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.spec.runtime_env import Prepared, scratch_folder
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.state import JobState
+from rayjob_widgets.status import Phase
+
+# Smaller files are packed quickly, and may fit in a Secret, which needs no dashboard.
+_LARGE_BYTES = 10 * 1000**2
 
 _logger = logging.getLogger(__name__)
-# By uid. Held here, since a job's files must be delivered even if its client is dropped.
-_uploads: dict[str, tuple[DeferredUpload, "asyncio.Task[None]"]] = {}
 
 
 class Submitter:
-    def __init__(self, api: KubeApi, dashboards: Dashboards, address: str) -> None:
+    def __init__(
+        self,
+        api: KubeApi,
+        dashboards: Dashboards,
+        secrets: JobSecrets,
+        memory: NamespaceMemory,
+        address: str,
+    ) -> None:
         self._api, self._dashboards, self._address = api, dashboards, address
+        self._secrets, self._memory = secrets, memory
 
-    async def submit(
-        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement
-    ) -> JobStatus:
+    async def submit(self, submission: Submission) -> JobState:
+        placement, progress = submission.placement or Placement(), submission.progress
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(scratch_folder()))
-            plan, prepared = await self._plan(spec, base, scratch, progress, placement)
+            plan, packed = await self._plan(
+                submission.spec, submission.files, placement, scratch, progress
+            )
             await creation.try_out(self._api, plan.rayjob, plan.secret)
             if plan.delivery is Delivery.UPLOAD_FIRST:
                 ray = await self._dashboards.find(placement.existing_cluster)
-                await ray.submitter.upload(prepared, progress)
-            rayjob = await creation.create(self._api, plan.rayjob, plan.secret, progress)
-            job_secrets.remember(rayjob, plan.request, plan.secret)
-            status = status_of(rayjob, self._address)
-            if plan.delivery is Delivery.UPLOAD_LATER:
-                deadline = placement.deadline_seconds
-                upload = DeferredUpload(self._api, self._dashboards, plan, prepared, deadline)
-                _start(upload, status, stack.pop_all())
-        return with_upload_step(status)
+                names = uploads_in(packed.files.runtime_env)
+                await ray.submitter.upload(names, packed.packages, progress)
+            await submission.on_sending(name_of(plan.rayjob), packed.files)
+            status = await self._create(plan.rayjob, plan.secret, plan.request, progress)
+            if plan.delivery is not Delivery.UPLOAD_LATER:
+                return status
+            deadline = placement.deadline_seconds
+            upload = DeferredUpload(self._api, self._dashboards, plan, packed, deadline)
+            self._start(upload, status, stack.pop_all())
+            return upload.explain(status)
 
-    async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> Json:
+    async def manifest(self, spec: JobSpec, files: JobFiles, placement: Placement) -> Json:
         with scratch_folder() as scratch:
-            plan, _ = await self._plan(spec, base, Path(scratch), ignore_progress, placement)
+            plan, _ = await self._plan(spec, files, placement, Path(scratch), ignore_progress)
         return plan.rayjob
 
-    async def submit_copy(self, original: Json, progress: Progress) -> JobStatus:
+    async def submit_copy(
+        self, original: Json, progress: Progress, on_sending: OnSending
+    ) -> JobState:
         rayjob, secret = await creation.copy_of(self._api, original)
+        if payload := payload_in(rayjob, secret):
+            needed = uploads_in(payload["request"]["runtime_env"])
+            if elsewhere := [name for name in needed if name not in payload["packages"]]:
+                cluster = dig(rayjob, "spec", "clusterSelector", CLUSTER_LABEL)
+                await (await self._dashboards.find(cluster)).submitter.upload(
+                    elsewhere, [], progress
+                )
         await creation.try_out(self._api, rayjob, secret)
-        return status_of(await creation.create(self._api, rayjob, secret, progress), self._address)
+        await on_sending(name_of(rayjob), None)
+        return await self._create(rayjob, secret, request_in(rayjob, secret), progress)
 
     async def _plan(
-        self, spec: JobSpec, base: Path, scratch: Path, progress: Progress, placement: Placement
-    ) -> tuple[Plan, Prepared]:
+        self,
+        spec: JobSpec,
+        files: JobFiles,
+        placement: Placement,
+        scratch: Path,
+        progress: Progress,
+    ) -> tuple[Plan, Packed]:
         if spec.submission_id:
             kube_names.rayjob(spec.submission_id, "submission_id")
         placement, existing = await admission.admit(self._api, spec, placement)
-        prepared = await pack_files(spec, base, scratch, progress)
-        if not existing and prepared.uploaded_earlier:
+        local = {source.package_name for source in files.sources}
+        if not existing and set(uploads_in(files.runtime_env)) - local:
             raise InvalidInputError(
                 "These files were uploaded to another cluster. Give their folder.", "working_dir"
             )
-        return manifest.plan(spec, prepared, placement, self._api.namespace, existing), prepared
+        skip = await self._already_uploaded(files, placement.existing_cluster, progress)
+        packed = await pack_files(files, scratch, progress, skip)
+        return manifest.plan(spec, packed, placement, self._api.namespace, existing), packed
 
+    async def _already_uploaded(
+        self, files: JobFiles, cluster: str | None, progress: Progress
+    ) -> set[str]:
+        large = [each.package_name for each in files.sources if each.survey.size > _LARGE_BYTES]
+        if cluster and large:
+            with suppress(RayJobError):  # The upload will say what is wrong, if one is needed.
+                ray = await self._dashboards.find(cluster)
+                return await ray.submitter.present(large, progress)
+        return set()
 
-def with_upload_step(status: JobStatus) -> JobStatus:
-    """``status``, with what this kernel is doing for the job if it waits for that."""
-    upload, _ = _uploads.get(status.raw["uid"], (None, None))
-    if upload is None or status.phase not in {Phase.QUEUED, Phase.STARTING}:
-        return status
-    if upload.is_pending:
-        is_ready = status.raw.get("jobDeploymentStatus") in {"Waiting", "Running"}
-        step = upload.step or ("The cluster is ready." if is_ready else status.reason)
-        return replace(status, reason=f"{step} {KEEP_RUNNING}")
-    return replace(status, reason="Ray is setting up the job.")
+    async def _create(
+        self, rayjob: Json, secret: Json | None, request: Json, progress: Progress
+    ) -> JobState:
+        clock, asked_at = self._api.clock, loop_time()
+        created = await creation.create(self._api, rayjob, secret, progress)
+        self._secrets.remember(created, request, secret)
+        clock.observe_creation(status_of(created, self._address, clock.now()).started_at, asked_at)
+        return status_of(created, self._address, clock.now())
 
+    def _start(self, upload: DeferredUpload, status: JobState, files: ExitStack) -> None:
+        uid = status.rayjob.uid
 
-def _start(upload: DeferredUpload, status: JobStatus, files: ExitStack) -> None:
-    uid = status.raw["uid"]
+        def give_up(error: RayJobError) -> None:
+            self._memory.endings[uid] = replace(
+                status,
+                phase=Phase.FAILED,
+                reason=f"The files could not be uploaded, so the RayJob was deleted. {error}",
+                ended_at=self._api.clock.now(),
+            )
 
-    def give_up(error: RayJobError) -> None:
-        reason = f"The files could not be uploaded, so the RayJob was deleted. {error}"
-        endings.remember(status, Phase.FAILED, reason)
-
-    async def run() -> None:
-        with files:
-            try:
-                await upload.run(uid, give_up)
-            finally:
-                del _uploads[uid]
-
-    _uploads[uid] = upload, asyncio.create_task(run())
-    _logger.warning("%s has over 1 MB of files. %s", status.job_id, KEEP_RUNNING)
+        self._memory.uploads[uid] = upload
+        files.callback(self._memory.uploads.pop, uid)
+        upload.start(uid, files, give_up)
+        _logger.warning("%s has over 1 MB of files. %s", status.job_id, KEEP_RUNNING)

@@ -4,19 +4,20 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from datetime import timedelta
 
-from rayjob_widgets.backends.kuberay import job_state
+from rayjob_widgets.backends.kuberay import rayjob_status
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, Json, dig, name_of, newest
 from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec.masking import mask_text
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.state import Deployment, JobState
+from rayjob_widgets.status import Phase
 
 _KUEUE_TIMEOUT = timedelta(seconds=30)
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 
 
-async def with_wait_reason(api: KubeApi, status: JobStatus) -> JobStatus:
+async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
     """``status`` with a better reason, if there is one that we may read."""
     search = _Search(api, status)
     reason = None
@@ -26,30 +27,30 @@ async def with_wait_reason(api: KubeApi, status: JobStatus) -> JobStatus:
             reason = f"Kueue has given up on this job: {_said(end)} Delete it."
             return replace(status, phase=Phase.FAILED, reason=reason)
         reason = await search.in_queue(workload)
-    elif status.phase is Phase.STARTING and "jobDeploymentStatus" not in status.raw:
-        event = await search.warning(f"involvedObject.uid={status.raw['uid']}")
+    elif status.phase is Phase.STARTING and status.rayjob.deployment is Deployment.NEW:
+        event = await search.warning(f"involvedObject.uid={status.rayjob.uid}")
         if event and str(event.get("reason")).startswith("InvalidRayJob"):
             # KubeRay 1.4 says so only here, and leaves the status empty for ever.
-            return replace(status, phase=Phase.FAILED, reason=job_state.rejection(_said(event)))
-    elif status.phase is Phase.STARTING and "jobStatus" not in status.raw:
+            return replace(status, phase=Phase.FAILED, reason=rayjob_status.rejection(_said(event)))
+    elif status.phase is Phase.STARTING and status.ray_state is None:
         reason = await search.in_cluster()
-    elif status.raw.get("reason") == "SubmissionFailed":
+    elif status.rayjob.has_submitter_failed:
         reason = await search.in_submitter()
     if not reason and search.closed:
         reason = f"{status.reason} You may not read {' or '.join(search.closed)}, which say more."
     return replace(status, reason=reason) if reason else status
 
 
-def submitter_pods(api: KubeApi, status: JobStatus) -> Awaitable[list[Json]]:
+def submitter_pods(api: KubeApi, status: JobState) -> Awaitable[list[Json]]:
     return api.list("pods", labelSelector=f"batch.kubernetes.io/job-name={status.job_id}")
 
 
-def workloads(api: KubeApi, status: JobStatus) -> Awaitable[list[Json]]:
-    return api.list("workloads", labelSelector=f"kueue.x-k8s.io/job-uid={status.raw['uid']}")
+def workloads(api: KubeApi, status: JobState) -> Awaitable[list[Json]]:
+    return api.list("workloads", labelSelector=f"kueue.x-k8s.io/job-uid={status.rayjob.uid}")
 
 
 class _Search:
-    def __init__(self, api: KubeApi, status: JobStatus) -> None:
+    def __init__(self, api: KubeApi, status: JobState) -> None:
         self._api, self._status = api, status
         self.closed: dict[str, None] = {}
 
@@ -60,7 +61,7 @@ class _Search:
         cause = None
         if workload:
             cause = _queue_reason(workload)
-        elif event := await self.warning(f"involvedObject.uid={self._status.raw['uid']}"):
+        elif event := await self.warning(f"involvedObject.uid={self._status.rayjob.uid}"):
             cause = _said(event)
         elif not self.closed and (self._status.duration or timedelta()) > _KUEUE_TIMEOUT:
             cause = "Kueue has made no Workload for it: check the queue's and the priority's names."
@@ -68,7 +69,7 @@ class _Search:
 
     async def in_cluster(self) -> str | None:
         cluster, pods = self._status.cluster, []
-        if self._status.raw["jobDeploymentStatus"] == "Running":
+        if self._status.rayjob.deployment is Deployment.RUNNING:
             pods = await self._read("pods", submitter_pods(self._api, self._status))
         elif cluster:
             listing = self._api.list("pods", labelSelector=f"{CLUSTER_LABEL}={cluster}")

@@ -11,6 +11,7 @@ from rayjob_widgets.errors import InvalidInputError
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+_MAX_LENGTH = 8000
 _OTHER_RAY_PORTS = {6379: "Ray's internal (GCS) port", 10001: "the Ray Client port"}
 _API_ROUTE = re.compile(r"/api/(?:jobs|version|v0|cluster_status|packages)(?:/(?!.*/proxy).*)?$")
 _CLUSTER_LOCAL = re.compile(r"[^.]+|.+\.(?:svc|local|localhost|internal)")
@@ -40,9 +41,12 @@ def parse_address(pasted: str) -> Address:
     try:
         url = URL(text if has_scheme else f"//{text}")
         host, port = url.host, url.explicit_port
-    except ValueError:
+        URL.build(host=host or "")  # Parsing lets through what building refuses.
+    except (ValueError, IndexError):
         host, port = None, None
-    if not host or re.search(r"\s", host) or text in {"auto", "local"}:
+    if re.search(r"<[\w -]+>|\{[\w -]+\}", pasted[:_MAX_LENGTH] if text else "") and not host:
+        raise _refusal("This address still has a placeholder for its host.", "ray-head.example.com")
+    if not host or len(text) > _MAX_LENGTH or re.search(r"\s", host) or text in {"auto", "local"}:
         # The text is not quoted, since it may be a token pasted in the wrong place.
         raise _refusal("This is not a dashboard's address.", "ray-head.example.com")
     if url.scheme == "ray":

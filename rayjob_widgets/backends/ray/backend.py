@@ -1,91 +1,115 @@
 """Jobs on a Ray cluster that is reached through its dashboard."""
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncGenerator, Hashable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 from urllib.parse import quote
 
-from rayjob_widgets.backends.base import FallbackLog, PendingStop, Progress
-from rayjob_widgets.backends.ray import job_info, log_routes
+from rayjob_widgets.backends.base import Backend, OnSending, PendingStop, Progress, Submission
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.cluster_state import ClusterState
 from rayjob_widgets.backends.ray.dashboard import Dashboard
+from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
+from rayjob_widgets.backends.ray.known_jobs import KnownJobs
+from rayjob_widgets.backends.ray.log_routes import RayLogRoutes
 from rayjob_widgets.backends.ray.submission import Submitter
 from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
-from rayjob_widgets.errors import JobNotFoundError, LogGoneError, RayJobError
+from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_data
-from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.status import JobStatus
+from rayjob_widgets.state import JobState
 
 STOP_TIMEOUT_SECONDS = 10.0
 _SETTLING_SECONDS = 3.0
+
+
+@dataclass(unsafe_hash=True)
+class RayEndpoint:
+    dashboard: Dashboard = field(compare=False)
+    is_ephemeral: bool = False
+    # Variables that each job gets unless it sets them.
+    default_env: Mapping[str, str] = field(default_factory=dict, compare=False)
+    address: str = field(init=False)
+    _identity: Hashable = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.address, self._identity = self.dashboard.address, self.dashboard.identity
+
+    def open(self, sibling: Backend | None) -> "RayBackend":
+        return RayBackend(self)
+
+    def client_code(self) -> str:
+        if self.is_ephemeral:
+            return "rayjob_widgets.LocalCluster.shared().client()"
+        return f"rayjob_widgets.RayJobClient({self.address!r})"
 
 
 class RayBackend:
     poll_seconds = 1.0
     stop_may_remove_log = False
 
-    def __init__(
-        self,
-        dashboard: Dashboard,
-        *,
-        default_env: Mapping[str, str] | None = None,
-        is_ephemeral: bool = False,
-    ) -> None:
-        self.address = dashboard.address
-        self.is_ephemeral = is_ephemeral
-        self.api = JobsApi(dashboard)
-        self.state = ClusterState(dashboard)
-        self._dashboard = dashboard
-        self._default_env = default_env or {}
-        self._ended: dict[tuple[str, int], JobStatus] = {}
-        self._secrets: dict[str, list[str]] = {}
-        self.submitter = Submitter(self.api, self._default_env)
+    def __init__(self, endpoint: RayEndpoint) -> None:
+        self.endpoint = endpoint
+        self.clock = endpoint.dashboard.clock
+        self.api = JobsApi(endpoint.dashboard)
+        self.submitter = Submitter(self.api, endpoint.default_env)
+        self._known_jobs = KnownJobs(self.api)
+        self.logs = RayLogRoutes(endpoint.dashboard, self._known_jobs)
+        self._state = ClusterState(endpoint.dashboard)
+        self._ended: dict[tuple[str, int], JobState] = {}
 
-    async def submit(
-        self, spec: JobSpec, base: Path, progress: Progress, placement: Placement | None = None
-    ) -> JobStatus:
-        return await self._explained(await self.submitter.submit(spec, base, progress))
+    async def submit(self, submission: Submission) -> JobState:
+        asked_at = loop_time()
+        info, is_new = await self.submitter.submit(submission)
+        if is_new:
+            self.clock.observe_creation(self._status_of(info).started_at, asked_at)
+        return await self._explained(info)
 
-    async def rerun(self, job_id: str, progress: Progress) -> JobStatus:
-        return await self.submit(await self.spec_of(job_id), Path.cwd(), progress)
+    async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
+        spec = await self.spec_of(status)
+        files = await scan_files(spec, Path.cwd(), progress)
+        return await self.submit(
+            Submission(spec, files, None, progress, lambda job_id, _: on_sending(job_id, None))
+        )
 
-    async def status(self, job_id: str) -> JobStatus:
+    async def status(self, job_id: str) -> JobState:
         return await self._explained(await self.api.info(job_id))
 
-    async def secrets(self, status: JobStatus) -> list[str]:
-        if status.job_id not in self._secrets:
-            try:
-                await self.status(status.job_id)
-            except JobNotFoundError:
-                raise LogGoneError("The cluster no longer knows this job.") from None
-        return self._secrets[status.job_id]
-
-    async def statuses(self) -> list[JobStatus]:
+    async def statuses(self) -> list[JobState]:
         infos = [info for info in await self.api.infos() if info.get("submission_id")]
         infos.sort(key=lambda info: info.get("start_time") or 0, reverse=True)
-        return await asyncio.to_thread(self._listed, infos)
+        statuses = await asyncio.to_thread(self._listed, infos)
+        self._known_jobs.remember_listed(list(zip(statuses, infos, strict=True)))
+        return statuses
 
-    async def changes(self, job_id: str) -> AsyncGenerator[None, None]:
-        yield  # Ray cannot be watched, so this is the only one.
+    async def explain(self, status: JobState) -> JobState:
+        if status.phase.is_final:
+            return status
+        return await self._explained(await self._known_jobs.info(status))
 
-    async def spec_of(self, job_id: str) -> JobSpec:
-        info = await self.api.info(job_id)
-        variables = (info.get("runtime_env") or {}).get("env_vars") or {}
-        for name, value in self._default_env.items():  # These are ours, not the user's.
-            if variables.get(name) == value:
-                del variables[name]
-        return job_info.spec_of(info)
+    async def changes(self) -> AsyncGenerator[str | None, None]:
+        yield None  # Ray cannot be watched, so this is the only one.
 
-    def stop_warning(self, status: JobStatus) -> str:
+    def ending_of(self, status: JobState) -> None:
+        return None
+
+    async def spec_of(self, status: JobState) -> JobSpec:
+        info = await self._known_jobs.info(status)
+        runtime_env = dict(info.get("runtime_env") or {})
+        if variables := runtime_env.get("env_vars"):
+            ours = self.endpoint.default_env.items()
+            runtime_env["env_vars"] = dict(each for each in variables.items() if each not in ours)
+        return job_info.spec_of({**info, "runtime_env": runtime_env})
+
+    def stop_warning(self, status: JobState) -> str:
         return "Its work in progress is lost."
 
-    async def stop(self, job_id: str) -> PendingStop | None:
-        if not await self.api.stop(job_id):
+    async def stop(self, status: JobState) -> PendingStop | None:
+        if not await self.api.stop(status.job_id):
             return None
         return PendingStop(
             "Waiting for Ray to confirm the stop.",
@@ -94,62 +118,44 @@ class RayBackend:
             STOP_TIMEOUT_SECONDS,
         )
 
-    def can_suspend(self, status: JobStatus) -> bool:
+    def can_suspend(self, status: JobState) -> bool:
         return False
 
-    async def set_suspended(self, job_id: str, is_suspended: bool) -> None:
+    async def set_suspended(self, status: JobState, is_suspended: bool) -> None:
         raise RayJobError("Ray cannot suspend a job. Stop it, and submit it again later.")
 
-    async def delete(self, job_id: str) -> None:
+    async def delete(self, status: JobState) -> None:
         # Ray watches a job for a moment after its end, and would bring it back as FAILED.
-        if ended := (await self.api.info(job_id)).get("end_time"):
-            await asyncio.sleep(
-                min(ended / 1000 + _SETTLING_SECONDS - time.time(), _SETTLING_SECONDS)
-            )
-        await self.api.delete(job_id)
+        if status.ended_at:
+            since_end = (self.clock.now() - status.ended_at).total_seconds()
+            await asyncio.sleep(_SETTLING_SECONDS - max(since_end, 0))
+        await self.api.delete(status.job_id)
 
-    async def ray(self, cluster: str | None) -> Self:
-        return self
+    async def cluster_view(self, cluster: str | None) -> ClusterState:
+        return self._state
 
-    async def has_live_node(self) -> bool:
-        answer = await self._dashboard.call("GET", "/api/v0/nodes")
-        return any(node["state"] == "ALIVE" for node in answer["data"]["result"]["result"])
+    def job_url(self, status: JobState) -> str | None:
+        return f"{self.endpoint.address}/#/jobs/{quote(status.job_id, safe='')}"
 
-    def has_log(self, status: JobStatus) -> bool:
-        return "driver_node_id" in status.raw
+    def _status_of(self, info: JobInfo) -> JobState:
+        return job_info.status_of(info, self.endpoint.address, self.clock.now())
 
-    def read_log(
-        self, status: JobStatus, lines: int | None
-    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
-        return log_routes.read_file(self._dashboard, status, lines)
-
-    def replay_log(self, status: JobStatus, *, follow: bool) -> AsyncGenerator[bytes, None]:
-        return log_routes.replay(self._dashboard, status, follow=follow)
-
-    def fallback_log(
-        self, status: JobStatus, *, follow: bool
-    ) -> AbstractAsyncContextManager[FallbackLog]:
-        raise LogGoneError("Ray keeps no second copy of a log.")
-
-    def job_url(self, status: JobStatus) -> str | None:
-        return f"{self.address}/#/jobs/{quote(status.job_id, safe='')}"
-
-    def client_code(self) -> str:
-        return f"rayjob_widgets.RayJobClient({self.address!r})"
-
-    def _listed(self, infos: list[job_info.JobInfo]) -> list[JobStatus]:
+    def _listed(self, infos: list[JobInfo]) -> list[JobState]:
         """Most jobs in a long list have ended, and need not be read again."""
-        listed = {}
-        for info in infos:
-            key = (info["submission_id"], info.get("start_time") or 0)
-            listed[key] = self._ended.get(key) or job_info.status_of(info, self.address)
-        self._ended = {key: status for key, status in listed.items() if status.phase.is_final}
-        return list(listed.values())
+        keys = [(info["submission_id"], info.get("start_time") or 0) for info in infos]
+        listed = [
+            self._ended.get(key) or self._status_of(info)
+            for key, info in zip(keys, infos, strict=True)
+        ]
+        self._ended = {key: each for key, each in zip(keys, listed, strict=True) if each.has_ended}
+        return listed
 
-    async def _explained(self, info: job_info.JobInfo) -> JobStatus:
-        status = job_info.status_of(info, self.address)
-        secrets = self._secrets[status.job_id] = job_info.secrets_of(info)
-        runtime_env = mask_data(info.get("runtime_env") or {}, secrets)
+    async def _explained(self, info: JobInfo) -> JobState:
+        status = self._status_of(info)
+        self._known_jobs.remember(status, info)
+        if status.phase.is_final:
+            return status
+        runtime_env = mask_data(info.get("runtime_env") or {}, job_info.secrets_of(info))
         return await with_wait_reason(
-            status, runtime_env, job_info.reservations_of(info), self.state
+            status, runtime_env, job_info.reservations_of(info), self._state
         )

@@ -11,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from rayjob_widgets.backends.http import failures, network
+from rayjob_widgets.backends.http.clock import ClusterClock, loop_time
 from rayjob_widgets.backends.http.credentials import Credentials
 from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.errors import RayJobError, UnauthorizedError
@@ -36,6 +37,8 @@ class Dashboard:
         self._credentials = credentials
         self._tls = network.tls_context(verify)
         self._use_proxy = use_proxy
+        self.identity = credentials.identity, network.tls_sources(verify), use_proxy
+        self.clock = ClusterClock()
 
     async def call(self, method: str, route: str, body: object = None) -> Any:
         """Make a request whose answer is JSON."""
@@ -86,6 +89,7 @@ class Dashboard:
     ) -> aiohttp.ClientResponse:
         url = URL(self.address + route, encoded=True)
         for _ in range(_MAX_REDIRECTS):
+            asked_at = loop_time()
             response = await network.session().request(
                 method,
                 url,
@@ -94,6 +98,7 @@ class Dashboard:
                 **self._connection(url),
             )
             if response.status == 200 and response.content_type != "text/html":
+                self.clock.observe_header(response.headers.get("Date"), asked_at)
                 return response
             async with response:
                 if response.status not in {301, 302, 303, 307, 308}:

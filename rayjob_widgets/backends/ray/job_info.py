@@ -11,17 +11,18 @@ from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.masking import mask_data, secrets_in
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
+from rayjob_widgets.state import JobState, RayState
+from rayjob_widgets.status import Phase
 
 JobInfo = Mapping[str, Any]
 
 NAME_KEY = "job_name"
 # What Ray does not report, and running a job again needs: such as what it reserved.
-NOTES_KEY = "rayjob_widgets"
+SETTINGS_KEY = "rayjob_widgets"
 RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
 _SIZE_FIELDS = (*RESERVATION_FIELDS, "nodes", "processes_per_node")
-NOTED_FIELDS = (*_SIZE_FIELDS, "secrets")
+STORED_FIELDS = (*_SIZE_FIELDS, "secrets", "not_secrets")
 
 _PHASES = {
     "PENDING": Phase.STARTING,
@@ -33,35 +34,39 @@ _PHASES = {
 _RAW_KEYS = ("status", "type", "error_type", "job_id", "driver_node_id")
 
 
-def notes_of(info: JobInfo) -> dict[str, Any]:
+def settings_of(info: JobInfo) -> dict[str, Any]:
     try:
-        return dict(json.loads(info["metadata"][NOTES_KEY]))
+        return dict(json.loads(info["metadata"][SETTINGS_KEY]))
     except (LookupError, TypeError, ValueError):
         return {}
 
 
+def secret_marks_of(info: JobInfo) -> Marks:
+    settings = settings_of(info)
+    named = (settings.get(key) for key in ("secrets", "not_secrets"))
+    return marks_of(*(map(str, names) if isinstance(names, list) else () for names in named))
+
+
 def secrets_of(info: JobInfo) -> list[str]:
-    marked = notes_of(info).get("secrets", ())
-    return secrets_in(
-        own_command(info.get("entrypoint") or ""), info.get("runtime_env") or {}, marked
-    )
+    command = own_command(info.get("entrypoint") or "")
+    return secrets_in(command, info.get("runtime_env") or {}, secret_marks_of(info))
 
 
 def masked(info: JobInfo) -> dict[str, Any]:
     """The record without the secrets that Ray echoes in it."""
     secrets = secrets_of(info)
     texts = {key: info.get(key) for key in ("entrypoint", "message", "runtime_env", "metadata")}
-    hidden = {**info, **mask_data(texts, secrets, notes_of(info).get("secrets", ()))}
+    hidden = {**info, **mask_data(texts, secrets, secret_marks_of(info))}
     if driver := info.get("driver_info"):
         hidden["driver_info"] = mask_data(driver, secrets)
     return hidden
 
 
-def status_of(info: JobInfo, address: str) -> JobStatus:
+def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
     info = masked(info)
     job_id = info.get("submission_id") or info["job_id"]
     phase = _PHASES.get(info["status"], Phase.UNKNOWN)
-    return JobStatus(
+    return JobState(
         job_id=job_id,
         name=(info["metadata"] or {}).get(NAME_KEY) or job_id,
         address=address,
@@ -74,13 +79,17 @@ def status_of(info: JobInfo, address: str) -> JobStatus:
         ended_at=_moment(info.get("end_time")),
         exit_code=info.get("driver_exit_code"),
         raw={key: str(info[key]) for key in _RAW_KEYS if info.get(key)},
+        seen_at=now,
+        ray_state=RayState(info["status"]),
+        ray_job_id=info.get("job_id") or None,
+        driver_node_id=info.get("driver_node_id") or None,
     )
 
 
 def spec_of(info: JobInfo) -> JobSpec:
     metadata = dict(info.get("metadata") or {})
-    metadata.pop(NOTES_KEY, None)
-    notes = notes_of(info)
+    metadata.pop(SETTINGS_KEY, None)
+    settings = settings_of(info)
     runtime_env = dict(info.get("runtime_env") or {})
     if (command := own_command(info["entrypoint"])) != info["entrypoint"]:
         runtime_env["py_modules"] = runtime_env.get("py_modules", [])[:-1]  # The last is ours.
@@ -89,15 +98,15 @@ def spec_of(info: JobInfo) -> JobSpec:
         name=metadata.pop(NAME_KEY, None),
         metadata=metadata,
         runtime_env={key: value for key, value in runtime_env.items() if key != "_ray_commit"},
-        **{key: notes[key] for key in NOTED_FIELDS if key in notes},
+        **{key: settings[key] for key in STORED_FIELDS if key in settings},
     )
 
 
 def reservations_of(info: JobInfo) -> JobSpec:
     """A spec that reserves what the job does, as far as that is known."""
-    notes = notes_of(info)
+    settings = settings_of(info)
     try:
-        return JobSpec("true", **{key: notes[key] for key in _SIZE_FIELDS if key in notes})
+        return JobSpec("true", **{key: settings[key] for key in _SIZE_FIELDS if key in settings})
     except InvalidInputError:
         return JobSpec("true")
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.spec.distributed import launch_command
-from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
+from rayjob_widgets.spec.job_fields import is_distributed
+from rayjob_widgets.spec.job_spec import JobSpec
 
 
 def job_request(
@@ -15,13 +16,13 @@ def job_request(
     runtime_env = dict(runtime_env)
     if default_env:
         runtime_env["env_vars"] = {**default_env, **runtime_env.get("env_vars", {})}
-    notes = {key: value for key in job_info.NOTED_FIELDS if (value := getattr(spec, key))}
-    ours = {job_info.NAME_KEY: spec.name, job_info.NOTES_KEY: notes and json.dumps(notes)}
+    settings = {key: value for key in job_info.STORED_FIELDS if (value := getattr(spec, key))}
+    ours = {job_info.NAME_KEY: spec.name, job_info.SETTINGS_KEY: settings and json.dumps(settings)}
     # The launcher reserves for its ranks, and needs nothing itself.
     reserved = ("label_selector",) if is_distributed(spec) else job_info.RESERVATION_FIELDS
     return {
         "entrypoint": launch_command(spec),
         "runtime_env": runtime_env,
         "metadata": {**spec.metadata, **{key: value for key, value in ours.items() if value}},
-        **{f"entrypoint_{key}": notes[key] for key in reserved if key in notes},
+        **{f"entrypoint_{key}": settings[key] for key in reserved if key in settings},
     }

@@ -46,6 +46,16 @@ class JobsApi:
     async def delete(self, job_id: str) -> None:
         await self._call_job("DELETE", job_id)
 
+    async def version(self) -> str:
+        answer = await self._dashboard.call("GET", "/api/version")
+        if not isinstance(answer, dict) or "version" not in answer:
+            raise RayJobError(not_a_dashboard(self.address))
+        return str(answer["version"])
+
+    async def has_live_node(self) -> bool:
+        answer = await self._dashboard.call("GET", "/api/v0/nodes")
+        return any(node["state"] == "ALIVE" for node in answer["data"]["result"]["result"])
+
     async def has_package(self, name: str) -> bool:
         """Asking also keeps the package on the cluster for ten minutes."""
         try:

@@ -5,66 +5,90 @@ slots for good, until the state API failed for everyone.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from urllib.parse import urlencode
 
+from rayjob_widgets.backends.base import FallbackLog
 from rayjob_widgets.backends.http.failures import RefusedRequestError
+from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.dashboard import TRANSFER_TIME_LIMIT, Dashboard
 from rayjob_widgets.backends.ray.jobs_api import job_route
-from rayjob_widgets.errors import LogBlockedError, LogGoneError, UnauthorizedError
-from rayjob_widgets.status import JobStatus
+from rayjob_widgets.backends.ray.known_jobs import KnownJobs
+from rayjob_widgets.errors import JobNotFoundError, LogBlockedError, LogGoneError, UnauthorizedError
+from rayjob_widgets.state import JobState
 
 # The answer for a whole log as text is one JSON string, which must fit in memory.
 _MAX_TEXT_BYTES = 64 * 1024**2
 _BLOCKED = {0, 200, 400, 404, 405, 501}
 
 
-@asynccontextmanager
-async def read_file(
-    dashboard: Dashboard, status: JobStatus, lines: int | None
-) -> AsyncIterator[AsyncIterator[bytes]]:
-    query = {
-        "node_id": status.raw["driver_node_id"],
-        "filename": f"job-driver-{status.job_id}.log",
-        "lines": lines or -1,
-        "timeout": TRANSFER_TIME_LIMIT,
-        "format": "text",  # Before 2.45, Ray otherwise puts a digit before each chunk.
-    }
-    route = f"/api/v0/logs/file?{urlencode(query)}"
-    async with AsyncExitStack() as stack:
-        try:
-            opening = dashboard.open("GET", route, is_transfer=True)
-            response = await stack.enter_async_context(opening)
-        except UnauthorizedError as error:
-            # This raises in turn, unless it is the log's route alone that is closed to us.
-            await dashboard.call("GET", "/api/version")
-            raise LogBlockedError(str(error)) from None
-        except RefusedRequestError as error:
-            if "file is not found" in error.text or "Agent for node" in error.text:
-                raise LogGoneError("The node that ran this job no longer has its log.") from None
-            raise (LogBlockedError(str(error)) if error.status in _BLOCKED else error) from None
-        yield response.content.iter_any()
+class RayLogRoutes:
+    def __init__(self, dashboard: Dashboard, known_jobs: KnownJobs) -> None:
+        self._dashboard = dashboard
+        self._known_jobs = known_jobs
 
+    def exists(self, status: JobState) -> bool:
+        return status.driver_node_id is not None
 
-async def replay(
-    dashboard: Dashboard, status: JobStatus, *, follow: bool
-) -> AsyncGenerator[bytes, None]:
-    route = f"{job_route(status.job_id)}/logs"
-    fault = None
-    if not follow:
-        # Preferred because it reports faults; the websocket just closes as if all were well.
+    async def secrets(self, status: JobState) -> list[str]:
         try:
-            yield await _whole_text(dashboard, route)
-            return
-        except LogGoneError as error:
-            if not status.phase.is_final:
-                raise
-            fault = error
-    async with aclosing(dashboard.messages(f"{route}/tail")) as messages:
-        async for message in messages:
-            yield message.encode()
-    if fault:
-        raise fault
+            return job_info.secrets_of(await self._known_jobs.info(status))
+        except JobNotFoundError:
+            raise LogGoneError("The cluster no longer knows this job.") from None
+
+    @asynccontextmanager
+    async def read(
+        self, status: JobState, lines: int | None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        query = {
+            "node_id": status.driver_node_id,
+            "filename": f"job-driver-{status.job_id}.log",
+            "lines": lines or -1,
+            "timeout": TRANSFER_TIME_LIMIT,
+            "format": "text",  # Before 2.45, Ray otherwise puts a digit before each chunk.
+        }
+        route = f"/api/v0/logs/file?{urlencode(query)}"
+        async with AsyncExitStack() as stack:
+            try:
+                opening = self._dashboard.open("GET", route, is_transfer=True)
+                response = await stack.enter_async_context(opening)
+            except UnauthorizedError as error:
+                # This raises in turn, unless it is the log's route alone that is closed to us.
+                await self._dashboard.call("GET", "/api/version")
+                raise LogBlockedError(str(error)) from None
+            except RefusedRequestError as error:
+                if "file is not found" in error.text or "Agent for node" in error.text:
+                    raise LogGoneError(
+                        "The node that ran this job no longer has its log."
+                    ) from None
+                raise (LogBlockedError(str(error)) if error.status in _BLOCKED else error) from None
+            yield response.content.iter_any()
+
+    async def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
+        route = f"{job_route(status.job_id)}/logs"
+        fault = None
+        if not follow:
+            # Preferred because it reports faults; the websocket just closes as if all were well.
+            try:
+                yield await _whole_text(self._dashboard, route)
+                return
+            except LogGoneError as error:
+                if not status.phase.is_final:
+                    raise
+                fault = error
+        async with aclosing(self._dashboard.messages(f"{route}/tail")) as messages:
+            async for message in messages:
+                yield message.encode()
+        if fault:
+            raise fault
+
+    def fallback(
+        self, status: JobState, *, follow: bool
+    ) -> AbstractAsyncContextManager[FallbackLog]:
+        raise LogGoneError("Ray keeps no second copy of a log.")
+
+    async def check_dashboard(self, status: JobState) -> None:
+        await self._dashboard.call("GET", job_route(status.job_id))
 
 
 async def _whole_text(dashboard: Dashboard, route: str) -> bytes:

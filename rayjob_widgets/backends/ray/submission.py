@@ -2,13 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.base import Progress, Submission
 from rayjob_widgets.backends.http.failures import RefusedRequestError
 from rayjob_widgets.backends.http.retrying import retry
 from rayjob_widgets.backends.packing import pack_files
@@ -18,71 +20,129 @@ from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.errors import (
     DuplicateJobError,
-    InvalidInputError,
     JobNotFoundError,
     NoListenerError,
     RayJobError,
     UnreachableError,
+    UploadGoneError,
 )
+from rayjob_widgets.spec.job_files import JobFiles, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.runtime_env import Prepared, scratch_folder
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Unanswered:
+    """A request that left, and may have made a job."""
+
+    job_id: str
+    was_interrupted: bool
+
+    def stands_for_the_next(self, info: JobInfo) -> bool:
+        """Whether whoever submits the same again wants this job, and not another run."""
+        ends = {"STOPPED", "SUCCEEDED", "FAILED"} if self.was_interrupted else {"STOPPED"}
+        return info["status"] not in ends
 
 
 class Submitter:
     def __init__(self, api: JobsApi, default_env: Mapping[str, str]) -> None:
         self._api = api
         self._default_env = default_env
-        # The ids of requests that were sent and never answered. Sending one again takes
-        # the same id, so it finds the job if the first did arrive.
-        self._unconfirmed: dict[str, str] = {}
+        # By request. Sending one again takes the same id, so it cannot make a second job.
+        self._unanswered: dict[str, _Unanswered] = {}
 
-    async def submit(self, spec: JobSpec, base: Path, progress: Progress) -> JobInfo:
-        with scratch_folder() as scratch:
-            prepared = await pack_files(spec, base, Path(scratch), progress)
-            request = job_request(spec, prepared.runtime_env, self._default_env)
-            key = json.dumps([spec.submission_id, request], sort_keys=True)
-            job_id = self._unconfirmed.get(key) or await retry(
-                partial(self._unused_id, spec), progress, give_up_on=NoListenerError
-            )
-            await self.upload(prepared, progress)
-        self._unconfirmed.pop(key, None)
+    async def submit(self, submission: Submission) -> tuple[JobInfo, bool]:
+        """Returns the job, and whether this call has made it."""
+        spec, progress = submission.spec, submission.progress
+        job_id, earlier = await retry(
+            partial(self._choose_id, spec, submission.files), progress, give_up_on=NoListenerError
+        )
+        if earlier:
+            _logger.warning("The last submit did make job %s, so no second one was made.", job_id)
+            return earlier, False
+        files = await self._send_files(submission.files, progress)
+        await submission.on_sending(job_id, files)
+        key = self._key(spec, files)
         try:
-            return await self.create(job_id, request, progress)
-        except (RayJobError, asyncio.CancelledError) as error:
-            if not isinstance(error, DuplicateJobError):
-                self._unconfirmed[key] = job_id
+            info = await self.create(job_id, self._request(spec, files), progress)
+        except asyncio.CancelledError:
+            self._unanswered[key] = _Unanswered(job_id, was_interrupted=True)
+            _logger.warning(
+                "The submit was interrupted, but job %s may be running. "
+                "client.job(%r) returns it, and so does rw.history().",
+                job_id,
+                job_id,
+            )
+            raise
+        except DuplicateJobError:
+            raise
+        except RayJobError as error:
+            self._unanswered[key] = _Unanswered(job_id, was_interrupted=False)
             if isinstance(error, UnreachableError):
                 raise UnreachableError(
                     f"{error} Job {job_id!r} may have been created; "
                     "submitting the same job again will not make a second one."
                 ) from None
             raise
+        self._unanswered.pop(key, None)
+        return info, True
 
-    async def upload(self, prepared: Prepared, progress: Progress) -> None:
-        await retry(partial(self._upload, prepared, progress), progress)
+    async def present(self, names: Iterable[str], progress: Progress) -> set[str]:
+        """Those of the packages ``names`` that the cluster has."""
+        return {
+            name for name in names if await retry(partial(self._api.has_package, name), progress)
+        }
+
+    async def upload(self, names: Iterable[str], packages: list[Path], progress: Progress) -> None:
+        """See that the cluster has each of ``names``, from ``packages`` if need be."""
+        await retry(partial(self._upload, list(names), packages, progress), progress)
 
     async def create(self, job_id: str, request: Mapping[str, Any], progress: Progress) -> JobInfo:
         progress("Submitting…")
         return await retry(partial(self._create, job_id, request), progress)
 
-    async def _unused_id(self, spec: JobSpec) -> str:
-        """Knowing that the id was free lets us recognise the job as ours later."""
-        for _ in range(3):
+    def _request(self, spec: JobSpec, files: JobFiles) -> dict[str, Any]:
+        return job_request(spec, files.runtime_env, self._default_env)
+
+    def _key(self, spec: JobSpec, files: JobFiles) -> str:
+        return json.dumps([spec.submission_id, self._request(spec, files)], sort_keys=True)
+
+    async def _choose_id(self, spec: JobSpec, files: JobFiles) -> tuple[str, JobInfo | None]:
+        """A free id; or that of the job which the same request has made before, with the job."""
+        if unanswered := self._unanswered.get(key := self._key(spec, files)):
+            if (info := await self._find(unanswered.job_id)) is None:
+                return unanswered.job_id, None
+            del self._unanswered[key]
+            if unanswered.stands_for_the_next(info):
+                return unanswered.job_id, info
+        for _ in range(3):  # Knowing that the id was free lets us recognise the job as ours later.
             job_id = spec.submission_id or new_job_id(spec.name, spec.entrypoint)
-            try:
-                await self._api.info(job_id)
-            except JobNotFoundError:
-                return job_id
+            if await self._find(job_id) is None:
+                return job_id, None
         raise self._api.duplicate(job_id)
 
-    async def _upload(self, prepared: Prepared, progress: Progress) -> None:
-        local = {package.name: package for package in prepared.packages}
-        for name in prepared.uploads:
+    async def _find(self, job_id: str) -> JobInfo | None:
+        with suppress(JobNotFoundError):
+            return await self._api.info(job_id)
+        return None
+
+    async def _send_files(self, files: JobFiles, progress: Progress) -> JobFiles:
+        present = await self.present(uploads_in(files.runtime_env), progress)
+        with scratch_folder() as scratch:
+            packed = await pack_files(files, Path(scratch), progress, skip=present)
+            missing = [name for name in uploads_in(packed.files.runtime_env) if name not in present]
+            await self.upload(missing, packed.packages, progress)
+        return packed.files
+
+    async def _upload(self, names: list[str], packages: list[Path], progress: Progress) -> None:
+        local = {package.name: package for package in packages}
+        for name in names:
             if await self._api.has_package(name):
                 continue
             if name not in local:
-                raise InvalidInputError(
+                raise UploadGoneError(
                     f"The cluster no longer has the uploaded files gcs://{name}. "
                     "Submit the job again from its folder.",
                     "working_dir",
@@ -94,9 +154,8 @@ class Submitter:
             await self._api.create({**request, "submission_id": job_id})
         except (DuplicateJobError, RefusedRequestError):
             # Either can follow an attempt of ours that did create the job.
-            with suppress(JobNotFoundError):
-                info = await self._api.info(job_id)
-                if info["entrypoint"] == request["entrypoint"]:
-                    return info
+            info = await self._find(job_id)
+            if info and info["entrypoint"] == request["entrypoint"]:
+                return info
             raise
         return await self._api.info(job_id)

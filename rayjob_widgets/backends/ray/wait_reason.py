@@ -9,17 +9,19 @@ from typing import Any
 from rayjob_widgets.backends.ray.cluster_state import ClusterState
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.spec.capacity import format_amount, lack, reservation, shortage
-from rayjob_widgets.spec.job_spec import JobSpec, is_distributed
+from rayjob_widgets.spec.job_fields import is_distributed
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_text
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.state import JobState
+from rayjob_widgets.status import Phase
 
 _NAMED_PACKAGES = 3
 _SLOW_INSTALL = timedelta(minutes=3)
 
 
 async def with_wait_reason(
-    status: JobStatus, runtime_env: Mapping[str, Any], reserving: JobSpec, state: ClusterState
-) -> JobStatus:
+    status: JobState, runtime_env: Mapping[str, Any], reserving: JobSpec, state: ClusterState
+) -> JobState:
     # A distributed job's launcher starts at once, and then waits for its ranks' resources.
     reserves_now = status.phase is (Phase.RUNNING if is_distributed(reserving) else Phase.STARTING)
     needs = reservation(reserving)
@@ -32,10 +34,8 @@ async def with_wait_reason(
             amounts = ", ".join(format_amount(name, amount) for name, amount in needs.items())
             reason += f" It may also be waiting for {amounts or 'resources'} to come free."
         return replace(status, reason=reason)
-    if status.phase is Phase.RUNNING and "job_id" in status.raw:
-        return replace(
-            status, reason=await _for_tasks(status.raw["job_id"], state) or status.reason
-        )
+    if status.phase is Phase.RUNNING and status.ray_job_id:
+        return replace(status, reason=await _for_tasks(status.ray_job_id, state) or status.reason)
     return status
 
 

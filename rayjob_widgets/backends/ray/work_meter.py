@@ -1,53 +1,40 @@
 """How far a running job has got, where Ray's numbers can honestly say."""
 
-from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
-from rayjob_widgets.backends.ray.cluster_state import ClusterState, filters
+from rayjob_widgets.spec.capacity import WorkDone
 
 _LEAST_TASKS = 4
 
 
-@dataclass(frozen=True)
-class WorkDone:
-    done: int
-    total: int
-    what: str
-
-
-class WorkMeter:
-    """For one job. Ask it no more often than ``ClusterState`` renews its answers."""
+class TaskMeter:
+    """For one job. A total counts only once two answers in a row have had it."""
 
     def __init__(self) -> None:
+        self._last_summary: object = None
         self._last_total = 0
+        self._work: WorkDone | None = None
 
-    async def read(self, state: ClusterState, ray_job_id: str) -> WorkDone | None:
-        answer = await state.ask(f"/api/data/datasets/{quote(ray_job_id, safe='')}")
-        try:
-            if datasets := answer and answer["datasets"]:
-                return _of_datasets(datasets)  # Ray Data adds tasks as it goes.
-            route = f"/api/v0/tasks/summarize?{filters(job_id=ray_job_id)}"
-            return self._of_tasks((await state.ask(route))["data"]["result"])
-        except (LookupError, TypeError):
-            return None
+    def read(self, summary: dict[str, Any]) -> WorkDone | None:
+        if summary is not self._last_summary:
+            self._last_summary, self._work = summary, self._count(summary)
+        return self._work
 
-    def _of_tasks(self, result: dict[str, Any]) -> WorkDone | None:
-        kinds = result["result"]["node_id_to_summary"]["cluster"]["summary"].values()
+    def _count(self, summary: dict[str, Any]) -> WorkDone | None:
+        kinds = summary["result"]["node_id_to_summary"]["cluster"]["summary"].values()
         counts = [kind["state_counts"] for kind in kinds if kind["type"] == "NORMAL_TASK"]
         total = sum(sum(each.values()) for each in counts)
         done = sum(each.get("FINISHED", 0) + each.get("FAILED", 0) for each in counts)
         is_steady, self._last_total = total == self._last_total, total
-        is_whole = result["num_after_truncation"] >= result["num_filtered"]
+        is_whole = summary["num_after_truncation"] >= summary["num_filtered"]
         if is_steady and is_whole and done < total and total >= _LEAST_TASKS:
             return WorkDone(done, total, "tasks submitted so far")
         return None
 
 
-def _of_datasets(datasets: list[dict[str, Any]]) -> WorkDone | None:
+def dataset_progress(datasets: list[dict[str, Any]]) -> WorkDone | None:
     for dataset in datasets:
         if dataset["state"] == "RUNNING" and (total := dataset["total"]):
-            return WorkDone(
-                min(int(dataset["progress"]), int(total)), int(total), "Ray Data blocks"
-            )
+            done = min(int(dataset["progress"]), int(total))
+            return WorkDone(done, int(total), "Ray Data blocks")
     return None

@@ -44,6 +44,7 @@ def main() -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _kill_descendants()
+        _print_last_words(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -73,6 +74,18 @@ def _wait_for_owner_or_ray(ray: subprocess.Popen[bytes]) -> None:
         while (ended := os.waitpid(-1, os.WNOHANG)[0]) != 0:  # Also reaps adopted orphans.
             if ended == ray.pid:
                 return
+
+
+def _print_last_words(folder: Path) -> None:
+    """``ray start`` reports only that a process has ended. The cause is in that one's log."""
+    for name in ("raylet.err", "gcs_server.err"):
+        with suppress(OSError):
+            text = (folder / "session_latest/logs" / name).read_text(errors="replace")
+            print(
+                *[line for line in text.splitlines() if "Check failed" in line][:3],
+                sep="\n",
+                flush=True,
+            )
 
 
 def _kill_descendants() -> None:

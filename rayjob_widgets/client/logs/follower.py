@@ -1,46 +1,31 @@
-"""Follows a job's log to disk for as long as anyone reads it, at a pace that is gentle."""
+"""Follows one job's log to disk for as long as anyone reads it."""
 
 import asyncio
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
-from rayjob_widgets.client.logs.source import LogSource
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.bug_reports import explained
+from rayjob_widgets.client.logs import pace
+from rayjob_widgets.client.logs.sources.chooser import SourceChooser
+from rayjob_widgets.client.logs.sources.intake import Intake
 from rayjob_widgets.client.signals import Pacer, Wakeup
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import LogGoneError, NoListenerError, RayJobError, explained
-from rayjob_widgets.logs.storage.mirror import Read
-from rayjob_widgets.logs.storage.record import Record
+from rayjob_widgets.errors import LogGoneError, NoListenerError, RayJobError
+from rayjob_widgets.logs.storage.markers import marker
+from rayjob_widgets.logs.storage.merging import Read
+from rayjob_widgets.logs.storage.record import LogRecord
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.status import Phase
 
-# In seconds.
-_BUSY_INTERVAL = 0.105
-_QUIET_INTERVAL = 1.0
-_QUIET_AFTER = 2.0
-_LONGEST_RETRY = 5.0
-_RECORD_INTERVAL = 10.0
-# Bytes a second that we may spend on reading again what we already hold.
-_REREAD_RATE = 4_000_000
-
-_pacer = Pacer(per_second=20)
-_followers: dict[Watcher, "Follower"] = {}
-
-
-@contextmanager
-def follow(watcher: Watcher, *, wants_preview: bool = False) -> Iterator["Reader"]:
-    if watcher not in _followers:
-        _followers[watcher] = Follower(watcher, wants_preview)
-    follower = _followers[watcher]
-    reader = Reader(follower)
-    follower.readers.append(reader)
-    try:
-        yield reader
-    finally:
-        follower.readers.remove(reader)
-        if not follower.readers:
-            _followers.pop(watcher).close()
+_UNMASKED = (
+    "You may not read this job's Secret, so its secrets are not masked, and the log is not saved."
+)
+_SHORTER = "The cluster's copy has become shorter than ours."
+_REMOVED = "Its cluster was removed before all of it was read."
+_SHORT_READS_TO_GIVE_UP = 3
+_SECRET_RETRY_SECONDS = 5
+_TRIMS_PER_CAP = 20
 
 
 class Reader:
@@ -50,7 +35,7 @@ class Reader:
         self.follower = follower
         self.offset = 0
         self.is_looking = True
-        # Set when bytes that were already read turned out to be misplaced.
+        # Set when bytes that were already read have been replaced.
         self.was_rewound = False
         self.wakeup = Wakeup()
 
@@ -70,112 +55,170 @@ class Reader:
 
 
 class Follower:
-    def __init__(self, watcher: Watcher, wants_preview: bool) -> None:
-        self._watcher = watcher
+    def __init__(self, watcher: Watcher, pacer: Pacer, *, wants_preview: bool) -> None:
+        self._watcher, self._pacer = watcher, pacer
         self._store = LogStore()
-        self._saved = self._store.open(Record(watcher.status, is_ephemeral=watcher.is_ephemeral))
+        self._saved = self._store.open(LogRecord(watcher.status, is_ephemeral=watcher.is_ephemeral))
+        self._sources = SourceChooser(Intake(watcher, self._saved, self._on_data, self._on_rewind))
         self._wakeup = Wakeup()
-        self._grew_at = time.monotonic()
-        self._recorded_at = time.monotonic()
+        self._phase = watcher.status.phase
+        self._grew_at = self._failing_since = loop_time()
         self._is_hurried = False
+        self._short_reads = 0
         self.file = self._saved.file
-        self.source = LogSource(watcher, self._saved, self._on_data, self._on_rewind)
+        self._trimmed_size = self.file.size
         self.readers: list[Reader] = []
+        # An end with a gap, or without masks, is taken back if the cause goes away.
         self.is_over = self.was_saved = self._saved.is_complete
-        # Why the end of the log is missing, once it is over.
+        # Why the end of the log is missing, if it is.
         self.gap: str | None = None
         # Why the last request failed, and how many in a row brought nothing.
         self.problem: RayJobError | None = None
         self.failures = 0
         # When the last request that reached the log's end began.
-        self.current_as_of = 0.0
+        self.current_as_of: float | None = None
+        self.reread_bytes = 0
         # The log's end, while the bytes before it are on their way.
         self.preview = b""
         self._task = asyncio.create_task(self._run(wants_preview and not self.file.size))
 
+    @property
+    def is_streaming(self) -> bool:
+        return self._sources.source.is_streaming
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        return not self._saved.is_held_back and self.file.size <= self._store.cap
+
+    @property
+    def notes(self) -> list[str]:
+        """What is unusual about where the log comes from."""
+        unmasked = _UNMASKED if self._saved.is_held_back else None
+        return list(filter(None, [self._sources.source.note, unmasked]))
+
     def hurry(self) -> None:
         """Make the next request as soon as the rate limit allows."""
         self._is_hurried = True
+        self.is_over &= self._is_sealed
         self._wakeup.set()
+
+    def note_read_before_stop(self) -> None:
+        self._saved.save(replace(self._saved.record, was_read_before_stop=True))
 
     def close(self) -> None:
         self._task.cancel()
+        self._sources.close()
         self._saved.close()
         if self._watcher.is_deleted:
             self._store.forget(self._watcher.status)
+        elif self.file.size != self._trimmed_size or self.file.size > self._store.cap:
+            self._trim()
+
+    @property
+    def _is_sealed(self) -> bool:
+        return self._saved.is_complete and not self._saved.is_held_back
 
     async def _run(self, wants_preview: bool) -> None:
-        with self._watcher.polling(), self._watcher.changed.listening(self._on_status):
-            while not self.is_over:
-                await _pacer.turn(self._watcher.status.address)
-                began, self._is_hurried = time.monotonic(), False
+        with self._watcher.changed.listening(self._on_status):
+            while not self._is_sealed:
+                if self.is_over:
+                    await self._wait_to_resume()
+                await self._pacer.turn()
+                began, self._is_hurried = loop_time(), False
                 try:
-                    if wants_preview and self._watcher.backend.has_log(self._watcher.status):
+                    if wants_preview and self._has_log:
                         wants_preview = False
-                        with suppress(RayJobError):  # The read that follows will deal with it.
-                            self.preview = await self.source.preview()
-                        self._wake_readers()
-                    interval = await self._advance(began)
+                        await self._show_preview()
+                    pause = await self._advance(began)
                 except Exception as error:
-                    interval = self._note_failure(explained(error))
+                    pause = self._note_failure(explained(error))
                 self._wake_readers()
-                await self._rest(began, interval)
-        await asyncio.to_thread(self._store.trim)
+                await self._rest(began, pause)
+
+    @property
+    def _has_log(self) -> bool:
+        return self._watcher.backend.logs.exists(self._watcher.status)
+
+    async def _show_preview(self) -> None:
+        with suppress(RayJobError):  # The read that follows will deal with it.
+            self.preview = await self._sources.preview()
+        self._wake_readers()
 
     async def _advance(self, began: float) -> float:
         """Make one request, and say how long after its start the next one is due."""
         status = self._watcher.status
-        has_log = self._watcher.backend.has_log(status)
-        read = await self.source.read() if has_log else Read(caught_up=True)
+        read = await self._sources.read() if self._has_log else self._read_nothing()
         self.problem, self.failures = None, 0
+        self.reread_bytes += read.reread
+        self._short_reads = self._short_reads + 1 if read.is_short else 0
+        if self._has_log:
+            self.gap = _SHORTER if read.is_short else None
         if read.caught_up:
             self.current_as_of, self.preview = began, b""
-        if self.source.is_complete or (status.phase.is_final and not has_log):
-            self.is_over = True
-            record = replace(self._saved.record, status=status, complete_size=self.file.size)
-            self._saved.save(record)
-        is_busy = status.phase.is_final or not read.caught_up
-        is_busy = is_busy or time.monotonic() < self._grew_at + _QUIET_AFTER
-        interval = _BUSY_INTERVAL if is_busy else _QUIET_INTERVAL
-        if status.phase.is_final:
-            return interval
-        return max(interval, min((read.reread - 4 * read.added) / _REREAD_RATE, 60))
+        if status.has_ended and self._short_reads >= _SHORT_READS_TO_GIVE_UP:
+            self.file.append(marker(gap_note(_SHORTER)).encode())
+            self.gap, read.is_complete = None, True
+        if read.is_complete:
+            size = self.file.size
+            self._saved.save(replace(self._saved.record, status=status, complete_size=size))
+        is_lost = status.phase is Phase.LOST and read.caught_up
+        if is_lost:
+            self.gap = self.gap or status.reason
+        self.is_over = read.is_complete or is_lost or (status.has_ended and not self._has_log)
+        if status.has_ended:
+            return pace.BUSY_SECONDS
+        is_busy = not read.caught_up or loop_time() < self._grew_at + pace.QUIET_AFTER_SECONDS
+        return pace.after_read(read, self._saved.segment, is_busy=is_busy)
+
+    def _read_nothing(self) -> Read:
+        """The job has no log yet, or a RayJob's has gone with its cluster."""
+        record = self._saved.record
+        self.gap = _REMOVED if record.attempt and not record.was_read_before_stop else None
+        return Read(caught_up=True, is_complete=self._watcher.status.has_ended and not self.gap)
 
     def _note_failure(self, error: RayJobError) -> float:
+        watcher = self._watcher
+        if not self.failures:
+            self._failing_since = loop_time()
         self.problem = error
         self.failures += 1
-        phase = self._watcher.status.phase
         is_gone = isinstance(error, LogGoneError) or (
-            self._watcher.is_ephemeral and isinstance(error, NoListenerError)
+            watcher.is_ephemeral and isinstance(error, NoListenerError)
         )
-        if phase is Phase.LOST or self._watcher.is_deleted or (phase.is_final and is_gone):
+        is_lost = watcher.status.phase is Phase.LOST or watcher.is_deleted
+        if is_lost or (watcher.status.has_ended and is_gone):
             self.gap = str(error) if isinstance(error, LogGoneError) else "The cluster is gone."
             self.is_over, self.problem, self.failures, self.preview = True, None, 0, b""
-            return 0
-        return min(_BUSY_INTERVAL * 2 ** min(self.failures - 1, 10), _LONGEST_RETRY)
+        return pace.after_failure(loop_time() - self._failing_since)
 
-    async def _rest(self, began: float, interval: float) -> None:
+    async def _rest(self, began: float, pause: float) -> None:
         while not self.is_over:
             is_watched = any(reader.is_looking for reader in self.readers)
-            least = _BUSY_INTERVAL if is_watched else _QUIET_INTERVAL
-            left = began + (least if self._is_hurried else max(least, interval)) - time.monotonic()
+            least = pace.BUSY_SECONDS if is_watched else pace.QUIET_SECONDS
+            left = began + (least if self._is_hurried else max(least, pause)) - loop_time()
             if left <= 0:
                 return
             await self._wakeup.wait(left)
 
+    async def _wait_to_resume(self) -> None:
+        while self.is_over:
+            is_unmasked, watcher = self._saved.is_held_back, self._watcher
+            await self._wakeup.wait(_SECRET_RETRY_SECONDS if is_unmasked else None)
+            with suppress(RayJobError):
+                if is_unmasked and await watcher.backend.logs.secrets(watcher.status) is not None:
+                    self.is_over = False
+
     def _on_status(self) -> None:
-        status, now = self._watcher.status, time.monotonic()
-        is_new_phase = status.phase is not self._saved.record.status.phase
-        if is_new_phase:
-            self._grew_at = now
+        if self._phase is not (phase := self._watcher.status.phase):
+            self._phase, self._grew_at = phase, loop_time()
             self.hurry()
-        is_due = is_new_phase or now > self._recorded_at + _RECORD_INTERVAL
-        if is_due and not self._task.cancelling():
-            self._saved.save(replace(self._saved.record, status=status))
-            self._recorded_at = now
 
     def _on_data(self) -> None:
-        self._grew_at, self.failures = time.monotonic(), 0
+        self._grew_at, self.failures = loop_time(), 0
+        if self._saved.record.was_read_before_stop:
+            self._saved.save(replace(self._saved.record, was_read_before_stop=False))
+        if self.file.size > self._trimmed_size + self._store.cap / _TRIMS_PER_CAP:
+            self._trim()
         self._wake_readers()
 
     def _on_rewind(self, offset: int) -> None:
@@ -183,6 +226,14 @@ class Follower:
             if reader.offset > offset:
                 reader.offset, reader.was_rewound = offset, True
 
+    def _trim(self) -> None:
+        self._trimmed_size = self.file.size
+        asyncio.get_running_loop().run_in_executor(None, self._store.trim)
+
     def _wake_readers(self) -> None:
         for reader in self.readers:
             reader.wakeup.set()
+
+
+def gap_note(cause: str) -> str:
+    return f"The end of this log may be missing. {cause}"

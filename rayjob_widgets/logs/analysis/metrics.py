@@ -11,6 +11,8 @@ from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
 _MAX_LINE = 10_000
 _MAX_PAIRS = 300
 _NUMBER = r"[-+]?(?:(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[-+]?\d{1,3})?|nan|inf(?:inity)?)"
+# What follows a number whose other digits were starred out as a secret.
+_MASKED = r"[.,]?\*{6}"
 _PAIR = re.compile(
     r"(?<![\w./@:?&-])"
     r"(?P<name>(?:(?:train(?:ing)?|val(?:id(?:ation|_\d)?)?|test|eval|dev)(?:'s)? )?"
@@ -18,10 +20,10 @@ _PAIR = re.compile(
     # Without a space, only a fraction is a value: host:8265 is none.
     r"""(?:["']\s?:\s*|\s?=\s?|\s?:\s+|:(?=-?\d+\.\d))(?:tensor\(|np\.\w+\(|["'])?"""
     # The number must end here, and not be the start of an address, a time, a size or a bar.
-    rf"(?P<value>{_NUMBER})(?![\w/-]|:\S|\.\w|,\d{{3}}\b|%\||\s?[kmgt]i?b\b|it \[)",
+    rf"(?P<value>{_NUMBER})(?!{_MASKED}|[\w/-]|:\S|\.\w|,\d{{3}}\b|%\||\s?[kmgt]i?b\b|it \[)",
     re.IGNORECASE,
 )
-_COUNTER = re.compile(r"\b(epoch|step)\s+(\d{1,12})\b(?!\.\d)", re.IGNORECASE)
+_COUNTER = re.compile(rf"\b(epoch|step)\s+(\d{{1,12}})\b(?!\.\d|{_MASKED})", re.IGNORECASE)
 _NOT_A_METRIC = re.compile(
     r"(?:.*[_./-])?(?:p?pid|port|ip|id|ts|at|timestamp|date|seed|version|lineno|errno)"
     r"|time|line|code|v_num",

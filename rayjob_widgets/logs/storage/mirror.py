@@ -1,40 +1,20 @@
 """Copies a growing remote file whose server can only send its last N lines.
 
 The answer carries no offset. So we look for its first bytes in what we hold, accept the
-place only if it is the only one, check the whole overlap, and append the rest.
+place only if it is the only one, check the whole overlap, and append the rest. A block that
+repeats unseen can fool that, which an audit finds and a whole read corrects.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 
 from rayjob_widgets.logs.storage.log_file import Segment
+from rayjob_widgets.logs.storage.merging import Read, first_difference, peek
+from rayjob_widgets.logs.storage.window import Tuning, Window, line_count
 
 # Opens the last N lines of the remote file, or all of it for None.
 Fetch = Callable[[int | None], AbstractAsyncContextManager[AsyncIterator[bytes]]]
-
-_MAX_WINDOW = 2**30
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """Sizes in bytes, and ``least_window`` in lines. Tests shrink them."""
-
-    read_whole_below: int = 64 * 1024
-    fingerprint: int = 512
-    search_step: int = 1024**2
-    least_window: int = 64
-
-
-@dataclass
-class Read:
-    """What one request did."""
-
-    caught_up: bool = False
-    added: int = 0
-    added_lines: int = 0
-    reread: int = 0
 
 
 class Mirror:
@@ -50,69 +30,71 @@ class Mirror:
         self._fetch = fetch
         self._on_rewind = on_rewind
         self._tuning = tuning or Tuning()
-        self._window = self._tuning.least_window
-        # Bounds on a window that starts inside our file, and near enough to its end.
-        self._too_narrow = 0
-        self._too_wide: int | None = None
+        self._window = Window(file, self._tuning)
         self._must_read_whole = False
-        # Whether the last read compared every byte. A window can be fooled by a repeat.
+        # Up to here our bytes are known to be right, and are never given up.
+        self.trusted_size = min(file.size, self._tuning.read_whole_below)
+        # Whether the last read compared every byte.
         self.is_verified = False
 
     async def read(self, *, whole: bool = False) -> Read:
         """Make one request. Call again until the result has ``caught_up``."""
-        read = Read()
+        self.is_verified = False
         if whole or self._must_read_whole or self._file.size < self._tuning.read_whole_below:
-            self._must_read_whole = False
-            async with self._fetch(None) as chunks:
-                await self._merge(0, chunks, read, may_correct=True)
-            self.is_verified = read.caught_up
+            read = await self._read_whole()
+        elif expected := self._window.probe():
+            read = await self._probe(expected)
         else:
-            self.is_verified = False
-            await self._read_window(read)
+            read = await self._read_window()
+        self._window.note_quiet(read.caught_up and not read.added)
         return read
 
-    async def _read_window(self, read: Read) -> None:
-        async with self._fetch(self._window) as chunks:
-            head = await _take(chunks, self._tuning.fingerprint)
-            places = await self._locate(head[: self._tuning.fingerprint])
+    async def audit(self) -> None:
+        """Compare what we hold now with the remote file. It may run beside ``read``."""
+        offset, end = 0, self._file.size
+        async with self._fetch(None) as chunks:
+            async for chunk in chunks:
+                if first_difference(self._file.read(offset, len(chunk)), chunk) is not None:
+                    break
+                if (offset := offset + len(chunk)) >= end:
+                    self.trusted_size = max(self.trusted_size, min(end, self._file.size))
+                    return
+        self._must_read_whole = True
+
+    async def _read_whole(self) -> Read:
+        read, self._must_read_whole = Read(), False
+        async with self._fetch(None) as chunks:
+            await self._merge(0, chunks, read, is_whole=True)
+        self.is_verified = read.caught_up
+        if not (read.caught_up or read.has_restarted):
+            read.caught_up = read.is_short = self._must_read_whole = True
+            self.trusted_size = self._file.size
+        return read
+
+    async def _probe(self, expected: bytes) -> Read:
+        async with self._fetch(line_count(expected)) as chunks:
+            answer, _ = await peek(chunks, len(expected) + 1)
+        return Read(caught_up=answer == expected, reread=len(answer))
+
+    async def _read_window(self) -> Read:
+        read = Read()
+        async with self._fetch(self._window.lines) as answer:
+            head, chunks = await peek(answer, self._tuning.fingerprint)
+            places = await self._locate(head)
             if len(places) != 1:
-                self._widen(is_at_file_start=0 in places or self._starts_with(head))
-                return
+                is_all_of_it = len(head) == self._tuning.fingerprint and (
+                    0 in places or head == self._file.read(0, len(head))
+                )
+                self._must_read_whole |= is_all_of_it or not self._window.widen()
+                return read
             try:
-                await self._merge(places[0], _chain(head, chunks), read, may_correct=False)
+                await self._merge(places[0], chunks, read, is_whole=False)
             except Exception:
-                self._aim_after_cut(read)
+                self._window.note_cut(has_added=bool(read.added))
                 raise
-        self._must_read_whole = not read.caught_up
-        self._too_narrow, self._too_wide = 0, None
-        # Shrink slowly: the window may be wide to reach back over repeating lines.
-        expected = 2 * read.added_lines + self._tuning.least_window
-        self._window = min(max(expected, self._window * 3 // 4), _MAX_WINDOW)
-
-    def _widen(self, is_at_file_start: bool) -> None:
-        self._too_narrow = self._window
-        if is_at_file_start or self._window >= _MAX_WINDOW:
-            self._must_read_whole = True
-            self._window = (
-                self._tuning.least_window if self._window >= _MAX_WINDOW else self._window
-            )
-        elif self._too_wide is not None and self._too_wide > self._window + 1:
-            self._window = (self._window + self._too_wide) // 2
-        else:
-            self._too_wide = None
-            self._window = min(self._window * 4, _MAX_WINDOW)
-
-    def _aim_after_cut(self, read: Read) -> None:
-        """A link that cuts long answers must not spend each of them on bytes that we hold."""
-        if read.added:
-            self._too_narrow, self._too_wide = 0, self._window
-        else:
-            self._too_wide = self._window
-            self._window = max((self._too_narrow + self._window) // 2, self._tuning.least_window)
-
-    def _starts_with(self, head: bytes) -> bool:
-        size = self._tuning.fingerprint
-        return len(head) >= size and self._file.read(0, size) == head[:size]
+        self._must_read_whole |= not read.caught_up
+        self._window.note_hit(read.added_lines)
+        return read
 
     async def _locate(self, fingerprint: bytes) -> list[int]:
         """Find up to two line starts where ``fingerprint`` stands, within the window's reach."""
@@ -121,7 +103,7 @@ class Mirror:
         needle = b"\n" + fingerprint
         places: list[int] = []
         end, lines = self._file.size, 0
-        while end > 0 and lines <= self._window and len(places) < 2:
+        while end > 0 and lines <= self._window.lines and len(places) < 2:
             start = max(0, end - self._tuning.search_step)
             block = self._file.read(start, end - start + len(fingerprint))
             lines += block.count(b"\n", 0, end - start)
@@ -135,15 +117,16 @@ class Mirror:
         return places
 
     async def _merge(
-        self, offset: int, chunks: AsyncIterator[bytes], read: Read, *, may_correct: bool
+        self, offset: int, chunks: AsyncIterator[bytes], read: Read, *, is_whole: bool
     ) -> None:
         async for chunk in chunks:
             held = self._file.read(offset, len(chunk))
-            if not chunk.startswith(held):
-                if not may_correct:
+            if (same := first_difference(held, chunk)) is not None:
+                read.has_restarted = is_whole and offset + same < self.trusted_size
+                if read.has_restarted or not is_whole:
                     return
-                held = held[: next(at for at, byte in enumerate(held) if byte != chunk[at])]
-                self._file.truncate(offset + len(held))
+                held = held[:same]
+                self._file.truncate(offset + same)
                 self._on_rewind(self._file.size)
             if new := chunk[len(held) :]:
                 self._file.append(new)
@@ -151,17 +134,6 @@ class Mirror:
                 read.added_lines += new.count(b"\n")
             read.reread += len(held)
             offset += len(chunk)
+            if is_whole:
+                self.trusted_size = max(self.trusted_size, offset)
         read.caught_up = offset == self._file.size
-
-
-async def _take(chunks: AsyncIterator[bytes], size: int) -> bytes:
-    head = b""
-    while len(head) < size and (chunk := await anext(chunks, None)) is not None:
-        head += chunk
-    return head
-
-
-async def _chain(head: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    yield head
-    async for chunk in rest:
-        yield chunk

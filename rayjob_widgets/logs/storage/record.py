@@ -1,43 +1,60 @@
 """``job.json``, the description that is stored beside a saved log."""
 
-import json
-from dataclasses import asdict, dataclass, replace
-from datetime import datetime
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.state import Deployment, JobState, RayState, SubmissionMode
+from rayjob_widgets.stored_json import read_json, write_json
 
-FORMAT_VERSION = 1
-_TIMES = ("started_at", "ended_at", "seen_at")
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
-class Record:
-    status: JobStatus
+class LogRecord:
+    status: JobState
     # The log's final size, once all of it was read.
     complete_size: int | None = None
     # False once bytes came from a source that changes line endings.
     is_exact: bool = True
     # The cluster ended with its owner, so it is no use waiting for it to return.
     is_ephemeral: bool = False
-    # The latest of a RayJob's attempts, and where in the log it begins.
+    # The latest of a RayJob's attempts.
     attempt: str | None = None
-    attempt_offset: int = 0
+    # Where the part begins that mirrors the cluster's present file.
+    segment_start: int = 0
+    # This attempt's log was read to its end just before we had its cluster removed.
+    was_read_before_stop: bool = False
 
-    def to_json(self) -> str:
-        fields = asdict(replace(self, status=replace(self.status, raw=dict(self.status.raw))))
-        del fields["status"]["connection_error"], fields["status"]["is_saved_copy"]
-        return json.dumps({"version": FORMAT_VERSION, **fields}, default=datetime.isoformat)
 
-    @classmethod
-    def from_json(cls, text: str) -> "Record | None":
-        """Read a record. A damaged one, or one of a later version, gives None."""
-        try:
-            fields = json.loads(text)
-            if fields.pop("version") != FORMAT_VERSION:
-                return None
-            status = fields.pop("status")
-            status |= {key: status[key] and datetime.fromisoformat(status[key]) for key in _TIMES}
-            status |= {"phase": Phase(status["phase"]), "is_saved_copy": True}
-            return cls(JobStatus(**status), **fields)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return None
+def write_record(path: Path, record: LogRecord) -> None:
+    write_json(path, replace(record, status=record.status.as_saved()), FORMAT_VERSION)
+
+
+def read_record(path: Path) -> LogRecord | None:
+    return read_json(path, LogRecord, FORMAT_VERSION, {1: _from_version_1})
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Its status had no typed facts, only the texts in ``raw``."""
+    raw = fields["status"]["raw"]
+    ray_state = raw.get("status") or raw.get("jobStatus")
+    facts = {
+        "is_saved_copy": True,
+        "ray_state": ray_state and RayState(ray_state),
+        "ray_job_id": raw.get("job_id"),
+        "driver_node_id": raw.get("driver_node_id"),
+        "rayjob": {
+            "uid": raw.get("uid", ""),
+            "deployment": Deployment(raw.get("jobDeploymentStatus", "")),
+            "mode": SubmissionMode(raw.get("submissionMode", SubmissionMode.K8S_JOB)),
+            "queue": raw.get("queue"),
+            "existing_cluster": raw.get("clusterSelector"),
+            "shuts_down": "shutdownAfterJobFinishes" in raw,
+            "has_submitter_failed": raw.get("reason") == "SubmissionFailed",
+            "admitted_at": raw.get("startTime"),
+            "reached_ray_at": raw.get("rayStartTime"),
+        },
+    }
+    start = fields.pop("attempt_offset", 0)
+    return {**fields, "status": fields["status"] | facts, "segment_start": start}

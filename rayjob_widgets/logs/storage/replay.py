@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from rayjob_widgets.logs.storage.log_file import Segment
 from rayjob_widgets.logs.storage.markers import marker
-from rayjob_widgets.logs.storage.mirror import Read
+from rayjob_widgets.logs.storage.merging import Read, first_difference
 
 _OVERLAP_BYTES = 512
 _MAX_SPLICED_BYTES = 64 * 1024**2
@@ -28,7 +28,14 @@ class Replay:
             offset += len(chunk)
             read.added += len(new)
         read.reread, read.caught_up = offset - read.added, True
+        read.is_short = offset < self._held
         return read
+
+
+def begins_alike(file: Segment, head: bytes) -> bool:
+    """Whether a source that starts with ``head`` has our log, whatever its line endings."""
+    ours, theirs = (each.translate(None, b"\r\n") for each in (file.read(0, len(head)), head))
+    return first_difference(ours, theirs) is None
 
 
 async def splice(file: Segment, chunks: AsyncIterator[bytes]) -> Read:
@@ -37,7 +44,7 @@ async def splice(file: Segment, chunks: AsyncIterator[bytes]) -> Read:
     async for chunk in chunks:
         data += chunk
         del data[:-_MAX_SPLICED_BYTES]
-    held = file.read(max(file.size - _MAX_SPLICED_BYTES, 0), _MAX_SPLICED_BYTES)
+    held = file.tail(_MAX_SPLICED_BYTES)
     overlap = len(data) if data in held else _overlap(held, data)
     if data and not overlap:
         file.append(marker("Output is missing here: Kubernetes kept only the end.").encode())

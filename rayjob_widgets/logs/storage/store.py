@@ -1,31 +1,27 @@
-"""Keeps followed logs on disk, so that they outlive the cluster and the kernel.
+"""Keeps followed logs on disk, up to a cap, so that they outlive the cluster and the kernel."""
 
-Each copy is a folder with ``output.log``, ``job.json`` and a lock. Only the lock's holder
-writes; a second kernel on the same job starts a copy of its own.
-"""
-
-import hashlib
-import json
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
+from os import environ
 from pathlib import Path
 
-import platformdirs
-from filelock import BaseFileLock, FileLock
-
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.logs.storage.log_file import LogFile
-from rayjob_widgets.logs.storage.record import Record
+from rayjob_widgets.formatting import format_size
+from rayjob_widgets.logs.storage.record import LogRecord, read_record, write_record
+from rayjob_widgets.logs.storage.saved_log import LOG, RECORD, SavedLog, try_lock
 from rayjob_widgets.spec.quantities import parse_bytes
-from rayjob_widgets.status import JobStatus, Phase, run_of
+from rayjob_widgets.state import JobState
+from rayjob_widgets.stored_json import job_digest
+from rayjob_widgets.user_folders import cache_folder
 
 _DEFAULT_CAP = 2 * 1024**3
-_LOG, _RECORD, _LOCK = "output.log", "job.json", "lock"
+# Even an empty copy takes a few blocks.
+_OVERHEAD_BYTES = 8192
 
 _logger = logging.getLogger(__name__)
 
@@ -33,146 +29,108 @@ _logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Copy:
     folder: Path
-    record: Record
+    record: LogRecord
     size: int
 
     @property
     def is_complete(self) -> bool:
         return self.record.complete_size == self.size
 
-
-class SavedLog:
-    """An open copy of a job's log. Without a ``folder``, nothing is kept."""
-
-    def __init__(self, record: Record, folder: Path | None, lock: BaseFileLock | None) -> None:
-        self.record = record
-        self._folder = folder
-        self._lock = lock
-        self.file = LogFile((folder / _LOG).open("r+b", buffering=0) if folder else None)
-
     @property
-    def is_complete(self) -> bool:
-        return self.record.complete_size == self.file.size
-
-    def save(self, record: Record) -> None:
-        self.record = record
-        # LOST is our conclusion, not the cluster's word, so it is drawn anew each time.
-        if self._folder and self._lock and record.status.phase is not Phase.LOST:
-            # On a full disk the earlier record stays, and it still describes a prefix.
-            with suppress(OSError):
-                _write_record(self._folder, record)
-
-    def close(self) -> None:
-        self.file.close()
-        if self._lock:
-            self._lock.release()
+    def worth(self) -> tuple[bool, int]:
+        return self.is_complete, self.size
 
 
 class LogStore:
     def __init__(self) -> None:
-        cache = os.environ.get("RAYJOB_WIDGETS_CACHE_DIR")
-        self._root = Path(cache or platformdirs.user_cache_dir("rayjob-widgets")) / "logs"
+        self._root = cache_folder() / "logs"
+        self.cap = _parsed_cap(environ.get("RAYJOB_WIDGETS_CACHE_SIZE"))
 
-    def find(self, address: str, job_id: str) -> Record | None:
-        """The record of the latest run under this id."""
-        copies = self._copies(_key(address, job_id))
-        latest = max(copies, key=lambda c: (run_of(c.record.status), _worth(c)), default=None)
-        return latest.record if latest else None
+    def records(self, digest: str = "*") -> list[LogRecord]:
+        """Of one ``job_digest``, or of all. Of several for one run, the fullest comes last."""
+        return [copy.record for copy in sorted(self._copies(digest), key=lambda copy: copy.worth)]
 
-    def records(self) -> list[Record]:
-        """Every copy's record. Of several for one run, the fullest comes last."""
-        return [copy.record for copy in sorted(self._copies("*"), key=_worth)]
-
-    def open(self, record: Record) -> SavedLog:
+    def open(self, record: LogRecord) -> SavedLog:
         """Open the fullest copy of this run's log, or a new one."""
-        best = max(self._copies_of_run(record.status), key=_worth, default=None)
+        best = max(self._copies_of(record.status), key=lambda copy: copy.worth, default=None)
         try:
-            if best and best.is_complete:
-                return SavedLog(best.record, best.folder, _try_lock(best.folder))
-            if best:
-                record = replace(best.record, status=record.status, complete_size=None)
-            if best and (lock := _try_lock(best.folder)):
-                saved = SavedLog(record, best.folder, lock)
-                saved.save(record)
-                return saved
-            return self._create(record, best)
+            if best is None:
+                return SavedLog(record, self._create(record))
+            return SavedLog(best.record, best.folder)
         except OSError as error:
-            _logger.warning("This log will not be kept in %s: %s", self._root, error.strerror)
-            return SavedLog(Record(record.status, is_ephemeral=record.is_ephemeral), None, None)
+            _warn_once(f"Logs will not be kept in {self._root}: {error.strerror}.")
+            return SavedLog(record, None)
 
-    def forget(self, status: JobStatus) -> None:
-        for copy in self._copies_of_run(status):
+    def forget(self, status: JobState) -> None:
+        for copy in self._copies_of(status):
             shutil.rmtree(copy.folder, ignore_errors=True)
 
     def trim(self) -> None:
         """Remove the oldest copies that nobody has open, until the rest fit the cap."""
-        usage = sorted(self._usage())
-        excess = sum(size for _, size, _ in usage) - _cap()
-        for _, size, folder in usage:
-            if excess <= 0:
-                return
-            if lock := _try_lock(folder):
-                shutil.rmtree(folder, ignore_errors=True)
-                lock.release()
+        counted = []
+        for _, size, folder in sorted(self._usage()):
+            if size <= self.cap:
+                counted.append((self._counted_size(size, folder), folder))
+            elif _remove(folder):  # It could never fit, so no other makes room for it.
+                _warn_once(
+                    f"A log of {format_size(size)} is larger than the cache, and is not kept. "
+                    "Raise RAYJOB_WIDGETS_CACHE_SIZE to keep such logs."
+                )
+        excess = sum(size for size, _ in counted) - self.cap
+        for size, folder in counted:
+            if excess > 0 and _remove(folder):
                 excess -= size
 
-    def _create(self, record: Record, seed: _Copy | None) -> SavedLog:
-        key = _key(record.status.address, record.status.job_id)
+    def _counted_size(self, size: int, folder: Path) -> int:
+        """A log that still grows may pass the cap, and must not have evicted all by then."""
+        if size > self.cap // 2 and (copy := _copy_in(folder)) and not copy.is_complete:
+            return self.cap // 2
+        return size
+
+    def _create(self, record: LogRecord) -> Path:
+        digest = job_digest(record.status.address, record.status.job_id)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix=f"{key}-", dir=self._root))
-        lock = _try_lock(folder)
-        (folder / _LOG).touch(mode=0o600)
-        if seed:
-            shutil.copyfile(seed.folder / _LOG, folder / _LOG)
-        _write_record(folder, record)
-        return SavedLog(record, folder, lock)
+        folder = Path(tempfile.mkdtemp(prefix=f"{digest}-", dir=self._root))
+        (folder / LOG).touch(mode=0o600)
+        write_record(folder / RECORD, record)
+        return folder
 
-    def _copies_of_run(self, status: JobStatus) -> list[_Copy]:
-        copies = self._copies(_key(status.address, status.job_id))
-        return [copy for copy in copies if run_of(copy.record.status) == run_of(status)]
+    def _copies_of(self, status: JobState) -> list[_Copy]:
+        copies = self._copies(job_digest(status.address, status.job_id))
+        return [copy for copy in copies if copy.record.status.run == status.run]
 
-    def _copies(self, key: str) -> Iterator[_Copy]:
-        for folder in self._root.glob(f"{key}-*"):
-            with suppress(OSError):
-                text = (folder / _RECORD).read_text("utf-8", errors="replace")
-                if record := Record.from_json(text):
-                    yield _Copy(folder, record, (folder / _LOG).stat().st_size)
+    def _copies(self, digest: str) -> Iterator[_Copy]:
+        return filter(None, map(_copy_in, self._root.glob(f"{digest}-*")))
 
     def _usage(self) -> Iterator[tuple[float, int, Path]]:
         for folder in self._root.glob("*-*"):
             with suppress(OSError):
-                log = (folder / _LOG).stat()
-                # Even an empty copy takes a few blocks.
-                yield log.st_mtime, log.st_size + 8192, folder
+                log = (folder / LOG).stat()
+                yield log.st_mtime, log.st_size + _OVERHEAD_BYTES, folder
 
 
-def _key(address: str, job_id: str) -> str:
-    return hashlib.sha256(json.dumps([address, job_id]).encode()).hexdigest()[:24]
+def _copy_in(folder: Path) -> _Copy | None:
+    with suppress(OSError):
+        if record := read_record(folder / RECORD):
+            return _Copy(folder, record, (folder / LOG).stat().st_size)
+    return None
 
 
-def _worth(copy: _Copy) -> tuple[bool, int]:
-    return copy.is_complete, copy.size
+def _remove(folder: Path) -> bool:
+    if lock := try_lock(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        lock.release()
+    return lock is not None
 
 
-def _cap() -> int:
+def _parsed_cap(text: str | None) -> int:
     try:
-        return parse_bytes(os.environ.get("RAYJOB_WIDGETS_CACHE_SIZE") or _DEFAULT_CAP, "size")
+        return parse_bytes(text or _DEFAULT_CAP, "size")
     except InvalidInputError as error:
-        _logger.warning("RAYJOB_WIDGETS_CACHE_SIZE is ignored: %s", error)
+        _warn_once(f"RAYJOB_WIDGETS_CACHE_SIZE is ignored: {error}")
         return _DEFAULT_CAP
 
 
-def _try_lock(folder: Path) -> BaseFileLock | None:
-    lock = FileLock(folder / _LOCK, timeout=0, mode=0o600, thread_local=False)
-    try:
-        lock.acquire()
-    except OSError:
-        return None
-    return lock
-
-
-def _write_record(folder: Path, record: Record) -> None:
-    draft = folder / f"{_RECORD}.new"
-    draft.touch(mode=0o600)
-    draft.write_text(record.to_json(), "utf-8")
-    draft.replace(folder / _RECORD)
+@cache
+def _warn_once(warning: str) -> None:
+    _logger.warning("%s", warning)

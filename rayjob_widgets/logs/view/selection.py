@@ -53,7 +53,11 @@ class Selection:
         self._transcript = transcript
         self._block_positions = array("Q", [0])
         self._open: list[tuple[int, str]] = []
-        self.is_current = False
+        self._scanned_version: int | None = None
+
+    @property
+    def is_current(self) -> bool:
+        return self._scanned_version == self._transcript.version
 
     def __len__(self) -> int:
         return self._block_positions[-1] + len(self._open)
@@ -62,7 +66,7 @@ class Selection:
         """Catch up with the transcript for about ``seconds``; see ``is_current``."""
         deadline = time.monotonic() + seconds
         starts, positions = self._transcript.block_starts, self._block_positions
-        self._open, self.is_current = [], False
+        self._open, self._scanned_version = [], None
         while (index := len(positions) - 1) < len(starts) - 1:
             if self.patterns:
                 positions.append(positions[-1] + len(self._select_block(index)))
@@ -71,7 +75,7 @@ class Selection:
             if time.monotonic() > deadline:
                 return
         self._open = self._select(starts[-1], self._transcript.open_rows())
-        self.is_current = True
+        self._scanned_version = self._transcript.version
 
     def rows(self, position: int, count: int) -> list[tuple[int, str]]:
         """The numbers and texts of up to ``count`` rows, from ``position`` on."""

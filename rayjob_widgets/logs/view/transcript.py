@@ -22,9 +22,12 @@ class Transcript:
         self._unsealed: list[str] = []
         # The first row of each block, and then of the open rows.
         self.block_starts = array("Q", [0])
+        # Counts the additions, so that a selection can tell that it is behind.
+        self.version = 0
         self.workers: dict[str, None] = {}
 
     def add(self, data: bytes, *, final: bool = False) -> None:
+        self.version += 1
         self._terminal.feed(data, final=final)
         settled = self._terminal.screen.take_settled()
         self._unsealed += settled

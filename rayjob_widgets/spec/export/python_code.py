@@ -6,7 +6,7 @@ from typing import Any
 
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
-from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.placement import Placement
 
 _WIDTH = 88
@@ -16,7 +16,7 @@ class _Code(str):
     __slots__ = ()
 
 
-def to_python(spec: JobSpec) -> str:
+def to_python(spec: JobFields) -> str:
     needs_os = False
 
     def expression(pieces: Pieces) -> _Code:

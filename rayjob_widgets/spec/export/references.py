@@ -1,16 +1,20 @@
 """Writes a job's secrets as references to environment variables, and reads them back."""
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import masking
-from rayjob_widgets.spec.job_spec import JobSpec, given_fields, job_secrets, job_variables
+from rayjob_widgets.spec.job_fields import (
+    JobFields,
+    given_fields,
+    job_secrets,
+    job_variables,
+    secret_marks,
+)
 
 # In `$${env:NAME}` the first "$" escapes; so does each of a pair before a reference.
-REFERENCE = re.compile(r"(?P<dollars>\$+)\{env:(?P<name>[^{}\s]+)\}")
+REFERENCE = re.compile(r"(?<!\$)(?P<dollars>\$+)\{env:(?P<name>[^{}\s]+)\}")
 
 
 class Variable(str):
@@ -22,7 +26,7 @@ class Variable(str):
 Pieces = list[str | Variable]
 
 
-def with_references(spec: JobSpec, render: Callable[[Pieces], Any]) -> dict[str, Any]:
+def with_references(spec: JobFields, render: Callable[[Pieces], Any]) -> dict[str, Any]:
     """The fields that are set, with each text split at its secrets and given to ``render``."""
     fields = given_fields(spec)
     names = _variable_names(spec, fields)
@@ -39,7 +43,7 @@ def with_references(spec: JobSpec, render: Callable[[Pieces], Any]) -> dict[str,
             return [convert(item) for item in value]
         if not isinstance(value, str):
             return value
-        if value and isinstance(key, str) and masking.is_secret(key, value, spec.secrets):
+        if value and isinstance(key, str) and masking.is_secret(key, value, secret_marks(spec)):
             return render([Variable(_as_name(key))])
         parts = splitter.split(value)
         return render([Variable(names[p]) if n % 2 else p for n, p in enumerate(parts) if p])
@@ -51,40 +55,49 @@ def as_text(pieces: Pieces) -> str:
     text = ""
     for piece in pieces:
         if isinstance(piece, Variable):
-            text = re.sub(r"\$+\Z", lambda dollars: dollars[0] * 2, text) + f"${{env:{piece}}}"
+            text += "$" * (len(text) - len(text.rstrip("$"))) + f"${{env:{piece}}}"
         else:
             text += REFERENCE.sub(lambda match: match["dollars"] + match[0], piece)
     return text
 
 
-def resolved(value: Any, source: object) -> Any:
-    """``value`` with each reference in its texts replaced from the environment."""
+def resolved(value: Any, look_up: Callable[[str], str]) -> Any:
+    """``value`` with each reference in its texts replaced by what ``look_up`` returns for it."""
 
     def replace(match: re.Match[str]) -> str:
         pairs, is_reference = divmod(len(match["dollars"]), 2)
-        if not is_reference:
-            return match[0][pairs:]
-        if match["name"] not in os.environ:
-            raise InvalidInputError(
-                f"{source} takes a secret from the environment variable {match['name']}, "
-                "which is not set. Set it, and load the file again."
-            )
-        return "$" * pairs + os.environ[match["name"]]
+        return "$" * pairs + look_up(match["name"]) if is_reference else match[0][pairs:]
 
     if isinstance(value, dict):
-        return {key: resolved(item, source) for key, item in value.items()}
+        return {key: resolved(item, look_up) for key, item in value.items()}
     if isinstance(value, list):
-        return [resolved(item, source) for item in value]
+        return [resolved(item, look_up) for item in value]
     return REFERENCE.sub(replace, value) if isinstance(value, str) else value
 
 
-def _variable_names(spec: JobSpec, fields: Mapping[str, Any]) -> dict[str, str]:
+def recovered(written: Any, actual: JobFields) -> dict[str, str]:
+    """What the references in ``written`` stood for, as far as the job ``actual`` shows it."""
+    variables = job_variables(actual)
+    found = {_as_name(name): value for name, value in variables.items()}
+    texts = list(masking.texts_in(given_fields(actual)))
+    texts += [word for text in texts for word in text.split()]
+    for template in masking.texts_in(written):
+        pieces = resolved(template, lambda name: f"\0{name}\0").split("\0")
+        literals, names = pieces[::2], pieces[1::2]
+        if names and any(literals):
+            pattern = re.compile("(.+?)".join(map(re.escape, literals)), re.DOTALL)
+            if match := next(filter(None, map(pattern.fullmatch, texts)), None):
+                found |= zip(names, match.groups(), strict=True)
+    return {name: value for name, value in found.items() if masking.MASK not in value}
+
+
+def _variable_names(spec: JobFields, fields: Mapping[str, Any]) -> dict[str, str]:
     """For each secret, the variable from which to read it."""
     variables = job_variables(spec)
     names = {
         value: _as_name(name)
         for name, value in variables.items()
-        if value and masking.is_secret(name, value, spec.secrets)
+        if value and masking.is_secret(name, value, secret_marks(spec))
     }
 
     def name(secret: str, wanted: str) -> None:
@@ -92,7 +105,7 @@ def _variable_names(spec: JobSpec, fields: Mapping[str, Any]) -> dict[str, str]:
         numbered = (f"{wanted}_{number}" for number in range(2, len(taken) + 3))
         names.setdefault(secret, next(each for each in (wanted, *numbered) if each not in taken))
 
-    for label, secret in masking.command_secrets(spec.entrypoint):
+    for label, secret in masking.command_secrets(spec.entrypoint, secret_marks(spec)):
         name(secret, _as_name(label).upper())
     for field, value in fields.items():
         for text in masking.texts_in(value):

@@ -1,4 +1,4 @@
-"""Walks the files of a folder that travel with a job, holding few of them in memory."""
+"""Walks the files of a folder that travel with a job."""
 
 import errno
 import os
@@ -135,7 +135,7 @@ class Folder:
 def unreadable(error: OSError, field: str) -> InvalidInputError:
     return InvalidInputError(
         f"Cannot pack {error.filename or 'the files'}: {error.strerror}. "
-        "Mend that, or list the file in .rayignore.",
+        "Fix that, or list the file in .rayignore.",
         field,
     )
 

@@ -32,12 +32,16 @@ class Tally:
 
 @dataclass
 class Survey:
-    files: int = 0
+    entries: list[Entry] = field(default_factory=list)
     size: int = 0
     skipped: dict[str, Tally] = field(default_factory=dict)
     outside_links: Tally = field(default_factory=Tally)
     # The size, file count and name of top-level items. The last is the one being walked.
     _items: list[tuple[int, int, str]] = field(default_factory=list)
+
+    @property
+    def files(self) -> int:
+        return len(self.entries)
 
     @property
     def largest(self) -> str:
@@ -47,7 +51,7 @@ class Survey:
         )
 
     def add(self, entry: Entry) -> None:
-        self.files += 1
+        self.entries.append(entry)
         self.size += entry.size
         top = "".join(entry.name.partition("/")[:2])
         size, files = 0, 0

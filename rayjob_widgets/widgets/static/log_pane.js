@@ -96,6 +96,7 @@ class Pane {
       footer,
     );
     rows.addEventListener("change", () => this.#viewport.redraw(), { signal });
+    rows.addEventListener("reset", () => this.#onNewJob(), { signal });
     signal.addEventListener("abort", () => this.#search.close());
     document.addEventListener("click", (event) => this.#onJump(event), { signal });
     this.#reportLooking(signal);
@@ -103,22 +104,17 @@ class Pane {
   }
 
   #update() {
-    const state = this.#rows.state;
-    if (this.#isNew("job", state.job)) {
-      this.#message = "";
-      if (this.#query.value) this.#search.start(this.#query.value, isPressed(this.#regex));
-    }
+    const { state, settings, isFiltered } = this.#rows;
     if (this.#isNew("workers", state.workers)) {
       const options = state.workers.map((name) => new Option(name.slice(1, -1), name));
       this.#worker.replaceChildren(new Option("All workers", ""), ...options);
       this.#worker.hidden = !options.length;
-      this.#worker.value = state.filter.worker ?? "";
+      this.#worker.value = settings.filter.worker ?? "";
     }
-    if (this.#isNew("filter", state.filter)) {
-      this.#errors.setAttribute("aria-pressed", Boolean(state.filter.errors_only));
-      this.#worker.value = state.filter.worker ?? "";
+    if (this.#isNew("filter", settings.filter)) {
+      this.#errors.setAttribute("aria-pressed", Boolean(settings.filter.errors_only));
+      this.#worker.value = settings.filter.worker ?? "";
     }
-    const isFiltered = Boolean(state.filter.errors_only || state.filter.worker);
     const isFollowing = this.#viewport.isFollowing;
     const nothing = state.is_over ? "No output." : "Waiting for output…";
     const lines = `${state.total.toLocaleString()} ${state.total === 1 ? "line" : "lines"}`;
@@ -131,6 +127,11 @@ class Pane {
     setText(this.#state, this.#rows.at(0)?.line === null ? "" : `${lines} · ${motion}`);
     setText(this.#count, this.#search.label);
     setText(this.#notice, [state.notice, this.#message].filter(Boolean).join(" "));
+  }
+
+  #onNewJob() {
+    this.#message = "";
+    if (this.#query.value) this.#search.start(this.#query.value, isPressed(this.#regex));
   }
 
   #isNew(key, value) {
@@ -188,8 +189,7 @@ class Pane {
 
   // Shows a line among all the others, clearing any filter.
   async #reveal(line) {
-    const { errors_only: errorsOnly, worker } = this.#rows.state.filter;
-    if (errorsOnly || worker) await this.#ask({ type: "filter", errors_only: false, worker: null });
+    if (this.#rows.isFiltered) await this.#ask({ type: "filter", errors_only: false, worker: null });
     this.#viewport.pointOut(line - 1);
   }
 
@@ -228,9 +228,8 @@ class Pane {
   // A pane that nobody can see is polled less often.
   #reportLooking(signal) {
     let isOnScreen = true;
-    const view = String(Math.random());
     const report = () => {
-      this.#rows.send({ type: "looking", view, value: isOnScreen && !document.hidden });
+      this.#rows.send({ type: "looking", value: isOnScreen && !document.hidden });
     };
     const observer = new IntersectionObserver((entries) => {
       isOnScreen = entries.at(-1).isIntersecting;
@@ -238,11 +237,8 @@ class Pane {
     });
     observer.observe(this.node);
     document.addEventListener("visibilitychange", report, { signal });
-    signal.addEventListener("abort", () => {
-      observer.disconnect();
-      isOnScreen = false;
-      report();
-    });
+    this.#rows.addEventListener("reset", report, { signal });
+    signal.addEventListener("abort", () => observer.disconnect());
   }
 }
 

@@ -2,9 +2,13 @@
 
 const PAGE_ROWS = 200;
 const KEPT_ROWS = 6000;
+const NO_SETTINGS = { filter: {}, search: {} };
 
 export class Rows extends EventTarget {
-  state = { epoch: 0, total: 0, filter: {}, workers: [], search: {} };
+  state = { epoch: 0, total: 0, workers: [] };
+  // What the kernel says of this view alone.
+  settings = NO_SETTINGS;
+  #view = String(Math.random());
   #model;
   #rows = new Map();
   #sequence = null;
@@ -19,7 +23,12 @@ export class Rows extends EventTarget {
     this.send({ type: "hello" });
   }
 
+  get isFiltered() {
+    return Boolean(this.settings.filter.errors_only || this.settings.filter.worker);
+  }
+
   close() {
+    this.send({ type: "goodbye" });
     this.#model.off("msg:custom", this.#receive);
   }
 
@@ -34,7 +43,7 @@ export class Rows extends EventTarget {
   }
 
   send(message) {
-    this.#model.send(message);
+    this.#model.send({ ...message, view: this.#view });
   }
 
   // The kernel's reply. It does not come while a cell blocks.
@@ -65,6 +74,18 @@ export class Rows extends EventTarget {
       this.#replies.delete(message.request);
       return;
     }
+    if (message.type === "reset") {
+      this.settings = NO_SETTINGS;
+      this.dispatchEvent(new Event("reset"));
+      return;
+    }
+    if (message.type === "settings") {
+      if (message.view !== this.#view) return;
+      this.settings = message;
+      this.dispatchEvent(new Event("change"));
+      return;
+    }
+    if (message.view !== (this.isFiltered ? this.#view : undefined)) return;
     if (message.type === "frame") this.#beginFrame(message);
     else if (message.epoch !== this.state.epoch) return;
     else this.#askedPages.delete(message.start);

@@ -22,7 +22,7 @@ export class Search {
   }
 
   get label() {
-    const { id, count, is_scanning: isScanning, error } = this.#rows.state.search;
+    const { id, count, is_scanning: isScanning, error } = this.#rows.settings.search;
     if (this.#id === null) return "";
     if (id === this.#id && error) return error;
     const place = this.#index === null ? "" : `${(this.#index + 1).toLocaleString()}/`;
@@ -57,7 +57,7 @@ export class Search {
     const turn = ++this.#turn;
     let hasMoved = false;
     const findWithoutKernel = async () => {
-      const { id, is_scanning: isScanning } = this.#rows.state.search;
+      const { id, is_scanning: isScanning } = this.#rows.settings.search;
       if (id === this.#id && isScanning) return; // It has heard us, and is at work.
       const hit = await this.#findLocally(from, backwards, () => turn === this.#turn);
       hasMoved = hit !== null;

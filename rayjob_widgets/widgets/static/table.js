@@ -1,7 +1,8 @@
 // The job table. Search, filter and sort happen here, so they work while the kernel is busy.
 
 import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
-import { TableBody, capitalised, durationOf } from "./table_body.js";
+import { ClusterClock } from "./cluster_clock.js";
+import { TableBody, capitalised } from "./table_body.js";
 
 const PHASES = ["QUEUED", "STARTING", "RUNNING", "STOPPING", "SUSPENDED", "SUCCEEDED", "FAILED", "STOPPED", "LOST", "UNKNOWN"];
 const ENDED = new Set(["SUCCEEDED", "FAILED", "STOPPED", "LOST"]);
@@ -9,7 +10,7 @@ const SORT_KEYS = {
   Name: (job) => (job.name || job.id).toLowerCase(),
   Phase: (job) => PHASES.indexOf(job.phase),
   Started: (job) => job.started,
-  Duration: durationOf,
+  Duration: (job, clock) => clock.durationOf(job),
   Entrypoint: (job) => job.entrypoint,
 };
 // As many as the kernel keeps, to overlay their charts.
@@ -20,6 +21,8 @@ function countOf(jobs) {
 }
 
 class Table {
+  #clock = new ClusterClock();
+  #loadedNow = null;
   #model;
   #jobs = new Map();
   #shown = [];
@@ -65,7 +68,9 @@ class Table {
   }
 
   load() {
-    const { changes, selected = [] } = this.#model.get("state");
+    const { changes, now, selected = [] } = this.#model.get("state");
+    if (now && now !== this.#loadedNow) this.#clock.set(now);
+    this.#loadedNow = now;
     this.#jobs.clear();
     for (const [key, row] of Object.entries({ ...this.#model.get("bulk"), ...changes })) {
       if (!row) continue;
@@ -80,13 +85,17 @@ class Table {
     this.#arrange(false);
   }
 
-  acknowledge() {
+  receive(message) {
+    if (message.type === "clock") {
+      this.#clock.set(message.now);
+      return;
+    }
     clearTimeout(this.#busyTimer);
     setText(this.#busy, "");
   }
 
   draw() {
-    this.#body.show(this.#shown, this.#scroller, this.#model.get("state").open, this.#ticked);
+    this.#body.show(this.#shown, this.#scroller, this.#model.get("state").open, this.#ticked, this.#clock);
   }
 
   #arrange(goesToTop) {
@@ -95,7 +104,7 @@ class Table {
     const { column, direction } = this.#sort;
     this.#shown = [...this.#jobs.values()]
       .filter((job) => (!this.#phase.value || job.phase === this.#phase.value) && matches(job))
-      .map((job) => [SORT_KEYS[column](job), job])
+      .map((job) => [SORT_KEYS[column](job, this.#clock), job])
       .sort(([a, one], [b, other]) => direction * ((a > b) - (a < b)) || other.started - one.started)
       .map(([, job]) => job);
     for (const header of this.#headers) {
@@ -170,7 +179,7 @@ function render({ model, el }) {
   const listeners = {
     "change:state": () => table.load(),
     "change:bulk": () => table.load(),
-    "msg:custom": () => table.acknowledge(),
+    "msg:custom": (message) => table.receive(message),
   };
   for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
   el.append(table.node);

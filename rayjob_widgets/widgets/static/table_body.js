@@ -13,11 +13,7 @@ export function capitalised(phase) {
   return phase[0] + phase.slice(1).toLowerCase();
 }
 
-export function durationOf(job) {
-  return job.seconds ?? Math.max(Date.now() / 1000 - job.started, 0);
-}
-
-function formatDuration(total) {
+function formatDurationfunction formatDuration(total) {
   const [hours, minutes, seconds] = [total / 3600, (total / 60) % 60, total % 60].map(Math.floor);
   const two = (number) => String(number).padStart(2, "0");
   return hours ? `${hours}h ${two(minutes)}m` : minutes ? `${minutes}m ${two(seconds)}s` : `${seconds}s`;
@@ -49,7 +45,7 @@ class Row {
     );
   }
 
-  show(job, position, isOpen, isTicked) {
+  show(job, position, isOpen, isTicked, clusterClock) {
     this.node.setAttribute("aria-rowindex", position + 2);
     this.node.setAttribute("aria-current", isOpen);
     this.#tick.checked = isTicked;
@@ -57,7 +53,7 @@ class Row {
     setText(this.#phase, `${SYMBOLS[job.phase] ?? "?"} ${capitalised(job.phase)}`);
     setText(this.#saved, job.isSaved ? " saved" : "");
     setText(this.#name, job.name && `${job.name} `);
-    setText(this.#duration, job.started ? formatDuration(durationOf(job)) : "");
+    setText(this.#duration, job.started ? formatDuration(clusterClock.durationOf(job)) : "");
   }
 }
 
@@ -72,7 +68,7 @@ export class TableBody {
   }
 
   // Rows that stay in view keep their elements, and so their focus.
-  show(jobs, scroller, openKey, ticked) {
+  show(jobs, scroller, openKey, ticked, clusterClock) {
     const first = Math.max(Math.min(Math.floor(scroller.scrollTop / ROW_HEIGHT), jobs.length - 1) - SPARE_ROWS, 0);
     const visible = jobs.slice(first, first + Math.ceil(scroller.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
     const keys = new Set(visible.map((job) => job.key));
@@ -87,7 +83,7 @@ export class TableBody {
     visible.forEach((job, index) => {
       if (!this.#rows.has(job.key)) this.#rows.set(job.key, new Row(job, this.#handlers));
       const row = this.#rows.get(job.key);
-      row.show(job, first + index, job.key === openKey, ticked.has(job.key));
+      row.show(job, first + index, job.key === openKey, ticked.has(job.key), clusterClock);
       if (previous.nextSibling !== row.node) previous.after(row.node);
       previous = row.node;
     });

@@ -4,8 +4,9 @@ from typing import Self
 
 from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.client import loop
+from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.local import ray_process
-from rayjob_widgets.client.ray_client import RayJobClient
+from rayjob_widgets.client.ray_client import RayJobClient, blocking_client
 from rayjob_widgets.spec.quantities import parse_whole
 
 
@@ -13,7 +14,14 @@ class LocalCluster:
     """A private Ray that starts on first use, and ends at the latest with this process.
 
     It listens on loopback only, and wants its own token where Ray supports one.
-    ``num_cpus`` and ``num_gpus`` default to what the machine has.
+
+    Args:
+        num_cpus: How many CPUs Ray may hand out. By default all that the machine has.
+        num_gpus: How many GPUs. By default all that the machine has.
+
+    Example:
+        >>> with LocalCluster(num_cpus=2) as cluster:
+        ...     print(cluster.client().submit(JobSpec("echo hello")).wait())
     """
 
     def __init__(self, *, num_cpus: int | None = None, num_gpus: int | None = None) -> None:
@@ -43,15 +51,19 @@ class LocalCluster:
 
     def client(self) -> RayJobClient:
         """A client whose first submit starts the cluster."""
-        return RayJobClient._on(self._ray)
+        return blocking_client(AsyncClient(self._ray))
 
     def start(self) -> Self:
-        """Start the cluster if it is not running, and wait until it takes jobs."""
+        """Start the cluster if it is not running, and wait until it takes jobs.
+
+        Raises:
+            RayJobError: Ray did not start. The message names the cause.
+        """
         loop.run(self._ray.connect(ignore_progress))
         return self
 
     def stop(self) -> None:
-        """End the cluster and all its jobs, and remove its files."""
+        """End the cluster and all its jobs, and remove its files. Their logs are saved first."""
         loop.run(self._ray.stop())
 
     def __enter__(self) -> Self:
@@ -61,5 +73,5 @@ class LocalCluster:
         self.stop()
 
     def __repr__(self) -> str:
-        backend = self._ray.backend if self._ray.is_running else None
-        return f"<LocalCluster {backend.address if backend else 'not running'}>"
+        endpoint = self._ray.endpoint if self._ray.is_running else None
+        return f"<LocalCluster {endpoint.address if endpoint else 'not running'}>"

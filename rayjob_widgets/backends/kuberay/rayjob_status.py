@@ -1,7 +1,7 @@
-"""Reads one ``JobStatus`` from a RayJob's two status fields."""
+"""Reads one ``JobState`` from a RayJob's two status fields."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.kuberay.manifest import has_secret, is_ours
 from rayjob_widgets.backends.kuberay.objects import (
@@ -19,7 +19,8 @@ from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.masking import mask_text
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.state import Deployment, JobState, RayJobFacts, RayState, SubmissionMode
+from rayjob_widgets.status import Phase
 
 _OPERATOR_TIMEOUT = timedelta(seconds=30)
 _EXIT_CODE = re.compile(r"failed with exit code (-?\d+)")
@@ -31,7 +32,9 @@ _RAY_PHASES = {
 }
 
 
-def status_of(rayjob: Json, address: str, secrets: list[str] | None = None) -> JobStatus:
+def status_of(
+    rayjob: Json, address: str, now: datetime, secrets: list[str] | None = None
+) -> JobState:
     """Without the job's ``secrets``, only those that the RayJob shows can be masked."""
     spec, state, metadata = rayjob.get("spec") or {}, rayjob.get("status") or {}, rayjob["metadata"]
     message = plain(state.get("message") or "")
@@ -42,28 +45,19 @@ def status_of(rayjob: Json, address: str, secrets: list[str] | None = None) -> J
     message = mask_text(message, secrets)
     code = _EXIT_CODE.search(message)
     exit_code = int(code[1]) if code else None
-    phase, reason = _phase(rayjob, message, exit_code)
+    phase, reason = _phase(rayjob, message, exit_code, now)
     if metadata.get("deletionTimestamp") and not phase.is_final:
         phase, reason = Phase.STOPPING, "The RayJob is being deleted."
-    raw = {
-        **{key: state.get(key) for key in ("jobDeploymentStatus", "jobStatus", "reason")},
-        "submissionMode": spec.get("submissionMode") or "K8sJobMode",
-        "queue": dig(metadata, "labels", QUEUE_LABEL),
-        "clusterSelector": dig(spec, "clusterSelector", CLUSTER_LABEL),
-        "shutdownAfterJobFinishes": spec.get("shutdownAfterJobFinishes"),
-        "startTime": state.get("startTime"),
-        "rayStartTime": dig(state, "rayJobInfo", "startTime"),
-        "uid": metadata.get("uid"),
-    }
+    facts = _facts(rayjob)
     is_last_counted = state.get("jobDeploymentStatus") == "Failed"
     ended_at = _moment(state.get("endTime") or dig(state, "rayJobInfo", "endTime"))
     stopped_at = _moment(dig(metadata, "annotations", STOPPED_ANNOTATION))
-    return JobStatus(
+    return JobState(
         job_id=name_of(rayjob),
         name=dig(metadata, "annotations", NAME_ANNOTATION) or name_of(rayjob),
         address=address,
         namespace=metadata.get("namespace"),
-        cluster=state.get("rayClusterName") or raw["clusterSelector"],
+        cluster=state.get("rayClusterName") or facts.existing_cluster,
         submission_id=state.get("jobId") or None,
         entrypoint=mask_text(own_command(spec.get("entrypoint") or ""), secrets),
         phase=phase,
@@ -73,20 +67,44 @@ def status_of(rayjob: Json, address: str, secrets: list[str] | None = None) -> J
         ended_at=(ended_at or stopped_at) if phase.is_final else None,
         exit_code={Phase.SUCCEEDED: 0, Phase.FAILED: exit_code}.get(phase),
         attempts=max((state.get("failed") or 0) + (not is_last_counted), 1),
-        raw={key: str(value) for key, value in raw.items() if value},
+        raw=_raw(rayjob),
+        seen_at=now,
+        ray_state=RayState(state["jobStatus"]) if state.get("jobStatus") else None,
+        rayjob=facts,
     )
 
 
-def has_own_cluster(status: JobStatus) -> bool:
-    """Whether the cluster is removed when the job ends."""
-    return "shutdownAfterJobFinishes" in status.raw and "clusterSelector" not in status.raw
+def _facts(rayjob: Json) -> RayJobFacts:
+    spec, state = rayjob.get("spec") or {}, rayjob.get("status") or {}
+    return RayJobFacts(
+        uid=rayjob["metadata"].get("uid", ""),
+        deployment=Deployment(state.get("jobDeploymentStatus") or ""),
+        mode=SubmissionMode(spec.get("submissionMode") or SubmissionMode.K8S_JOB),
+        queue=dig(rayjob, "metadata", "labels", QUEUE_LABEL),
+        existing_cluster=dig(spec, "clusterSelector", CLUSTER_LABEL),
+        shuts_down=bool(spec.get("shutdownAfterJobFinishes")),
+        has_submitter_failed=state.get("reason") == "SubmissionFailed",
+        admitted_at=_moment(state.get("startTime")),
+        reached_ray_at=_moment(dig(state, "rayJobInfo", "startTime")),
+    )
 
 
-def is_queued(status: JobStatus) -> bool:
-    return "queue" in status.raw and "clusterSelector" not in status.raw
+def _raw(rayjob: Json) -> dict[str, str]:
+    spec, state = rayjob.get("spec") or {}, rayjob.get("status") or {}
+    raw = {
+        **{key: state.get(key) for key in ("jobDeploymentStatus", "jobStatus", "reason")},
+        "submissionMode": spec.get("submissionMode") or "K8sJobMode",
+        "queue": dig(rayjob, "metadata", "labels", QUEUE_LABEL),
+        "clusterSelector": dig(spec, "clusterSelector", CLUSTER_LABEL),
+        "shutdownAfterJobFinishes": spec.get("shutdownAfterJobFinishes"),
+        "startTime": state.get("startTime"),
+        "rayStartTime": dig(state, "rayJobInfo", "startTime"),
+        "uid": rayjob["metadata"].get("uid"),
+    }
+    return {key: str(value) for key, value in raw.items() if value}
 
 
-def _phase(rayjob: Json, message: str, exit_code: int | None) -> tuple[Phase, str]:
+def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> tuple[Phase, str]:
     spec, state = rayjob.get("spec") or {}, rayjob.get("status") or {}
     deployment, job = state.get("jobDeploymentStatus") or "", state.get("jobStatus") or ""
     existing = dig(spec, "clusterSelector", CLUSTER_LABEL)
@@ -112,7 +130,7 @@ def _phase(rayjob: Json, message: str, exit_code: int | None) -> tuple[Phase, st
         case "Suspended", _:
             return Phase.STARTING, "Resuming."
         case "", _:
-            return Phase.STARTING, _awaiting_operator(rayjob)
+            return Phase.STARTING, _awaiting_operator(rayjob, now)
         case "Initializing", _:
             step = f"Waiting for the cluster {existing}." if existing else "Starting the cluster."
             return Phase.STARTING, step
@@ -158,9 +176,9 @@ def _failure(rayjob: Json, message: str, exit_code: int | None) -> str:
     )
 
 
-def _awaiting_operator(rayjob: Json) -> str:
+def _awaiting_operator(rayjob: Json, now: datetime) -> str:
     created = _moment(rayjob["metadata"].get("creationTimestamp"))
-    is_late = created and datetime.now(UTC) - created > _OPERATOR_TIMEOUT
+    is_late = created and now - created > _OPERATOR_TIMEOUT
     hint = " It is slow to answer: ask an administrator whether it runs." if is_late else ""
     return f"Waiting for the KubeRay operator.{hint}"
 

@@ -1,0 +1,89 @@
+"""Reads a RayJob's log from whichever cluster has its present attempt, or from its pod."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager
+from dataclasses import replace
+
+from rayjob_widgets.backends.base import FallbackLog
+from rayjob_widgets.backends.kuberay import pod_log
+from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchClusterError
+from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets
+from rayjob_widgets.backends.ray.backend import RayBackend
+from rayjob_widgets.errors import JobNotFoundError, LogBlockedError, LogGoneError, RayJobError
+from rayjob_widgets.state import Deployment, JobState
+
+
+class KubeRayLogRoutes:
+    def __init__(self, api: KubeApi, dashboards: Dashboards, secrets: JobSecrets) -> None:
+        self._api, self._dashboards, self._secrets = api, dashboards, secrets
+        self._ray_statuses: dict[str | None, JobState] = {}
+
+    def exists(self, status: JobState) -> bool:
+        has_reached_ray = status.attempt is not None and status.ray_state is not None
+        is_running = status.rayjob.deployment is Deployment.RUNNING
+        return has_reached_ray and (is_running or status.phase.is_final)
+
+    async def secrets(self, status: JobState) -> list[str] | None:
+        if self._secrets.is_worth_asking(status.rayjob.uid):
+            try:
+                rayjob = await self._api.get("rayjobs", status.job_id)
+            except NoSuchObjectError:
+                rayjob = None
+            if rayjob is None or rayjob["metadata"]["uid"] != status.rayjob.uid:
+                raise LogGoneError("The RayJob is gone.")
+            await self._secrets.look_up(rayjob)
+        return self._secrets.recall(status.rayjob.uid)
+
+    @asynccontextmanager
+    async def read(
+        self, status: JobState, lines: int | None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        with self._noting_failures(status):
+            ray, ray_status = await self._ray_job(status)
+            if not ray.logs.exists(ray_status):
+                yield _nothing()
+                return
+            async with ray.logs.read(ray_status, lines) as chunks:
+                yield chunks
+
+    async def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
+        with self._noting_failures(status):
+            ray, ray_status = await self._ray_job(status)
+            ray_status = replace(ray_status, phase=status.phase)
+            async with aclosing(ray.logs.replay(ray_status, follow=follow)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    def fallback(
+        self, status: JobState, *, follow: bool
+    ) -> AbstractAsyncContextManager[FallbackLog]:
+        return pod_log.open_log(self._api, status, follow=follow)
+
+    async def check_dashboard(self, status: JobState) -> None:
+        ray = await self._dashboards.find(status.cluster)
+        await ray.api.info(status.submission_id or "")
+
+    async def _ray_job(self, status: JobState) -> tuple[RayBackend, JobState]:
+        """Ray's own view of this attempt, which names the node that has the log."""
+        ray = await self._dashboards.find(status.cluster)
+        known = self._ray_statuses.get(status.attempt)
+        ray_status = known or await ray.status(status.submission_id or "")
+        if ray.logs.exists(ray_status):
+            self._ray_statuses[status.attempt] = ray_status
+        return ray, ray_status
+
+    @contextmanager
+    def _noting_failures(self, status: JobState) -> Iterator[None]:
+        try:
+            yield
+        except (NoSuchClusterError, JobNotFoundError):
+            raise LogGoneError("The job's cluster is gone, or has forgotten it.") from None
+        except RayJobError as error:
+            if not isinstance(error, LogBlockedError):
+                self._dashboards.forget(status.cluster or "")
+            raise
+
+
+async def _nothing() -> AsyncIterator[bytes]:
+    yield b""

@@ -1,0 +1,32 @@
+"""Ray's records of jobs, kept so that what never changes in them is not asked for twice."""
+
+from rayjob_widgets.backends.ray.job_info import JobInfo
+from rayjob_widgets.backends.ray.jobs_api import JobsApi
+from rayjob_widgets.errors import JobNotFoundError
+from rayjob_widgets.state import JobState, Run
+
+
+class KnownJobs:
+    def __init__(self, api: JobsApi) -> None:
+        self._api = api
+        self._infos: dict[str, tuple[Run, JobInfo]] = {}
+
+    def remember(self, status: JobState, info: JobInfo) -> None:
+        self._infos[status.job_id] = status.run, info
+
+    def remember_listed(self, listed: list[tuple[JobState, JobInfo]]) -> None:
+        """Of a long list, most jobs have ended and will never be opened."""
+        self._infos = {
+            status.job_id: (status.run, info)
+            for status, info in listed
+            if not status.has_ended or status.job_id in self._infos
+        }
+
+    async def info(self, status: JobState) -> JobInfo:
+        run, info = self._infos.get(status.job_id, (None, {}))
+        if run != status.run:
+            info = await self._api.info(status.job_id)
+            if abs((info.get("start_time") or 0) / 1000 - status.run[0]) > 0.0005:
+                raise JobNotFoundError(f"Another job has taken the id {status.job_id!r}.")
+            self.remember(status, info)
+        return info

@@ -1,0 +1,142 @@
+"""Everything that can be done with a cluster. Clients and widgets are thin users of this."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Generic
+
+from rayjob_widgets.backends.base import Backend, Backend_co, ignore_progress
+from rayjob_widgets.backends.kuberay import manifest
+from rayjob_widgets.backends.packing import pack_files, scan_files
+from rayjob_widgets.client import async_job, preflight, run_history
+from rayjob_widgets.client.async_job import AsyncJob, Origin
+from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.target import Target
+from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
+from rayjob_widgets.runs.record import RunRecord
+from rayjob_widgets.runs.request import Request
+from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.capacity import Usage
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.job_files import scratch_folder
+from rayjob_widgets.spec.job_id import check_job_id
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.problem import Problem
+
+
+class AsyncClient(Generic[Backend_co]):
+    """Its properties may be read from any thread. Its methods belong to the running loop."""
+
+    def __init__(
+        self, target: Target[Backend_co], metadata: Mapping[str, str] | None = None
+    ) -> None:
+        self.target = target
+        self._metadata = metadata or {}
+        if endpoint := target.endpoint:
+            run_history.latest_endpoints[endpoint.address] = endpoint
+
+    @property
+    def address(self) -> str | None:
+        """None until a local cluster has started."""
+        return self.target.endpoint.address if self.target.endpoint else None
+
+    def connection(self) -> Connection[Backend_co] | None:
+        """None while a local cluster is not running: only a submit starts one."""
+        if self.target.endpoint is None or not self.target.is_running:
+            return None
+        connection = connection_to(self.target.endpoint)
+        connection.catch_up()
+        return connection
+
+    def backend_with(self, job_id: str) -> Backend_co:
+        check_job_id(job_id)
+        if (connection := self.connection()) is None:
+            raise _not_started(job_id)
+        return connection.backend
+
+    async def submit(
+        self, spec: JobSpec, base: Path, feedback: Feedback, placement: Placement | None = None
+    ) -> AsyncJob:
+        spec = require_spec(spec)
+        if self._metadata:
+            spec = replace(spec, metadata={**spec.metadata, **self._metadata})
+        job = await async_job.submit(self.target, Request(spec, placement, base), feedback)
+        self.connection()
+        return job
+
+    async def job(self, job_id: str) -> AsyncJob:
+        check_job_id(job_id)
+        try:
+            if (connection := self.connection()) is None:
+                raise _not_started(job_id)
+            return self.job_of(connection, await connection.open(job_id))
+        except RayJobError:
+            if not self.target.is_local:
+                raise
+            saved = [each for each in await self.records() if each.status.job_id == job_id]
+            if not saved:
+                raise
+        job = run_history.job_from(saved[0], self.target)
+        await job.refresh()
+        return job
+
+    async def jobs(self) -> list[AsyncJob]:
+        if (connection := self.connection()) is None:
+            return []
+        statuses, asked_at = await connection.statuses()
+        watchers = [connection.watcher_for(status, asked_at) for status in statuses]
+        return [self.job_of(connection, watcher, is_opened=False) for watcher in watchers]
+
+    def job_of(
+        self, connection: Connection[Backend], watcher: Watcher, *, is_opened: bool = True
+    ) -> AsyncJob:
+        local = self.target if self.target.is_local else None
+        origin = Origin(lambda: watcher.backend.endpoint, local, is_opened=is_opened)
+        return AsyncJob.on(connection, watcher, origin)
+
+    async def records(self) -> list[RunRecord]:
+        """This cluster's, newest first. All local clusters count as one."""
+        return [
+            record
+            for record in await asyncio.to_thread(RunStore().all)
+            if record.status.address == self.address
+            or (self.target.is_local and record.is_ephemeral)
+        ]
+
+    async def capacity_problems(
+        self, spec: JobSpec, cluster: str | ClusterSpec | None
+    ) -> list[Problem]:
+        backend = connection.backend if (connection := self.connection()) else None
+        return await preflight.capacity_problems(spec, backend, cluster)
+
+    async def usage(self, cluster: str | None = None) -> Usage:
+        connection = self.connection()
+        return await (await connection.backend.cluster_view(cluster)).usage() if connection else {}
+
+    async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> dict[str, Any]:
+        return await offline_manifest(spec, base)
+
+
+async def offline_manifest(spec: JobSpec, base: Path) -> dict[str, Any]:
+    """A RayJob for a default cluster, made without asking any."""
+    files = await scan_files(spec, base, ignore_progress)
+    with scratch_folder() as scratch:
+        packed = await pack_files(files, Path(scratch), ignore_progress)
+        return manifest.plan(spec, packed, Placement(), "", None).rayjob
+
+
+def require_spec(spec: object) -> JobSpec:
+    if not isinstance(spec, JobSpec):
+        raise InvalidInputError('A job is given as a spec, such as JobSpec("python train.py").')
+    return spec
+
+
+def _not_started(job_id: str) -> JobNotFoundError:
+    return JobNotFoundError(
+        f"The local cluster has not started, and no job {job_id!r} is on record. "
+        "rw.history() lists those that are."
+    )

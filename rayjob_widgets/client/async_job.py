@@ -1,0 +1,332 @@
+"""Everything that can be done with one job. ``Job`` and the widgets are thin users of this."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractContextManager, aclosing, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
+
+from rayjob_widgets.backends.base import Backend, Endpoint
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client import resubmitting, submitting
+from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.logs import metrics, text
+from rayjob_widgets.client.logs.follower import Reader
+from rayjob_widgets.client.signals import Wakeup
+from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.target import FixedTarget, Target
+from rayjob_widgets.client.watcher import Interest, Watcher
+from rayjob_widgets.errors import (
+    InvalidInputError,
+    JobNotFoundError,
+    NoListenerError,
+    RayJobError,
+    UploadGoneError,
+    WaitTimeoutError,
+)
+from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
+from rayjob_widgets.runs.request import Request, portable_spec
+from rayjob_widgets.spec.capacity import Usage, WorkDone
+from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.state import JobState
+from rayjob_widgets.status import Phase
+
+Files = Literal["current", "original"]
+
+_SAVE_SECONDS = 30
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Origin:
+    """How a handle finds its cluster."""
+
+    # Called on the loop, at the first need.
+    endpoint: Callable[[], Endpoint[Backend]]
+    # For a job of a local cluster: where it can run again.
+    local: Target[Backend] | None = None
+    # Known if the job was submitted through this handle.
+    request: Request | None = None
+    # False for a job that was only listed.
+    is_opened: bool = True
+
+
+class AsyncJob:
+    """``status`` may be read from any thread. All else belongs to the running loop."""
+
+    def __init__(self, status: JobState, origin: Origin) -> None:
+        self._first_status = status
+        self._origin = origin
+        self._bound: tuple[Connection[Backend], Watcher] | None = None
+
+    @classmethod
+    def on(cls, connection: Connection[Backend], watcher: Watcher, origin: Origin) -> "AsyncJob":
+        job = cls(watcher.status, origin)
+        job._bound = connection, watcher
+        return job
+
+    @property
+    def status(self) -> JobState:
+        """The last known one."""
+        return self._bound[1].status if self._bound else self._first_status
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        return self._watcher.diagnosis
+
+    @property
+    def is_deleted(self) -> bool:
+        return self._watcher.is_deleted
+
+    @property
+    def is_local(self) -> bool:
+        return self._watcher.is_ephemeral
+
+    @property
+    def url(self) -> str | None:
+        """Its page on the dashboard."""
+        is_gone = self.is_deleted or self.status.is_saved_copy or self.status.phase is Phase.LOST
+        return None if is_gone else self._backend.job_url(self.status)
+
+    @property
+    def stop_warning(self) -> str:
+        return self._backend.stop_warning(self.status)
+
+    @property
+    def can_suspend(self) -> bool:
+        return self._backend.can_suspend(self.status)
+
+    @property
+    def reattach_code(self) -> str:
+        return f"{self._backend.endpoint.client_code()}.job({self.status.job_id!r})"
+
+    def now(self) -> datetime:
+        """By the cluster's clock."""
+        return self._backend.clock.now()
+
+    def live_status(self) -> JobState:
+        """The last known status, whose duration runs on while the cluster answers."""
+        status = self._watcher.status
+        is_still = status.phase.is_final or status.connection_error or status.is_saved_copy
+        return status if is_still else replace(status, seen_at=self.now())
+
+    def stages(self) -> list[tuple[str, float]]:
+        return self._watcher.timeline.stages(self.live_status())
+
+    def listening(self, listener: Callable[[], None]) -> AbstractContextManager[None]:
+        """Inside this block, ``listener`` hears of each new status."""
+        return self._watcher.changed.listening(listener)
+
+    def shown(self) -> AbstractContextManager[None]:
+        """Inside this block, the status and its reason are kept fresh."""
+        return self._opened().watched(Interest.SHOWN)
+
+    def follow_log(self, *, wants_preview: bool = False) -> AbstractContextManager[Reader]:
+        return self._connection.followers.follow(self._opened(), wants_preview=wants_preview)
+
+    async def refresh(self) -> JobState:
+        return await self._watcher.refresh()
+
+    async def examine(self) -> None:
+        """Find out why a failed job failed, unless that is known."""
+        await self._watcher.examine()
+
+    async def wait(self, timeout: float | None = None) -> JobState:
+        watcher, wakeup, warned_of = self._opened(), Wakeup(), None
+        try:
+            async with asyncio.timeout(timeout):
+                if watcher.status.phase is Phase.LOST:
+                    await watcher.refresh()
+                with watcher.watched(Interest.WAITING), self.listening(wakeup.set):
+                    while not (status := watcher.status).phase.is_final:
+                        if (problem := status.connection_error) and problem != warned_of:
+                            _logger.warning("Still waiting for job %s: %s", status.job_id, problem)
+                            warned_of = problem
+                        await wakeup.wait()
+        except TimeoutError:
+            if not (status := watcher.status).phase.is_final:
+                raise WaitTimeoutError(
+                    f"Job {status.job_id!r} is still {status.phase} after {timeout} s. "
+                    f"{status.connection_error or status.reason} Wait again, or stop it."
+                ) from None
+        await watcher.examine()
+        await self._connection.keeper.grace(watcher)
+        return watcher.status
+
+    async def logs(self) -> str:
+        await self._opened().refresh()
+        async with self._connection.followers.caught_up(self._watcher) as (follower, gap):
+            return text.whole(follower, gap)
+
+    async def tail(self) -> AsyncGenerator[str, None]:
+        if self._opened().status.phase is Phase.LOST:
+            await self.refresh()
+        with self.follow_log() as reader:
+            async with aclosing(text.tail(reader)) as pieces:
+                async for piece in pieces:
+                    yield piece
+
+    async def metrics(self) -> list[dict[str, float | str]]:
+        await self._opened().refresh()
+        async with self._connection.followers.caught_up(self._watcher) as (follower, gap):
+            return await metrics.read_rows(follower, gap)
+
+    async def activity(self) -> tuple[WorkDone | None, Usage]:
+        """How far a running job has got, and how busy its cluster is."""
+        view = await self._backend.cluster_view(self.status.cluster)
+        ray_job_id = self.status.ray_job_id
+        return await view.work_done(ray_job_id) if ray_job_id else None, await view.usage()
+
+    async def stop(self) -> bool:
+        """False means that there was nothing to stop."""
+        watcher = self._opened()
+        if (await watcher.refresh()).phase.is_final:
+            return False
+        await self._save_log()
+        if pending := await self._backend.stop(watcher.status):
+            watcher.observe_stop(pending)
+        await watcher.refresh()
+        return pending is not None
+
+    async def set_suspended(self, is_suspended: bool) -> JobState:
+        status = await self._opened().refresh()
+        if status.phase.is_final:
+            raise RayJobError(f"Job {status.job_id!r} has ended. resubmit() runs it again.")
+        if not self.can_suspend:
+            raise RayJobError(
+                "Only a RayJob with its own cluster, outside a queue and with at most 1 MB of "
+                "files, can be suspended and resumed. Stop it, and submit it again later."
+            )
+        if is_suspended:
+            await self._save_log()
+        await self._backend.set_suspended(status, is_suspended)
+        return await self.refresh()
+
+    async def delete(self) -> None:
+        watcher, asked_at = self._watcher, loop_time()
+        try:
+            # Never delete a later job that has taken the id.
+            if watcher.is_about(status := await self._backend.status(self.status.job_id)):
+                watcher.observe_listed(status, asked_at)
+                await self._backend.delete(status)
+        except RayJobError as error:
+            if not self._means_gone(error):
+                raise
+            watcher.observe_failure(error, asked_at)
+        await self._connection.forget(watcher)
+
+    async def spec(self) -> JobSpec:
+        return portable_spec(await self._request())
+
+    async def resubmit(self, files: Files | None, feedback: Feedback) -> "AsyncJob":
+        if files not in (None, "current", "original"):
+            raise InvalidInputError('files takes "current" or "original".', "files")
+        if files == "current" or (files is None and self._origin.request):
+            if (request := await self._request()).base is None and _has_files(request):
+                raise InvalidInputError(
+                    "This job was not submitted from here, so its folder is not known. Run its "
+                    'own files with files="original", or submit a spec that names a folder.',
+                    "files",
+                )
+            return await self.submit_variant(lambda same: same, feedback)
+        changed = None
+        with suppress(RayJobError):  # The cluster's own copy may still run.
+            request = await self._request()
+            changed = await resubmitting.changed_files(self._watcher, request, feedback.progress)
+        connection = connection_to(self._backend.endpoint)
+        try:
+            watcher = await submitting.rerun(connection, self.status, feedback.progress)
+        except RayJobError as error:
+            if not (isinstance(error, UploadGoneError) or self._means_gone(error)):
+                raise
+            if changed and changed.count:
+                raise UploadGoneError(
+                    f"The cluster no longer has this job's files, and they have changed here: "
+                    f'{changed}. resubmit(files="current") runs them as they are now.'
+                ) from None
+            if changed is None and _has_files(await self._request()):
+                raise
+            return await self.submit_variant(lambda same: same, feedback)
+        if files is None and changed and changed.count:
+            feedback.warn(
+                f"This runs the job's original files. They have changed since: {changed}. "
+                'resubmit(files="current") runs them as they are now.'
+            )
+        origin = replace(self._origin, request=None, is_opened=True)
+        return AsyncJob.on(connection, watcher, origin)
+
+    async def submit_variant(
+        self, change: Callable[[JobSpec], JobSpec], feedback: Feedback
+    ) -> "AsyncJob":
+        """Submit a changed spec to the same place, with the files as they are now."""
+        request = await self._request()
+        request = replace(request, spec=replace(change(request.spec), submission_id=None))
+        if self.status.namespace and request.placement is None:
+            raise InvalidInputError(
+                "This job was not submitted from here, so its cluster's settings are in its "
+                'RayJob alone. Run that again with files="original", or submit job.spec.'
+            )
+        target = self._origin.local or FixedTarget(self._backend.endpoint)
+        return await submit(target, request, replace(feedback, repeats_checks=False))
+
+    @property
+    def _connection(self) -> Connection[Backend]:
+        return self._binding()[0]
+
+    @property
+    def _watcher(self) -> Watcher:
+        return self._binding()[1]
+
+    @property
+    def _backend(self) -> Backend:
+        return self._watcher.backend
+
+    def _binding(self) -> tuple[Connection[Backend], Watcher]:
+        """A handle from the history is bound at its first use, and any is bound anew by a fork."""
+        if self._bound is None or self._bound[0].loop is not asyncio.get_running_loop():
+            endpoint = self._bound[1].backend.endpoint if self._bound else self._origin.endpoint()
+            connection = connection_to(endpoint)
+            self._bound = connection, connection.watcher_for(self.status)
+            if self._origin.is_opened:
+                connection.keeper.keep(self._bound[1])
+        return self._bound
+
+    def _opened(self) -> Watcher:
+        self._connection.keeper.keep(self._watcher)
+        return self._watcher
+
+    async def _request(self) -> Request:
+        return self._origin.request or await resubmitting.request_of(self._watcher)
+
+    def _means_gone(self, error: RayJobError) -> bool:
+        is_shut_down = self.is_local and isinstance(error, NoListenerError)
+        return is_shut_down or isinstance(error, JobNotFoundError)
+
+    async def _save_log(self) -> None:
+        if self._backend.stop_may_remove_log:
+            # A log that cannot be had must not keep a job running.
+            with suppress(RayJobError, TimeoutError):
+                async with (
+                    asyncio.timeout(_SAVE_SECONDS),
+                    self._connection.followers.caught_up(self._watcher) as (follower, gap),
+                ):
+                    if not gap:
+                        follower.note_read_before_stop()
+
+
+async def submit(target: Target[Backend], request: Request, feedback: Feedback) -> AsyncJob:
+    connection, watcher = await submitting.submit(target, request, feedback)
+    local = target if target.is_local else None
+    return AsyncJob.on(
+        connection, watcher, Origin(lambda: watcher.backend.endpoint, local, request)
+    )
+
+
+def _has_files(request: Request) -> bool:
+    """Whether the job had uploads, as opposed to none, or only remote URIs."""
+    places = [setting(request.spec, "working_dir"), *setting(request.spec, "py_modules")]
+    return any(place.startswith("gcs://") or "://" not in place for place in filter(None, places))

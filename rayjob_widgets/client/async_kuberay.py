@@ -1,0 +1,73 @@
+"""What only a client of a Kubernetes namespace can do."""
+
+import asyncio
+from pathlib import Path
+from typing import Any, cast
+
+from rayjob_widgets.backends.base import ignore_progress
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.kuberay import admission
+from rayjob_widgets.backends.kuberay.api import KubeApi
+from rayjob_widgets.backends.kuberay.backend import KubeRayBackend, KubeRayEndpoint
+from rayjob_widgets.backends.kuberay.login import LoginSource
+from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.backends.ray.backend import RayBackend
+from rayjob_widgets.client.async_client import AsyncClient, require_spec
+from rayjob_widgets.client.connection import Connection
+from rayjob_widgets.client.target import FixedTarget
+from rayjob_widgets.errors import JobNotFoundError, RayJobError
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement, Queues
+from rayjob_widgets.spec.problem import Problem
+
+_DELETION_SECONDS = 120
+
+
+class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
+    def __init__(self, source: LoginSource) -> None:
+        api = KubeApi(source)
+        self.namespace = api.namespace
+        super().__init__(FixedTarget(KubeRayEndpoint(api), f"namespace {api.namespace}"))
+
+    async def capacity_problems(
+        self, spec: JobSpec, cluster: str | ClusterSpec | None
+    ) -> list[Problem]:
+        return await super().capacity_problems(spec, cluster or ClusterSpec())
+
+    async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> dict[str, Any]:
+        files = await scan_files(require_spec(spec), base, ignore_progress)
+        return await self._backend.submitter.manifest(spec, files, placement)
+
+    async def clusters(self) -> list[str]:
+        return await admission.list_clusters(self._backend.api)
+
+    async def queues(self) -> Queues:
+        return await admission.list_queues(self._backend.api)
+
+    async def dashboard(self, cluster: str) -> AsyncClient[RayBackend]:
+        return AsyncClient(FixedTarget((await self._backend.dashboards.find(cluster)).endpoint))
+
+    async def sign_in(self, token: str) -> None:
+        """Renew the credentials in place, so that all open jobs and views use them."""
+        await asyncio.to_thread(self._backend.api.sign_in, token)
+
+    async def remove(self, name: str) -> bool:
+        """Delete a RayJob even if it runs, and wait until it is gone. Its record stays."""
+        try:
+            status = await self._backend.status(name)
+        except JobNotFoundError:
+            return False
+        await self._backend.delete(status, even_if_active=True)
+        deadline = loop_time() + _DELETION_SECONDS
+        while loop_time() < deadline:
+            try:
+                await self._backend.status(name)
+            except JobNotFoundError:
+                return True
+            await asyncio.sleep(0.5)
+        raise RayJobError(f"The RayJob {name} is still being deleted. Does KubeRay run?")
+
+    @property
+    def _backend(self) -> KubeRayBackend:
+        return cast(Connection[KubeRayBackend], self.connection()).backend

@@ -1,0 +1,161 @@
+"""Owns all that one event loop knows of one cluster under one identity."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Generic, TypeVar, cast
+from weakref import WeakValueDictionary
+
+from rayjob_widgets.backends.base import Backend, Backend_co, Endpoint
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.http.network import close_session
+from rayjob_widgets.client.keeper import Keeper
+from rayjob_widgets.client.logs.followers import Followers
+from rayjob_widgets.client.poller import Poller
+from rayjob_widgets.client.post_mortem import PostMortem
+from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.errors import CertificateError, RayJobError, UnauthorizedError
+from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.state import JobState, Run
+
+_PROBE_SECONDS = 3
+_EXIT_FLUSH_SECONDS = 2
+
+_B = TypeVar("_B", bound=Backend)
+
+
+class Connection(Generic[Backend_co]):
+    def __init__(self, backend: Backend_co) -> None:
+        self.backend = backend
+        self.loop = asyncio.get_running_loop()
+        self.followers = Followers()
+        self.keeper = Keeper(self.followers)
+        # Whether the cluster ends with this process.
+        self.owns_cluster = False
+        self.has_warned_of_exposure = False
+        self._poller = Poller(backend)
+        self._post_mortem = PostMortem()
+        self._watchers: WeakValueDictionary[tuple[str, Run], Watcher] = WeakValueDictionary()
+        self._catching_up: asyncio.Task[None] | None = None
+
+    def find(self, status: JobState) -> Watcher | None:
+        return self._watchers.get((status.job_id, status.run))
+
+    def watcher_for(self, status: JobState, asked_at: float | None = None) -> Watcher:
+        """``asked_at`` is given for a status that has just come from the cluster."""
+        if (watcher := self.find(status)) is None:
+            watcher = Watcher(self.backend, status, self._post_mortem, self._poller.note_interest)
+            self._watchers[status.job_id, status.run] = watcher
+        elif asked_at is not None:
+            watcher.observe_listed(status, asked_at)
+        return watcher
+
+    async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
+        return await self._poller.statuses(max_age)
+
+    async def open(self, job_id: str) -> Watcher:
+        """The job from the cluster, or else from its record."""
+        asked_at = loop_time()
+        try:
+            status = await self.backend.status(job_id)
+        except RayJobError as error:
+            record = await asyncio.to_thread(
+                RunStore().latest, job_id, self.backend.endpoint.address
+            )
+            if record is None:
+                raise
+            self.keeper.keep(watcher := self.watcher_for(record.status))
+            watcher.observe_failure(error, asked_at)
+            if watcher.misses == 1:
+                await watcher.refresh()
+        else:
+            self.keeper.keep(watcher := self.watcher_for(status, asked_at))
+            await self._take_over_refused(status)
+        return watcher
+
+    def catch_up(self) -> None:
+        """Once, take up the runs that an earlier kernel did not see to their end."""
+
+        async def resume() -> None:
+            for record in await asyncio.to_thread(RunStore().all):
+                status = record.status
+                is_open = status.address == self.backend.endpoint.address and not record.is_settled
+                if is_open and not any(each.keeps(status) for each in self._siblings()):
+                    self.keeper.keep(self.watcher_for(status))
+
+        self._catching_up = self._catching_up or asyncio.create_task(resume())
+
+    def keeps(self, status: JobState) -> bool:
+        return (watcher := self.find(status)) is not None and watcher in self.keeper
+
+    async def forget(self, watcher: Watcher) -> None:
+        """Remove all that this machine has of a job that is off its cluster."""
+        for each in {watcher, *self._twins(watcher.status)}:
+            each.observe_deletion()
+        RunStore().remove(watcher.status)
+        await asyncio.to_thread(LogStore().forget, watcher.status)
+
+    async def wind_up(self, seconds: float) -> None:
+        """Save what can be saved in so long. If we own the cluster, it is about to end."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if self.owns_cluster:
+                    with suppress(RayJobError):
+                        await self.statuses()
+                await self.keeper.flush(with_running=self.owns_cluster)
+        if self.owns_cluster:
+            self.owns_cluster = False
+            for watcher in list(self._watchers.values()):
+                watcher.observe_shutdown()
+
+    async def _take_over_refused(self, status: JobState) -> None:
+        """Lend our credentials to this job's other handles, if theirs no longer work."""
+        for twin in self._twins(status):
+            if twin.backend is not self.backend and await _is_refused(twin):
+                twin.backend = self.backend
+                twin.observe_listed(status, loop_time())
+
+    def _twins(self, status: JobState) -> list[Watcher]:
+        return list(filter(None, (each.find(status) for each in self._siblings())))
+
+    def _siblings(self) -> Iterator["Connection[Backend]"]:
+        return connections_to(self.backend.endpoint.address)
+
+
+# By loop, since a forked child must not use its parent's. It must not collect them either,
+# because that would release the parent's locks.
+_connections: dict[asyncio.AbstractEventLoop, dict[Endpoint[Backend], Connection[Backend]]] = {}
+
+
+def connection_to(endpoint: Endpoint[_B]) -> Connection[_B]:
+    ours = _connections.setdefault(asyncio.get_running_loop(), {})
+    if endpoint not in ours:
+        sibling = next((each.backend for each in connections_to(endpoint.address)), None)
+        ours[endpoint] = Connection(endpoint.open(sibling))
+    return cast(Connection[_B], ours[endpoint])
+
+
+def connections_to(address: str) -> Iterator[Connection[Backend]]:
+    ours = _connections.get(asyncio.get_running_loop(), {})
+    return iter([each for endpoint, each in ours.items() if endpoint.address == address])
+
+
+async def close_connections() -> None:
+    """End all work on this loop."""
+    ours = _connections.pop(asyncio.get_running_loop(), {})
+    await asyncio.gather(*(each.wind_up(_EXIT_FLUSH_SECONDS) for each in ours.values()))
+    while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    await close_session()
+
+
+async def _is_refused(watcher: Watcher) -> bool:
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            await watcher.backend.status(watcher.status.job_id)
+    except (RayJobError, TimeoutError) as error:
+        return isinstance(error, UnauthorizedError | CertificateError)
+    return False

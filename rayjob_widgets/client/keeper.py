@@ -1,0 +1,134 @@
+"""Follows each job that was submitted or opened to its end, so that its outcome and log are kept.
+
+It works slowly, and holds no file open between two visits to a log.
+"""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from weakref import WeakSet
+
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.logs.followers import Followers
+from rayjob_widgets.client.recorder import Recorder
+from rayjob_widgets.client.recovery import recovering
+from rayjob_widgets.client.signals import Pacer, Wakeup
+from rayjob_widgets.client.watcher import Interest, Watcher
+from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.runs.request import Request, stored
+from rayjob_widgets.status import Phase
+
+_VISIT_SECONDS = 10.0
+_REREAD_BYTES_PER_SECOND = 20_000
+_VISITS_AT_ONCE = 2
+# How long a lost job is asked for, and the longest pause before a failed visit is repeated.
+_GIVE_UP_SECONDS = 600
+_GRACE_SECONDS = 1.0
+_MOST_ENDINGS_WITH_GRACE = 5
+
+
+class _Lane:
+    """Ended jobs have a faster one, since a RayJob's cluster goes soon after."""
+
+    def __init__(self, per_second: float) -> None:
+        self.turns = asyncio.Semaphore(_VISITS_AT_ONCE)
+        self.pacer = Pacer(per_second)
+
+
+class Keeper:
+    def __init__(self, followers: Followers) -> None:
+        self._followers = followers
+        self._recorded: WeakSet[Watcher] = WeakSet()
+        self._tasks: dict[Watcher, asyncio.Task[None]] = {}
+        self._running_lane, self._ended_lane = _Lane(per_second=1), _Lane(per_second=5)
+
+    def __contains__(self, watcher: Watcher) -> bool:
+        return watcher in self._recorded
+
+    def keep(self, watcher: Watcher) -> None:
+        if watcher not in self._recorded and not watcher.is_deleted:
+            self._recorded.add(watcher)
+            recorder = Recorder(watcher)
+            watcher.changed.connect(recorder.note_change)
+            watcher.changed.connect(start := partial(self._start, watcher, recorder))
+            start()
+
+    async def grace(self, watcher: Watcher) -> None:
+        """Allow a moment for saving the log of a job that has just ended."""
+        task = self._tasks.get(watcher)
+        if task and watcher.status.has_ended and len(self._endings()) <= _MOST_ENDINGS_WITH_GRACE:
+            await asyncio.wait([task], timeout=watcher.steady_since + _GRACE_SECONDS - loop_time())
+
+    async def flush(self, *, with_running: bool) -> None:
+        """Save logs now, out of turn."""
+        watchers = list(self._tasks) if with_running else self._endings()
+        await asyncio.gather(*map(self._save_log, watchers))
+
+    def _endings(self) -> list[Watcher]:
+        return [
+            each for each in self._tasks if each.status.has_ended and not each.status.is_saved_copy
+        ]
+
+    def _start(self, watcher: Watcher, recorder: Recorder) -> None:
+        if not (recorder.is_settled or watcher.is_deleted or watcher in self._tasks):
+            task = asyncio.create_task(recovering(partial(self._keep, watcher, recorder)))
+            self._tasks[watcher] = task
+            task.add_done_callback(lambda _: self._tasks.pop(watcher))
+
+    async def _keep(self, watcher: Watcher, recorder: Recorder) -> None:
+        wakeup, phase = Wakeup(), watcher.status.phase
+
+        def on_change() -> None:
+            nonlocal phase
+            if watcher.status.phase is not phase or watcher.status.phase is Phase.LOST:
+                phase = watcher.status.phase
+                wakeup.set()
+
+        with watcher.watched(Interest.BACKGROUND), watcher.changed.listening(on_change):
+            while not (watcher.is_deleted or recorder.is_removed):
+                await _record_request(watcher, recorder)
+                if (pause := await self._visit(watcher, recorder)) is None:
+                    break
+                await wakeup.wait(pause)
+        recorder.settle()
+
+    async def _visit(self, watcher: Watcher, recorder: Recorder) -> float | None:
+        """Returns the pause until the next visit, or None if there is no more to keep."""
+        status, unchanged_for = watcher.status, loop_time() - watcher.steady_since
+        if status.phase is Phase.LOST:
+            is_confirmed = watcher.misses and (
+                recorder.was_lost_before or unchanged_for > _GIVE_UP_SECONDS
+            )
+            return None if watcher.is_gone_for_good or is_confirmed else _GIVE_UP_SECONDS
+        if status.has_ended:
+            async with self._ended_lane.turns:
+                await self._ended_lane.pacer.turn()
+                await watcher.examine()
+                if watcher.is_deleted or await self._save_log(watcher) is None:
+                    return None
+            return min(_VISIT_SECONDS + unchanged_for, _GIVE_UP_SECONDS)
+        is_reachable = not (status.connection_error or status.is_saved_copy)
+        if is_reachable and watcher.backend.logs.exists(status) and watcher not in self._followers:
+            async with self._running_lane.turns:
+                await self._running_lane.pacer.turn()
+                if not watcher.status.phase.is_final:
+                    return await self._save_log(watcher) or _GIVE_UP_SECONDS
+        return _VISIT_SECONDS
+
+    async def _save_log(self, watcher: Watcher) -> float | None:
+        """Returns the pause that this visit has earned, or None if another would be no use."""
+        with suppress(RayJobError):
+            async with self._followers.caught_up(watcher, Interest.BACKGROUND) as (follower, _):
+                if follower.is_over or not follower.is_worth_keeping:
+                    return None
+                return max(_VISIT_SECONDS, follower.reread_bytes / _REREAD_BYTES_PER_SECOND)
+        return _VISIT_SECONDS
+
+
+async def _record_request(watcher: Watcher, recorder: Recorder) -> None:
+    """For a job that was submitted elsewhere, so that its spec outlives the cluster too."""
+    if not (recorder.has_request or watcher.status.is_saved_copy):
+        recorder.has_request = True
+        with suppress(RayJobError):
+            spec = await watcher.backend.spec_of(watcher.status)
+            recorder.write(request=stored(Request(spec, None, None)))

@@ -1,0 +1,73 @@
+"""The logs that are being followed on one cluster. They share one rate of requests."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.logs.follower import Follower, Reader
+from rayjob_widgets.client.logs.sources.chooser import LASTING_ERRORS
+from rayjob_widgets.client.signals import Pacer
+from rayjob_widgets.client.watcher import Interest, Watcher
+
+ATTEMPTS = 7
+_REQUESTS_PER_SECOND = 20
+
+
+class Followers:
+    def __init__(self) -> None:
+        self._pacer = Pacer(_REQUESTS_PER_SECOND)
+        self._followers: dict[Watcher, Follower] = {}
+
+    def __contains__(self, watcher: Watcher) -> bool:
+        return watcher in self._followers
+
+    @contextmanager
+    def follow(
+        self,
+        watcher: Watcher,
+        interest: Interest = Interest.WAITING,
+        *,
+        wants_preview: bool = False,
+    ) -> Iterator[Reader]:
+        if watcher not in self._followers:
+            self._followers[watcher] = Follower(watcher, self._pacer, wants_preview=wants_preview)
+        follower = self._followers[watcher]
+        follower.readers.append(reader := Reader(follower))
+        try:
+            with watcher.watched(interest):
+                yield reader
+        finally:
+            follower.readers.remove(reader)
+            if not follower.readers:
+                self._followers.pop(watcher).close()
+
+    @asynccontextmanager
+    async def caught_up(
+        self, watcher: Watcher, interest: Interest = Interest.WAITING
+    ) -> AsyncIterator[tuple[Follower, str | None]]:
+        """Returns the follower once it has all up to now, or else with the reason why not."""
+        asked_at = loop_time()
+        with self.follow(watcher, interest) as reader:
+            follower = reader.follower
+            follower.hurry()
+            failures_before = follower.failures
+            while not _is_current(follower, watcher, asked_at):
+                if interest is Interest.BACKGROUND and not follower.is_worth_keeping:
+                    break
+                problem = follower.problem if follower.failures != failures_before else None
+                if problem and (
+                    isinstance(problem, LASTING_ERRORS) or follower.failures >= ATTEMPTS
+                ):
+                    if not follower.file.size:
+                        raise problem
+                    yield follower, f"This is a saved copy. {problem}"
+                    return
+                await reader.wakeup.wait()
+            yield follower, follower.gap
+
+
+def _is_current(follower: Follower, watcher: Watcher, moment: float) -> bool:
+    if watcher.status.phase.is_final:
+        return follower.is_over
+    is_read = follower.current_as_of is not None and follower.current_as_of >= moment
+    return is_read or follower.is_streaming

@@ -1,0 +1,44 @@
+"""The last resort for a RayJob: the copy of its output that its submitter pod has printed."""
+
+from rayjob_widgets.backends.base import FallbackLog
+from rayjob_widgets.client.logs.sources.intake import Intake
+from rayjob_widgets.logs.storage.merging import Read
+from rayjob_widgets.logs.storage.replay import Replay, has_crlf, splice, with_lf_endings
+
+
+class PodSource:
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        # Set once the pod has answered.
+        self.note: str | None = None
+        self.is_streaming = False
+
+    async def read(self, has_ended: bool) -> Read:
+        follow = self.note is not None and not has_ended
+        async with self._intake.routes.fallback(self._intake.status, follow=follow) as log:
+            self.note = f"This log comes from {log.name}."
+            self.is_streaming = follow and log.is_whole
+            try:
+                read = await self._merge(log, has_ended)
+            finally:
+                self.is_streaming = False
+        read.is_short, read.is_complete = False, has_ended  # A pod may lag behind Ray.
+        return read
+
+    def close(self) -> None:
+        pass
+
+    async def _merge(self, log: FallbackLog, has_ended: bool) -> Read:
+        intake, segment = self._intake, self._intake.saved.segment
+        if not log.is_whole:
+            return await splice(segment, intake.masked(log.chunks, has_ended=has_ended))
+        has_returns = log.is_exact and intake.saved.record.is_exact
+        if not has_returns:
+            intake.give_up_exactness()
+        # Some container runtimes store CRLF as LF, so those cannot be counted on.
+        is_exact = has_returns and not has_crlf(segment)
+        chunks = log.chunks
+        if not is_exact:
+            chunks = with_lf_endings(chunks, keeps_lone_returns=has_returns)
+        replay = Replay(segment, is_exact=is_exact)
+        return await replay.read(intake.masked(chunks, has_ended=has_ended))

@@ -1,0 +1,44 @@
+"""The source for when Ray's state API is closed to us: the log as text, from its start."""
+
+from contextlib import aclosing
+
+from rayjob_widgets.client.logs.sources.intake import Intake
+from rayjob_widgets.logs.storage.merging import Read, peek
+from rayjob_widgets.logs.storage.replay import Replay, begins_alike
+
+NOTE = (
+    "Ray's state API is not available, so the log comes over the websocket: "
+    "it is slower, and carriage returns become line ends."
+)
+_COMPARED_BYTES = 4096
+
+
+class WebsocketSource:
+    note = NOTE
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._segment = intake.saved.segment
+        self._replay = Replay(self._segment)
+        self._follows_next = False
+        self.is_streaming = False
+
+    async def read(self, has_ended: bool) -> Read:
+        """Reading all that there is alternates with following, which can miss a fault."""
+        intake, follow = self._intake, self._follows_next and not has_ended
+        self._follows_next, self.is_streaming = not follow, follow
+        try:
+            async with aclosing(intake.routes.replay(intake.status, follow=follow)) as source:
+                masked = intake.masked(source, has_ended=has_ended)
+                head, chunks = await peek(masked, 1 if follow else _COMPARED_BYTES)
+                if not begins_alike(self._segment, head):
+                    return Read(has_restarted=True)
+                read = await self._replay.read(chunks)
+        finally:
+            self.is_streaming = False
+        read.is_short &= not follow
+        read.is_complete = has_ended and not read.is_short
+        return read
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,63 @@
+"""Writes what a watcher learns into its run's record, before anyone who waits hears of it."""
+
+from typing import Any
+
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.runs.record import RunRecord
+from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.status import Phase
+
+# How old a running job's "last seen" may get.
+_REWRITE_SECONDS = 60
+
+
+class Recorder:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+        self._store = RunStore()
+        self._is_confirmed = watcher.status.is_confirmed
+        self._written: object = None
+        status = watcher.status
+        if not (self._store.get(status) or self._store.confirm(status)):
+            self._store.add(RunRecord(status=status, is_ephemeral=watcher.is_ephemeral))
+        record = self._store.get(status)
+        self.has_request = bool(record and record.request)
+        self.is_settled = bool(record and record.is_settled)
+        # A loss that an earlier kernel saw too is not waited out again.
+        self.was_lost_before = bool(record and record.status.phase is Phase.LOST)
+        self._was_lost = self.was_lost_before
+        if record:
+            watcher.recall(record)
+        self.note_change()
+
+    def note_change(self) -> None:
+        watcher, status = self._watcher, self._watcher.status
+        is_lost = status.phase is Phase.LOST
+        if watcher.is_deleted or (status.is_saved_copy and not is_lost):
+            return
+        if status.is_confirmed and not self._is_confirmed:
+            self._is_confirmed = True
+            self._store.confirm(status)
+        if self._was_lost and not is_lost:
+            self.is_settled = self.was_lost_before = False
+        self._was_lost = is_lost
+        state = status.phase, status.has_ended and status.reason, loop_time() // _REWRITE_SECONDS
+        if state != self._written:
+            self._written = state
+            found = {"diagnosis": watcher.diagnosis} if watcher.diagnosis else {}
+            self.write(is_settled=self.is_settled, **found)
+
+    def write(self, **changes: Any) -> None:
+        self._store.update(self._watcher.status, **changes)
+
+    def settle(self) -> None:
+        self.is_settled = True
+        if self._watcher.status.is_confirmed:
+            self.write(is_settled=True)
+        else:
+            self._store.remove(self._watcher.status)
+
+    @property
+    def is_removed(self) -> bool:
+        return self._store.get(self._watcher.status) is None

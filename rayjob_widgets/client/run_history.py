@@ -1,0 +1,46 @@
+"""Makes handles from run records, and finds their clusters again."""
+
+from functools import partial
+from weakref import WeakValueDictionary
+
+from rayjob_widgets.backends.base import Backend, Endpoint
+from rayjob_widgets.backends.http.credentials import Credentials
+from rayjob_widgets.backends.kuberay.api import KubeApi
+from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayEndpoint
+from rayjob_widgets.backends.kuberay.login import LoginSource
+from rayjob_widgets.backends.ray.backend import RayEndpoint
+from rayjob_widgets.backends.ray.dashboard import Dashboard
+from rayjob_widgets.client.async_job import AsyncJob, Origin
+from rayjob_widgets.client.connection import connections_to
+from rayjob_widgets.client.local import ray_process
+from rayjob_widgets.client.target import Target
+from rayjob_widgets.runs.record import RunRecord
+
+# A record holds no credentials, so it borrows those of the latest client for its address.
+latest_endpoints: WeakValueDictionary[str, Endpoint[Backend]] = WeakValueDictionary()
+
+
+def job_from(record: RunRecord, local: Target[Backend] | None = None) -> AsyncJob:
+    """``local`` is where a local job runs again: by default on its own cluster, or the shared."""
+    if record.is_ephemeral:
+        local = local or ray_process.running.get(record.status.address, ray_process.shared)
+    return AsyncJob(record.status, Origin(partial(_endpoint_of, record), local))
+
+
+def _endpoint_of(record: RunRecord) -> Endpoint[Backend]:
+    address = record.status.address
+    connections = list(connections_to(address))
+    for connection in connections:
+        if connection.keeps(record.status):
+            return connection.backend.endpoint
+    if endpoint := latest_endpoints.get(address):
+        return endpoint
+    if connections:
+        return connections[-1].backend.endpoint
+    server, is_kuberay, namespace = address.rpartition(NAMESPACE_PATH)
+    if is_kuberay and "/" not in namespace:
+        return KubeRayEndpoint(
+            KubeApi(LoginSource(namespace, server=server, may_be_anonymous=True))
+        )
+    dashboard = Dashboard(address, Credentials(), use_proxy=not record.is_ephemeral)
+    return RayEndpoint(dashboard, is_ephemeral=record.is_ephemeral)

@@ -1,0 +1,48 @@
+"""What is stored of one run."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
+from rayjob_widgets.state import JobState
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class GitState:
+    commit: str | None
+    is_dirty: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRequest:
+    """The arguments of a ``JobSpec`` and a ``Placement``, with secrets as references."""
+
+    spec: dict[str, Any]
+    placement: dict[str, Any] | None = None
+    # Where relative paths start. None if the job was read back from its cluster.
+    base: str | None = None
+    folder: str | None = None
+    git: GitState | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    # Until the cluster confirms a submit, it has no start time.
+    status: JobState
+    request: StoredRequest | None = None
+    diagnosis: Diagnosis | None = None
+    # By this machine's clock.
+    recorded_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    is_ephemeral: bool = False
+    # Nothing more is to be learnt of the run, or of its log.
+    is_settled: bool = False
+
+
+@dataclass(frozen=True)
+class FileHashes:
+    """Stored beside the record, since a folder can have many files."""
+
+    sha256: dict[str, str]

@@ -1,0 +1,102 @@
+"""What was asked for at a submit, and its stored form, which holds no secret."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.runs.git import git_state
+from rayjob_widgets.runs.record import StoredRequest
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.export import references
+from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.masking import MASK, holds_secret, mask_data
+from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.runtime_env import local_folder
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    spec: JobSpec
+    placement: Placement | None
+    # Where relative paths start. None if the job was read back from its cluster.
+    base: Path | None
+
+
+def stored(request: Request) -> StoredRequest:
+    """It blocks while git looks at the folder."""
+    spec, base = request.spec, request.base
+    paths = {key: setting(spec, key) for key in {"working_dir", "py_modules"} & {*spec.runtime_env}}
+    plain = json.loads(json.dumps({**spec.runtime_env, **paths}, default=str))
+    folder = local_folder(spec, base) if base else None
+    return StoredRequest(
+        spec=references.with_references(replace(spec, runtime_env=plain), references.as_text),
+        placement=_stored_placement(request.placement) if request.placement else None,
+        base=str(base) if base else None,
+        folder=str(folder) if folder else None,
+        git=git_state(folder) if folder else None,
+    )
+
+
+def has_secrets(request: StoredRequest) -> bool:
+    return bool(references.REFERENCE.search(json.dumps(request.spec)))
+
+
+def restored(request: StoredRequest, on_cluster: JobSpec | None) -> Request:
+    """Secrets come from the job ``on_cluster``, else from the environment, or stay masked."""
+    known = references.recovered(request.spec, on_cluster) if on_cluster else {}
+    # This user's secrets must not end up in a job that someone else wrote.
+    environment: Mapping[str, str] = os.environ if request.base else {}
+
+    def look_up(name: str) -> str:
+        return known.get(name) or environment.get(name) or MASK
+
+    return Request(
+        JobSpec(**references.resolved(request.spec, look_up)),
+        _placement(request.placement, look_up) if request.placement else None,
+        Path(request.base) if request.base else None,
+    )
+
+
+def portable_spec(request: Request) -> JobSpec:
+    """A spec that means the same files from the current folder."""
+    spec, base = request.spec, request.base
+    if base is None or base == Path.cwd():
+        return spec
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [anchored(each) for each in value]
+        is_local = isinstance(value, str) and "://" not in value
+        return str(local_path(value, base)) if is_local else value
+
+    def packages(value: Any) -> Any:
+        folder = local_folder(spec, base)
+        is_in_folder = isinstance(value, str) and folder and os.path.isfile(folder / value)
+        return anchored(value) if isinstance(value, str) and not is_in_folder else value
+
+    fixes = {"working_dir": anchored, "py_modules": anchored, "pip": packages}
+    runtime_env = {key: fixes.get(key, lambda same: same)(v) for key, v in spec.runtime_env.items()}
+    fields = {name: fix(getattr(spec, name)) for name, fix in fixes.items()}
+    return replace(spec, runtime_env=runtime_env, **fields)
+
+
+def _stored_placement(placement: Placement) -> dict[str, Any]:
+    fields = asdict(placement)
+    if isinstance(cluster := placement.cluster, ClusterSpec):
+        fields["cluster"]["annotations"] = mask_data(cluster.annotations)
+        fields["cluster"]["env"] = {
+            name: references.as_text([references.Variable(name) if holds_secret(name, v) else v])
+            for name, v in cluster.env.items()
+        }
+    return fields
+
+
+def _placement(fields: dict[str, Any], look_up: Callable[[str], str]) -> Placement:
+    if isinstance(cluster := fields["cluster"], dict):
+        cluster = ClusterSpec(**{**cluster, "env": references.resolved(cluster["env"], look_up)})
+    return Placement(**{**fields, "cluster": cluster})

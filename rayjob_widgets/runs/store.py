@@ -1,0 +1,127 @@
+"""Keeps run records in the user's data folder, one small file for each."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.runs.record import FORMAT_VERSION, FileHashes, RunRecord
+from rayjob_widgets.state import JobState
+from rayjob_widgets.stored_json import job_digest, read_json, write_json
+from rayjob_widgets.user_folders import data_folder
+
+_logger = logging.getLogger(__name__)
+
+
+class RunStore:
+    """Several kernels may use it at once. A record that cannot be written costs a warning."""
+
+    def __init__(self) -> None:
+        self._root = data_folder() / "runs"
+
+    def get(self, status: JobState) -> RunRecord | None:
+        return _read(self._path(status))
+
+    def latest(self, job_id: str, address: str) -> RunRecord | None:
+        records = self._records(job_digest(address, job_id))
+        return max(records, key=lambda record: record.status.run, default=None)
+
+    def all(self) -> list[RunRecord]:
+        """Newest first."""
+        return sorted(self._records("*"), key=_start_of, reverse=True)
+
+    def unreadable(self) -> list[Path]:
+        return [path for path in self._root.glob("*.json") if _read(path) is None]
+
+    def hashes(self, status: JobState) -> dict[str, str] | None:
+        stored = read_json(_hashes_beside(self._path(status)), FileHashes, FORMAT_VERSION)
+        return stored.sha256 if stored else None
+
+    def add(self, record: RunRecord, hashes: Mapping[str, str] | None = None) -> None:
+        path = self._path(record.status)
+        with self._writing():
+            if hashes is not None:
+                write_json(_hashes_beside(path), FileHashes(dict(hashes)), FORMAT_VERSION)
+            write_json(path, replace(record, status=record.status.as_saved()), FORMAT_VERSION)
+
+    def confirm(self, status: JobState) -> bool:
+        """Give a new job the record that was written before it was sent, if there is one."""
+        sent = self.get(replace(status, started_at=None, rayjob=replace(status.rayjob, uid="")))
+        if sent is None or not status.is_confirmed:
+            return False
+        self.add(replace(sent, status=status), self.hashes(sent.status))
+        self.remove(sent.status)
+        return True
+
+    def update(self, status: JobState, **changes: Any) -> None:
+        """A record that was removed stays so, and one that has an end keeps it."""
+        if record := self.get(status):
+            is_outdated = record.status.has_ended and not status.has_ended
+            self.add(replace(record, status=record.status if is_outdated else status, **changes))
+
+    def remove(self, status: JobState) -> None:
+        path = self._path(status)
+        with suppress(OSError):
+            path.unlink(missing_ok=True)
+            _hashes_beside(path).unlink(missing_ok=True)
+
+    def _records(self, digest: str) -> list[RunRecord]:
+        records = {path: _read(path) for path in self._root.glob(f"{digest}-*.json")}
+        # An earlier release kept only logs, and a log can outlast a damaged record.
+        for log in reversed(LogStore().records(digest)):
+            if records.get(path := self._path(log.status)) is None:
+                is_settled = log.complete_size is not None
+                record = RunRecord(
+                    status=log.status, is_ephemeral=log.is_ephemeral, is_settled=is_settled
+                )
+                if path not in records:
+                    self.add(record)
+                records[path] = record
+        return list(filter(None, records.values()))
+
+    def _path(self, status: JobState) -> Path:
+        run = hashlib.sha256(repr(status.run).encode()).hexdigest()[:12]
+        return self._root / f"{job_digest(status.address, status.job_id)}-{run}.json"
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            yield
+        except OSError as error:
+            _warn_once(self._root, error.strerror)
+
+
+def _start_of(record: RunRecord) -> float:
+    return (record.status.started_at or record.recorded_at).timestamp()
+
+
+def _hashes_beside(path: Path) -> Path:
+    return path.with_suffix(".hashes")
+
+
+def _read(path: Path) -> RunRecord | None:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return _parsed(path, (stat.st_ino, stat.st_mtime_ns, stat.st_size))
+
+
+@lru_cache(maxsize=20_000)
+def _parsed(path: Path, _version_on_disk: object) -> RunRecord | None:
+    return read_json(path, RunRecord, FORMAT_VERSION)
+
+
+@cache
+def _warn_once(root: Path, cause: str | None) -> None:
+    _logger.warning(
+        "Runs are not recorded in %s: %s. Point RAYJOB_WIDGETS_DATA_DIR at a writable folder.",
+        root,
+        cause,
+    )

@@ -1,0 +1,184 @@
+"""A job's fields, checked and in normal form. ``JobSpec`` adds what is built on them."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from types import ModuleType
+from typing import Any
+
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec import typed_text, values
+from rayjob_widgets.spec.job_id import check_job_id
+from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
+from rayjob_widgets.spec.pip.index import INDEX_VARIABLES, check_index_url, trusted_host
+from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
+
+PathLike = str | os.PathLike[str]
+
+_MAX_RANKS_EACH_WAY = 1024
+
+
+@dataclass(frozen=True, repr=False)
+class JobFields:
+    entrypoint: str
+    _: KW_ONLY
+    name: str | None = None
+    working_dir: PathLike | None = None
+    py_modules: Sequence[PathLike | ModuleType] = ()
+    excludes: Sequence[str] = ()
+    includes: Sequence[str] = ()
+    pip: PathLike | Sequence[str] | None = None
+    env: Mapping[str, str] | PathLike = field(default_factory=dict, hash=False)
+    secrets: Sequence[str] = ()
+    not_secrets: Sequence[str] = ()
+    pip_index_url: str | None = None
+    pip_extra_index_urls: Sequence[str] = ()
+    pip_trusted_hosts: Sequence[str] = ()
+    num_cpus: float | str | None = None
+    num_gpus: float | str | None = None
+    memory: int | str | None = None
+    resources: Mapping[str, float] = field(default_factory=dict, hash=False)
+    nodes: int | None = None
+    processes_per_node: int | None = None
+    label_selector: Mapping[str, str] = field(default_factory=dict, hash=False)
+    runtime_env: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
+    submission_id: str | None = None
+
+    def __post_init__(self) -> None:
+        for spec_field in fields(self):
+            name = spec_field.name
+            object.__setattr__(self, name, clean_field(name, getattr(self, name)))
+        self._refuse_double_settings()
+
+    def __repr__(self) -> str:
+        secrets, marks = job_secrets(self), secret_marks(self)
+        given = given_fields(self).items()
+        shown = [f"{name}={mask_data(value, secrets, marks)!r}" for name, value in given]
+        return f"JobSpec({', '.join(shown).removeprefix('entrypoint=')})"
+
+    def _refuse_double_settings(self) -> None:
+        for name in ("working_dir", "py_modules", "excludes", "pip"):
+            if getattr(self, name) and self.runtime_env.get(name):
+                raise InvalidInputError(
+                    f"{name} is given both as a field and in runtime_env. Keep one.", name
+                )
+        if unknown := set(self.secrets) - job_variables(self).keys():
+            # It is not quoted, in case a value was given for a name.
+            raise InvalidInputError(
+                f"secrets takes names of variables, but {len(unknown)} of them are not in env.",
+                "secrets",
+            )
+        if both := sorted(set(self.secrets) & set(self.not_secrets)):
+            raise InvalidInputError(
+                f"{both[0]} is in both secrets and not_secrets. Keep one.", "not_secrets"
+            )
+
+
+def job_variables(spec: JobFields) -> dict[str, str]:
+    """All variables that the job gets, from ``env_vars``, ``env`` and the index fields."""
+    variables = values.variables(spec.runtime_env.get("env_vars"), "env")
+    settings = [("env", name, value) for name, value in clean_field("env", spec.env).items()]
+    for field_name, name in INDEX_VARIABLES.items():
+        if value := getattr(spec, field_name):
+            settings.append((field_name, name, " ".join(_words(value, field_name))))
+    for field_name, name, value in settings:
+        if variables.setdefault(name, value) != value:
+            raise InvalidInputError(
+                f"{name} is set twice, to different values. Keep one of them.", field_name
+            )
+    return variables
+
+
+def is_distributed(spec: JobFields) -> bool:
+    return bool(spec.nodes or spec.processes_per_node)
+
+
+def job_secrets(spec: JobFields) -> list[str]:
+    given = {**spec.runtime_env, "env_vars": job_variables(spec), "fields": given_fields(spec)}
+    return secrets_in(spec.entrypoint, given, secret_marks(spec))
+
+
+def secret_marks(spec: JobFields) -> Marks:
+    return marks_of(spec.secrets, spec.not_secrets)
+
+
+def given_fields(spec: JobFields) -> dict[str, Any]:
+    every = {each.name: getattr(spec, each.name) for each in fields(spec)}
+    return {name: value for name, value in every.items() if value or value == 0}
+
+
+def setting(spec: JobFields, name: str) -> Any:
+    """A value that may be given as a field, or in ``runtime_env``."""
+    return clean_field(name, spec.runtime_env.get(name)) or getattr(spec, name)
+
+
+def clean_field(name: str, value: Any) -> Any:
+    """Check one field of a ``JobSpec``, and return its value in normal form."""
+    if isinstance(value, str) and not value.strip():
+        value = None
+    match name:
+        case "entrypoint" if value is None:
+            raise InvalidInputError("Give a command to run, such as: python train.py", name)
+        case "py_modules":
+            return tuple(_module_path(module) for module in values.items(value, name))
+        case "excludes" | "includes" | "secrets":
+            return tuple(values.text(pattern, name) for pattern in values.items(value, name))
+        case "not_secrets":
+            return tuple(_words(value, name))
+        case "pip_extra_index_urls":
+            return tuple(check_index_url(url, name) for url in _words(value, name))
+        case "pip_trusted_hosts":
+            return tuple(trusted_host(host, name) for host in _words(value, name))
+        case "env" if isinstance(value, str | os.PathLike):
+            return values.variables(typed_text.parse_environment(values.text(value, name)), name)
+        case "env":
+            return values.variables(value, name)
+        case "resources":
+            return {
+                key: parse_count(count, name) for key, count in values.mapping(value, name).items()
+            }
+        case "metadata" | "label_selector":
+            return {
+                key: values.text(text, name) for key, text in values.mapping(value, name).items()
+            }
+        case "runtime_env":
+            return values.mapping(value, name)
+        case _ if value is None:
+            return None
+        case "pip" if not isinstance(value, str | os.PathLike):
+            return tuple(values.text(package, name) for package in values.items(value, name))
+        case "pip_index_url":
+            return check_index_url(values.text(value, name).strip(), name)
+        case "num_cpus" | "num_gpus":
+            return parse_count(value, name)
+        case "nodes" | "processes_per_node":
+            if (count := parse_whole(value, name, least=1)) > _MAX_RANKS_EACH_WAY:
+                raise InvalidInputError(f"{name} is over the limit of 1,024. Lower it.", name)
+            return count
+        case "memory":
+            return parse_bytes(value, name)
+        case "submission_id":
+            return check_job_id(value, name)
+        case _:
+            return values.text(value, name).strip()
+
+
+def _words(value: object, field: str) -> list[str]:
+    texts = (values.text(item, field) for item in values.items(value, field))
+    # Commas are legal in a URL, so there they separate only where a space or a URL follows.
+    separator = r",?\s+|,(?=https?://)" if field.endswith(("url", "urls")) else r"[\s,]+"
+    return [word for text in texts for word in re.split(separator, text) if word]
+
+
+def _module_path(module: object) -> str:
+    if not isinstance(module, ModuleType):
+        return values.text(module, "py_modules")
+    paths = list(getattr(module, "__path__", None) or [getattr(module, "__file__", None)])
+    if len(paths) != 1 or paths[0] is None:
+        raise InvalidInputError(
+            f"The module {module.__name__} is not in one place on disk. Give its path instead.",
+            "py_modules",
+        )
+    return str(paths[0])

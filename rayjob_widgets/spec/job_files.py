@@ -1,0 +1,139 @@
+"""A job's local files: found and hashed first, and packed only where a cluster lacks them."""
+
+import copy
+import hashlib
+import json
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.spec.distributed import LAUNCHER
+from rayjob_widgets.spec.job_fields import JobFields, is_distributed, setting
+from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.masking import mask_data
+from rayjob_widgets.spec.pip.index import DIGEST_COMMENT
+from rayjob_widgets.spec.pip.requirements import UPLOADED_FOLDER
+from rayjob_widgets.spec.runtime_env import settings_of
+from rayjob_widgets.spec.upload.packaging import write_package
+from rayjob_widgets.spec.upload.source import FileProgress, Source, scan_source
+
+_UPLOADED = "gcs://"
+
+
+@dataclass(frozen=True, repr=False)
+class JobFiles:
+    """``working_dir`` and ``modules`` hold a ``Source`` for each path, and a URI as it is."""
+
+    settings: dict[str, Any]
+    working_dir: Source | str | None
+    modules: list[Source | str]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [each for each in (self.working_dir, *self.modules) if isinstance(each, Source)]
+
+    @property
+    def runtime_env(self) -> dict[str, Any]:
+        """What is sent to Ray."""
+        runtime_env = copy.deepcopy(self.settings)
+        if self.working_dir:
+            runtime_env["working_dir"] = _uri(self.working_dir)
+            _bind_to_files(runtime_env)
+        if self.modules:
+            runtime_env["py_modules"] = [_uri(module) for module in self.modules]
+        return runtime_env
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Each of the user's files by name, and the packages as one more."""
+        hashes = {
+            f"{'py_modules/' * (source.field == 'py_modules')}{source.prefix}{name}": digest
+            for source in self.sources
+            for name, digest in source.hashes.items()
+            if (source.root, name) != (LAUNCHER.parent, LAUNCHER.name)
+        }
+        # A requirements file may lie outside the folder.
+        lines = [line for line in _requirements(self.settings) if not line.startswith("#")]
+        if lines or self.settings.get("conda"):
+            text = json.dumps(mask_data([lines, self.settings.get("conda")]))
+            hashes["(packages)"] = hashlib.sha256(text.encode()).hexdigest()
+        return hashes
+
+
+@dataclass(frozen=True, repr=False)
+class Packed:
+    """``files`` as they were when ``packages`` were written."""
+
+    files: JobFiles
+    packages: list[Path]
+
+
+def ignore_file_progress(_done: int, _total: int) -> None:
+    """A ``FileProgress`` for callers with nowhere to show it."""
+
+
+def scan(spec: JobFields, base: Path, on_progress: FileProgress = ignore_file_progress) -> JobFiles:
+    """Read the job's files. Relative paths start at ``base``."""
+
+    def source(location: str, field: str) -> Source | str:
+        if "://" in location:
+            return location
+        path = local_path(location, base)
+        return scan_source(path, field, setting(spec, "excludes"), spec.includes, on_progress)
+
+    working_dir = setting(spec, "working_dir")
+    modules = [*setting(spec, "py_modules"), *([str(LAUNCHER)] if is_distributed(spec) else [])]
+    return JobFiles(
+        settings_of(spec, base),
+        working_dir and source(working_dir, "working_dir"),
+        [source(module, "py_modules") for module in modules],
+    )
+
+
+def pack(
+    files: JobFiles,
+    scratch: Path,
+    skip: Collection[str] = (),
+    on_progress: FileProgress = ignore_file_progress,
+) -> Packed:
+    """Write a package into ``scratch`` for each source, but for those named in ``skip``."""
+    packages: list[Path] = []
+
+    def packed(source: Source | str) -> Source | str:
+        if isinstance(source, Source) and source.package_name not in skip:
+            source = write_package(source, scratch, on_progress)
+            packages.append(scratch / source.package_name)
+        return source
+
+    working_dir = files.working_dir and packed(files.working_dir)
+    modules = [packed(module) for module in files.modules]
+    return Packed(replace(files, working_dir=working_dir, modules=modules), packages)
+
+
+def uploads_in(runtime_env: dict[str, Any]) -> list[str]:
+    """The names of all packages that the cluster must hold."""
+    uris = [runtime_env.get("working_dir") or "", *(runtime_env.get("py_modules") or [])]
+    return [uri.removeprefix(_UPLOADED) for uri in uris if uri.startswith(_UPLOADED)]
+
+
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="rayjob-", ignore_cleanup_errors=True)
+
+
+def _uri(source: Source | str) -> str:
+    return source if isinstance(source, str) else _UPLOADED + source.package_name
+
+
+def _requirements(runtime_env: dict[str, Any]) -> list[str]:
+    lines: list[str] = (runtime_env.get("pip") or runtime_env.get("uv") or {}).get("packages", [])
+    return lines
+
+
+def _bind_to_files(runtime_env: dict[str, Any]) -> None:
+    """Or Ray's cache would keep an earlier build of a package that is in the folder."""
+    lines = _requirements(runtime_env)
+    if any(UPLOADED_FOLDER in line and not line.startswith("-c") for line in lines):
+        digest = hashlib.sha256(runtime_env["working_dir"].encode()).hexdigest()[:16]
+        lines.append(f"{DIGEST_COMMENT} {digest}")

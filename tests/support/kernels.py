@@ -1,0 +1,25 @@
+"""What a kernel's restart does to this package, without the restart."""
+
+import asyncio
+
+from rayjob_widgets.client import connection, loop, run_history
+
+
+async def forget_everything():
+    """As if killed: nothing is flushed, and only what is on disk remains."""
+    connection._connections.pop(asyncio.get_running_loop(), None)
+    run_history.latest_endpoints.clear()
+    ours = [task for task in asyncio.all_tasks() if _is_the_packages(task)]
+    for task in ours:
+        task.cancel()
+    await asyncio.gather(*ours, return_exceptions=True)
+
+
+def new_kernel():
+    loop.run(forget_everything())
+
+
+def _is_the_packages(task):
+    code = getattr(task.get_coro(), "cr_code", None)
+    is_ours = code is not None and "/rayjob_widgets/" in code.co_filename.rpartition("tests/")[2]
+    return is_ours and task is not asyncio.current_task()
