@@ -22,6 +22,7 @@ class Recorder:
         if not (self._store.get(status) or self._store.confirm(status)):
             self._store.add(RunRecord(status=status, is_ephemeral=watcher.is_ephemeral))
         record = self._store.get(status)
+        self._was_stored = record is not None
         self.has_request = bool(record and record.request)
         self.is_settled = bool(record and record.is_settled)
         # A loss that an earlier kernel saw too is not waited out again.
@@ -60,4 +61,5 @@ class Recorder:
 
     @property
     def is_removed(self) -> bool:
-        return self._store.get(self._watcher.status) is None
+        """Whether the job was deleted through another kernel."""
+        return self._was_stored and self._store.get(self._watcher.status) is None

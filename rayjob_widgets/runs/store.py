@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -44,10 +44,13 @@ class RunStore:
 
     def add(self, record: RunRecord, hashes: Mapping[str, str] | None = None) -> None:
         path = self._path(record.status)
-        with self._writing():
+        try:
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if hashes is not None:
                 write_json(_hashes_beside(path), FileHashes(dict(hashes)), FORMAT_VERSION)
             write_json(path, replace(record, status=record.status.as_saved()), FORMAT_VERSION)
+        except OSError as error:
+            _warn_once(self._root, error.strerror)
 
     def confirm(self, status: JobState) -> bool:
         """Give a new job the record that was written before it was sent, if there is one."""
@@ -87,14 +90,6 @@ class RunStore:
     def _path(self, status: JobState) -> Path:
         run = hashlib.sha256(repr(status.run).encode()).hexdigest()[:12]
         return self._root / f"{job_digest(status.address, status.job_id)}-{run}.json"
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            yield
-        except OSError as error:
-            _warn_once(self._root, error.strerror)
 
 
 def _start_of(record: RunRecord) -> float:

@@ -65,13 +65,22 @@ class JobWidget(ipywidgets.VBox):
     async def _recovering(self, work: Callable[[], Work]) -> None:
         """Our own errors are shown, and end the task. After a bug, it starts again."""
 
+        shown: str | None = None
+
+        def show_bug(error: RayJobError) -> None:
+            nonlocal shown
+            self._show_error(error)
+            shown = self._feedback.value
+
         async def attempt() -> None:
+            if self._feedback.value == shown:
+                self._feedback.value = ""
             try:
                 await work()
             except RayJobError as error:
                 self._show_error(error)
 
-        await recovering(attempt, self._show_error)
+        await recovering(attempt, show_bug)
 
     def _cancel(self, name: str) -> None:
         if task := self._tasks.pop(name, None):

@@ -126,7 +126,7 @@ class LogFeed:
     def _update_preview(self, reader: Reader) -> None:
         """Show the log's end by itself while all that comes before it is read and decoded."""
         follower = reader.follower
-        has_settled = follower.current_as_of is not None or follower.is_over or follower.problem
+        has_settled = follower.current_as_of or follower.is_over or follower.problem
         if self._first_size is None and has_settled and not follower.preview:
             self._first_size = follower.file.size
         if self._first_size is not None and reader.offset >= self._first_size:

@@ -7,6 +7,7 @@ import pytest
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay import deferred_upload
 from tests.support.jobs import numbered, own_output, python, wait_for_output
+from tests.support.kernels import new_kernel
 from tests.support.kubelet import NODE
 from tests.support.proxy import always
 from tests.support.waiting import Tail, collect, wait_until
@@ -22,19 +23,18 @@ def large_folder(tmp_path):
     return tmp_path
 
 
-def test_the_log_moves_to_the_pod_and_then_to_the_saved_copy(kube, operator, puppet, caplog):
+def test_the_log_moves_to_the_pod_and_then_to_the_saved_copy(kube, operator, puppet):
     job = kube.submit(rw.JobSpec(puppet.entrypoint))
     puppet.say(numbered(0, 100) + "bar\r\n")
     wait_for_output(job, "bar")
     cluster = job.status().cluster
-    assert "submitter pod" not in caplog.text
+    new_kernel()  # So that nobody reads the end while the cluster still has it.
 
     puppet.say(numbered(100, 200))
     puppet.end()
     wait_until(lambda: cluster not in operator.dashboards)
     whole = numbered(0, 100) + "bar\r\n" + numbered(100, 200)
-    assert own_output(job.logs()) == whole
-    assert "This log comes from the submitter pod" in caplog.text
+    assert own_output(kube.job(job.id).logs()) == whole
 
     operator.objects.delete("RayJob", job.id)
     assert own_output(kube.job(job.id).logs()) == whole

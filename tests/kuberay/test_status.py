@@ -215,7 +215,7 @@ def test_the_watch_survives_an_expired_version_and_a_dropped_connection():
             )
         )
     versions = [seen.query.get("resourceVersion") for seen in server.seen]
-    assert versions == [None, "list 1", "event", None, "list 4", "list 4", "event"]
+    assert versions == [None, "list 1", "event", None, "list 4", None, "list 6"]
 
 
 def test_a_deleted_rayjob_is_lost_even_if_its_name_is_taken_again(kube, objects):

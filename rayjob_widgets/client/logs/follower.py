@@ -75,8 +75,8 @@ class Follower:
         # Why the last request failed, and how many in a row brought nothing.
         self.problem: RayJobError | None = None
         self.failures = 0
-        # When the last request that reached the log's end began.
-        self.current_as_of: float | None = None
+        # How many requests have begun, and which was the last to reach the log's end.
+        self.requests = self.current_as_of = 0
         self.reread_bytes = 0
         # The log's end, while the bytes before it are on their way.
         self.preview = b""
@@ -125,11 +125,12 @@ class Follower:
                     await self._wait_to_resume()
                 await self._pacer.turn()
                 began, self._is_hurried = loop_time(), False
+                self.requests += 1
                 try:
                     if wants_preview and self._has_log:
                         wants_preview = False
                         await self._show_preview()
-                    pause = await self._advance(began)
+                    pause = await self._advance()
                 except Exception as error:
                     pause = self._note_failure(explained(error))
                 self._wake_readers()
@@ -144,7 +145,7 @@ class Follower:
             self.preview = await self._sources.preview()
         self._wake_readers()
 
-    async def _advance(self, began: float) -> float:
+    async def _advance(self) -> float:
         """Make one request, and say how long after its start the next one is due."""
         status = self._watcher.status
         read = await self._sources.read() if self._has_log else self._read_nothing()
@@ -154,7 +155,7 @@ class Follower:
         if self._has_log:
             self.gap = _SHORTER if read.is_short else None
         if read.caught_up:
-            self.current_as_of, self.preview = began, b""
+            self.current_as_of, self.preview = self.requests, b""
         if status.has_ended and self._short_reads >= _SHORT_READS_TO_GIVE_UP:
             self.file.append(marker(gap_note(_SHORTER)).encode())
             self.gap, read.is_complete = None, True

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.logs.follower import Follower, Reader
 from rayjob_widgets.client.logs.sources.chooser import LASTING_ERRORS
 from rayjob_widgets.client.signals import Pacer
@@ -46,12 +45,11 @@ class Followers:
         self, watcher: Watcher, interest: Interest = Interest.WAITING
     ) -> AsyncIterator[tuple[Follower, str | None]]:
         """Returns the follower once it has all up to now, or else with the reason why not."""
-        asked_at = loop_time()
         with self.follow(watcher, interest) as reader:
             follower = reader.follower
             follower.hurry()
-            failures_before = follower.failures
-            while not _is_current(follower, watcher, asked_at):
+            requests_before, failures_before = follower.requests, follower.failures
+            while not _is_current(follower, watcher, requests_before):
                 if interest is Interest.BACKGROUND and not follower.is_worth_keeping:
                     break
                 problem = follower.problem if follower.failures != failures_before else None
@@ -66,8 +64,7 @@ class Followers:
             yield follower, follower.gap
 
 
-def _is_current(follower: Follower, watcher: Watcher, moment: float) -> bool:
+def _is_current(follower: Follower, watcher: Watcher, requests_before: int) -> bool:
     if watcher.status.phase.is_final:
         return follower.is_over
-    is_read = follower.current_as_of is not None and follower.current_as_of >= moment
-    return is_read or follower.is_streaming
+    return follower.current_as_of > requests_before or follower.is_streaming

@@ -80,7 +80,7 @@ def recovered(written: Any, actual: JobFields) -> dict[str, str]:
     variables = job_variables(actual)
     found = {_as_name(name): value for name, value in variables.items()}
     texts = list(masking.texts_in(given_fields(actual)))
-    texts += [word for text in texts for word in text.split()]
+    texts = sorted([*texts, *(word for text in texts for word in text.split())], key=len)
     for template in masking.texts_in(written):
         pieces = resolved(template, lambda name: f"\0{name}\0").split("\0")
         literals, names = pieces[::2], pieces[1::2]

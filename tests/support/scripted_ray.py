@@ -1,0 +1,112 @@
+"""A dashboard whose jobs do only what a test tells them to. It answers as Ray 2.61 does."""
+
+import time
+from dataclasses import dataclass, field
+from email.utils import formatdate
+
+from aiohttp import web
+
+
+@dataclass
+class ScriptedJob:
+    ray: "ScriptedRay"
+    info: dict
+    log: bytearray = field(default_factory=bytearray)
+
+    def say(self, output):
+        self.log += output.encode() if isinstance(output, str) else output
+
+    def end(self, status="SUCCEEDED", code=0):
+        self.info.update(status=status, driver_exit_code=code, end_time=self.ray.milliseconds())
+
+
+def last_lines(log, count):
+    start = len(log) - 1
+    for _ in range(count):
+        if (start := log.rfind(b"\n", 0, max(start, 0))) < 0:
+            break
+    return bytes(log[start + 1 if count > 0 else 0 :])
+
+
+class ScriptedRay:
+    def __init__(self, clock=time.time):
+        self.jobs = {}
+        self.packages = {}
+        # How far its clock is ahead of the client's.
+        self.skew = 0
+        self._clock = clock
+
+    def milliseconds(self):
+        return round((self._clock() + self.skew) * 1000)
+
+    def add(self, job_id, /, **info):
+        """A job that runs."""
+        usual = {"type": "SUBMISSION", "status": "RUNNING", "entrypoint": "python train.py"}
+        usual |= {"submission_id": job_id, "driver_node_id": "node", "message": ""}
+        self.jobs[job_id] = ScriptedJob(self, {**usual, "start_time": self.milliseconds(), **info})
+        return self.jobs[job_id]
+
+    async def handle(self, request):
+        response = await self._answer(request, request.path.rpartition("/api/")[2].split("/"))
+        response.headers["Date"] = formatdate(self.milliseconds() / 1000, usegmt=True)
+        return response
+
+    async def _answer(self, request, route):
+        match request.method, route:
+            case "GET", ["version"]:
+                return web.json_response({"version": "4", "ray_version": "2.61.0"})
+            case "GET", ["cluster_status"]:
+                report = {"loadMetricsReport": {"usage": {"CPU": [1, 2]}}}
+                return web.json_response({"data": {"clusterStatus": report}})
+            case "GET", ["jobs", ""]:
+                return web.json_response([job.info for job in self.jobs.values()])
+            case "POST", ["jobs", ""]:
+                return self._create(await request.json())
+            case method, ["jobs", job_id, *action]:
+                return await self._answer_for_job(request, method, job_id, action)
+            case "GET", ["packages", "gcs", name]:
+                return web.Response(status=200 if name in self.packages else 404)
+            case "PUT", ["packages", "gcs", name]:
+                self.packages[name] = await request.content.read()
+                return web.Response()
+            case "GET", ["v0", "logs", "file"]:
+                job_id = request.query["filename"].removeprefix("job-driver-").removesuffix(".log")
+                if job_id not in self.jobs:
+                    return web.Response(status=500, text="A file is not found at: ...")
+                body = last_lines(self.jobs[job_id].log, int(request.query["lines"]))
+                return web.Response(body=body)
+        return web.Response(status=404, text="404: Not Found")
+
+    def _create(self, body):
+        if (job_id := body["submission_id"]) in self.jobs:
+            return web.Response(status=500, text=f"Job with submission_id {job_id} already exists.")
+        self.add(job_id, **{key: body[key] for key in ("entrypoint", "runtime_env", "metadata")})
+        return web.json_response({"submission_id": job_id})
+
+    async def _answer_for_job(self, request, method, job_id, action):
+        if (job := self.jobs.get(job_id)) is None:
+            return web.Response(status=404, text=f"Job {job_id} does not exist")
+        is_active = job.info["status"] in {"PENDING", "RUNNING"}
+        text = (
+            job.log.decode().replace("\r\n", "\n").replace("\r", "\n") if "logs" in action else ""
+        )
+        match method, action:
+            case "POST", ["stop"]:
+                if is_active:
+                    job.end("STOPPED", None)
+                return web.json_response({"stopped": is_active})
+            case "DELETE", _ if is_active:
+                return web.Response(status=500, text="It is in a non-terminal state.")
+            case "DELETE", _:
+                del self.jobs[job_id]
+                if self.milliseconds() < job.info["end_time"] + 1000:  # Ray is still watching it.
+                    self.add(job_id, status="FAILED")
+                return web.json_response({"deleted": True})
+            case "GET", ["logs"]:
+                return web.json_response({"logs": text})
+            case "GET", ["logs", "tail"]:
+                await (socket := web.WebSocketResponse()).prepare(request)
+                await socket.send_str(text)
+                await socket.close()
+                return socket
+        return web.json_response(job.info)
