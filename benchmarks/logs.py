@@ -194,6 +194,7 @@ def main():
     measures = {each.__name__: each for each in (delay, read, screen, attach, memory, flood)}
     with tempfile.TemporaryDirectory() as folder, rw.LocalCluster() as cluster:
         os.environ["RAYJOB_WIDGETS_CACHE_DIR"] = f"{folder}/cache"
+        os.environ["RAYJOB_WIDGETS_DATA_DIR"] = f"{folder}/data"
         os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": cluster.token}
         for name in sys.argv[1:] or measures:
             print(f"{name}: {measures[name](Bench(cluster, folder))}", flush=True)

@@ -1,4 +1,4 @@
-"""Time and memory to check and pack 5,000 and 50,000 files, each in a new process."""
+"""Time and memory to read and pack 5,000 and 50,000 files, each in a new process."""
 
 import json
 import random
@@ -10,7 +10,7 @@ import tracemalloc
 from pathlib import Path
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec.runtime_env import prepare
+from rayjob_widgets.spec import job_files
 
 COUNTS = (5_000, 50_000)
 FILES_PER_FOLDER = 500
@@ -28,8 +28,7 @@ def fill(root, count):
 def pack(root):
     spec = rw.JobSpec("true", working_dir=root)
     with tempfile.TemporaryDirectory() as scratch:
-        spec.check()
-        prepare(spec, root, Path(scratch))
+        job_files.pack(job_files.scan(spec, root), Path(scratch))
 
 
 def measure(root):

@@ -14,7 +14,12 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 def local_path(path: str, base: Path) -> Path:
     # expanduser from os.path leaves "~nobody" alone, where Path's raises.
-    return Path(os.path.realpath(base / os.path.expanduser(path)))  # noqa: PTH111
+    try:
+        return Path(os.path.realpath(base / os.path.expanduser(path)))  # noqa: PTH111
+    except ValueError:
+        raise InvalidInputError(
+            "A path holds a character that no file name can. Retype it."
+        ) from None
 
 
 def read_text(path: Path, field: str) -> str:

@@ -14,10 +14,10 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError
 
 
 class Pane:
-    def __init__(self, book):
+    def __init__(self, book, cell=0):
         self.book = book
         self.page = book.page
-        self.root = book.run(0)
+        self.root = book.run(cell)
         self.search = self.root.get_by_label("Search the log")
         expect(self.search).to_be_visible()
         self.log = self.root.get_by_role("log")
@@ -149,6 +149,23 @@ def test_the_recent_part_scrolls_and_searches_while_a_cell_blocks(open_pane, pup
         expect(pane.current).to_contain_text("line 4850")
         expect(pane.current).to_be_in_viewport()
     expect(pane.count).to_have_text("11")
+
+
+def test_each_view_has_its_own_filter_and_search(notebook, job, puppet):
+    book = notebook(f"pane = rw.LogPane(client.job({job.id!r})); pane", "pane")
+    first, second = Pane(book), Pane(book, 1)
+    puppet.say(numbered(0, 20) + TRACEBACK)
+    first.press("Errors only")
+    first.search.fill("KeyError")
+    second.search.fill("line 1")
+    expect(first.count).to_contain_text(re.compile(r"^(1/)?1$"))
+    expect(second.count).to_contain_text(re.compile(r"^(\d+/)?12$"))
+    puppet.say("ValueError: later\nplain\n")
+    expect(first.line("ValueError: later")).to_have_count(1)
+    expect(second.line("plain")).to_have_count(1)
+    expect(first.line("plain")).to_have_count(0)
+    first.press("Errors only")
+    expect(first.line("plain")).to_have_count(1)
 
 
 def test_jupyterlabs_shortcuts_leave_the_pane_alone(open_pane):

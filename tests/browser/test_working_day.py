@@ -1,5 +1,6 @@
 """The job table, the charts, progress and notifications, and whether all can use them."""
 
+import re
 import time
 
 from aiohttp import web
@@ -84,6 +85,13 @@ def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, 
     button(console, "Delete 2 jobs").click()
     expect(rows(console)).to_have_count(0)
     assert len(client.jobs()) == before - 2
+
+
+def test_a_running_jobs_duration_is_by_the_clusters_clock(notebook, scripted):
+    scripted.ray.skew = -7200
+    scripted.ray.add("behind")
+    table = notebook("rw.JobTable(client)", address=scripted.address).run(0)
+    expect(rows(table).get_by_role("cell").nth(4)).to_have_text(re.compile(r"^(1m )?\d+s$"))
 
 
 def test_progress_from_tasks_and_from_ray_data(notebook, tmp_path):

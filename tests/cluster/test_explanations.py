@@ -2,6 +2,7 @@
 
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -89,11 +90,14 @@ def failures(cluster, tmp_path_factory):
             ),
         }
         client = cluster.client()
-        ended = {}
-        for name, spec in specs.items():  # In turn, so that Ray needs few workers.
-            ended[name] = client.submit(spec)
-            ended[name].wait(200)
-        return ended
+
+        def run(spec):
+            job = client.submit(spec)
+            job.wait(200)
+            return job
+
+        with ThreadPoolExecutor(2) as pool:  # More at once would need more of Ray's workers.
+            return dict(zip(specs, pool.map(run, specs.values()), strict=True))
 
 
 @pytest.mark.timeout(600)

@@ -123,3 +123,24 @@ def test_a_failed_start_gives_rays_reason(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(rw.RayJobError, match=r"did not start.*a broken install"):
         rw.LocalCluster().start()
+
+
+RAYLET_ABORTS = """\
+import os, pathlib, sys
+with open(os.environ["TRIES"], "a") as tries:
+    tries.write("x")
+folder = next(word for word in sys.argv if word.startswith("--temp-dir")).partition("=")[2]
+logs = pathlib.Path(folder, "session_latest/logs")
+logs.mkdir(parents=True)
+(logs / "raylet.err").write_text("Check failed: Timed out waiting for file metrics_agent_port")
+sys.exit("Some Ray subprocesses exited unexpectedly: raylet [exit code=-6]")
+"""
+
+
+def test_a_busy_machine_is_tried_again_and_named(tmp_path, monkeypatch):
+    write_files(tmp_path, {"ray/__init__.py": "", "ray/scripts/scripts.py": RAYLET_ABORTS})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("TRIES", str(tmp_path / "tries"))
+    with pytest.raises(rw.RayJobError, match=r"missed Ray's time limit. The machine is too busy"):
+        rw.LocalCluster().start()
+    assert (tmp_path / "tries").read_text() == "xxx"

@@ -9,7 +9,7 @@ QUIET_AFTER_SECONDS = 2.0
 _LONGEST_RETRY_SECONDS = 5.0
 _LONGEST_SECONDS = 60
 # Bytes a second for reading again what we hold: what we aim for, and the most.
-_FRUGAL_RATE = 150_000
+_FRUGAL_RATE = 120_000
 _HIGHEST_RATE = 4_000_000
 _FRUGAL_ABOVE_BYTES = 16 * 1024
 _RECENT_LINES = 64

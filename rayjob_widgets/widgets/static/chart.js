@@ -16,11 +16,16 @@ function shape(tag, attributes = {}, ...children) {
 }
 
 function stroke(index) {
-  return { class: `rjw-stroke rjw-series-${index}`, "stroke-dasharray": DASHES[index % DASHES.length] };
+  return {
+    class: `rjw-stroke rjw-series-${index}`,
+    "stroke-dasharray": DASHES[index % DASHES.length],
+  };
 }
 
 function nearest(points, place) {
-  return points.reduce((best, each) => (Math.abs(each[0] - place) < Math.abs(best[0] - place) ? each : best));
+  return points.reduce((best, each) =>
+    Math.abs(each[0] - place) < Math.abs(best[0] - place) ? each : best,
+  );
 }
 
 export class Chart {
@@ -39,7 +44,8 @@ export class Chart {
   constructor() {
     this.#svg.addEventListener("pointermove", ({ offsetX }) => this.#pointAt(offsetX));
     this.#svg.addEventListener("keydown", (event) => this.#onKey(event));
-    for (const type of ["pointerleave", "blur"]) this.#svg.addEventListener(type, () => this.#moveTo(null));
+    for (const type of ["pointerleave", "blur"])
+      this.#svg.addEventListener(type, () => this.#moveTo(null));
     const heading = element("div", { class: "rjw-chart-heading" }, this.#title, this.#logSwitch);
     this.node = element("div", { class: "rjw-chart" }, heading, this.#svg, this.#legend);
     this.#sizes.observe(this.#svg);
@@ -58,7 +64,9 @@ export class Chart {
   }
 
   get #places() {
-    return [...new Set(this.#data.lines.flatMap(({ points }) => points.map(([x]) => x)))].sort((a, b) => a - b);
+    return [...new Set(this.#data.lines.flatMap(({ points }) => points.map(([x]) => x)))].sort(
+      (a, b) => a - b,
+    );
   }
 
   #isDrawable(value) {
@@ -73,18 +81,29 @@ export class Chart {
   #draw() {
     const { lines, axis } = this.#data;
     const [right, bottom] = [Math.max(this.#svg.clientWidth, 200) - RIGHT, HEIGHT - BOTTOM];
-    const values = lines.flatMap(({ points }) => points.map(([, y]) => y)).filter((y) => this.#isDrawable(y));
-    const x = (this.#x = scale(this.#places, [LEFT, right]));
-    const y = (this.#y = scale(values, [bottom, TOP], { isLog: this.#isLog, margin: 0.06 }));
-    const label = (text, attributes) => shape("text", { "text-anchor": "middle", ...attributes }, text);
+    const values = lines
+      .flatMap(({ points }) => points.map(([, y]) => y))
+      .filter((y) => this.#isDrawable(y));
+    const x = scale(this.#places, [LEFT, right]);
+    const y = scale(values, [bottom, TOP], { isLog: this.#isLog, margin: 0.06 });
+    [this.#x, this.#y] = [x, y];
+    const label = (text, attributes) =>
+      shape("text", { "text-anchor": "middle", ...attributes }, text);
     this.#logSwitch.setAttribute("aria-pressed", this.#isLog);
     this.#svg.replaceChildren(
-      shape("path", { class: "rjw-gridlines", d: y.ticks.map((n) => `M${LEFT} ${y.at(n)}H${right}`).join("") }),
+      shape("path", {
+        class: "rjw-gridlines",
+        d: y.ticks.map((n) => `M${LEFT} ${y.at(n)}H${right}`).join(""),
+      }),
       shape("path", { class: "rjw-axes", d: `M${LEFT} ${TOP}V${bottom}H${right}` }),
-      ...y.ticks.map((n) => label(formatTick(n), { x: LEFT - 5, y: y.at(n) + 3, "text-anchor": "end" })),
+      ...y.ticks.map((n) =>
+        label(formatTick(n), { x: LEFT - 5, y: y.at(n) + 3, "text-anchor": "end" }),
+      ),
       ...x.ticks.map((n) => label(formatTick(n), { x: x.at(n), y: bottom + 14 })),
       label(axis, { x: (LEFT + right) / 2, y: HEIGHT - 4 }),
-      ...lines.map(({ points }, index) => shape("path", { ...stroke(index), d: this.#path(points) })),
+      ...lines.map(({ points }, index) =>
+        shape("path", { ...stroke(index), d: this.#path(points) }),
+      ),
       this.#marks,
     );
     this.#moveTo(this.#cursor);
@@ -103,7 +122,12 @@ export class Chart {
   }
 
   #pointAt(pixel) {
-    this.#moveTo(nearest(this.#places.map((place) => [this.#x.at(place), place]), pixel)[1]);
+    this.#moveTo(
+      nearest(
+        this.#places.map((place) => [this.#x.at(place), place]),
+        pixel,
+      )[1],
+    );
   }
 
   #onKey(event) {
@@ -119,7 +143,9 @@ export class Chart {
   #moveTo(cursor) {
     this.#cursor = cursor;
     const { lines, axis } = this.#data;
-    const chosen = lines.map(({ points }) => (cursor === null ? points.at(-1) : nearest(points, cursor)));
+    const chosen = lines.map(({ points }) =>
+      cursor === null ? points.at(-1) : nearest(points, cursor),
+    );
     const entries = chosen.map(([x, y], index) => {
       const sample = shape("svg", { width: 18, height: 8, "aria-hidden": true });
       sample.append(shape("path", { ...stroke(index), d: "M1 4H17" }));
@@ -130,7 +156,12 @@ export class Chart {
     this.#legend.replaceChildren(...entries);
     const dots = chosen.map(([x, y], index) =>
       this.#isDrawable(y) && cursor !== null
-        ? shape("circle", { class: `rjw-series-${index}`, cx: this.#x.at(x), cy: this.#y.at(y), r: 3.5 })
+        ? shape("circle", {
+            class: `rjw-series-${index}`,
+            cx: this.#x.at(x),
+            cy: this.#y.at(y),
+            r: 3.5,
+          })
         : "",
     );
     this.#marks.replaceChildren(...dots);

@@ -9,7 +9,9 @@ export function formatNumber(value) {
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
 
 export function formatTick(value) {
-  return Math.abs(value) >= 1e4 && Math.abs(value) < 1e15 ? compact.format(value) : formatNumber(value);
+  return Math.abs(value) >= 1e4 && Math.abs(value) < 1e15
+    ? compact.format(value)
+    : formatNumber(value);
 }
 
 function roundTicks(least, most, leastStep) {

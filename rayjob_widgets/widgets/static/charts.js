@@ -30,7 +30,8 @@ function render({ model, el }) {
     shown.forEach((data, index) => {
       if (!charts.has(data.name)) charts.set(data.name, new Chart());
       const chart = charts.get(data.name);
-      if (grid.children[index] !== chart.node) grid.insertBefore(chart.node, grid.children[index] ?? null);
+      if (grid.children[index] !== chart.node)
+        grid.insertBefore(chart.node, grid.children[index] ?? null);
       chart.show(data);
     });
     root.hidden = !all.length;

@@ -13,7 +13,11 @@ export function element(tag, attributes = {}, ...children) {
 
 export function tool(text, onclick, { label = text, extraClass = "" } = {}) {
   const named = label === text ? {} : { "aria-label": label, title: label };
-  return element("button", { type: "button", class: `rjw-tool ${extraClass}`.trim(), onclick, ...named }, text);
+  return element(
+    "button",
+    { type: "button", class: `rjw-tool ${extraClass}`.trim(), onclick, ...named },
+    text,
+  );
 }
 
 export function toolGroup(...tools) {

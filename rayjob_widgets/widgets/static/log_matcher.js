@@ -3,7 +3,7 @@
 const TIME_LIMIT_MS = 3000;
 
 function work() {
-  onmessage = ({ data: { source, flags, texts } }) => {
+  self.onmessage = ({ data: { source, flags, texts } }) => {
     const pattern = new RegExp(source, flags);
     const ranges = (text) =>
       [...text.matchAll(pattern)].slice(0, 100).map((m) => [m.index, m.index + m[0].length]);

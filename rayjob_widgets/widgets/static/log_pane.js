@@ -189,7 +189,8 @@ class Pane {
 
   // Shows a line among all the others, clearing any filter.
   async #reveal(line) {
-    if (this.#rows.isFiltered) await this.#ask({ type: "filter", errors_only: false, worker: null });
+    if (this.#rows.isFiltered)
+      await this.#ask({ type: "filter", errors_only: false, worker: null });
     this.#viewport.pointOut(line - 1);
   }
 
@@ -215,7 +216,10 @@ class Pane {
     try {
       await navigator.clipboard.writeText(selected || `${lines.reverse().join("\n")}\n`);
       if (selected) this.#say("Copied the selection.");
-      else this.#say(isAll ? `Copied ${count} lines.` : `Copied the last ${count} lines; Save has all.`);
+      else
+        this.#say(
+          isAll ? `Copied ${count} lines.` : `Copied the last ${count} lines; Save has all.`,
+        );
     } catch {
       this.#say("The browser refused to copy. Select the text and press Ctrl+C.");
     }

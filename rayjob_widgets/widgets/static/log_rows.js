@@ -5,6 +5,7 @@ const KEPT_ROWS = 6000;
 const NO_SETTINGS = { filter: {}, search: {} };
 
 export class Rows extends EventTarget {
+  /** @type {Record<string, any>} */
   state = { epoch: 0, total: 0, workers: [] };
   // What the kernel says of this view alone.
   settings = NO_SETTINGS;

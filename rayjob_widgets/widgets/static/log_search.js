@@ -94,7 +94,7 @@ export class Search {
   async #mark() {
     const [texts, marks] = [this.#unmarked.splice(0), this.#marks];
     const ranges = await this.#matcher?.match(texts);
-    ranges?.forEach((found, index) => marks.set(texts[index], found));
+    for (const [index, found] of (ranges ?? []).entries()) marks.set(texts[index], found);
     this.#onChange();
   }
 
@@ -107,7 +107,10 @@ export class Search {
     if (!hits.length) return null;
     const nearest = backwards
       ? hits.findLastIndex((position) => position < from)
-      : Math.max(hits.findIndex((position) => position > from), 0);
+      : Math.max(
+          hits.findIndex((position) => position > from),
+          0,
+        );
     this.#index = (nearest + hits.length) % hits.length;
     return hits[this.#index];
   }

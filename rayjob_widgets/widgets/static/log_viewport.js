@@ -96,7 +96,8 @@ export class Viewport {
   }
 
   redraw() {
-    this.#frame ||= requestAnimationFrame(() => {
+    if (this.#frame) return;
+    this.#frame = requestAnimationFrame(() => {
       this.#frame = 0;
       this.#draw();
     });
@@ -191,7 +192,8 @@ export class Viewport {
     const selection = getSelection();
     if (selection.isCollapsed) return null;
     const positions = [selection.anchorNode, selection.focusNode].map((node) => {
-      const row = (node.closest ? node : node.parentElement)?.closest(".rjw-line");
+      /** @type {Element & { position?: number }} */
+      const row = (node instanceof Element ? node : node.parentElement)?.closest(".rjw-line");
       return this.scroller.contains(row) ? row.position : null;
     });
     if (positions.includes(null)) return null;

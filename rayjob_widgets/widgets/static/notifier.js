@@ -17,7 +17,8 @@ function render({ model, el }) {
 
   function update() {
     const { job, outcome, reason } = model.get("state");
-    if (awaited === job && outcome) new Notification(`${outcome}: ${job}`, { body: reason, tag: job });
+    if (awaited === job && outcome)
+      new Notification(`${outcome}: ${job}`, { body: reason, tag: job });
     if (awaited !== job || outcome) awaited = null;
     const isPossible = "Notification" in window && window.isSecureContext;
     button.hidden = !isPossible || !job || Boolean(outcome);

@@ -1,10 +1,21 @@
 // The job table. Search, filter and sort happen here, so they work while the kernel is busy.
 
-import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
 import { ClusterClock } from "./cluster_clock.js";
-import { TableBody, capitalised } from "./table_body.js";
+import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
+import { capitalised, TableBody } from "./table_body.js";
 
-const PHASES = ["QUEUED", "STARTING", "RUNNING", "STOPPING", "SUSPENDED", "SUCCEEDED", "FAILED", "STOPPED", "LOST", "UNKNOWN"];
+const PHASES = [
+  "QUEUED",
+  "STARTING",
+  "RUNNING",
+  "STOPPING",
+  "SUSPENDED",
+  "SUCCEEDED",
+  "FAILED",
+  "STOPPED",
+  "LOST",
+  "UNKNOWN",
+];
 const ENDED = new Set(["SUCCEEDED", "FAILED", "STOPPED", "LOST"]);
 const SORT_KEYS = {
   Name: (job) => (job.name || job.id).toLowerCase(),
@@ -33,7 +44,12 @@ class Table {
   #echoes = new Set();
   #busyTimer;
 
-  #query = element("input", { type: "search", placeholder: "Search jobs", "aria-label": "Search jobs", oninput: () => this.#arrange(true) });
+  #query = element("input", {
+    type: "search",
+    placeholder: "Search jobs",
+    "aria-label": "Search jobs",
+    oninput: () => this.#arrange(true),
+  });
   #phase = element(
     "select",
     { "aria-label": "Phase filter", onchange: () => this.#arrange(true) },
@@ -47,24 +63,65 @@ class Table {
   #question = element("span");
   #confirm = tool("", () => this.#carryOut(), { extraClass: "rjw-danger" });
   #cancel = tool("Cancel", () => this.#ask(null));
-  #confirmation = element("div", { class: "rjw-question" }, this.#question, this.#confirm, this.#cancel);
-  #tickAll = element("input", { type: "checkbox", "aria-label": "Select all shown", onchange: () => this.#tick(this.#shown.map((job) => job.key), this.#tickAll.checked) });
-  #headers = Object.keys(SORT_KEYS).map((column) =>
-    element("th", { scope: "col" }, element("button", { type: "button", onclick: () => this.#sortBy(column) }, column)),
+  #confirmation = element(
+    "div",
+    { class: "rjw-question" },
+    this.#question,
+    this.#confirm,
+    this.#cancel,
   );
-  #body = new TableBody({ onOpen: (key) => this.#send("open", [key]), onTick: (key, isOn) => this.#tick([key], isOn) });
+  #tickAll = element("input", {
+    type: "checkbox",
+    "aria-label": "Select all shown",
+    onchange: () =>
+      this.#tick(
+        this.#shown.map((job) => job.key),
+        this.#tickAll.checked,
+      ),
+  });
+  #headers = Object.keys(SORT_KEYS).map((column) =>
+    element(
+      "th",
+      { scope: "col" },
+      element("button", { type: "button", onclick: () => this.#sortBy(column) }, column),
+    ),
+  );
+  #body = new TableBody({
+    onOpen: (key) => this.#send("open", [key]),
+    onTick: (key, isOn) => this.#tick([key], isOn),
+  });
   #table = element(
     "table",
     { "aria-label": "Jobs" },
-    element("thead", {}, element("tr", {}, element("td", { class: "rjw-tick" }, this.#tickAll), ...this.#headers)),
+    element(
+      "thead",
+      {},
+      element("tr", {}, element("td", { class: "rjw-tick" }, this.#tickAll), ...this.#headers),
+    ),
     this.#body.node,
   );
-  #scroller = element("div", { class: "rjw-table-scroller", onscroll: () => this.draw() }, this.#table);
+  #scroller = element(
+    "div",
+    { class: "rjw-table-scroller", onscroll: () => this.draw() },
+    this.#table,
+  );
 
   constructor(model) {
     this.#model = model;
-    const toolbar = element("div", { class: "rjw-toolbar" }, toolGroup(this.#query, this.#phase, this.#count), this.#busy, toolGroup(this.#stop, this.#delete));
-    this.node = element("div", { class: "rjw-loaded rjw-table" }, toolbar, this.#confirmation, this.#scroller);
+    const toolbar = element(
+      "div",
+      { class: "rjw-toolbar" },
+      toolGroup(this.#query, this.#phase, this.#count),
+      this.#busy,
+      toolGroup(this.#stop, this.#delete),
+    );
+    this.node = element(
+      "div",
+      { class: "rjw-loaded rjw-table" },
+      toolbar,
+      this.#confirmation,
+      this.#scroller,
+    );
   }
 
   load() {
@@ -95,17 +152,26 @@ class Table {
   }
 
   draw() {
-    this.#body.show(this.#shown, this.#scroller, this.#model.get("state").open, this.#ticked, this.#clock);
+    this.#body.show(
+      this.#shown,
+      this.#scroller,
+      this.#model.get("state").open,
+      this.#ticked,
+      this.#clock,
+    );
   }
 
   #arrange(goesToTop) {
     const words = this.#query.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = (job) => words.every((word) => `${job.name} ${job.id} ${job.entrypoint}`.toLowerCase().includes(word));
+    const matches = (job) =>
+      words.every((word) => `${job.name} ${job.id} ${job.entrypoint}`.toLowerCase().includes(word));
     const { column, direction } = this.#sort;
     this.#shown = [...this.#jobs.values()]
       .filter((job) => (!this.#phase.value || job.phase === this.#phase.value) && matches(job))
       .map((job) => [SORT_KEYS[column](job, this.#clock), job])
-      .sort(([a, one], [b, other]) => direction * ((a > b) - (a < b)) || other.started - one.started)
+      .sort(
+        ([a, one], [b, other]) => direction * (Number(a > b) - Number(a < b)) || other.started - one.started,
+      )
       .map(([, job]) => job);
     for (const header of this.#headers) {
       const order = direction > 0 ? "ascending" : "descending";
@@ -119,9 +185,14 @@ class Table {
 
   #updateTools() {
     const [all, ticked] = [[...this.#jobs.keys()], this.#tickedJobs()];
-    const among = this.#shown.length < all.length ? `${this.#shown.length.toLocaleString()} of ` : "";
-    setText(this.#count, among + countOf(all) + (ticked.length ? `, ${ticked.length.toLocaleString()} selected` : ""));
-    this.#tickAll.checked = this.#shown.length > 0 && this.#shown.every((job) => this.#ticked.has(job.key));
+    const among =
+      this.#shown.length < all.length ? `${this.#shown.length.toLocaleString()} of ` : "";
+    setText(
+      this.#count,
+      among + countOf(all) + (ticked.length ? `, ${ticked.length.toLocaleString()} selected` : ""),
+    );
+    this.#tickAll.checked =
+      this.#shown.length > 0 && this.#shown.every((job) => this.#ticked.has(job.key));
     this.#stop.hidden = !this.#tickedJobs("stop").length;
     this.#delete.hidden = !this.#tickedJobs("delete").length;
     this.#confirmation.hidden = !this.#asked;
@@ -136,13 +207,18 @@ class Table {
 
   #sortBy(column) {
     const fresh = column === "Started" || column === "Duration" ? -1 : 1;
-    this.#sort = { column, direction: column === this.#sort.column ? -this.#sort.direction : fresh };
+    this.#sort = {
+      column,
+      direction: column === this.#sort.column ? -this.#sort.direction : fresh,
+    };
     this.#arrange(true);
   }
 
   #tick(keys, isOn) {
     for (const key of keys) this.#ticked[isOn ? "add" : "delete"](key);
-    const compared = this.#tickedJobs().slice(0, COMPARED_JOBS).map((job) => job.key);
+    const compared = this.#tickedJobs()
+      .slice(0, COMPARED_JOBS)
+      .map((job) => job.key);
     this.#echoes.add(JSON.stringify(compared));
     this.#send("select", compared);
     this.#ask(null);
@@ -152,10 +228,17 @@ class Table {
   #ask(action) {
     const jobs = action ? this.#tickedJobs(action) : [];
     this.#asked = action && { action, keys: jobs.map((job) => job.key) };
-    const clusters = this.#model.get("state").removes_clusters ? ", and their own clusters are removed" : "";
-    const loss = action === "stop" ? `Work in progress is lost${clusters}.` : "Their saved logs go too.";
+    const clusters = this.#model.get("state").removes_clusters
+      ? ", and their own clusters are removed"
+      : "";
+    const loss =
+      action === "stop" ? `Work in progress is lost${clusters}.` : "Their saved logs go too.";
     const verb = action === "stop" ? "Stop" : "Delete";
-    const names = jobs.slice(0, 3).map((job) => job.id).join(", ") + (jobs.length > 3 ? ", …" : "");
+    const names =
+      jobs
+        .slice(0, 3)
+        .map((job) => job.id)
+        .join(", ") + (jobs.length > 3 ? ", …" : "");
     setText(this.#question, `${verb} ${names}? ${loss}`);
     setText(this.#confirm, `${verb} ${countOf(jobs)}`);
     this.#updateTools();

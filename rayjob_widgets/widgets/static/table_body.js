@@ -5,18 +5,34 @@ import { element, setText } from "./dom.js";
 const ROW_HEIGHT = 28;
 const SPARE_ROWS = 8;
 const SYMBOLS = {
-  QUEUED: "◌", STARTING: "◐", RUNNING: "●", STOPPING: "◑", SUSPENDED: "‖", SUCCEEDED: "✓", FAILED: "✕", STOPPED: "■",
+  QUEUED: "◌",
+  STARTING: "◐",
+  RUNNING: "●",
+  STOPPING: "◑",
+  SUSPENDED: "‖",
+  SUCCEEDED: "✓",
+  FAILED: "✕",
+  STOPPED: "■",
 };
-const clock = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+const clock = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+});
 
 export function capitalised(phase) {
   return phase[0] + phase.slice(1).toLowerCase();
 }
 
-function formatDurationfunction formatDuration(total) {
+function formatDuration(total) {
   const [hours, minutes, seconds] = [total / 3600, (total / 60) % 60, total % 60].map(Math.floor);
   const two = (number) => String(number).padStart(2, "0");
-  return hours ? `${hours}h ${two(minutes)}m` : minutes ? `${minutes}m ${two(seconds)}s` : `${seconds}s`;
+  return hours
+    ? `${hours}h ${two(minutes)}m`
+    : minutes
+      ? `${minutes}m ${two(seconds)}s`
+      : `${seconds}s`;
 }
 
 class Row {
@@ -32,7 +48,12 @@ class Row {
       "aria-label": `Select ${job.id}`,
       onchange: () => onTick(job.key, this.#tick.checked),
     });
-    const opener = element("button", { type: "button", title: job.id }, this.#name, element("code", {}, job.id));
+    const opener = element(
+      "button",
+      { type: "button", title: job.id },
+      this.#name,
+      element("code", {}, job.id),
+    );
     this.node = element(
       "tr",
       { onclick: ({ target }) => target.closest(".rjw-tick") || onOpen(job.key) },
@@ -60,7 +81,9 @@ class Row {
 export class TableBody {
   #rows = new Map();
   #handlers;
-  #spacers = [0, 1].map(() => element("tr", { "aria-hidden": true, class: "rjw-spacer" }, element("td", { colspan: 6 })));
+  #spacers = [0, 1].map(() =>
+    element("tr", { "aria-hidden": true, class: "rjw-spacer" }, element("td", { colspan: 6 })),
+  );
   node = element("tbody", {}, ...this.#spacers);
 
   constructor(handlers) {
@@ -69,8 +92,14 @@ export class TableBody {
 
   // Rows that stay in view keep their elements, and so their focus.
   show(jobs, scroller, openKey, ticked, clusterClock) {
-    const first = Math.max(Math.min(Math.floor(scroller.scrollTop / ROW_HEIGHT), jobs.length - 1) - SPARE_ROWS, 0);
-    const visible = jobs.slice(first, first + Math.ceil(scroller.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
+    const first = Math.max(
+      Math.min(Math.floor(scroller.scrollTop / ROW_HEIGHT), jobs.length - 1) - SPARE_ROWS,
+      0,
+    );
+    const visible = jobs.slice(
+      first,
+      first + Math.ceil(scroller.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS,
+    );
     const keys = new Set(visible.map((job) => job.key));
     this.#spacers[0].style.height = `${first * ROW_HEIGHT}px`;
     this.#spacers[1].style.height = `${(jobs.length - first - visible.length) * ROW_HEIGHT}px`;

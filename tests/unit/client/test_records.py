@@ -1,4 +1,4 @@
-"""The record of a run: that it is written, that it outlives all else, and what it makes possible."""
+"""The record of a run: that it is written, outlives all else, and lets a job run again."""
 
 import asyncio
 import hashlib
