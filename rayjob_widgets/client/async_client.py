@@ -9,7 +9,7 @@ from typing import Any, Generic
 from rayjob_widgets.backends.base import Backend, Backend_co, ignore_progress
 from rayjob_widgets.backends.kuberay import manifest
 from rayjob_widgets.backends.packing import pack_files, scan_files
-from rayjob_widgets.client import async_job, preflight, run_history
+from rayjob_widgets.client import preflight, run_history, submitting
 from rayjob_widgets.client.async_job import AsyncJob, Origin
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.submitting import Feedback
@@ -64,9 +64,9 @@ class AsyncClient(Generic[Backend_co]):
         spec = require_spec(spec)
         if self._metadata:
             spec = replace(spec, metadata={**spec.metadata, **self._metadata})
-        job = await async_job.submit(self.target, Request(spec, placement, base), feedback)
-        self.connection()
-        return job
+        submitted = await submitting.submit(self.target, Request(spec, placement, base), feedback)
+        submitted.connection.catch_up()
+        return AsyncJob.of(submitted, self.target if self.target.is_local else None)
 
     async def job(self, job_id: str) -> AsyncJob:
         check_job_id(job_id)

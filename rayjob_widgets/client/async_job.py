@@ -6,35 +6,27 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractContextManager, aclosing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
 
 from rayjob_widgets.backends.base import Backend, Endpoint
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.client import resubmitting, submitting
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.logs import metrics, text
 from rayjob_widgets.client.logs.follower import Reader
+from rayjob_widgets.client.resubmitting import Files, Resubmitter
 from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.client.target import FixedTarget, Target
+from rayjob_widgets.client.submitting import Feedback, Submitted
+from rayjob_widgets.client.target import Target
 from rayjob_widgets.client.watcher import Interest, Watcher
 from rayjob_widgets.errors import (
-    InvalidInputError,
-    JobNotFoundError,
-    NoListenerError,
     RayJobError,
-    UploadGoneError,
     WaitTimeoutError,
 )
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
 from rayjob_widgets.runs.request import Request, portable_spec
 from rayjob_widgets.spec.capacity import Usage, WorkDone
-from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
-
-Files = Literal["current", "original"]
 
 _SAVE_SECONDS = 30
 
@@ -68,6 +60,12 @@ class AsyncJob:
         job = cls(watcher.status, origin)
         job._bound = connection, watcher
         return job
+
+    @classmethod
+    def of(cls, submitted: Submitted, local: Target[Backend] | None) -> "AsyncJob":
+        connection, watcher = submitted.connection, submitted.watcher
+        origin = Origin(lambda: watcher.backend.endpoint, local, submitted.request)
+        return cls.on(connection, watcher, origin)
 
     @property
     def status(self) -> JobState:
@@ -214,64 +212,25 @@ class AsyncJob:
                 watcher.observe_listed(status, asked_at)
                 await self._backend.delete(status)
         except RayJobError as error:
-            if not self._means_gone(error):
+            if not watcher.means_gone(error):
                 raise
             watcher.observe_failure(error, asked_at)
         await self._connection.forget(watcher)
 
     async def spec(self) -> JobSpec:
-        return portable_spec(await self._request())
+        return portable_spec(await self._resubmitter.request())
 
     async def resubmit(self, files: Files | None, feedback: Feedback) -> "AsyncJob":
-        if files not in (None, "current", "original"):
-            raise InvalidInputError('files takes "current" or "original".', "files")
-        if files == "current" or (files is None and self._origin.request):
-            if (request := await self._request()).base is None and _has_files(request):
-                raise InvalidInputError(
-                    "This job was not submitted from here, so its folder is not known. Run its "
-                    'own files with files="original", or submit a spec that names a folder.',
-                    "files",
-                )
-            return await self.submit_variant(lambda same: same, feedback)
-        changed = None
-        with suppress(RayJobError):  # The cluster's own copy may still run.
-            request = await self._request()
-            changed = await resubmitting.changed_files(self._watcher, request, feedback.progress)
-        connection = connection_to(self._backend.endpoint)
-        try:
-            watcher = await submitting.rerun(connection, self.status, feedback.progress)
-        except RayJobError as error:
-            if not (isinstance(error, UploadGoneError) or self._means_gone(error)):
-                raise
-            if changed and changed.count:
-                raise UploadGoneError(
-                    f"The cluster no longer has this job's files, and they have changed here: "
-                    f'{changed}. resubmit(files="current") runs them as they are now.'
-                ) from None
-            if changed is None and _has_files(await self._request()):
-                raise
-            return await self.submit_variant(lambda same: same, feedback)
-        if files is None and changed and changed.count:
-            feedback.warn(
-                f"This runs the job's original files. They have changed since: {changed}. "
-                'resubmit(files="current") runs them as they are now.'
-            )
-        origin = replace(self._origin, request=None, is_opened=True)
-        return AsyncJob.on(connection, watcher, origin)
+        return self.of(await self._resubmitter.run(files, feedback), self._origin.local)
 
     async def submit_variant(
         self, change: Callable[[JobSpec], JobSpec], feedback: Feedback
     ) -> "AsyncJob":
-        """Submit a changed spec to the same place, with the files as they are now."""
-        request = await self._request()
-        request = replace(request, spec=replace(change(request.spec), submission_id=None))
-        if self.status.namespace and request.placement is None:
-            raise InvalidInputError(
-                "This job was not submitted from here, so its cluster's settings are in its "
-                'RayJob alone. Run that again with files="original", or submit job.spec.'
-            )
-        target = self._origin.local or FixedTarget(self._backend.endpoint)
-        return await submit(target, request, replace(feedback, repeats_checks=False))
+        return self.of(await self._resubmitter.run_variant(change, feedback), self._origin.local)
+
+    @property
+    def _resubmitter(self) -> Resubmitter:
+        return Resubmitter(self._watcher, self._origin.request, self._origin.local)
 
     @property
     def _connection(self) -> Connection[Backend]:
@@ -299,13 +258,6 @@ class AsyncJob:
         self._connection.keeper.keep(self._watcher)
         return self._watcher
 
-    async def _request(self) -> Request:
-        return self._origin.request or await resubmitting.request_of(self._watcher)
-
-    def _means_gone(self, error: RayJobError) -> bool:
-        is_shut_down = self.is_local and isinstance(error, NoListenerError)
-        return is_shut_down or isinstance(error, JobNotFoundError)
-
     async def _save_log(self) -> None:
         if self._backend.stop_may_remove_log:
             # A log that cannot be had must not keep a job running.
@@ -316,17 +268,3 @@ class AsyncJob:
                 ):
                     if not gap:
                         follower.note_read_before_stop()
-
-
-async def submit(target: Target[Backend], request: Request, feedback: Feedback) -> AsyncJob:
-    connection, watcher = await submitting.submit(target, request, feedback)
-    local = target if target.is_local else None
-    return AsyncJob.on(
-        connection, watcher, Origin(lambda: watcher.backend.endpoint, local, request)
-    )
-
-
-def _has_files(request: Request) -> bool:
-    """Whether the job had uploads, as opposed to none, or only remote URIs."""
-    places = [setting(request.spec, "working_dir"), *setting(request.spec, "py_modules")]
-    return any(place.startswith("gcs://") or "://" not in place for place in filter(None, places))

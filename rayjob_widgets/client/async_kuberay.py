@@ -20,6 +20,7 @@ from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement, Queues
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.state import JobState
 
 _DELETION_SECONDS = 120
 
@@ -52,18 +53,21 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
         """Renew the credentials in place, so that all open jobs and views use them."""
         await asyncio.to_thread(self._backend.api.sign_in, token)
 
+    async def find(self, name: str) -> JobState | None:
+        """The RayJob that has this name now, whatever is on record."""
+        try:
+            return await self._backend.status(name)
+        except JobNotFoundError:
+            return None
+
     async def remove(self, name: str) -> bool:
         """Delete a RayJob even if it runs, and wait until it is gone. Its record stays."""
-        try:
-            status = await self._backend.status(name)
-        except JobNotFoundError:
+        if (status := await self.find(name)) is None:
             return False
         await self._backend.delete(status, even_if_active=True)
         deadline = loop_time() + _DELETION_SECONDS
         while loop_time() < deadline:
-            try:
-                await self._backend.status(name)
-            except JobNotFoundError:
+            if await self.find(name) is None:
                 return True
             await asyncio.sleep(0.5)
         raise RayJobError(f"The RayJob {name} is still being deleted. Does KubeRay run?")

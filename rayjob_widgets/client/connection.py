@@ -1,7 +1,6 @@
 """Owns all that one event loop knows of one cluster under one identity."""
 
 import asyncio
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Generic, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -81,17 +80,14 @@ class Connection(Generic[Backend_co]):
             for record in await asyncio.to_thread(RunStore().all):
                 status = record.status
                 is_open = status.address == self.backend.endpoint.address and not record.is_settled
-                if is_open and not any(each.keeps(status) for each in self._siblings()):
+                if is_open and not any(twin in each.keeper for each, twin in self._twins(status)):
                     self.keeper.keep(self.watcher_for(status))
 
         self._catching_up = self._catching_up or asyncio.create_task(resume())
 
-    def keeps(self, status: JobState) -> bool:
-        return (watcher := self.find(status)) is not None and watcher in self.keeper
-
     async def forget(self, watcher: Watcher) -> None:
         """Remove all that this machine has of a job that is off its cluster."""
-        for each in {watcher, *self._twins(watcher.status)}:
+        for each in {watcher, *(twin for _, twin in self._twins(watcher.status))}:
             each.observe_deletion()
         RunStore().remove(watcher.status)
         await asyncio.to_thread(LogStore().forget, watcher.status)
@@ -111,16 +107,15 @@ class Connection(Generic[Backend_co]):
 
     async def _take_over_refused(self, status: JobState) -> None:
         """Lend our credentials to this job's other handles, if theirs no longer work."""
-        for twin in self._twins(status):
+        for _, twin in self._twins(status):
             if twin.backend is not self.backend and await _is_refused(twin):
                 twin.backend = self.backend
                 twin.observe_listed(status, loop_time())
 
-    def _twins(self, status: JobState) -> list[Watcher]:
-        return list(filter(None, (each.find(status) for each in self._siblings())))
-
-    def _siblings(self) -> Iterator["Connection[Backend]"]:
-        return connections_to(self.backend.endpoint.address)
+    def _twins(self, status: JobState) -> list[tuple["Connection[Backend]", Watcher]]:
+        """This run's watcher under each identity that has one."""
+        siblings = connections_to(self.backend.endpoint.address)
+        return [(each, twin) for each in siblings if (twin := each.find(status))]
 
 
 # By loop, since a forked child must not use its parent's. It must not collect them either,
@@ -136,9 +131,9 @@ def connection_to(endpoint: Endpoint[_B]) -> Connection[_B]:
     return cast(Connection[_B], ours[endpoint])
 
 
-def connections_to(address: str) -> Iterator[Connection[Backend]]:
+def connections_to(address: str) -> list[Connection[Backend]]:
     ours = _connections.get(asyncio.get_running_loop(), {})
-    return iter([each for endpoint, each in ours.items() if endpoint.address == address])
+    return [each for endpoint, each in ours.items() if endpoint.address == address]
 
 
 async def close_connections() -> None:

@@ -96,12 +96,18 @@ class Poller:
 
     def _batch(self, first: Watcher, idle: list[Watcher]) -> list[Watcher]:
         """``first`` alone, or all that one list would serve."""
-        now, ours = loop_time(), [each for each in idle if each.backend is self._backend]
+        now, ours = loop_time(), list(filter(self._is_listed, idle))
         due = sum(self._due_at(each) - self._pause(each) / 2 <= now for each in ours)
         is_recent = now < self._listing.asked_at + _RELIST_SECONDS
         is_costly = is_recent and len(self._listing.statuses) > due * _LISTED_PER_REQUEST
         is_refused = now < self._list_refused_at + _RELIST_SECONDS
         return [first] if due < 2 or first not in ours or is_costly or is_refused else ours
+
+    def _is_listed(self, watcher: Watcher) -> bool:
+        """Not with borrowed credentials, nor for a driver that `ray.init()` started."""
+        status = watcher.status
+        is_submitted = status.namespace or status.submission_id or not status.is_confirmed
+        return watcher.backend is self._backend and bool(is_submitted)
 
     async def _poll(self, batch: list[Watcher]) -> None:
         asked_at = loop_time()
@@ -131,7 +137,7 @@ class Poller:
 
     def _share(self, listing: _Listing) -> None:
         by_id = {status.job_id: status for status in listing.statuses}
-        for watcher in [each for each in self._watchers if each.backend is self._backend]:
+        for watcher in list(filter(self._is_listed, self._watchers)):
             if watcher.asked_at != OVERDUE:  # It may have changed since the list was made.
                 watcher.asked_at = max(watcher.asked_at, listing.asked_at)
             if (status := by_id.get(watcher.status.job_id)) and watcher.is_about(status):

@@ -1,5 +1,6 @@
 """Writes what a watcher learns into its run's record, before anyone who waits hears of it."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from rayjob_widgets.backends.http.clock import loop_time
@@ -20,7 +21,13 @@ class Recorder:
         self._written: object = None
         status = watcher.status
         if not (self._store.get(status) or self._store.confirm(status)):
-            self._store.add(RunRecord(status=status, is_ephemeral=watcher.is_ephemeral))
+            now = watcher.backend.clock.now()
+            submitted_at = datetime.now(UTC) - (now - (status.started_at or now))
+            self._store.add(
+                RunRecord(
+                    status=status, submitted_at=submitted_at, is_ephemeral=watcher.is_ephemeral
+                )
+            )
         record = self._store.get(status)
         self._was_stored = record is not None
         self.has_request = bool(record and record.request)

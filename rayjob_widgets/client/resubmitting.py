@@ -1,49 +1,137 @@
-"""Finds out what a job was asked to do, and whether its files are still the same."""
+"""Runs a job again, with its files as they were or as they are."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.client import submitting
+from rayjob_widgets.client.connection import connection_to
+from rayjob_widgets.client.submitting import Feedback, Submitted
+from rayjob_widgets.client.target import FixedTarget, Target
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import InvalidInputError, RayJobError
+from rayjob_widgets.errors import InvalidInputError, RayJobError, UploadGoneError
 from rayjob_widgets.runs.request import Request, has_secrets, restored
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.upload.survey import Tally
 
+Files = Literal["current", "original"]
+
 _TIMEOUT_SECONDS = 5
+_USE_CURRENT = 'resubmit(files="current") runs them as they are now.'
 
 
-async def request_of(watcher: Watcher) -> Request:
-    """From the run's record, or else from the cluster."""
-    status = watcher.status
-    record = RunStore().get(status)
-    if record is None or record.request is None:
-        request = Request(await watcher.backend.spec_of(status), None, None)
-    else:
-        on_cluster = None
-        if has_secrets(record.request):
-            with suppress(RayJobError, TimeoutError):
-                async with asyncio.timeout(_TIMEOUT_SECONDS):
-                    on_cluster = await watcher.backend.spec_of(status)
-        request = restored(record.request, on_cluster)
-    if request.placement is None and (cluster := status.rayjob.existing_cluster):
-        return replace(request, placement=Placement(cluster))
-    return request
+@dataclass(frozen=True, repr=False)
+class Resubmitter:
+    watcher: Watcher
+    # Known if the job was submitted through the handle that asks.
+    own_request: Request | None
+    # For a job of a local cluster: where it can run again.
+    local: Target[Backend] | None
 
+    async def request(self) -> Request:
+        """What was asked for: from memory, else from the run's record, else from the cluster."""
+        if self.own_request:
+            return self.own_request
+        backend, status = self.watcher.backend, self.watcher.status
+        record = RunStore().get(status)
+        if record is None or record.request is None:
+            request = Request(await backend.spec_of(status), None, None)
+        else:
+            on_cluster = None
+            if has_secrets(record.request):
+                with suppress(RayJobError, TimeoutError):
+                    async with asyncio.timeout(_TIMEOUT_SECONDS):
+                        on_cluster = await backend.spec_of(status)
+            request = restored(record.request, on_cluster)
+        if request.placement is None and (cluster := status.rayjob.existing_cluster):
+            return replace(request, placement=Placement(cluster))
+        return request
 
-async def changed_files(watcher: Watcher, request: Request, progress: Progress) -> Tally | None:
-    """What differs from the submit's files now. None if that cannot be known."""
-    before = await asyncio.to_thread(RunStore().hashes, watcher.status)
-    if before is None or request.base is None:
+    async def run(self, files: Files | None, feedback: Feedback) -> Submitted:
+        match files or ("current" if self.own_request else "original"):
+            case "current":
+                return await self._run_current(feedback)
+            case "original":
+                return await self._run_original(feedback, is_chosen=files is not None)
+        raise InvalidInputError('files takes "current" or "original".', "files")
+
+    async def run_variant(
+        self, change: Callable[[JobSpec], JobSpec], feedback: Feedback
+    ) -> Submitted:
+        """Submit a changed spec to the same place, with the files as they are now."""
+        request = await self.request()
+        return await self._submit(replace(request, spec=change(request.spec)), feedback)
+
+    async def _run_current(self, feedback: Feedback) -> Submitted:
+        request = await self.request()
+        if request.base is None and _has_uploads(request.spec):
+            raise InvalidInputError(
+                "This job was not submitted from here, so its folder is not known. Run its "
+                'own files with files="original", or submit a spec that names a folder.',
+                "files",
+            )
+        return await self._submit(request, feedback)
+
+    async def _run_original(self, feedback: Feedback, *, is_chosen: bool) -> Submitted:
+        watcher, changed = self.watcher, await self._changed_files(feedback)
+        connection = connection_to(watcher.backend.endpoint)
+        try:
+            submitted = await submitting.rerun(connection, watcher.status, feedback.progress)
+        except RayJobError as error:
+            if not (isinstance(error, UploadGoneError) or watcher.means_gone(error)):
+                raise
+            if changed and changed.count:
+                raise UploadGoneError(
+                    "The cluster no longer has this job's files, and they have changed here: "
+                    f"{changed}. {_USE_CURRENT}"
+                ) from None
+            request = await self.request()
+            if changed is None and _has_uploads(request.spec):
+                raise UploadGoneError(
+                    "The cluster no longer has this job's files, and their folder cannot be read "
+                    "from here. Submit the job again from its folder."
+                ) from None
+            # Like any run of the original files, it runs those again by default.
+            return replace(await self._submit(request, feedback), request=None)
+        if changed and changed.count and not is_chosen:
+            feedback.warn(
+                f"This runs the job's original files. They have changed since: {changed}. "
+                f"{_USE_CURRENT}"
+            )
+        return submitted
+
+    async def _submit(self, request: Request, feedback: Feedback) -> Submitted:
+        if self.watcher.status.namespace and request.placement is None:
+            raise InvalidInputError(
+                "This job was not submitted from here, so its cluster's settings are in its "
+                "RayJob alone. Submit job.spec, and give the cluster."
+            )
+        return await submitting.submit(
+            self.local or FixedTarget(self.watcher.backend.endpoint),
+            replace(request, spec=replace(request.spec, submission_id=None)),
+            replace(feedback, repeats_checks=False),
+        )
+
+    async def _changed_files(self, feedback: Feedback) -> Tally | None:
+        """What differs from the submit's files now. None if that cannot be known."""
+        before = await asyncio.to_thread(RunStore().hashes, self.watcher.status)
+        with suppress(RayJobError):
+            if before is not None and (request := await self.request()).base:
+                now = (await scan_files(request.spec, request.base, feedback.progress)).hashes
+                changed = Tally()
+                for name in sorted({name for name, _ in before.items() ^ now.items()}):
+                    changed.add(name)
+                return changed
         return None
-    try:
-        now = (await scan_files(request.spec, request.base, progress)).hashes
-    except InvalidInputError:
-        return None
-    changed = Tally()
-    for name in sorted({name for name, _ in before.items() ^ now.items()}):
-        changed.add(name)
-    return changed
+
+
+def _has_uploads(spec: JobSpec) -> bool:
+    places = filter(None, [setting(spec, "working_dir"), *setting(spec, "py_modules")])
+    return any(place.startswith("gcs://") or "://" not in place for place in places)

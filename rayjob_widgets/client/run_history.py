@@ -29,10 +29,12 @@ def job_from(record: RunRecord, local: Target[Backend] | None = None) -> AsyncJo
 
 def _endpoint_of(record: RunRecord) -> Endpoint[Backend]:
     address = record.status.address
-    connections = list(connections_to(address))
+    connections = connections_to(address)
     for connection in connections:
-        if connection.keeps(record.status):
-            return connection.backend.endpoint
+        if (watcher := connection.find(record.status)) and watcher.was_submitted_here:
+            return watcher.backend.endpoint
+    if (local := ray_process.running.get(address)) and local.endpoint:
+        return local.endpoint
     if endpoint := latest_endpoints.get(address):
         return endpoint
     if connections:

@@ -42,6 +42,14 @@ class Feedback:
     repeats_checks: bool = True
 
 
+@dataclass(frozen=True, repr=False)
+class Submitted:
+    connection: Connection[Backend]
+    watcher: Watcher
+    # None if the cluster's own copy of an earlier job was run.
+    request: Request | None = None
+
+
 @dataclass(frozen=True)
 class _Draft:
     """What is recorded of a job while it has no more than an id."""
@@ -52,9 +60,7 @@ class _Draft:
     hashes: Mapping[str, str] | None
 
 
-async def submit(
-    target: Target[Backend], request: Request, feedback: Feedback
-) -> tuple[Connection[Backend], Watcher]:
+async def submit(target: Target[Backend], request: Request, feedback: Feedback) -> Submitted:
     spec, placement, progress = request.spec, request.placement, feedback.progress
     base = request.base or Path.cwd()
     progress("Checking…")
@@ -87,18 +93,19 @@ async def submit(
         ),
     )
     watcher.timeline.upload_seconds = reading_seconds + loop_time() - began
-    return connection, watcher
+    return Submitted(connection, watcher, request)
 
 
-async def rerun(connection: Connection[Backend], status: JobState, progress: Progress) -> Watcher:
+async def rerun(connection: Connection[Backend], status: JobState, progress: Progress) -> Submitted:
     """Run a job again as its cluster has it. The new record takes after the old one."""
     store = RunStore()
     record, hashes = store.get(status), await asyncio.to_thread(store.hashes, status)
     name = None if status.name == status.job_id else status.name
     draft = _Draft(name, status.entrypoint, record.request if record else None, hashes)
-    return await _send(
+    watcher = await _send(
         connection, draft, lambda on_sending: connection.backend.rerun(status, progress, on_sending)
     )
+    return Submitted(connection, watcher)
 
 
 async def _send(
@@ -134,4 +141,5 @@ async def _send(
             store.remove(unconfirmed)
         raise
     connection.keeper.keep(watcher := connection.watcher_for(status, loop_time()))
+    watcher.was_submitted_here = True
     return watcher

@@ -50,6 +50,7 @@ class Watcher:
         self.timeline = Timeline(status)
         self.diagnosis: Diagnosis | None = None
         self.is_deleted = False
+        self.was_submitted_here = False
         self.is_ephemeral = backend.endpoint.is_ephemeral
         # Whether the cluster turned down the credentials when it was last asked.
         self.is_refused = False
@@ -122,6 +123,10 @@ class Watcher:
             self.diagnosis, self._is_examined = record.diagnosis, True
             self._publish(replace(self.status, reason=record.diagnosis.reason))
 
+    def means_gone(self, error: RayJobError) -> bool:
+        is_shut_down = self.is_ephemeral and isinstance(error, NoListenerError)
+        return is_shut_down or isinstance(error, JobNotFoundError)
+
     def is_about(self, status: JobState) -> bool:
         return status.run == self.status.run or not self.status.is_confirmed
 
@@ -148,7 +153,7 @@ class Watcher:
             self._publish(self.status.as_saved())
         elif isinstance(error, JobNotFoundError):
             self.observe_missing(asked_at)
-        elif self.is_ephemeral and isinstance(error, NoListenerError):
+        elif self.means_gone(error):
             self.observe_shutdown()
         else:
             self._publish(replace(self.status, connection_error=str(error)))

@@ -14,7 +14,7 @@ from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
 from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.codeflare.cluster_config import ManagedClusterConfig, cluster_spec_of
 from rayjob_widgets.codeflare.script_files import with_script
-from rayjob_widgets.errors import InvalidInputError, JobActiveError, JobNotFoundError
+from rayjob_widgets.errors import InvalidInputError, JobActiveError
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
@@ -169,12 +169,11 @@ class RayJob:
         Args:
             print_to_console: Whether to print the status as well.
         """
-        try:
-            status = self.job.status()
-        except JobNotFoundError:
+        if not self._exists():
             if print_to_console:
                 print(f"The namespace {self.namespace} has no RayJob {self.name}. Submit it first.")
             return CodeflareRayJobStatus.UNKNOWN, False
+        status = self.job.status()
         if print_to_console:
             print(status)
         state = _STATES.get(status.phase, CodeflareRayJobStatus.UNKNOWN)
@@ -184,10 +183,14 @@ class RayJob:
         return f"<RayJob {self.name} in {self.namespace}>"
 
     def _ipython_display_(self) -> None:
-        try:
+        if self._exists():
             display(self.job)
-        except JobNotFoundError:
+        else:
             print(f"{self!r} has not been submitted.")
+
+    def _exists(self) -> bool:
+        """The record of an earlier run of this name does not count."""
+        return bool(self._job or loop.run(async_kuberay(self._client).find(self.name)))
 
     def _can_suspend(self) -> bool:
         job = async_job(self.job)

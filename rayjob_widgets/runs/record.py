@@ -34,8 +34,8 @@ class RunRecord:
     status: JobState
     request: StoredRequest | None = None
     diagnosis: Diagnosis | None = None
-    # By this machine's clock.
-    recorded_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    # By this machine's clock, so that the runs of several clusters can be ordered.
+    submitted_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     is_ephemeral: bool = False
     # Nothing more is to be learnt of the run, or of its log.
     is_settled: bool = False

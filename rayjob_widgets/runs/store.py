@@ -33,7 +33,7 @@ class RunStore:
 
     def all(self) -> list[RunRecord]:
         """Newest first."""
-        return sorted(self._records("*"), key=_start_of, reverse=True)
+        return sorted(self._records("*"), key=lambda record: record.submitted_at, reverse=True)
 
     def unreadable(self) -> list[Path]:
         return [path for path in self._root.glob("*.json") if _read(path) is None]
@@ -80,7 +80,10 @@ class RunStore:
             if records.get(path := self._path(log.status)) is None:
                 is_settled = log.complete_size is not None
                 record = RunRecord(
-                    status=log.status, is_ephemeral=log.is_ephemeral, is_settled=is_settled
+                    status=log.status,
+                    is_ephemeral=log.is_ephemeral,
+                    is_settled=is_settled,
+                    submitted_at=log.status.started_at or log.status.seen_at,
                 )
                 if path not in records:
                     self.add(record)
@@ -90,10 +93,6 @@ class RunStore:
     def _path(self, status: JobState) -> Path:
         run = hashlib.sha256(repr(status.run).encode()).hexdigest()[:12]
         return self._root / f"{job_digest(status.address, status.job_id)}-{run}.json"
-
-
-def _start_of(record: RunRecord) -> float:
-    return (record.status.started_at or record.recorded_at).timestamp()
 
 
 def _hashes_beside(path: Path) -> Path:

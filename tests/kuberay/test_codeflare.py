@@ -36,6 +36,7 @@ def test_a_job_with_its_own_cluster(objects, kubeconfig, operator, puppet, capsy
     assert job.status() == (State.COMPLETE, True)
     assert capsys.readouterr().out.startswith("SUCCEEDED  mnist")
     assert (job.delete(), job.delete()) == (True, False)
+    assert job.status() == (State.UNKNOWN, False)
 
 
 def test_a_lone_script_is_sent_and_an_ended_job_runs_again(

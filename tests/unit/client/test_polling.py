@@ -55,6 +55,16 @@ async def test_two_jobs_among_thousands_are_not_polled_through_the_list(world):
     waits.cancel()
 
 
+async def test_a_driver_is_not_lost_for_being_no_submitted_job(world):
+    jobs = await opened(world, 3)
+    world.ray.add("01000000", type="DRIVER", submission_id=None, job_id="01000000")
+    driver = await world.client().job("01000000")
+    waits = asyncio.gather(*(job.wait() for job in [*jobs, driver]))
+    await asyncio.sleep(30)
+    assert driver.status.phase is rw.Phase.RUNNING
+    waits.cancel()
+
+
 async def test_a_pacer_does_not_burst_after_a_stall_or_wait_for_cancelled_turns(world):
     pacer, times = Pacer(per_second=10), []
 

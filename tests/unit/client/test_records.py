@@ -135,6 +135,19 @@ async def test_history_is_newest_first_and_outlives_the_logs(world, home):
     assert ([job.id for job in rw.history()], world.seen) == (["c", "a"], [])
 
 
+async def test_a_clusters_clock_does_not_order_the_history(world):
+    for name, world.ray.skew in (("first", 3600), ("second", -3600)):
+        await world.submit(rw.JobSpec("true", submission_id=name))
+    assert [job.id for job in rw.history()] == ["second", "first"]
+
+
+async def test_history_prefers_the_credentials_that_submitted(world):
+    job = await world.submit(client=world.client(token="owner"))
+    await world.client(token="viewer").job(job.status.job_id)
+    await history()[0].stop()
+    assert [seen.token for seen in world.requests("/stop")] == ["owner"]
+
+
 async def test_history_uses_the_latest_clients_credentials(world):
     await world.submit(client=world.client(token="old"))
     await forget_everything()
