@@ -137,6 +137,6 @@ def require_spec(spec: object) -> JobSpec:
 
 def _not_started(job_id: str) -> JobNotFoundError:
     return JobNotFoundError(
-        f"The local cluster has not started, and no job {job_id!r} is on record. "
-        "rw.history() lists those that are."
+        f"The local cluster has not started, so it has no job {job_id!r}. "
+        "rw.history() lists earlier jobs."
     )

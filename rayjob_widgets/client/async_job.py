@@ -45,6 +45,8 @@ class Origin:
     request: Request | None = None
     # False for a job that was only listed.
     is_opened: bool = True
+    # For a handle with no client of its own: what to try in place of credentials that do not work.
+    renewal: Callable[[], Endpoint[Backend] | None] | None = None
 
 
 class AsyncJob:
@@ -204,6 +206,9 @@ class AsyncJob:
         await self._backend.set_suspended(status, is_suspended)
         return await self.refresh()
 
+    async def forget(self) -> None:
+        await self._connection.forget(self._watcher, Phase.LOST)
+
     async def delete(self) -> None:
         watcher, asked_at = self._watcher, loop_time()
         try:
@@ -215,7 +220,7 @@ class AsyncJob:
             if not watcher.means_gone(error):
                 raise
             watcher.observe_failure(error, asked_at)
-        await self._connection.forget(watcher)
+        await self._connection.forget(watcher, Phase.STOPPED)
 
     async def spec(self) -> JobSpec:
         return portable_spec(await self._resubmitter.request())
@@ -252,6 +257,10 @@ class AsyncJob:
             self._bound = connection, connection.watcher_for(self.status)
             if self._origin.is_opened:
                 connection.keeper.keep(self._bound[1])
+        watcher, renewal = self._bound[1], self._origin.renewal
+        is_unproven = watcher.is_refused or watcher.status.is_saved_copy
+        if renewal and is_unproven and not watcher.was_submitted_here and (latest := renewal()):
+            watcher.backend = connection_to(latest).backend
         return self._bound
 
     def _opened(self) -> Watcher:

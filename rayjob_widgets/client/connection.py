@@ -17,6 +17,7 @@ from rayjob_widgets.errors import CertificateError, RayJobError, UnauthorizedErr
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.state import JobState, Run
+from rayjob_widgets.status import Phase
 
 _PROBE_SECONDS = 3
 _EXIT_FLUSH_SECONDS = 2
@@ -85,10 +86,10 @@ class Connection(Generic[Backend_co]):
 
         self._catching_up = self._catching_up or asyncio.create_task(resume())
 
-    async def forget(self, watcher: Watcher) -> None:
-        """Remove all that this machine has of a job that is off its cluster."""
+    async def forget(self, watcher: Watcher, unfinished: Phase) -> None:
+        """Remove all that this machine has of a job. If it had not ended, it is ``unfinished``."""
         for each in {watcher, *(twin for _, twin in self._twins(watcher.status))}:
-            each.observe_deletion()
+            each.observe_deletion(unfinished)
         RunStore().remove(watcher.status)
         await asyncio.to_thread(LogStore().forget, watcher.status)
 

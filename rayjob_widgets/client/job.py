@@ -118,22 +118,25 @@ class Job:
         """
         return loop.run(self._async.set_suspended(False)).public()
 
-    def delete(self) -> None:
+    def delete(self, *, local_only: bool = False) -> None:
         """Remove an ended job from the cluster, and its record and saved log from this machine.
+
+        Args:
+            local_only: Leave the cluster alone, as for one that is gone for good.
 
         Raises:
             RayJobError: The job has not ended, or the cluster cannot be reached.
         """
-        loop.run(self._async.delete())
+        loop.run(self._async.forget() if local_only else self._async.delete())
 
     def resubmit(self, *, files: Literal["current", "original"] | None = None) -> "Job":
         """Run the same job again in the same place, under a new id.
 
         Args:
             files: ``"current"`` uploads the folder as it is now, and ``"original"`` runs the
-                files that the job had. The default is ``"current"`` for the handle that
-                ``submit`` returned. For any other it is ``"original"``, with a warning if the
-                folder has changed.
+                files that the job had. The default is ``"current"`` for a handle that was
+                returned by a submit of current files. For any other it is ``"original"``,
+                with a warning if the folder has changed.
 
         Raises:
             InvalidInputError: Those files are not to be had, or a secret is no longer known.

@@ -127,7 +127,9 @@ class Resubmitter:
                 now = (await scan_files(request.spec, request.base, feedback.progress)).hashes
                 changed = Tally()
                 for name in sorted({name for name, _ in before.items() ^ now.items()}):
-                    changed.add(name)
+                    # Jupyter saves the open notebook all the time, with its outputs.
+                    if not name.endswith(".ipynb") or name in request.spec.entrypoint:
+                        changed.add(name)
                 return changed
         return None
 

@@ -1,7 +1,6 @@
 """Makes handles from run records, and finds their clusters again."""
 
 from functools import partial
-from weakref import WeakValueDictionary
 
 from rayjob_widgets.backends.base import Backend, Endpoint
 from rayjob_widgets.backends.http.credentials import Credentials
@@ -17,14 +16,15 @@ from rayjob_widgets.client.target import Target
 from rayjob_widgets.runs.record import RunRecord
 
 # A record holds no credentials, so it borrows those of the latest client for its address.
-latest_endpoints: WeakValueDictionary[str, Endpoint[Backend]] = WeakValueDictionary()
+latest_endpoints: dict[str, Endpoint[Backend]] = {}
 
 
 def job_from(record: RunRecord, local: Target[Backend] | None = None) -> AsyncJob:
     """``local`` is where a local job runs again: by default on its own cluster, or the shared."""
     if record.is_ephemeral:
         local = local or ray_process.running.get(record.status.address, ray_process.shared)
-    return AsyncJob(record.status, Origin(partial(_endpoint_of, record), local))
+    renewal = partial(latest_endpoints.get, record.status.address)
+    return AsyncJob(record.status, Origin(partial(_endpoint_of, record), local, renewal=renewal))
 
 
 def _endpoint_of(record: RunRecord) -> Endpoint[Backend]:

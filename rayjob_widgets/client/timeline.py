@@ -1,5 +1,6 @@
 """Where a job's time went, as far as we saw it. All times are by the cluster's clock."""
 
+import math
 from datetime import datetime
 
 from rayjob_widgets.state import Deployment, JobState
@@ -16,6 +17,8 @@ class Timeline:
         self.upload_seconds: float | None = None
         self._marks = _recorded_marks(status)
         self._stage, self._seen = self._marks[-1]
+        if status.phase.is_final:  # We saw none of it.
+            self._seen = -math.inf
         self.observe(status)
 
     def observe(self, status: JobState) -> None:

@@ -175,9 +175,9 @@ class Watcher:
             self._pending_stop, self._stop_requested_at = pending, loop_time()
             self._observe(self.status, self._answered_as_of)
 
-    def observe_deletion(self) -> None:
+    def observe_deletion(self, unfinished: Phase) -> None:
         self.is_deleted = True
-        phase = self.status.phase if self.status.phase.is_final else Phase.STOPPED
+        phase = self.status.phase if self.status.phase.is_final else unfinished
         self._publish(replace(self.status, phase=phase, reason="Deleted, with its saved log."))
 
     def _observe(self, status: JobState, asked_at: float) -> None:

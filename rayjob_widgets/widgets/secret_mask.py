@@ -48,7 +48,9 @@ class SecretMask:
             text = pattern.sub(lambda match: self._originals.get(match[0], match[0]), text)
         text = "\n".join(self._originals.get(line.strip(), line) for line in text.split("\n"))
         if MASK[0] * 2 in text:
-            raise InvalidInputError("A hidden secret was edited. Type it again in full.", field)
+            raise InvalidInputError(
+                "A hidden secret was edited, or was not stored. Type it again in full.", field
+            )
         return text
 
     def _hide_inline(self, match: re.Match[str]) -> str:

@@ -127,7 +127,7 @@ def _environment_section() -> Section:
         variables(
             "secrets",
             "Secrets",
-            "variables to hide, whatever their names",
+            "NAME=value, hidden whatever the name",
             parse=partial(typed_text.parse_variables, field="secrets"),
             clean=_named_secrets,
             mask=SecretMask(is_secret=lambda _name, _value: True),

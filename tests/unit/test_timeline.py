@@ -1,5 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 import rayjob_widgets as rw
 from rayjob_widgets.client import timeline
 from rayjob_widgets.state import JobState, RayState
@@ -26,6 +28,7 @@ def test_each_stage_of_a_watched_rayjob():
     assert stages == [("upload", 0.5), *((name, 100) for name in names)]
 
 
-def test_a_change_that_nobody_saw_is_given_no_time():
-    status = at(60, "SUCCEEDED", exit_code=0)
-    assert timeline.Timeline(status).stages(status) == [("environment and run", 60)]
+@pytest.mark.parametrize("seconds", [3, 60])
+def test_a_change_that_nobody_saw_is_given_no_time(seconds):
+    status = at(seconds, "SUCCEEDED", exit_code=0)
+    assert timeline.Timeline(status).stages(status) == [("environment and run", seconds)]

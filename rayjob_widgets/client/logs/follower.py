@@ -156,6 +156,9 @@ class Follower:
             self.gap = _SHORTER if read.is_short else None
         if read.caught_up:
             self.current_as_of, self.preview = self.requests, b""
+            # Not sooner, or a log that is too large to keep would evict others on its way in.
+            if self.file.size > self._trimmed_size + self._store.cap / _TRIMS_PER_CAP:
+                self._trim()
         if status.has_ended and self._short_reads >= _SHORT_READS_TO_GIVE_UP:
             self.file.append(marker(gap_note(_SHORTER)).encode())
             self.gap, read.is_complete = None, True
@@ -173,9 +176,10 @@ class Follower:
 
     def _read_nothing(self) -> Read:
         """The job has no log yet, or a RayJob's has gone with its cluster."""
-        record = self._saved.record
-        self.gap = _REMOVED if record.attempt and not record.was_read_before_stop else None
-        return Read(caught_up=True, is_complete=self._watcher.status.has_ended and not self.gap)
+        record, status = self._saved.record, self._watcher.status
+        was_cut = record.attempt and not record.was_read_before_stop
+        self.gap = _REMOVED if was_cut else status.connection_error
+        return Read(caught_up=True, is_complete=status.has_ended and not self.gap)
 
     def _note_failure(self, error: RayJobError) -> float:
         watcher = self._watcher
@@ -218,8 +222,6 @@ class Follower:
         self._grew_at, self.failures = loop_time(), 0
         if self._saved.record.was_read_before_stop:
             self._saved.save(replace(self._saved.record, was_read_before_stop=False))
-        if self.file.size > self._trimmed_size + self._store.cap / _TRIMS_PER_CAP:
-            self._trim()
         self._wake_readers()
 
     def _on_rewind(self, offset: int) -> None:

@@ -73,7 +73,7 @@ class LogStore:
                 counted.append((self._counted_size(size, folder), folder))
             elif _remove(folder):  # It could never fit, so no other makes room for it.
                 _warn_once(
-                    f"A log of {format_size(size)} is larger than the cache, and is not kept. "
+                    f"A log is larger than the cache of {format_size(self.cap)}, and is not kept. "
                     "Raise RAYJOB_WIDGETS_CACHE_SIZE to keep such logs."
                 )
         excess = sum(size for size, _ in counted) - self.cap

@@ -170,7 +170,8 @@ class Table {
       .filter((job) => (!this.#phase.value || job.phase === this.#phase.value) && matches(job))
       .map((job) => [SORT_KEYS[column](job, this.#clock), job])
       .sort(
-        ([a, one], [b, other]) => direction * (Number(a > b) - Number(a < b)) || other.started - one.started,
+        ([a, one], [b, other]) =>
+          direction * (Number(a > b) - Number(a < b)) || other.started - one.started,
       )
       .map(([, job]) => job);
     for (const header of this.#headers) {

@@ -223,3 +223,14 @@ async def test_the_cap_holds_while_a_log_grows(world, cache, monkeypatch):
         remote.say(numbered(0, 40_000))
         await until(lambda: "".join(pieces) == remote.log.decode())
         assert sum(path.stat().st_size for path in cache.glob("*/output.log")) < 10**6
+
+
+async def test_a_log_that_arrives_too_large_evicts_nothing(world, cache, monkeypatch):
+    monkeypatch.setenv("RAYJOB_WIDGETS_CACHE_SIZE", "1 MB")
+    for size in (220_000, 220_000, 220_000, 220_000, 7_000_000):
+        job, remote = await world.running()
+        remote.say("x" * size)
+        remote.end()
+        await job.wait()
+        assert len(await job.logs()) == size
+    assert [path.stat().st_size for path in cache.glob("*/output.log")] == [220_000] * 4

@@ -111,7 +111,7 @@ async def test_the_place_is_on_record_with_the_rayjob_gone(world, home, monkeypa
     sent = world.kube.objects["rayjobs"].pop(first.status.job_id)
     assert b"planted" not in saved(home)
     monkeypatch.setenv("S3_SECRET", "planted-secret")
-    _client = world.kube_client()
+    world.kube_client()
     second = await async_job(rw.history()[0]).resubmit(None, Feedback())
     again = world.kube.objects["rayjobs"][second.status.job_id]
     assert again["metadata"]["labels"] == sent["metadata"]["labels"]

@@ -151,7 +151,7 @@ async def test_history_prefers_the_credentials_that_submitted(world):
 async def test_history_uses_the_latest_clients_credentials(world):
     await world.submit(client=world.client(token="old"))
     await forget_everything()
-    _client = world.client(token="new")
+    world.client(token="new")
     await history()[0].stop()
     assert [seen.token for seen in world.requests("/stop")] == ["new"]
 
@@ -258,6 +258,46 @@ async def test_files_that_the_cluster_has_dropped_are_sent_again_if_unchanged(
     (project / "train.py").write_text("first")
     assert uploaded(world, await job.resubmit(None, Feedback())) == "first"
     assert len(history()) == 2
+
+
+async def test_saving_a_notebook_changes_no_files_of_a_script(world, project):
+    (project / "work.ipynb").write_text("{}")
+    job = await reattached(world)
+    world.ray.packages.clear()
+    (project / "work.ipynb").write_text('{"cells": []}')
+    assert uploaded(world, await job.resubmit(None, Feedback())) == "first"
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+async def test_a_job_from_the_history_takes_the_token_of_a_later_client(world, has_ended):
+    await (reattached(world, rw.JobSpec("true")) if has_ended else world.submit())
+    await forget_everything()
+
+    async def wants_a_token(request):
+        return None if "Authorization" in request.headers else await always(401)(request)
+
+    world.fault = wants_a_token
+    [job] = history()
+    await job.refresh()
+    with pytest.raises(rw.UnauthorizedError):
+        await job.resubmit(None, Feedback())
+    world.client(token="mine")
+    assert (await job.resubmit(None, Feedback())).status.phase is rw.Phase.RUNNING
+
+
+async def test_a_job_whose_cluster_vanished_before_it_began(world):
+    job, remote = await world.running()
+    remote.info.update(status="PENDING", driver_node_id=None)
+    await job.refresh()
+    await forget_everything()
+    world.fault = always(503)
+    [job] = history()
+    assert "The end of this log may be missing" in await job.logs()
+    with pytest.raises(rw.UnreachableError):
+        await job.delete()
+    await job.forget()
+    await asyncio.sleep(100)
+    assert history() == []
 
 
 async def test_a_wrong_choice_of_files_is_refused(world):
