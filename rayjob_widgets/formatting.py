@@ -19,6 +19,12 @@ def format_size(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
+def format_quantity(amount: float) -> str:
+    """Bytes exactly, as Kubernetes writes them."""
+    size, units = int(amount), {"Gi": 1024**3, "G": 1000**3, "Mi": 1024**2, "M": 1000**2, "": 1}
+    return next(f"{size // factor}{unit}" for unit, factor in units.items() if not size % factor)
+
+
 def format_time(moment: datetime) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 

@@ -27,9 +27,11 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to one worker: the browser, or the API server."""
+    folders = {item.path.parent.name for item in items}
     for item in items:
         folder = item.path.parent.name
-        item.add_marker(pytest.mark.xdist_group(folder if folder in _TOGETHER else item.path.stem))
+        is_together = folder in _TOGETHER and len(folders) > 1
+        item.add_marker(pytest.mark.xdist_group(folder if is_together else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from rayjob_widgets.backends.http.clock import ClusterClock
+from rayjob_widgets.errors import UnauthorizedError
 from rayjob_widgets.spec.capacity import Resources, Usage, WorkDone
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -40,6 +41,8 @@ class PendingStop:
     waiting: str
     overdue: str
     timeout: float
+    # The job has not started, and the cluster may forget the stop by the time that it does.
+    is_early: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,15 @@ class Backend(Protocol):
 
     @property
     def stop_may_remove_log(self) -> bool: ...
+
+    async def check(self) -> None:
+        """Raises unless the cluster answers, and lets us see its jobs."""
+
+    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
+        """Whether the cluster accepted the credentials themselves."""
+
+    async def sign_in(self, token: str) -> None:
+        """Use ``token`` from now on."""
 
     async def submit(self, submission: Submission) -> JobState:
         """Create exactly one job."""

@@ -9,9 +9,10 @@ from typing import Any, Generic
 from rayjob_widgets.backends.base import Backend, Backend_co, ignore_progress
 from rayjob_widgets.backends.kuberay import manifest
 from rayjob_widgets.backends.packing import pack_files, scan_files
-from rayjob_widgets.client import preflight, run_history, submitting
+from rayjob_widgets.client import preflight, run_history, signing_in, submitting
 from rayjob_widgets.client.async_job import AsyncJob, Origin
 from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.saved_targets import SavedTarget
 from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.client.target import Target
 from rayjob_widgets.client.watcher import Watcher
@@ -43,6 +44,30 @@ class AsyncClient(Generic[Backend_co]):
     def address(self) -> str | None:
         """None until a local cluster has started."""
         return self.target.endpoint.address if self.target.endpoint else None
+
+    @property
+    def saved_target(self) -> SavedTarget | None:
+        """How to find this cluster again after a restart."""
+        endpoint = self.target.endpoint
+        return SavedTarget(endpoint.address) if endpoint and not endpoint.is_ephemeral else None
+
+    def code(self) -> str:
+        """An expression that makes a client like this one when it is run in this kernel."""
+        if self.target.is_local or (endpoint := self.target.endpoint) is None:
+            return "rayjob_widgets.LocalCluster.shared().client()"
+        signing_in.lent_endpoints[endpoint.address] = endpoint
+        return endpoint.client_code()
+
+    async def enter(self, token: str | None) -> None:
+        """Raises unless the cluster lets us in. The ``token`` that we were made with is shared."""
+        if connection := self.connection():
+            await signing_in.check(connection.backend)
+            if token:
+                await signing_in.spread(connection.backend.endpoint, token)
+
+    async def sign_in(self, token: str) -> None:
+        if connection := self.connection():
+            await signing_in.sign_in(connection.backend.endpoint, token)
 
     def connection(self) -> Connection[Backend_co] | None:
         """None while a local cluster is not running: only a submit starts one."""

@@ -9,6 +9,7 @@ from datetime import datetime
 
 from rayjob_widgets.backends.base import Backend, Endpoint
 from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client import signing_in
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.logs import metrics, text
 from rayjob_widgets.client.logs.follower import Reader
@@ -25,6 +26,7 @@ from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
 from rayjob_widgets.runs.request import Request, portable_spec
 from rayjob_widgets.spec.capacity import Usage, WorkDone
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
 
@@ -73,6 +75,15 @@ class AsyncJob:
     def status(self) -> JobState:
         """The last known one."""
         return self._bound[1].status if self._bound else self._first_status
+
+    @property
+    def address(self) -> str:
+        return self.status.address
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the cluster turned down the credentials when it was last asked."""
+        return self._watcher.is_refused
 
     @property
     def diagnosis(self) -> Diagnosis | None:
@@ -125,11 +136,18 @@ class AsyncJob:
         """Inside this block, the status and its reason are kept fresh."""
         return self._opened().watched(Interest.SHOWN)
 
+    def open(self) -> None:
+        """Have the job recorded, and followed slowly to its end."""
+        self._opened()
+
     def follow_log(self, *, wants_preview: bool = False) -> AbstractContextManager[Reader]:
         return self._connection.followers.follow(self._opened(), wants_preview=wants_preview)
 
     async def refresh(self) -> JobState:
         return await self._watcher.refresh()
+
+    async def sign_in(self, token: str) -> None:
+        await signing_in.sign_in(self._backend.endpoint, token)
 
     async def examine(self) -> None:
         """Find out why a failed job failed, unless that is known."""
@@ -224,6 +242,15 @@ class AsyncJob:
 
     async def spec(self) -> JobSpec:
         return portable_spec(await self._resubmitter.request())
+
+    async def placement(self) -> Placement | None:
+        """None for a job on a dashboard, and for a RayJob whose own cluster is not on record."""
+        return (await self._resubmitter.request()).placement
+
+    async def changes_to_ask_about(self, feedback: Feedback) -> str:
+        """The files that have changed, if ``resubmit`` would by default run the old ones."""
+        changed = None if self._origin.request else await self._resubmitter.changed_files(feedback)
+        return str(changed) if changed else ""
 
     async def resubmit(self, files: Files | None, feedback: Feedback) -> "AsyncJob":
         return self.of(await self._resubmitter.run(files, feedback), self._origin.local)

@@ -8,12 +8,14 @@ from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.kuberay import admission
 from rayjob_widgets.backends.kuberay.api import KubeApi
-from rayjob_widgets.backends.kuberay.backend import KubeRayBackend, KubeRayEndpoint
+from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayBackend, KubeRayEndpoint
 from rayjob_widgets.backends.kuberay.login import LoginSource
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.client.async_client import AsyncClient, require_spec
 from rayjob_widgets.client.connection import Connection
+from rayjob_widgets.client.saved_targets import SavedTarget
+from rayjob_widgets.client.signing_in import lent_endpoints
 from rayjob_widgets.client.target import FixedTarget
 from rayjob_widgets.errors import JobNotFoundError, RayJobError
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
@@ -27,9 +29,18 @@ _DELETION_SECONDS = 120
 
 class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
     def __init__(self, source: LoginSource) -> None:
-        api = KubeApi(source)
+        lent = lent_endpoints.get(f"{source.server}{NAMESPACE_PATH}{source.namespace}")
+        is_bare = not (source.token or source.api_client) and source.verify is None
+        is_lent = is_bare and isinstance(lent, KubeRayEndpoint)
+        endpoint = cast(KubeRayEndpoint, lent) if is_lent else KubeRayEndpoint(KubeApi(source))
+        api = endpoint.api
+        self._server = api.login.server
         self.namespace = api.namespace
-        super().__init__(FixedTarget(KubeRayEndpoint(api), f"namespace {api.namespace}"))
+        super().__init__(FixedTarget(endpoint, f"namespace {api.namespace}"))
+
+    @property
+    def saved_target(self) -> SavedTarget:
+        return SavedTarget(self._server, self.namespace)
 
     async def capacity_problems(
         self, spec: JobSpec, cluster: str | ClusterSpec | None
@@ -48,10 +59,6 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
 
     async def dashboard(self, cluster: str) -> AsyncClient[RayBackend]:
         return AsyncClient(FixedTarget((await self._backend.dashboards.find(cluster)).endpoint))
-
-    async def sign_in(self, token: str) -> None:
-        """Renew the credentials in place, so that all open jobs and views use them."""
-        await asyncio.to_thread(self._backend.api.sign_in, token)
 
     async def find(self, name: str) -> JobState | None:
         """The RayJob that has this name now, whatever is on record."""

@@ -54,6 +54,10 @@ class Connection(Generic[Backend_co]):
     async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
         return await self._poller.statuses(max_age)
 
+    async def sign_in(self, token: str) -> None:
+        await self.backend.sign_in(token)
+        self._poller.hurry()
+
     async def open(self, job_id: str) -> Watcher:
         """The job from the cluster, or else from its record."""
         asked_at = loop_time()

@@ -30,6 +30,10 @@ def start(work: Coroutine[Any, Any, _T]) -> concurrent.futures.Future[_T]:
     return asyncio.run_coroutine_threadsafe(work, _background_loop())
 
 
+def call_soon(function: Callable[..., object], *arguments: object) -> None:
+    _background_loop().call_soon_threadsafe(function, *arguments)
+
+
 def run(work: Coroutine[Any, Any, _T], on_tick: Callable[[], None] | None = None) -> _T:
     """Run ``work`` on the loop and wait. Interrupting the caller cancels it."""
     if _is_on_loop():

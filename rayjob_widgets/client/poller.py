@@ -53,6 +53,13 @@ class Poller:
                 self._task = asyncio.create_task(recovering(self._run))
         self._wakeup.set()
 
+    def hurry(self, job_id: str | None = None) -> None:
+        """Ask about one job, or about all, as soon as the rate allows."""
+        for watcher in self._watchers:
+            if job_id in {None, watcher.status.job_id}:
+                watcher.asked_at = OVERDUE
+        self._wakeup.set()
+
     async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
         """Every job, and when it was asked for. The answer also feeds all watchers."""
         not_before = loop_time() - max_age
@@ -166,7 +173,4 @@ class Poller:
     async def _listen(self) -> None:
         async with aclosing(self._backend.changes()) as changes:
             async for job_id in changes:
-                for watcher in self._watchers:
-                    if job_id in {None, watcher.status.job_id}:
-                        watcher.asked_at = OVERDUE
-                self._wakeup.set()
+                self.hurry(job_id)

@@ -33,7 +33,10 @@ async def refuse_mistakes(spec: JobSpec, placement: Placement | None, base: Path
                 "are never stored. Give it again, or set the environment variable of its name.",
                 name,
             )
-    problems = await asyncio.to_thread(find_problems, spec, base, walks_folder=False)
+    return refuse_errors(await asyncio.to_thread(find_problems, spec, base, walks_folder=False))
+
+
+def refuse_errors(problems: list[Problem]) -> list[Problem]:
     if problems and problems[0].is_error:
         raise InvalidInputError(problems[0].message, problems[0].field)
     return problems
@@ -50,5 +53,8 @@ async def capacity_problems(
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 nodes = await (await backend.cluster_view(cluster)).nodes()
             if nodes and (lack := shortage(spec, nodes)):
+                if backend.endpoint.is_ephemeral:
+                    fix = "This machine cannot grow: ask for less, or run it on another cluster."
+                    return [Problem(f"{lack.text} {fix}", lack.field, is_error=True)]
                 return [Problem(f"{lack.text} It will wait unless the cluster grows.", lack.field)]
     return []

@@ -22,6 +22,7 @@ from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.local import ray_process
+from rayjob_widgets.client.signing_in import lent_endpoints
 from rayjob_widgets.client.target import FixedTarget, Target
 from rayjob_widgets.errors import JobActiveError
 from rayjob_widgets.spec.job_fields import clean_field
@@ -82,11 +83,10 @@ class RayJobClient(JobClient):
         target: Target[RayBackend] = ray_process.shared
         if found or not create_cluster_if_needed:
             found = found or Address(DEFAULT_ADDRESS)
-            ours = None if token or headers or cookies else ray_process.running.get(found.url)
+            is_bare = not (token or headers or cookies or found.login)
             given = Credentials(token=token, headers=headers, cookies=cookies, login=found.login)
-            target = FixedTarget(
-                (ours and ours.endpoint) or RayEndpoint(Dashboard(found.url, given, verify=verify))
-            )
+            known = _known_endpoint(found.url) if is_bare else None
+            target = FixedTarget(known or RayEndpoint(Dashboard(found.url, given, verify=verify)))
         self._async = AsyncClient(target, metadata)
 
     def address(self) -> str:
@@ -230,6 +230,13 @@ def blocking_client(client: AsyncClient[RayBackend]) -> RayJobClient:
     blocking = RayJobClient.__new__(RayJobClient)
     blocking._async = client  # noqa: SLF001 - The async API stays unexported.
     return blocking
+
+
+def _known_endpoint(address: str) -> RayEndpoint | None:
+    """That of a local cluster of this process, or of a console."""
+    local = ray_process.running.get(address)
+    endpoint = local.endpoint if local else lent_endpoints.get(address)
+    return endpoint if isinstance(endpoint, RayEndpoint) else None
 
 
 def _details(info: JobInfo) -> "JobDetails":

@@ -50,11 +50,12 @@ class Recorder:
         if self._was_lost and not is_lost:
             self.is_settled = self.was_lost_before = False
         self._was_lost = is_lost
-        state = status.phase, status.has_ended and status.reason, loop_time() // _REWRITE_SECONDS
+        minute = loop_time() // _REWRITE_SECONDS
+        state = status.phase, status.has_ended and status.reason, watcher.stops_at_start, minute
         if state != self._written:
             self._written = state
             found = {"diagnosis": watcher.diagnosis} if watcher.diagnosis else {}
-            self.write(is_settled=self.is_settled, **found)
+            self.write(is_settled=self.is_settled, stops_at_start=watcher.stops_at_start, **found)
 
     def write(self, **changes: Any) -> None:
         self._store.update(self._watcher.status, **changes)

@@ -80,7 +80,7 @@ class Resubmitter:
         return await self._submit(request, feedback)
 
     async def _run_original(self, feedback: Feedback, *, is_chosen: bool) -> Submitted:
-        watcher, changed = self.watcher, await self._changed_files(feedback)
+        watcher, changed = self.watcher, await self.changed_files(feedback)
         connection = connection_to(watcher.backend.endpoint)
         try:
             submitted = await submitting.rerun(connection, watcher.status, feedback.progress)
@@ -119,7 +119,7 @@ class Resubmitter:
             replace(feedback, repeats_checks=False),
         )
 
-    async def _changed_files(self, feedback: Feedback) -> Tally | None:
+    async def changed_files(self, feedback: Feedback) -> Tally | None:
         """What differs from the submit's files now. None if that cannot be known."""
         before = await asyncio.to_thread(RunStore().hashes, self.watcher.status)
         with suppress(RayJobError):

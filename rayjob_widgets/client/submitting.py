@@ -71,12 +71,13 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
     )
     reading_seconds = loop_time() - began
     connection = connection_to(await target.connect(progress))
+    if placement is None or placement.existing_cluster:
+        cluster = placement.existing_cluster if placement else None
+        lacks = await preflight.capacity_problems(spec, connection.backend, cluster)
+        warnings += preflight.refuse_errors(lacks)
     if feedback.repeats_checks:
         if isinstance(files.working_dir, Source):
             warnings += upload_warnings(files.working_dir.survey)
-        if placement is None or placement.existing_cluster:
-            cluster = placement.existing_cluster if placement else None
-            warnings += await preflight.capacity_problems(spec, connection.backend, cluster)
         for warning in warnings:
             feedback.warn(warning.message)
         is_exposed = job_secrets(spec) and not connection.backend.endpoint.is_ephemeral

@@ -66,6 +66,8 @@ class Watcher:
         self._answered_as_of = self.asked_at
         self._pending_stop: PendingStop | None = None
         self._stop_requested_at = 0.0
+        self.stops_at_start = False
+        self._stopping: asyncio.Task[None] | None = None
 
     @property
     def interest(self) -> Interest | None:
@@ -119,6 +121,7 @@ class Watcher:
     def recall(self, record: RunRecord) -> None:
         """Take from the run's record what the cluster cannot tell, or not cheaply."""
         self.is_ephemeral |= record.is_ephemeral
+        self.stops_at_start |= record.stops_at_start
         if record.diagnosis and self.status.phase is Phase.FAILED:
             self.diagnosis, self._is_examined = record.diagnosis, True
             self._publish(replace(self.status, reason=record.diagnosis.reason))
@@ -171,6 +174,7 @@ class Watcher:
         self._lose(LOCAL_CLUSTER_GONE)
 
     def observe_stop(self, pending: PendingStop) -> None:
+        self.stops_at_start |= pending.is_early
         if pending != self._pending_stop:
             self._pending_stop, self._stop_requested_at = pending, loop_time()
             self._observe(self.status, self._answered_as_of)
@@ -186,13 +190,25 @@ class Watcher:
         if is_late or self.is_deleted or (known.has_ended and not known.is_saved_copy):
             return  # A slower request's answer must not undo a newer one.
         self._answered_as_of, self.misses, self.is_refused = asked_at, 0, False
+        if self.stops_at_start and status.phase is Phase.RUNNING:
+            self.stops_at_start = False
+            self._stopping = asyncio.create_task(self._stop_again(status))
         if (stop := self._pending_stop) and not status.phase.is_final:
             is_overdue = loop_time() > self._stop_requested_at + stop.timeout
             reason = stop.overdue if is_overdue else stop.waiting
+            if is_overdue and stop.is_early and status.phase is Phase.STARTING:
+                reason = f"{status.reason} {reason}"
             status = replace(status, phase=Phase.STOPPING, reason=reason)
         elif self.diagnosis and status.phase is Phase.FAILED:
             status = replace(status, reason=self.diagnosis.reason)
         self._publish(status)
+
+    async def _stop_again(self, status: JobState) -> None:
+        try:
+            if pending := await self.backend.stop(status):
+                self.observe_stop(pending)
+        except RayJobError:
+            self.stops_at_start = True
 
     async def _diagnosed(self, status: JobState) -> JobState:
         if status.phase is not Phase.FAILED:

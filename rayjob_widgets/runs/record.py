@@ -37,6 +37,8 @@ class RunRecord:
     # By this machine's clock, so that the runs of several clusters can be ordered.
     submitted_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     is_ephemeral: bool = False
+    # A stop was asked for before the job started.
+    stops_at_start: bool = False
     # Nothing more is to be learnt of the run, or of its log.
     is_settled: bool = False
 

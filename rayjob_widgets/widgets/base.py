@@ -29,6 +29,8 @@ class JobWidget(ipywidgets.VBox):
         self._tasks: dict[str, Future[None]] = {}
         self._note: SavedNote | None = None
         self._is_closed = False
+        # The one that is on show.
+        self._error: Exception | None = None
         super().__init__(_dom_classes=["rjw", css_class, "mathjax_ignore", "tex2jax_ignore"])
         self._feedback = parts.markup("rjw-feedback")
         lifetime.close_with_cell(self)
@@ -65,16 +67,15 @@ class JobWidget(ipywidgets.VBox):
     async def _recovering(self, work: Callable[[], Work]) -> None:
         """Our own errors are shown, and end the task. After a bug, it starts again."""
 
-        shown: str | None = None
+        bugs: list[RayJobError] = []
 
         def show_bug(error: RayJobError) -> None:
-            nonlocal shown
+            bugs[:] = [error]
             self._show_error(error)
-            shown = self._feedback.value
 
         async def attempt() -> None:
-            if self._feedback.value == shown:
-                self._feedback.value = ""
+            if self._error in bugs:
+                self._clear_error()
             try:
                 await work()
             except RayJobError as error:
@@ -102,7 +103,12 @@ class JobWidget(ipywidgets.VBox):
             self._show_error(explained(error))
 
     def _show_error(self, error: Exception) -> None:
-        self._feedback.value = parts.error_html(error)
+        self._error, self._feedback.value = error, parts.error_html(error)
+
+    def _clear_error(self) -> None:
+        if self._error and self._feedback.value == parts.error_html(self._error):
+            self._feedback.value = ""
+        self._error = None
 
     def _show_progress(self, step: str) -> None:
         self._feedback.value = parts.progress_html(step)

@@ -52,7 +52,8 @@ class Charts(JobWidget):
         try:
             while True:
                 shown = map(async_job, filter(None, [self.job, *self._others]))
-                jobs = dict(list({key_of(job.status): job for job in shown}.items())[:MAX_JOBS])
+                kept = {key_of(job.status): job for job in shown if not job.is_deleted}
+                jobs = dict(list(kept.items())[:MAX_JOBS])
                 for key in feeds.keys() - jobs.keys():
                     feeds.pop(key)[1].cancel()
                 for key in jobs.keys() - feeds.keys():
@@ -67,7 +68,21 @@ class Charts(JobWidget):
 
     async def _feed(self, job: AsyncJob, series: SeriesSet) -> None:
         series.clear()
-        with job.follow_log() as reader:
+        audience = self._rich.audience
+
+        def stand_by() -> None:
+            reader.stand_by(not audience.is_present)
+
+        def on_status() -> None:
+            if job.is_deleted:
+                self._wakeup.set()
+
+        with (
+            job.follow_log() as reader,
+            audience.changed.listening(stand_by),
+            job.listening(on_status),
+        ):
+            stand_by()
             await metrics.keep_current(reader, series, self._wakeup.set)
 
     async def _draw(self, jobs: list[tuple[JobStatus, SeriesSet]]) -> None:

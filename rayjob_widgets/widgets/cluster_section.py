@@ -6,13 +6,15 @@ from typing import Any
 import ipywidgets
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.formatting import format_quantity
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, clean_cluster_field, image_of
 from rayjob_widgets.spec.placement import Placement, Queues, clean_placement_field
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.fields import Field, Section
+from rayjob_widgets.widgets.more_field import MoreField
 
 _NO_QUEUE = "No queue"
-_CLUSTER_FIELDS = {each.name for each in fields(ClusterSpec)}
+_CLUSTER_FIELDS = [each.name for each in fields(ClusterSpec)]
 
 
 class ClusterSection(Section):
@@ -20,11 +22,14 @@ class ClusterSection(Section):
         self.queue_choice = ipywidgets.Dropdown(description="Queue", options=[_NO_QUEUE])
         self._queue = _field("queue", "Queue", "its name")
         self._queue.children = [self.queue_choice, *self._queue.children]
-        self._queues: Queues | None = None
+        self._queues = Queues(None)
+        self._more = MoreField(
+            "cluster_more", _CLUSTER_FIELDS, '{"pull_secrets": ["registry"]}', clean_cluster_field
+        )
         super().__init__(
             "New cluster",
-            "It is removed when the job ends. For volumes, tolerations and Secrets, "
-            "submit with a ClusterSpec from code.",
+            "It is removed when the job ends. More takes any argument of ClusterSpec, such as "
+            "volumes, tolerations and Secrets.",
             _field("image", "Image", image_of(ClusterSpec())),
             _field("workers", "Workers", "1"),
             _field("accelerators", "Worker GPUs", "such as 1, or amd.com/gpu=1"),
@@ -37,37 +42,95 @@ class ClusterSection(Section):
             _field("deadline_seconds", "Deadline", "in seconds; none"),
             _field("retries", "Retries", "0"),
             _field("ttl_seconds", "Keep for", "seconds after the end"),
+            self._more,
         )
         self.add_class("rjw-cluster")
-        self.offer_queues(Queues(None))
+        self._show_queue(None)
 
     @property
     def placement(self) -> Placement:
-        given = {each.name: v for each in self.fields if (v := each.read()) is not None}
+        plain = (each for each in self.fields if each not in (self._more, self._queue))
+        given = {each.name: value for each in plain if (value := each.read()) is not None}
         cluster = {name: given.pop(name) for name in list(given) if name in _CLUSTER_FIELDS}
-        if self._queues and self._queues.names:
-            chosen = self.queue_choice.value
-            given["queue"] = "" if chosen == _NO_QUEUE else chosen
-        return Placement(ClusterSpec(**cluster), **given)
+        for name in cluster.keys() & (more := self._more.read()).keys():
+            raise InvalidInputError(f"{name} is also in its own field. Keep one.", self._more.name)
+        queue = self._chosen_queue
+        return Placement(ClusterSpec(**cluster, **more), queue=queue, **given)
+
+    def write(self, placement: Placement) -> None:
+        cluster, default = placement.cluster, ClusterSpec()
+        assert isinstance(cluster, ClusterSpec)
+        settings = {
+            name: value
+            for name in _CLUSTER_FIELDS
+            if (value := getattr(cluster, name)) != getattr(default, name)
+        }
+        for each in self.fields:
+            if each.name in _CLUSTER_FIELDS:
+                each.write(text := _text_of(each.name, settings.get(each.name)))
+                if text:
+                    del settings[each.name]
+            elif each not in (self._more, self._queue):
+                each.write(_text_of(each.name, getattr(placement, each.name)))
+        self._more.write(settings)
+        self._show_queue(placement.queue)
+
+    def snapshot(self) -> tuple[list[str], Queues, str | None, bool]:
+        queue = self._chosen_queue if self._queues.names else None
+        return [each.text for each in self.fields], self._queues, queue, self.opener.value
+
+    def restore(self, snapshot: tuple[list[str], Queues, str | None, bool]) -> None:
+        texts, self._queues, queue, self.opener.value = snapshot
+        self._show_queue(queue)
+        for each, text in zip(self.fields, texts, strict=True):
+            each.text = text
 
     def offer_queues(self, queues: Queues) -> None:
-        if queues == self._queues:
-            return
-        self._queues = queues
-        self.queue_choice.options = [*(queues.names or []), _NO_QUEUE]
-        self.queue_choice.value = queues.default or _NO_QUEUE
-        self._queue.note.value = queues.note
-        self._queue.input.value = ""
-        parts.set_visible(self.queue_choice, queues.names is not None)
-        parts.set_visible(self._queue.input, queues.names is None)
+        if queues != self._queues:
+            is_default = self._queues.names and self._chosen_queue == (self._queues.default or "")
+            chosen = None if is_default else self._chosen_queue
+            self._queues = queues
+            self._show_queue(chosen)
+
+    @property
+    def _chosen_queue(self) -> str | None:
+        """None is the namespace's default, and "" no queue."""
+        if self._queues.names is None and self._queue.input.value.strip() != _NO_QUEUE:
+            typed: str | None = self._queue.read()
+            return typed
+        chosen: str = self.queue_choice.value
+        is_offered = self._queues.names is None or len(self.queue_choice.options) > 1
+        return None if not is_offered else "" if chosen == _NO_QUEUE else chosen
+
+    def _show_queue(self, queue: str | None) -> None:
+        """A queue that the namespace lacks stays on show, and Submit says what is wrong."""
+        names, label = self._queues.names, _NO_QUEUE if queue == "" else queue
+        self.queue_choice.options = list(
+            dict.fromkeys([*(names or []), label or _NO_QUEUE, _NO_QUEUE])
+        )
+        self.queue_choice.value = label or self._queues.default or _NO_QUEUE
+        self._queue.note.value = self._queues.note
+        self._queue.input.value = (label or "") if names is None else ""
+        parts.set_visible(self.queue_choice, names is not None)
+        parts.set_visible(self._queue.input, names is None)
 
 
 def _field(name: str, label: str, placeholder: str) -> Field:
     return Field(name, label, placeholder, clean=_clean)
 
 
+def _text_of(name: str, value: Any) -> str:
+    """Empty for a value that its field cannot hold."""
+    if value is None or isinstance(value, tuple):
+        return ""
+    if name == "accelerators":
+        pairs = [f"{key}={count}".removeprefix("nvidia.com/gpu=") for key, count in value.items()]
+        return pairs[0] if len(pairs) == 1 else ""
+    return format_quantity(value) if name.endswith("memory") else str(value)
+
+
 def _clean(name: str, text: str) -> Any:
-    if not (text := text.strip()):
+    if not (text := text.strip()) or (name, text) == ("queue", _NO_QUEUE):
         return None
     if name == "accelerators":
         resource, _, count = text.rpartition("=")

@@ -12,13 +12,19 @@ class Confirmation(ipywidgets.Box):
     """The question that ``opener`` reveals. It opens and closes in the browser alone, so a
     user can confirm while a cell blocks the kernel."""
 
-    def __init__(self, opener: str, confirm: str, action: Callable[[], None]) -> None:
+    def __init__(
+        self, opener: str, confirm: str, action: Callable[[], None], css_class: str = ""
+    ) -> None:
         self.opener = parts.toggle(opener)
         self._action = action
         self._question = parts.markup("rjw-grow")
         cancel = parts.toggle("Cancel")
         self._link = ipywidgets.jslink((self.opener, "value"), (cancel, "value"))
-        children = [self._question, parts.button(confirm, self._confirm, "mod-danger"), cancel]
+        children = [
+            self._question,
+            parts.button(confirm, self._confirm, f"mod-danger {css_class}"),
+            cancel,
+        ]
         super().__init__(children, _dom_classes=["rjw-row", "rjw-confirm"])
 
     def offer(self, is_possible: bool, question: str) -> None:

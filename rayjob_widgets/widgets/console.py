@@ -1,6 +1,6 @@
 """The whole tool in one cell."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,12 @@ import traitlets
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.job_client import JobClient, async_client, require_client
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.widgets import lifetime, parts
 from rayjob_widgets.widgets.base import JobWidget
+from rayjob_widgets.widgets.console_parts import ConsoleParts
 from rayjob_widgets.widgets.form import SubmitForm
-from rayjob_widgets.widgets.job_view import JobView
 from rayjob_widgets.widgets.table import JobTable
-
-# The last job that a console showed for each cluster, so that running its cell again
-# carries on where it was.
-_last_jobs: dict[str, Job] = {}
+from rayjob_widgets.widgets.targets import Targets
 
 
 class _ConsoleForm(SubmitForm):
@@ -27,26 +25,54 @@ class _ConsoleForm(SubmitForm):
         client: JobClient | None = self._client
         return client
 
-    def edit(self, spec: JobSpec) -> None:
-        self._edit(spec)
+    def console_parts(self) -> ConsoleParts:
+        return ConsoleParts(self._edit_job, self._picker.token_row, lambda: self._picker.is_failing)
+
+    def targets(self) -> tuple[Targets, str]:
+        return self._picker.snapshot()
+
+    def contents(self) -> tuple[Any, ...]:
+        return self._fields.snapshot(), self._cluster.snapshot()
+
+    @parts.on_loop
+    def carry_on_from(self, earlier: "_ConsoleForm", *, targets: bool, contents: bool) -> None:
+        if contents:
+            fields, cluster = earlier.contents()
+            self._fields.restore(fields)
+            self._cluster.restore(cluster)
+        if targets:
+            self._picker.restore(*earlier.targets())
 
 
 class _ConsoleTable(JobTable):
-    _is_in_console = True
-
-    def __init__(self, client: JobClient, editor: Callable[[JobSpec], None]) -> None:
-        self._editor = editor
+    def __init__(self, client: JobClient, console: ConsoleParts) -> None:
+        self._console = console
         super().__init__(client)
 
     def show_jobs_of(self, client: JobClient) -> None:
         self._show_jobs_of(client)
 
-    def _new_view(self) -> JobView:
-        return JobView(None, self._editor)
+
+@dataclass
+class _Memory:
+    """What a cell's console was given, and what it has come to show."""
+
+    place: str | None
+    spec: JobSpec | None
+    form: _ConsoleForm
+    job: Job | None = None
+
+
+# By cell, and by the console's place in that cell.
+_memories: dict[tuple[str, int], _Memory] = {}
+# The last job that any console showed for each cluster.
+_last_jobs: dict[str, Job] = {}
 
 
 class JobConsole(JobWidget):
     """Target picker, form, job table, status, charts and log.
+
+    When its cell is run again, it keeps its cluster, its form and its job.
 
     Args:
         client: Where jobs go at first. Without one, it is the dashboard that the environment
@@ -66,20 +92,34 @@ class JobConsole(JobWidget):
             require_client(client, "JobConsole")
         super().__init__("rjw-console")
         self._form = _ConsoleForm(client, spec)  # type: ignore[arg-type]
+        self._memory = _Memory(_place_of(client), spec, self._form)
+        earlier_job = self._carry_on()
         assert self.client is not None
-        self._table = _ConsoleTable(self.client, self._form.edit)
+        self._table = _ConsoleTable(self.client, self._form.console_parts())
         self.form: SubmitForm = self._form
         self.table: JobTable = self._table
         self._lay_out(self.form, self.table, self._feedback)
         self.form.observe(lambda change: setattr(self, "job", change.new), "job")
         self.form.observe(self._on_client, "_client")
         traitlets.link((self, "job"), (self.table, "job"))
-        self.job = self._last_job()
+        self.job = earlier_job or self._last_job()
 
     @property
     def client(self) -> JobClient | None:
         """The client of the chosen cluster."""
         return self._form.client
+
+    def _carry_on(self) -> Job | None:
+        """Take over from this cell's last console, unless the cell now gives something else."""
+        if (slot := lifetime.slot_of(self)) is None:
+            return None
+        earlier, _memories[slot] = _memories.get(slot), self._memory
+        if earlier is None:
+            return None
+        is_same_place = earlier.place == self._memory.place
+        is_same_spec = earlier.spec == self._memory.spec
+        self._form.carry_on_from(earlier.form, targets=is_same_place, contents=is_same_spec)
+        return earlier.job if is_same_place else None
 
     def _on_client(self, _change: object) -> None:
         if self.client:
@@ -92,5 +132,13 @@ class JobConsole(JobWidget):
 
     @traitlets.observe("job")
     def _on_job(self, change: Any) -> None:
+        self._memory.job = change.new
         if change.new:
             _last_jobs[async_job(change.new).status.address] = change.new
+
+
+def _place_of(client: JobClient | None) -> str | None:
+    if client is None:
+        return None
+    target = async_client(client).target
+    return target.label if target.is_local else async_client(client).address

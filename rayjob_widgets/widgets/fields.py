@@ -1,6 +1,7 @@
 """The form's fields: a labelled input with its problems beside it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import ipywidgets
@@ -51,6 +52,17 @@ class Field(ipywidgets.Box):
     def _typed(self) -> str:
         return self.input.value if self._draft is None else self._draft
 
+    @property
+    def text(self) -> str:
+        """What was typed, secrets included."""
+        with suppress(InvalidInputError):
+            return self._mask.reveal(self.input.value, self.name)
+        return str(self.input.value)
+
+    @text.setter
+    def text(self, text: str) -> None:
+        self.input.value = self._mask.hide(text)
+
     def read(self, *, with_draft: bool = False) -> Any:
         text = self._typed if with_draft else self.input.value
         return self._clean(self.name, self._parse(self._mask.reveal(text, self.name)))
@@ -78,6 +90,10 @@ class Field(ipywidgets.Box):
         self._render()
 
     def show_problems(self, problems: Sequence[Problem]) -> None:
+        if any(each.is_error for each in self._problems) and not any(
+            each.is_error for each in problems
+        ):
+            self._error = None  # Its cause is gone.
         self._problems = problems
         self._render()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -11,13 +12,19 @@ from pathlib import Path
 import traitlets
 
 from rayjob_widgets.client.async_client import require_spec
+from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient, async_client, require_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
 from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.errors import InvalidInputError, RayJobError
+from rayjob_widgets.errors import (
+    InvalidInputError,
+    RayJobError,
+    UnauthorizedError,
+    UnreachableError,
+)
 from rayjob_widgets.spec.checks import find_problems
-from rayjob_widgets.spec.editing import as_fields
+from rayjob_widgets.spec.editing import as_fields, with_package
 from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
@@ -33,6 +40,10 @@ from rayjob_widgets.widgets.target_picker import TargetPicker
 from rayjob_widgets.widgets.upload_preview import preview_of
 
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
+_ANSWERS_AGAIN = "The last submit failed, but the cluster answers now."
+# Longer than an answer from the cluster is reused for.
+_RECOVERY_SECONDS = 4.5
+_REVIEW_SECONDS = 3
 
 
 class SubmitForm(JobWidget):
@@ -68,6 +79,7 @@ class SubmitForm(JobWidget):
         self._cancel_button = parts.button("Cancel", self._on_cancel)
         parts.set_visible(self._cancel_button, False)
         self._submitting: Future[None] | None = None
+        self._failed_at = 0.0
         # The settings for which the folder was last walked, and what was wrong with it.
         self._surveyed: tuple[object, list[Problem]] = None, []
         entrypoint, *others = self._fields.main
@@ -84,8 +96,8 @@ class SubmitForm(JobWidget):
         else:
             self.spec = spec
         for field in [*self._fields.by_name.values(), *self._cluster.fields]:
-            parts.on_edit(field.input, self._review_soon)
-        parts.on_edit(self._cluster.queue_choice, self._review_soon)
+            parts.on_edit(field.input, self._on_edit)
+        parts.on_edit(self._cluster.queue_choice, self._on_edit)
         self._on_target()
 
     @property
@@ -103,13 +115,31 @@ class SubmitForm(JobWidget):
         self.spec = spec
         self._fields.main[0].input.focus()
 
+    async def _edit_job(self, job: AsyncJob, package: str | None) -> None:
+        """Fill in all that the job was submitted with, and say what is not known of that."""
+        spec, placement, status = as_fields(await job.spec()), await job.placement(), job.status
+        self._edit(with_package(spec, package) if package else spec)
+        cluster, warning = status.rayjob.existing_cluster, None
+        if not self._picker.choose_place(status.address, cluster, is_local=job.is_local):
+            warning = f"This job ran on {status.address}, which is not under Run on."
+        elif self._makes_cluster:
+            self._cluster.write(placement or Placement(queue=status.rayjob.queue))
+            self._cluster.opener.value = True
+            if placement is None:
+                warning = "This job's cluster settings are not on record. Fill in New cluster."
+        self._feedback.value = parts.warning_html(warning) if warning else ""
+
+    def _on_edit(self) -> None:
+        if isinstance(self._error, InvalidInputError):
+            self._clear_error()
+        self._review_soon()
+
     def _on_load(self, source: str) -> None:
         async def load() -> None:
             if source.endswith((".yaml", ".yml", ".json")) or os.sep in source:
                 self._edit(await asyncio.to_thread(JobSpec.from_file, source))
             elif source and self._client:
-                job = await async_client(self._client).job(source)
-                self._edit(as_fields(await job.spec()))
+                await self._edit_job(await async_client(self._client).job(source), None)
             else:
                 raise InvalidInputError("Give the path of a job file, or the id of a job.")
 
@@ -128,9 +158,19 @@ class SubmitForm(JobWidget):
         self._client = choice.client if choice else None
         parts.set_visible(self._cluster.opener, self._makes_cluster)
         self._cluster.opener.value &= self._makes_cluster
-        self._run("connection", self._picker.watch_connection)
+        self._clear_error()
+        for field in self._cluster.fields:
+            field.check()
+        watch = partial(self._picker.watch_connection, self._clicks.audience, self._on_answer)
+        self._run("connection", watch)
         self._run("queues", self._offer_queues)
         self._review_soon()
+
+    def _on_answer(self) -> None:
+        is_later = time.monotonic() > self._failed_at + _RECOVERY_SECONDS
+        if isinstance(self._error, UnreachableError) and is_later:
+            self._clear_error()
+            self._feedback.value = self._feedback.value or _ANSWERS_AGAIN
 
     async def _offer_queues(self) -> None:
         if isinstance(client := self._client, KubeRayClient):
@@ -156,6 +196,14 @@ class SubmitForm(JobWidget):
 
     async def _review(self) -> None:
         await asyncio.sleep(0.05)  # Fields that change together are reviewed once.
+        began = time.monotonic()
+        while await self._find_errors():  # Their cause may be a file, or the cluster.
+            await self._clicks.audience.pause(max(_REVIEW_SECONDS, 20 * (time.monotonic() - began)))
+            began = time.monotonic()
+            if any(each.is_error for each in self._surveyed[1]):
+                self._surveyed = None, []
+
+    async def _find_errors(self) -> bool:
         spec, problems = await asyncio.to_thread(self._fields.read_draft)
         if spec:
             problems += await self._local_problems(spec)
@@ -163,12 +211,14 @@ class SubmitForm(JobWidget):
                 cluster = placement.cluster if (placement := self._placement()) else None
                 if self._client:
                     problems += await async_client(self._client).capacity_problems(spec, cluster)
-        for name, field in self._fields.by_name.items():
-            field.show_problems([each for each in dict.fromkeys(problems) if each.field == name])
+        for field in self._fields.by_name.values():
+            own = (each for each in problems if self._fields.field_for(each.field) is field)
+            field.show_problems(list(dict.fromkeys(own)))
         try:
             await self._code.show(self.spec, self._client, self._placement())
         except InvalidInputError as error:
             self._code.show_error(error)
+        return spec is not None and any(each.is_error for each in problems)
 
     async def _local_problems(self, spec: JobSpec) -> list[Problem]:
         settings = setting(spec, "working_dir"), setting(spec, "excludes"), spec.includes
@@ -212,6 +262,7 @@ class SubmitForm(JobWidget):
         finally:
             self._surveyed = None, []  # Files may have changed since the last look.
             self._review_soon()
+        self._picker.token_row.want(self, None)
         self._feedback.value = f'<div class="rjw-done">Submitted {escape(job.id)}.</div>'
         await self._set_off_loop("job", job)
 
@@ -225,9 +276,12 @@ class SubmitForm(JobWidget):
         parts.set_visible(self._cancel_button, is_busy)
 
     def _show_error(self, error: Exception) -> None:
-        self._picker.offer_sign_in(error)
+        self._failed_at = time.monotonic()
+        if isinstance(error, UnauthorizedError) and self._client:
+            self._picker.token_row.want(self, async_client(self._client))
         name = getattr(error, "field", None)
         field = next((each for each in self._active_fields() if each.name == name), None)
+        field = field or self._fields.field_for(name)
         if field is None:
             super()._show_error(error)
         else:

@@ -1,24 +1,22 @@
 """A status panel, charts and a log pane: what a ``Job`` shows as a cell's value."""
 
-from collections.abc import Callable
-
 import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from rayjob_widgets.client.job import Job, show_jobs_with
-from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.charts import Charts
+from rayjob_widgets.widgets.console_parts import ConsoleParts
 from rayjob_widgets.widgets.logs import LogPane
-from rayjob_widgets.widgets.status import PanelWithEditor, StatusPanel
+from rayjob_widgets.widgets.status import PanelInConsole, StatusPanel
 
 
 class JobView(JobWidget):
-    def __init__(self, job: Job | None, editor: Callable[[JobSpec], None] | None = None) -> None:
+    def __init__(self, job: Job | None, console: ConsoleParts | None = None) -> None:
         super().__init__("rjw-view")
         self.job = job
-        self.panel = PanelWithEditor(job, editor) if editor else StatusPanel(job)
+        self.panel = PanelInConsole(job, console) if console else StatusPanel(job)
         # The pane comes before the charts, so that it can ask for a large log's end first.
         pane, self.charts = LogPane(job), Charts(job)
         traitlets.link((self, "job"), (self.panel, "job"))

@@ -21,6 +21,13 @@ def close_with_cell(widget: ipywidgets.Widget) -> None:
         _cells_of(shell).adopt(widget)
 
 
+def slot_of(widget: ipywidgets.Widget) -> tuple[str, int] | None:
+    """The cell that has made ``widget``, and how many of its kind that cell made before it."""
+    if (shell := get_ipython()) is not None and hasattr(shell, "kernel"):
+        return _cells_of(shell).slot_of(widget)
+    return None
+
+
 def keep_if_outdated(widget: ipywidgets.Widget) -> None:
     """An outdated widget that a cell shows again belongs to that cell from now on."""
     if (shell := get_ipython()) is not None and hasattr(shell, "kernel"):
@@ -43,6 +50,11 @@ class _Cells:
     def adopt(self, widget: ipywidgets.Widget) -> None:
         if cell_id := self._request().get("cellId"):
             self._widgets.setdefault(cell_id, []).append(widget)
+
+    def slot_of(self, widget: ipywidgets.Widget) -> tuple[str, int] | None:
+        cell_id = self._request().get("cellId", "")
+        alike = [each for each in self._widgets.get(cell_id, []) if type(each) is type(widget)]
+        return (cell_id, alike.index(widget)) if widget in alike else None
 
     def readopt(self, widget: ipywidgets.Widget) -> None:
         if widget in self._outdated:

@@ -10,6 +10,8 @@ from rayjob_widgets.client.logs.follower import Reader, gap_note
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.logs.storage.export import export_log
 from rayjob_widgets.logs.view.document import Document
+from rayjob_widgets.status import Phase
+from rayjob_widgets.widgets.audience import Audience
 from rayjob_widgets.widgets.hosted import Message
 from rayjob_widgets.widgets.log_frames import FRAME_SECONDS, Frames
 from rayjob_widgets.widgets.log_view import LogView
@@ -22,10 +24,11 @@ _MAX_VIEWS = 16
 
 
 class LogFeed:
-    def __init__(self, job: AsyncJob, post: Callable[[Message], None]) -> None:
+    def __init__(self, job: AsyncJob, post: Callable[[Message], None], audience: Audience) -> None:
         self.is_over = False
         self._job = job
         self._post = post
+        self._audience = audience
         self._wakeup = Wakeup()
         self._requests: deque[Message] = deque()
         self._document = Document()
@@ -70,6 +73,7 @@ class LogFeed:
         with (
             self._job.follow_log(wants_preview=True) as reader,
             self._job.listening(self._wakeup.set),
+            self._audience.changed.listening(self._wakeup.set),
         ):
             reader.wakeup = self._wakeup
             try:
@@ -98,6 +102,7 @@ class LogFeed:
     async def _step(self, reader: Reader) -> None:
         views, transcript = list(self._views.values()), self._document.transcript
         reader.look(any(view.is_looking for view in views) or not self._has_had_view)
+        reader.stand_by(not self._audience.is_present)
         if reader.was_rewound or (self.is_over and reader.backlog):
             self._start_over(reader)
             return
@@ -171,6 +176,8 @@ class LogFeed:
                 (view.frames or self._frames).greet()
             case "find":
                 reply["hit"] = view.find(request)
+            case "text":
+                reply["lines"] = view.text(request["start"], request["count"])
             case "save":
                 reply["note"] = await export_log(reader.follower.file, self._job.status.job_id)
         if reply["request"]:
@@ -184,6 +191,8 @@ class LogFeed:
         traceback = document.first_traceback()
         landmark = self._job.diagnosis and self._job.diagnosis.landmark
         cause = document.last_row_with(landmark) if landmark else None
+        if cause is None and self._job.status.phase is Phase.FAILED and document.is_current:
+            cause = document.last_traceback()
         return {
             "job": self._job.status.job_id,
             "is_over": self.is_over and self._job.status.phase.is_final,

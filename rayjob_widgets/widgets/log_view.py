@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import accumulate
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.logs.view.document import Document
 from rayjob_widgets.logs.view.lens import Lens
+from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.widgets.hosted import Message
 from rayjob_widgets.widgets.log_frames import Frames
+
+_MOST_COPIED_ROWS, _MOST_COPIED_CHARACTERS = 50_000, 5_000_000
 
 
 class LogView:
@@ -41,6 +45,13 @@ class LogView:
         with suppress(InvalidInputError):  # The pattern was too slow, this time.
             return self.lens.find(request["from"], backwards=request["backwards"])
         return None
+
+    def text(self, start: int, count: int) -> list[str]:
+        """Rows to copy, as many as a message should carry."""
+        lines = [
+            plain(text) for _, text in self.lens.rows.rows(start, min(count, _MOST_COPIED_ROWS))
+        ]
+        return lines[: sum(size <= _MOST_COPIED_CHARACTERS for size in accumulate(map(len, lines)))]
 
     def send_settings(self) -> None:
         """Tell the view of its filter and its search's results, if they have changed."""

@@ -53,7 +53,7 @@ class LogPane(JobWidget):
             self._run("feed", partial(self._follow, async_job(self.job)))
 
     async def _follow(self, job: AsyncJob) -> None:
-        feed = self._feed = LogFeed(job, self._rich.post)
+        feed = self._feed = LogFeed(job, self._rich.post, self._rich.audience)
         self._rich.post({"type": "reset"})
         await feed.run(lambda: self._update_plain(feed))
 

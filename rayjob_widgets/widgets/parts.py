@@ -10,6 +10,13 @@ import ipywidgets
 from rayjob_widgets.client import loop
 from rayjob_widgets.spec.problem import Problem
 
+# Errors name the arguments of code, for which a form has fields.
+_ADVICE_FOR_FORMS = {
+    "pass a fresh token=...": "paste a fresh one under Token.",
+    "Pass a fresh token=...": "Paste a fresh token",
+    "Pass token=..., or set RAY_AUTH_TOKEN.": "Paste it under Token.",
+    "give both server= and token=.": "give both the API server and a token.",
+}
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -50,7 +57,7 @@ def toggle(name: str, css_class: str = "") -> ipywidgets.ToggleButton:
 
 
 def error_html(error: object) -> str:
-    return f'<div class="rjw-error" role="alert">{escape(str(error))}</div>'
+    return f'<div class="rjw-error" role="alert">{escape(_for_a_form(error))}</div>'
 
 
 def problems_html(problems: Iterable[Problem]) -> str:
@@ -61,7 +68,14 @@ def problems_html(problems: Iterable[Problem]) -> str:
 
 
 def warning_html(warning: object) -> str:
-    return f'<div class="rjw-warning">{escape(str(warning))}</div>'
+    return f'<div class="rjw-warning">{escape(_for_a_form(warning))}</div>'
+
+
+def _for_a_form(message: object) -> str:
+    text = str(message)
+    for argument, advice in _ADVICE_FOR_FORMS.items():
+        text = text.replace(argument, advice)
+    return text
 
 
 def progress_html(step: str) -> str:

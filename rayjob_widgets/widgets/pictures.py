@@ -1,6 +1,5 @@
 """The status panel's small pictures: the timeline, and the job's progress."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -10,6 +9,7 @@ from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import format_duration
 from rayjob_widgets.spec.capacity import WorkDone
 from rayjob_widgets.status import Phase
+from rayjob_widgets.widgets.audience import Audience
 from rayjob_widgets.widgets.cluster_usage import usage_html
 
 _ACTIVITY_SECONDS = 4.5
@@ -33,7 +33,7 @@ def timeline_html(stages: list[tuple[str, float]]) -> str:
     )
 
 
-async def show_activity(job: AsyncJob, show: Callable[[str], None]) -> None:
+async def show_activity(job: AsyncJob, show: Callable[[str], None], audience: Audience) -> None:
     """Until cancelled, show how far a running job has got, and how busy its cluster is."""
     try:
         while True:
@@ -44,7 +44,7 @@ async def show_activity(job: AsyncJob, show: Callable[[str], None]) -> None:
                     html = _progress_html(work) if work else ""
                     html += usage_html(usage, ("CPU", "GPU", "memory"))
             show(html)
-            await asyncio.sleep(_ACTIVITY_SECONDS if status.phase is Phase.RUNNING else 0.5)
+            await audience.pause(_ACTIVITY_SECONDS if status.phase is Phase.RUNNING else 0.5)
     finally:
         show("")
 

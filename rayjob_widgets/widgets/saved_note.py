@@ -24,7 +24,8 @@ class SavedNote:
     async def keep_current(self, job: AsyncJob) -> None:
         wakeup = Wakeup()
         shown = None
-        with job.shown(), job.listening(wakeup.set):
+        job.open()
+        with job.listening(wakeup.set):
             while True:
                 if shown != (state := (job.status.phase, job.status.reason)):
                     shown = state

@@ -17,10 +17,15 @@ _URL_LOGIN = re.compile(URL_SECRET.pattern + r"(?P<host>@[^\s/\"']*)")
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{1,200})(?:["']?\s*[=:]+\s*|(?<=[A-Z]{3})\s+)(?=[^=:\s])"""
 )
+_JSON_PAIR = re.compile(
+    r"""(?P<before>["'](?P<key>[^"'\n]{1,200})["']\s{0,9}:\s{0,9}(?P<quote>["']))"""
+    r"""(?P<text>(?:\\.|(?!(?P=quote))[^\\\n]){1,20000})(?P<host>(?P=quote))"""
+)
 
 
 class SecretMask:
     """For a field of variables, ``is_secret`` tells by name and value which to hide.
+    ``is_secret_key`` does the same for a field of JSON.
 
     ``also`` is a pattern whose matches are hidden but for their groups "before" and "host".
     """
@@ -29,10 +34,17 @@ class SecretMask:
         self,
         *,
         is_secret: Callable[[str, str], bool] | None = None,
+        is_secret_key: Callable[[str, str], bool] | None = None,
         also: Sequence[re.Pattern[str]] = (),
     ) -> None:
         self._is_secret = is_secret
-        self._inline = [*also, _URL_LOGIN, PARAMETER_SECRET]
+        self._is_secret_key = is_secret_key
+        self._inline = [
+            *also,
+            *([_JSON_PAIR] if is_secret_key else []),
+            _URL_LOGIN,
+            PARAMETER_SECRET,
+        ]
         self._originals: dict[str, str] = {}
 
     def hide(self, text: str) -> str:
@@ -54,6 +66,9 @@ class SecretMask:
         return text
 
     def _hide_inline(self, match: re.Match[str]) -> str:
+        key = match.groupdict().get("key")
+        if key and self._is_secret_key and not self._is_secret_key(key, match["text"]):
+            return match[0]
         before, after = match["before"], match.groupdict().get("host", "")
         mask = MASK
         # Two secrets in like places must not share a mask.

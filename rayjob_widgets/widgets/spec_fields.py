@@ -1,8 +1,8 @@
 """The fields that together hold a ``JobSpec``."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -17,19 +17,29 @@ from rayjob_widgets.spec.pip import typed_packages
 from rayjob_widgets.spec.pip.local_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.widgets.fields import Field, Section
+from rayjob_widgets.widgets.more_field import MoreField
 from rayjob_widgets.widgets.secret_mask import LOOSE_URL_SECRET, SecretMask
 
+_OTHER_SETTINGS = ("py_modules", "metadata", "label_selector", "runtime_env", "submission_id")
 _INDEX_HINT = "pip does not check the certificates of trusted hosts."
 _PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
 
 
 class SpecFields:
     def __init__(self) -> None:
-        # Holds what a given spec says beyond the fields.
-        self._base = JobSpec("true")
+        self._more = MoreField(
+            "more", _OTHER_SETTINGS, '{"metadata": {"team": "vision"}}', clean_field
+        )
+        more = Section("More", f"As JSON, any of: {', '.join(_OTHER_SETTINGS)}.", self._more)
         self.main = _main_fields()
         self._index = _index_section()
-        self.sections = [_files_section(), _environment_section(), self._index, _resource_section()]
+        self.sections = [
+            _files_section(),
+            _environment_section(),
+            self._index,
+            _resource_section(),
+            more,
+        ]
         folded = [field for section in self.sections for field in section.fields]
         self.by_name = {field.name: field for field in [*self.main, *folded]}
 
@@ -51,13 +61,30 @@ class SpecFields:
             return None, [*problems, as_problem(error)]
 
     def write(self, spec: JobSpec) -> None:
-        self._base = spec
+        more = {name: value for name in _OTHER_SETTINGS if (value := getattr(spec, name))}
+        self._more.secrets = spec.secrets
         variables = clean_field("env", spec.env)
         marked = {name: variables.pop(name) for name in spec.secrets if name in variables}
         for name, field in self.by_name.items():
-            field.write({"env": variables, "secrets": marked}.get(name, getattr(spec, name)))
+            own = {"env": variables, "secrets": marked, "more": more}
+            field.write(own[name] if name in own else getattr(spec, name))
         self._index.hint.value = _INDEX_HINT
         self._open_filled_sections()
+
+    def field_for(self, name: str | None) -> Field | None:
+        """The field that holds a ``JobSpec`` argument."""
+        return self._more if name in _OTHER_SETTINGS else self.by_name.get(name or "")
+
+    def snapshot(self) -> tuple[list[str], list[bool], Collection[str]]:
+        texts = [field.text for field in self.by_name.values()]
+        return texts, [section.opener.value for section in self.sections], self._more.secrets
+
+    def restore(self, snapshot: tuple[list[str], list[bool], Collection[str]]) -> None:
+        texts, are_open, self._more.secrets = snapshot
+        for field, text in zip(self.by_name.values(), texts, strict=True):
+            field.text = text
+        for section, is_open in zip(self.sections, are_open, strict=True):
+            section.opener.value = is_open
 
     def write_defaults(self) -> None:
         self.by_name["working_dir"].write(_notebook_folder())
@@ -75,9 +102,10 @@ class SpecFields:
         variables, marked = values.pop("env", {}), values.pop("secrets", {})
         if twice := sorted(variables.keys() & marked.keys()):
             raise InvalidInputError(f"{twice[0]} is also among the variables. Keep one.", "secrets")
-        elsewhere = self._base.runtime_env.get("env_vars") or {}
-        names = [*marked, *(name for name in self._base.secrets if name in elsewhere)]
-        return replace(self._base, **values, env=variables | marked, secrets=names)
+        more = values.pop("more", {})
+        elsewhere = more.get("runtime_env", {}).get("env_vars") or {}
+        names = [*marked, *(name for name in self._more.secrets if name in elsewhere)]
+        return JobSpec(**values, **more, env=variables | marked, secrets=names)
 
 
 def _main_fields() -> list[Field]:

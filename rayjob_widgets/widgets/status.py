@@ -1,7 +1,8 @@
 """The live status panel."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 
 import ipywidgets
@@ -9,16 +10,21 @@ import traitlets
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.job_list import key_of
 from rayjob_widgets.client.recovery import recovering
+from rayjob_widgets.client.resubmitting import Files
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.spec.editing import as_fields, with_package
-from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.status import Phase
+from rayjob_widgets.errors import UnauthorizedError, UploadGoneError
+from rayjob_widgets.spec.editing import with_package
+from rayjob_widgets.status import JobStatus, Phase
 from rayjob_widgets.widgets import parts, pictures, status_text
 from rayjob_widgets.widgets.base import JobWidget, require_job
 from rayjob_widgets.widgets.confirmation import Confirmation
-from rayjob_widgets.widgets.hosted import Hosted
+from rayjob_widgets.widgets.console_parts import ConsoleParts
+from rayjob_widgets.widgets.hosted import Hosted, Message
+from rayjob_widgets.widgets.rerun_question import RerunQuestion
+from rayjob_widgets.widgets.sign_in import TokenRow
 
 
 class StatusPanel(JobWidget):
@@ -34,8 +40,7 @@ class StatusPanel(JobWidget):
         >>> StatusPanel(client.job("train-4f2a9c"))
     """
 
-    # Puts a job in the console's form, where there is one.
-    _editor: Callable[[JobSpec], None] | None = None
+    _console: ConsoleParts | None = None
 
     def __init__(self, job: Job | None) -> None:
         job = require_job(job, "StatusPanel")
@@ -49,14 +54,18 @@ class StatusPanel(JobWidget):
         self._timeline = parts.markup("rjw-muted")
         self._activity = parts.markup("rjw-muted")
         self._notifier = Hosted("notifier.js")
-        self._stop = Confirmation("Stop", "Stop job", self._request_stop)
+        self._stop = Confirmation("Stop", "Stop job", self._request_stop, "rjw-stop")
         self._delete = Confirmation("Delete", "Delete job", self._request_delete)
         self._suspend = Confirmation("Suspend", "Suspend job", partial(self._set_suspended, True))
         self._resume = parts.button("Resume", partial(self._set_suspended, False))
-        self._again: ipywidgets.Button = parts.button("Run again", self._run_again)
+        self._again: ipywidgets.Button = parts.button("Run again", partial(self._run_again, None))
+        self._which_files = RerunQuestion(self._run_again)
+        self._changed = ""
+        self._token_row = self._console.token_row if self._console else TokenRow()
+        self._token_row.signed_in.connect(self._clear_error)
         self._add_package = parts.button("", self._on_add_package)
         self._edit = parts.button("Edit", partial(self._edit_job, None))
-        parts.set_visible(self._edit, self._editor is not None)
+        parts.set_visible(self._edit, False)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
             self._notifier,
@@ -73,10 +82,12 @@ class StatusPanel(JobWidget):
                 parts.box("rjw-row", *buttons),
             ),
             *self._questions,
+            self._which_files,
             parts.box("rjw-row", self._reason, self._add_package),
             self._details,
             parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
             self._feedback,
+            *([] if self._console else [self._token_row]),
         )
         self.job = job
 
@@ -86,30 +97,63 @@ class StatusPanel(JobWidget):
         self._cancel("watch")
         for question in self._questions:
             question.dismiss()
+        self._which_files.dismiss()
+        self._token_row.want(self, None)
         self._feedback.value = ""
         if self.job:
             self._render(job := async_job(self.job))
             self._run("watch", partial(self._watch, job))
 
     async def _watch(self, job: AsyncJob) -> None:
-        wakeup = Wakeup()
+        wakeup, audience = Wakeup(), self._clicks.audience
         show = partial(setattr, self._activity, "value")
-        activity = asyncio.create_task(recovering(partial(pictures.show_activity, job, show)))
+        activity = asyncio.create_task(
+            recovering(partial(pictures.show_activity, job, show, audience))
+        )
+        job.open()
         try:
-            with job.shown(), job.listening(wakeup.set):
+            with job.listening(wakeup.set), audience.changed.listening(wakeup.set):
                 while True:
-                    await job.examine()
-                    self._render(job)
-                    if job.status.has_ended:
-                        activity.cancel()
-                    await wakeup.wait(None if job.status.phase.is_final else 0.5)
+                    is_seen = audience.is_present
+                    # In a hidden page the background rate is enough for a notification.
+                    with job.shown() if is_seen else nullcontext():
+                        while is_seen == audience.is_present:
+                            before = job.status
+                            await job.examine()
+                            self._render(job)
+                            if job.status.has_ended:
+                                activity.cancel()
+                            await wakeup.wait(
+                                0.5 if is_seen and not job.status.phase.is_final else None
+                            )
+                            self._clear_outdated_error(before, job.status)
         finally:
             activity.cancel()
+            self._token_row.want(job, None)
+
+    def _clear_outdated_error(self, before: JobStatus, now: JobStatus) -> None:
+        if before.phase is not now.phase or (before.connection_error and not now.connection_error):
+            self._clear_error()
+            self._token_row.want(self, None)
+
+    def _show_error(self, error: Exception) -> None:
+        super()._show_error(error)
+        if isinstance(error, UnauthorizedError) and self.job:
+            self._token_row.want(self, async_job(self.job))
+
+    def _on_browser_message(self, message: Message) -> None:
+        if message.get("type") != "stop":
+            super()._on_browser_message(message)
+        elif self.job and message["job"] == key_of(async_job(self.job).status):
+            self._request_stop()
 
     def _render(self, job: AsyncJob) -> None:
         status = job.live_status()
         self._phase.value = status_text.phase_html(status.phase, 'role="status"')
-        self._title.value = status_text.title_html(status)
+        self._title.value = status_text.title_html(status, key_of(status))
+        self._token_row.want(job, job if job.is_refused and status.connection_error else None)
+        parts.set_visible(self._again, not job.is_deleted)
+        parts.set_visible(self._edit, bool(self._console) and not job.is_deleted)
         self._figures.value = status_text.figures(status)
         self._reason.value = status_text.reason_html(status)
         self._details.value = status_text.details_html(status)
@@ -118,7 +162,8 @@ class StatusPanel(JobWidget):
             (status.phase.capitalize(), status.reason) if status.phase.is_final else ("", "")
         )
         self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
-        self._offer_package(job.diagnosis.missing_package if job.diagnosis else None)
+        diagnosis = None if job.is_deleted else job.diagnosis
+        self._offer_package(diagnosis.missing_package if diagnosis else None)
         self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
         has_ended = status.phase.is_final
         self._stop.offer(not has_ended, f"Stop {status.job_id}? {job.stop_warning}")
@@ -134,24 +179,21 @@ class StatusPanel(JobWidget):
         )
 
     def _offer_package(self, package: str | None) -> None:
-        action = "to the packages" if self._editor else "and run again"
+        action = "to the packages" if self._console else "and run again"
         self._add_package.description = f"Add {package} {action}" if package else ""
         parts.set_visible(self._add_package, package is not None)
 
     def _on_add_package(self) -> None:
         if self.job and (diagnosis := async_job(self.job).diagnosis):
-            if self._editor:
+            if self._console:
                 self._edit_job(diagnosis.missing_package)
             else:
-                self._run_again(diagnosis.missing_package)
+                change = partial(with_package, package=diagnosis.missing_package or "")
+                self._submit_again(partial(async_job(self.job).submit_variant, change))
 
     def _edit_job(self, package: str | None) -> None:
-        async def edit(job: Job, editor: Callable[[JobSpec], None]) -> None:
-            spec = as_fields(await async_job(job).spec())
-            editor(with_package(spec, package) if package else spec)
-
-        if self.job and self._editor:
-            self._act(partial(edit, self.job, self._editor))
+        if self.job and self._console:
+            self._act(partial(self._console.edit, async_job(self.job), package))
 
     def _request_stop(self) -> None:
         if self.job:
@@ -165,26 +207,43 @@ class StatusPanel(JobWidget):
         if self.job:
             self._act(async_job(self.job).delete)
 
-    def _run_again(self, package: str | None = None) -> None:
-        if (job := self.job) and not self._again.disabled:
-            self._again.disabled = True
-            self._act(lambda: self._resubmit(async_job(job), package))
+    def _run_again(self, files: Files | None) -> None:
+        self._which_files.dismiss()
+        if self.job:
+            self._submit_again(partial(self._resubmit, async_job(self.job), files))
 
-    async def _resubmit(self, job: AsyncJob, package: str | None) -> None:
-        warnings: list[str] = []
-        feedback = Feedback(self._show_progress, warnings.append)
+    async def _resubmit(
+        self, job: AsyncJob, files: Files | None, feedback: Feedback
+    ) -> AsyncJob | None:
+        """Returns None if it has asked which files to run."""
+        if files is None and (changed := await job.changes_to_ask_about(feedback)):
+            self._changed = changed
+            self._which_files.ask(changed)
+            return None
         try:
-            if package:
-                new_job = await job.submit_variant(partial(with_package, package=package), feedback)
-            else:
-                new_job = await job.resubmit(None, feedback)
-            await self._set_off_loop("job", Job(new_job))
-            self._feedback.value = "".join(map(parts.warning_html, warnings))
-        finally:
-            self._again.disabled = False
+            return await job.resubmit(files, feedback)
+        except UploadGoneError:
+            if files != "original":
+                raise
+            self._which_files.ask(self._changed, has_original=False)
+            return None
+
+    def _submit_again(self, submit: Callable[[Feedback], Awaitable[AsyncJob | None]]) -> None:
+        async def run() -> None:
+            warnings: list[str] = []
+            try:
+                if job := await submit(Feedback(self._show_progress, warnings.append)):
+                    await self._set_off_loop("job", Job(job))
+                self._feedback.value = "".join(map(parts.warning_html, warnings))
+            finally:
+                self._again.disabled = False
+
+        if not self._again.disabled:
+            self._again.disabled = True
+            self._act(run)
 
 
-class PanelWithEditor(StatusPanel):
-    def __init__(self, job: Job | None, editor: Callable[[JobSpec], None]) -> None:
-        self._editor = editor
+class PanelInConsole(StatusPanel):
+    def __init__(self, job: Job | None, console: ConsoleParts) -> None:
+        self._console = console
         super().__init__(job)

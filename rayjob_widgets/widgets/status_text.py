@@ -27,10 +27,12 @@ def phase_html(phase: Phase, attributes: str = "") -> str:
     )
 
 
-def title_html(status: JobStatus) -> str:
+def title_html(status: JobStatus, key: str) -> str:
     name = "" if status.job_id.startswith(status.name) else f"<span>{escape(status.name)}</span> "
     job_id = f"<code>{escape(status.job_id)}</code>"
-    return f'<span title="{escape(status.entrypoint)}">{name}{job_id}</span>'
+    return (
+        f'<span data-job="{escape(key)}" title="{escape(status.entrypoint)}">{name}{job_id}</span>'
+    )
 
 
 def figures(status: JobStatus) -> str:
@@ -67,5 +69,6 @@ def details_html(status: JobStatus) -> str:
 def link_html(url: str, is_local: bool) -> str:
     hint = ' title="To sign in, give it LocalCluster.shared().token"' if is_local else ""
     return (
-        f'<a href="{escape(url)}" target="_blank" rel="noopener noreferrer"{hint}>Dashboard ↗</a>'
+        f'<a class="rjw-dashboard" href="{escape(url)}" '
+        f'target="_blank" rel="noopener noreferrer"{hint}>Dashboard ↗</a>'
     )

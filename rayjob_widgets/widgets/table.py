@@ -13,13 +13,15 @@ from rayjob_widgets.client.job_client import JobClient, async_client, require_cl
 from rayjob_widgets.client.job_list import JobList
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.charts import MAX_JOBS
+from rayjob_widgets.widgets.console_parts import ConsoleParts
 from rayjob_widgets.widgets.hosted import Hosted, Message
 from rayjob_widgets.widgets.job_view import JobView
+from rayjob_widgets.widgets.sign_in import TokenRow
 from rayjob_widgets.widgets.table_rows import RowSync, plain_table_html
 
 _REFRESH_SECONDS = 2.0
@@ -42,7 +44,7 @@ class JobTable(JobWidget):
     """
 
     selected = traitlets.List(traitlets.Instance(Job))
-    _is_in_console = False
+    _console: ConsoleParts | None = None
 
     def __init__(self, client: JobClient) -> None:
         require_client(client, "JobTable")
@@ -51,18 +53,24 @@ class JobTable(JobWidget):
         self._rich = Hosted("table.js", self._on_request)
         self._plain = parts.markup("rjw-plain")
         self._problem = parts.markup()
-        self._view = self._new_view()
+        self._view = JobView(None, self._console)
+        self._token_row = self._console.token_row if self._console else TokenRow()
+        self._token_row.signed_in.connect(self._on_sign_in)
+        own_row = [] if self._console else [self._token_row]
         parts.set_visible(self._view, False)
-        self._lay_out(self._problem, self._plain, self._rich, self._feedback, self._view)
+        self._lay_out(self._problem, self._plain, self._rich, self._feedback, *own_row, self._view)
         self._show_jobs_of(client)
         traitlets.link((self, "job"), (self._view, "job"))
 
-    def _new_view(self) -> JobView:
-        return JobView(None)
+    def _on_sign_in(self) -> None:
+        self._clear_error()
+        self._wakeup.set()
 
     @parts.on_loop
     def _show_jobs_of(self, client: JobClient) -> None:
-        self._list = JobList(async_client(client))
+        self._client = async_client(client)
+        self._list = JobList(self._client)
+        self._clear_error()
         self._rows = RowSync(self._rich)
         self._rich.update(removes_clusters=isinstance(client, KubeRayClient))
         if self.selected:
@@ -79,6 +87,9 @@ class JobTable(JobWidget):
             await rows.show(statuses, jobs.now())
             self._plain.value = plain_table_html(statuses.values())
             self._problem.value = self._problem_html(jobs.problem, has_rows=bool(statuses))
+            is_refused = isinstance(jobs.problem, UnauthorizedError)
+            self._token_row.want(self._problem, self._client if is_refused else None)
+            await self._drop_deleted()
             if is_first and self.job is None and (key := jobs.followed_earlier()):
                 await self._open(key)
             is_first = False
@@ -86,9 +97,16 @@ class JobTable(JobWidget):
             pause = max(_REFRESH_SECONDS, min(5 * (time.monotonic() - began), 30))
             # Unless something has happened, a list that another view has just fetched will do.
             max_age = 0 if await self._wakeup.wait(pause) else pause * 0.9
+            await self._clicks.audience.arrival()
+
+    async def _drop_deleted(self) -> None:
+        kept = [job for job in self.selected if not async_job(job).is_deleted]
+        if len(kept) < len(self.selected):
+            await self._set_off_loop("selected", kept)
 
     def _problem_html(self, problem: RayJobError | None, *, has_rows: bool) -> str:
-        cause = str(problem) if problem and not self._is_in_console else ""  # Its picker says.
+        is_shown_above = self._console and self._console.shows_failure()
+        cause = str(problem) if problem and not is_shown_above else ""
         text = f"These jobs are as last seen. {cause}" if problem and has_rows else cause
         return parts.warning_html(text) if text else ""
 
@@ -128,6 +146,7 @@ class JobTable(JobWidget):
             case "open":
                 self._run("open", partial(self._open, keys[0]))
             case "select":
+                self._clear_error()
                 self._run("select", partial(self._select, keys[:MAX_JOBS]))
             case "stop" | "delete" as action:
                 self._act(partial(self._apply, action, keys))
@@ -157,5 +176,7 @@ class JobTable(JobWidget):
         await asyncio.gather(*map(apply, keys))
         self._feedback.value = ""
         self._wakeup.set()
+        is_refused = any(isinstance(each, UnauthorizedError) for each in failures)
+        self._token_row.want(self, self._client if is_refused else None)
         if failures:
             raise RayJobError(f"Could not {action} {len(failures)} of {len(keys)}. {failures[0]}")

@@ -3,37 +3,28 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from html import escape
 
 import ipywidgets
 
-from rayjob_widgets.client import environment
+from rayjob_widgets.client import environment, saved_targets
 from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
 from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
-from rayjob_widgets.errors import InvalidInputError, RayJobError, UnauthorizedError
+from rayjob_widgets.client.saved_targets import SavedTarget
+from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.widgets import parts
+from rayjob_widgets.widgets.audience import Audience
 from rayjob_widgets.widgets.cluster_usage import usage_html
-from rayjob_widgets.widgets.sign_in import SignInRow
+from rayjob_widgets.widgets.sign_in import SignInRow, TokenRow
+from rayjob_widgets.widgets.targets import THIS_MACHINE, Choice, Targets
 
-_THIS_MACHINE = "This machine"
-_NEW_CLUSTER = "New cluster for this job"
 _OTHER_RAY = "Another Ray cluster…"
 _OTHER_KUBE = "OpenShift AI or Kubernetes…"
 _CONNECTED = '<span class="rjw-succeeded" aria-hidden="true">●</span> connected'
 _REFRESH_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Choice:
-    client: JobClient
-    cluster: str | None = None
-
-    @property
-    def makes_cluster(self) -> bool:
-        return isinstance(self.client, KubeRayClient) and self.cluster is None
 
 
 class TargetPicker(ipywidgets.Box):
@@ -42,11 +33,11 @@ class TargetPicker(ipywidgets.Box):
     ) -> None:
         self._on_change = on_change
         self._offers_others = offers_others
-        self._plain: dict[str, Choice] = {}
-        self._kube: KubeRayClient | None = None
-        self._cluster_names: list[str] = []
+        self._given = client
+        self._targets = Targets()
+        self._saved = saved_targets.load() if offers_others else []
         self._is_rewriting = False
-        client = client or (RayJobClient() if environment.names_a_dashboard() else None)
+        self.is_failing = False
         self._dropdown = ipywidgets.Dropdown(description="Run on")
         self._connection = parts.markup("rjw-muted rjw-grow")
         self._rows = {
@@ -60,50 +51,71 @@ class TargetPicker(ipywidgets.Box):
                 self._add_kube,
             ),
         }
-        self._token_row = SignInRow({}, "from oc whoami -t", "Sign in", self._sign_in)
-        first = self._add(client or LocalCluster.shared().client())
+        self.token_row = TokenRow()
+        self.token_row.signed_in.connect(on_change)
+        client = client or (RayJobClient() if environment.names_a_dashboard() else None)
+        first = self._targets.add(client or LocalCluster.shared().client())
         if offers_others:
-            self._plain.setdefault(_THIS_MACHINE, Choice(LocalCluster.shared().client()))
+            self._targets.dashboards.setdefault(THIS_MACHINE, LocalCluster.shared().client())
         self._offer(first)
         parts.on_edit(self._dropdown, self._on_choice)
         top = parts.box("rjw-row", self._dropdown, self._connection)
-        super().__init__([top, *self._rows.values(), self._token_row], _dom_classes=["rjw-picker"])
+        super().__init__([top, *self._rows.values(), self.token_row], _dom_classes=["rjw-picker"])
 
     @property
     def choice(self) -> Choice | None:
-        return self._choices().get(self._dropdown.value)
+        return self._targets.choices.get(self._dropdown.value)
 
-    async def watch_connection(self) -> None:
-        self._connection.value = ""
-        if self._offers_others and self._kube is None and environment.is_in_kubernetes():
+    def snapshot(self) -> tuple[Targets, str]:
+        return replace(
+            self._targets, dashboards=dict(self._targets.dashboards)
+        ), self._dropdown.value
+
+    def restore(self, targets: Targets, chosen: str) -> None:
+        """The client that this picker was given is newer than its like among ``targets``."""
+        self._targets = targets
+        is_outdone = isinstance(self._given, KubeRayClient) and not targets.label_for(
+            async_client(self._given).address or "", None, is_local=False
+        )
+        if self._given and not is_outdone:
+            targets.add(self._given)
+        self._choose(chosen if chosen in targets.choices else next(iter(targets.choices)))
+
+    def choose_place(self, address: str, cluster: str | None, *, is_local: bool) -> bool:
+        """Returns False if it is not on offer."""
+        if label := self._targets.label_for(address, cluster, is_local=is_local):
+            self._choose(label)
+        return label is not None
+
+    async def watch_connection(self, audience: Audience, on_answer: Callable[[], None]) -> None:
+        self._connection.value, self.is_failing, is_saved = "", False, not self._offers_others
+        if self._offers_others and self._targets.kube is None and environment.is_in_kubernetes():
             with suppress(RayJobError):
-                self._add(await asyncio.to_thread(KubeRayClient))
+                self._targets.add(await asyncio.to_thread(KubeRayClient))
                 self._offer(self._dropdown.value)
                 await self._list_clusters()
         while choice := self.choice:
-            if not async_client(choice.client).target.is_running:
+            client = async_client(choice.client)
+            if not client.target.is_running:
                 self._connection.value = "○ Ray starts at the first Submit"
-                await asyncio.sleep(0.5)
+                await audience.pause(0.5)
                 continue
             try:
-                self._connection.value = await self._connection_html(choice)
-                parts.set_visible(self._token_row, False)
+                self._connection.value, self.is_failing = await self._connection_html(choice), False
             except RayJobError as error:
-                self._connection.value = parts.warning_html(error)
-                self.offer_sign_in(error)
-            await asyncio.sleep(_REFRESH_SECONDS)
-
-    def offer_sign_in(self, error: Exception) -> None:
-        if (
-            isinstance(error, UnauthorizedError)
-            and self.choice
-            and self.choice.client is self._kube
-        ):
-            parts.set_visible(self._token_row, True)
+                self._connection.value, self.is_failing = parts.warning_html(error), True
+                self.token_row.want(self, client if isinstance(error, UnauthorizedError) else None)
+            else:
+                self.token_row.want(self, None)
+                on_answer()
+                if not is_saved and (target := client.saved_target):
+                    is_saved = True
+                    await asyncio.to_thread(saved_targets.remember, target)
+            await audience.pause(_REFRESH_SECONDS)
 
     async def _connection_html(self, choice: Choice) -> str:
         client = async_client(choice.client)
-        if choice.client is not self._kube:
+        if choice.client is not self._targets.kube:
             return _CONNECTED + usage_html(await client.usage())
         await self._list_clusters()
         html = f"{_CONNECTED} · {escape(client.target.label)}"
@@ -112,37 +124,35 @@ class TargetPicker(ipywidgets.Box):
         return html
 
     async def _list_clusters(self) -> None:
-        assert self._kube is not None
-        names = await async_kuberay(self._kube).clusters()
+        assert self._targets.kube is not None
+        names = await async_kuberay(self._targets.kube).clusters()
         chosen = self.choice.cluster if self.choice else None
-        self._cluster_names = sorted({*names, *filter(None, [chosen])})
+        self._targets.cluster_names = sorted({*names, *filter(None, [chosen])})
         self._offer(self._dropdown.value)
 
-    def _choices(self) -> dict[str, Choice]:
-        if self._kube is None:
-            return self._plain
-        clusters = {name: Choice(self._kube, name) for name in self._cluster_names}
-        return {**clusters, _NEW_CLUSTER: Choice(self._kube), **self._plain}
+    @property
+    def _earlier(self) -> dict[str, SavedTarget]:
+        """The saved targets that are not connected now."""
+        at_hand = {
+            async_client(each.client).saved_target for each in self._targets.choices.values()
+        }
+        return {
+            f"Earlier: {f'{each.namespace} on ' * bool(each.namespace)}{each.server}": each
+            for each in self._saved
+            if each not in at_hand
+        }
 
     def _offer(self, chosen: str) -> None:
-        options = (*self._choices(), *(self._rows if self._offers_others else ()))
+        others = (*self._earlier, *self._rows) if self._offers_others else ()
+        options = (*self._targets.choices, *others)
         self._is_rewriting = True
         try:
             with self._dropdown.hold_sync():
                 if options != self._dropdown.options:
                     self._dropdown.options = options
-                self._dropdown.value = chosen
+                self._dropdown.value = chosen if chosen in options else options[0]
         finally:
             self._is_rewriting = False
-
-    def _add(self, client: JobClient) -> str:
-        if isinstance(client, KubeRayClient):
-            self._kube = client
-            return _NEW_CLUSTER
-        target = async_client(client).target
-        label = _THIS_MACHINE if target.is_local else target.label
-        self._plain[label] = Choice(client)
-        return label
 
     def _choose(self, label: str) -> None:
         self._offer(label)
@@ -151,24 +161,26 @@ class TargetPicker(ipywidgets.Box):
     def _on_choice(self) -> None:
         if self._is_rewriting:
             return
+        wanted = self._dropdown.value
+        if earlier := self._earlier.get(wanted):
+            wanted = _OTHER_KUBE if earlier.namespace else _OTHER_RAY
+            self._rows[wanted].try_with(*filter(None, [earlier.namespace, earlier.server]))
         for label, row in self._rows.items():
-            parts.set_visible(row, label == self._dropdown.value)
-        parts.set_visible(self._token_row, False)
+            parts.set_visible(row, label == wanted)
+        self.token_row.withdraw_all()
         self._on_change()
 
     async def _add_ray(self, address: str, token: str | None) -> None:
-        self._choose(self._add(await asyncio.to_thread(RayJobClient, address, token=token)))
+        await self._connect(await asyncio.to_thread(RayJobClient, address, token=token), token)
 
     async def _add_kube(self, namespace: str, server: str, token: str | None) -> None:
         client = await asyncio.to_thread(
             KubeRayClient, namespace or None, server=server or None, token=token
         )
-        self._cluster_names = []
-        self._choose(self._add(client))
+        await self._connect(client, token)
 
-    async def _sign_in(self, token: str | None) -> None:
-        if not token:
-            raise InvalidInputError("Paste the token that `oc whoami -t` prints.")
-        assert self._kube is not None
-        await async_kuberay(self._kube).sign_in(token)
-        self._on_choice()
+    async def _connect(self, client: JobClient, token: str | None) -> None:
+        """The row stays, with what was typed, unless the cluster lets us in."""
+        await async_client(client).enter(token)
+        self._saved = await asyncio.to_thread(saved_targets.load)
+        self._choose(self._targets.add(client))

@@ -142,13 +142,13 @@ def test_the_recent_part_scrolls_and_searches_while_a_cell_blocks(open_pane, pup
         pane.search.fill("line 4850")
 
         def finds_the_hits():
-            pane.search.press("Enter")
-            return re.search(r"/10 in [\d,]+ loaded lines", pane.count.inner_text())
+            pane.search.press("Enter")  # With subshells, the kernel itself answers.
+            return re.search(r"/10 in [\d,]+ loaded lines|/11$", pane.count.inner_text())
 
         wait_until(finds_the_hits)
         expect(pane.current).to_contain_text("line 4850")
         expect(pane.current).to_be_in_viewport()
-    expect(pane.count).to_have_text("11")
+    expect(pane.count).to_have_text(re.compile(r"^(\d+/)?11$"))
 
 
 def test_each_view_has_its_own_filter_and_search(notebook, job, puppet):
@@ -219,3 +219,90 @@ def test_an_outage_is_shown_and_a_saved_copy_is_labelled(open_pane, puppet, prox
     proxy.start()
     pane.shows("back")
     expect(pane.root).not_to_contain_text("saved copy")
+
+
+@pytest.fixture
+def pane_of(notebook, scripted):
+    def open_with(log, **info):
+        scripted.ray.add("logged", **info).say(log)
+        return Pane(notebook("client.job('logged')", address=scripted.address))
+
+    return open_with
+
+
+def copied(pane):
+    return pane.page.evaluate("navigator.clipboard.readText()")
+
+
+def test_a_selection_spans_any_distance_and_keeps_blank_lines(pane_of):
+    log = "first\n\n\nfourth\n" + numbered(0, 20_000) + "last\n"
+    pane = pane_of(log)
+    pane.shows("last")
+    pane.log.press("Home")
+    start = {"position": {"x": 1, "y": 5}}
+    pane.line("first").locator(".rjw-content").click(**start)
+    pane.line("line 0").locator(".rjw-content").click(modifiers=["Shift"], **start)
+    pane.page.keyboard.press("Control+c")
+    wait_until(lambda: copied(pane) == "first\n\n\nfourth\n")
+
+    bar = pane.root.locator(".rjw-scrollbar")
+    bar.click(position={"x": 6, "y": bar.bounding_box()["height"] * 0.6})
+    expect(pane.line("first")).to_have_count(0)
+    pane.page.evaluate("navigator.clipboard.writeText('')")
+    pane.press("Copy")
+    wait_until(lambda: copied(pane) == "first\n\n\nfourth\n")
+    far = pane.log.locator(".rjw-content").nth(65)
+    expect(far).to_contain_text("line")
+    text = far.text_content()
+    far.click(modifiers=["Shift"], **start)
+    pane.press("Copy")
+    wait_until(lambda: copied(pane) == log[: log.index(f"{text}\n")])
+
+
+def test_a_filter_does_not_keep_the_old_place_among_matches(pane_of):
+    pane = pane_of("".join(f"hit {n}{' ValueError' * (n % 30 == 0)}\n" for n in range(218)))
+    pane.shows("hit 217")
+    pane.search.fill("hit")
+    expect(pane.count).to_have_text("218/218")
+    pane.press("Errors only")
+    expect(pane.count).to_have_text("8")
+    pane.press("Next match")
+    expect(pane.count).to_have_text(re.compile(r"^[1-8]/8$"))
+
+
+def test_a_slow_search_lands_on_the_first_match(notebook, scripted):
+    scripted.ray.add("logged").say(
+        "".join(f"{'hit' if n % 1000 == 500 else 'line'} {n}\n" for n in range(42_000))
+    )
+    slow = """\
+import time
+from rayjob_widgets.logs.view.lens import Lens
+search = Lens.search
+Lens.search = lambda lens, text, **how: (time.sleep(bool(text)), search(lens, text, **how))
+client.job('logged')"""
+    pane = Pane(notebook(slow, address=scripted.address))
+    pane.shows("line 41999")
+    pane.log.press("Home")
+    pane.shows("line 0")
+    pane.search.fill("hit")
+    expect(pane.count).to_have_text("1/42")
+    pane.shows("hit 500")
+
+
+def test_a_saved_failure_can_be_shown_in_its_log(notebook, scripted):
+    remote = scripted.ray.add("failed")
+    remote.say(TRACEBACK + numbered(0, 15))
+    remote.end("FAILED", 1)
+    book = notebook(
+        "job = client.job('failed'); job.wait(); job.logs();",
+        "client.job('failed')",
+        address=scripted.address,
+    )
+    book.run(0)
+    book.restart()
+    scripted.ray.jobs.clear()
+    book.run(2)
+    pane = Pane(book, 1)
+    expect(pane.root).to_contain_text("saved copy")
+    pane.press("Show in log")
+    expect(pane.current).to_have_text("KeyError: 7")

@@ -87,6 +87,46 @@ def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, 
     assert len(client.jobs()) == before - 2
 
 
+def test_a_bulk_delete_says_what_is_hidden_and_leaves_no_trace(notebook, scripted):
+    scripted.ray.skew = -60
+    for number in range(30):
+        (job := scripted.ray.add(f"run-{number:02}")).say("loss=2\nloss=1\n")
+        job.end()
+    scripted.ray.skew = 0
+    book = notebook("table = rw.JobTable(client); table", address=scripted.address)
+    table = book.run(0)
+    scroller = table.locator(".rjw-table-scroller")
+    expect(table).to_contain_text("30 jobs")
+    box = scroller.bounding_box()
+    corner = box["x"] + box["width"] - 4, box["y"] + box["height"] - 4
+    book.page.mouse.move(*corner)
+    book.page.mouse.down()
+    book.page.mouse.move(corner[0], corner[1] + 300, steps=3)
+    book.page.mouse.up()
+    for name in ("run-29", "run-28"):
+        table.get_by_label("Search jobs").fill(name)
+        table.get_by_label(f"Select {name}").check()
+    expect(table.locator(".rjw-stroke")).to_have_count(2)
+    assert scroller.bounding_box()["height"] > box["height"] + 250
+    button(table, "Delete selected").click()
+    expect(table.locator(".rjw-question")).to_contain_text(
+        "Delete run-28, and 1 job that the filter hides (run-29)? They are removed from the cluster"
+    )
+    button(table, "Delete 2 jobs").click()
+    wait_until(lambda: book.evaluate("len(table.selected)") == 0)
+    expect(table.locator(".rjw-stroke")).to_have_count(0)
+
+
+def test_the_dashboard_opens_through_the_jupyter_server(notebook, client):
+    view = notebook("client.submit(rw.JobSpec('true'))").run(0)
+    link = view.get_by_role("link", name="Dashboard")
+    expect(link).to_have_attribute("href", re.compile(r"^/notebook/project/name/proxy/\d+/#/jobs/"))
+    with view.page.expect_popup() as popup:
+        link.click()
+    expect(popup.value.locator("#root")).to_contain_text(re.compile("Token|Overview"))
+    popup.value.close()
+
+
 def test_a_running_jobs_duration_is_by_the_clusters_clock(notebook, scripted):
     scripted.ray.skew = -7200
     scripted.ray.add("behind")

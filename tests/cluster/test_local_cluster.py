@@ -144,3 +144,11 @@ def test_a_busy_machine_is_tried_again_and_named(tmp_path, monkeypatch):
     with pytest.raises(rw.RayJobError, match=r"missed Ray's time limit. The machine is too busy"):
         rw.LocalCluster().start()
     assert (tmp_path / "tries").read_text() == "xxx"
+
+
+def test_more_than_this_machine_has_is_refused(cluster):
+    client, spec = cluster.client(), rw.JobSpec("true", num_cpus=64)
+    assert [problem.is_error for problem in spec.check(client)] == [True]
+    with pytest.raises(rw.InvalidInputError, match=r"Needs 64 CPU .* cannot grow"):
+        client.submit(spec)
+    assert rw.history() == []

@@ -2,13 +2,14 @@
 
 import asyncio
 
-from rayjob_widgets.client import connection, loop, run_history
+from rayjob_widgets.client import connection, loop, run_history, signing_in
 
 
 async def forget_everything():
     """As if killed: nothing is flushed, and only what is on disk remains."""
     connection._connections.pop(asyncio.get_running_loop(), None)
     run_history.latest_endpoints.clear()
+    signing_in.lent_endpoints.clear()
     ours = [task for task in asyncio.all_tasks() if _is_the_packages(task)]
     for task in ours:
         task.cancel()

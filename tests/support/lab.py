@@ -34,7 +34,7 @@ def free_port():
 
 
 class Lab:
-    def __init__(self, folder, *, command=None, env=None, base_url="/"):
+    def __init__(self, folder, *, command=None, env=None, base_url="/notebook/project/name/"):
         self.root = Path(folder) / "root"
         self.config = Path(folder) / "config"
         self.root.mkdir(exist_ok=True)
@@ -175,6 +175,20 @@ class Notebook:
     def restart(self):
         self.page.evaluate(f"{self._PANEL}.sessionContext.restartKernel()")
         self._wait_for_kernel()
+
+    def kernel_status(self):
+        """Whether the kernel is busy, as the page has it."""
+        return self.page.evaluate(f"{self._PANEL}.sessionContext.session.kernel.status")
+
+    def set_hidden(self, is_hidden):
+        """A headless page is never hidden, so it is told that it is."""
+        self.page.evaluate(
+            """value => {
+                Object.defineProperty(document, "hidden", {value, configurable: true});
+                document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            is_hidden,
+        )
 
     def use_theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")

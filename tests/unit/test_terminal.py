@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -57,13 +58,17 @@ def test_what_a_terminal_shows(output, rows):
     assert [plain(row) for row in rows_of(output)] == rows
 
 
+def mixed(on_light, on_dark):
+    return f"color:color-mix(in srgb,rgb({on_light}) var(--rjw-light),rgb({on_dark}))"
+
+
 def test_a_colour_lasts_until_it_is_reset():
     red = "color:var(--rjw-ansi-1)"
     rows = rows_of("\x1b[31ma\nb\x1b[1mc\x1b[0md\n\x1b[38;2;1;2;3me\x1b[38;5;196mf")
     assert [spans(row) for row in rows] == [
         [("a", red)],
         [("b", red), ("c", f"font-weight:bold;{red}"), ("d", "")],
-        [("e", "color:rgb(1,2,3)"), ("f", "color:rgb(255,0,0)")],
+        [("e", mixed("1,2,3", "141,141,142")), ("f", mixed("230,0,0", "255,38,38"))],
     ]
 
 
@@ -147,3 +152,36 @@ def test_a_bad_pattern_is_reported(document, lens, pattern, words):
     document.transcript.add(b"a" * 200 + b"!\n")
     lens.search(pattern, is_regex=True)
     assert words in scanned(lens).search_error
+
+
+ERROR_LINES = [
+    *("Segmentation fault (core dumped)", "NCCL error in: ProcessGroupNCCL.cpp", "[error] no disk"),
+    *("python: error while loading shared libraries: libcudnn.so.8", "CUDA out of memory."),
+    *("Bus error", "E0101 12:00:00.1 7 gcs.cc:1] died", "terminate called after throwing"),
+    "Traceback (most recent call last):",
+    *('  File "a.py", line 1, in <module>', "    train(batch)", "    ^^^^^^^^^^^^", "KeyError: 7"),
+    *(f'{WORKER}  File "b.py", line 2, in step', f"{WORKER}    return 1 / n"),
+]
+PLAIN_LINES = ["    indented", "val_error=0.25", "error: 0.125", "{'error': 0.5}", "0 errors"]
+
+
+@pytest.mark.parametrize("block_size", [*range(60, 120, 7), 100_000])
+def test_errors_only_keeps_each_error_and_its_source(block_size):
+    document = Document()
+    document.transcript = Transcript(block_size)
+    for line in [*PLAIN_LINES, *ERROR_LINES, "after", *PLAIN_LINES, *["filler"] * 200]:
+        document.transcript.add(f"{line}\n".encode())
+    lens = Lens(document)
+    lens.filter(errors_only=True, worker=None)
+    assert [plain(text) for _, text in scanned(lens).rows.rows(0, 99)] == list(
+        map(plain, ERROR_LINES)
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "on_light", "on_dark"),
+    [("5;231", 102, 255), ("2;255;255;255", 102, 255), ("5;16", 0, 140), ("5;232", 8, 132)],
+)
+def test_white_and_black_are_legible_in_both_themes(code, on_light, on_dark):
+    [(_, css)] = spans(f"\x1b[38;{code}mtext")
+    assert re.findall(r"rgb\((\d+),", css) == [str(on_light), str(on_dark)]

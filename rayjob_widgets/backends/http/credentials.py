@@ -75,6 +75,9 @@ class Credentials:
         else:
             self._token = resolve_token(self._source) or (_ray_token() if ray_mode else None)
 
+    def sign_in(self, token: str) -> None:
+        self._source = self._token = resolve_token(token)
+
     def _use_proxy_token(self, token: str | None) -> None:
         if token:
             self._fixed["authorization"] = f"Bearer {token}"

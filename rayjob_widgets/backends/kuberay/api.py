@@ -68,6 +68,12 @@ class KubeApi:
     def namespace(self) -> str:
         return self.login.namespace
 
+    @property
+    def has_own_sign_in(self) -> bool:
+        """Whether anything was given in place of the kubeconfig or the service account."""
+        source = self._source
+        return any([source.token, source.server, source.api_client, source.verify is not None])
+
     async def get(self, kind: str, name: str, *, namespace: str | None = None) -> Json:
         return await self._call("GET", kind, name, namespace=namespace)
 

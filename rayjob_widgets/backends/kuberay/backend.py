@@ -26,7 +26,13 @@ from rayjob_widgets.backends.kuberay.submission import Submitter
 from rayjob_widgets.backends.kuberay.wait_reason import with_wait_reason
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.wait_reason import setup_reason
-from rayjob_widgets.errors import JobActiveError, JobNotFoundError, RayJobError
+from rayjob_widgets.errors import (
+    JobActiveError,
+    JobNotFoundError,
+    RayJobError,
+    SignInExpiredError,
+    UnauthorizedError,
+)
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.state import Deployment, JobState, RayState
 from rayjob_widgets.status import Phase
@@ -55,7 +61,8 @@ class KubeRayEndpoint:
         return KubeRayBackend(self, memory)
 
     def client_code(self) -> str:
-        return f"rayjob_widgets.KubeRayClient(namespace={self.api.namespace!r})"
+        server = f", server={self.api.login.server!r}" * self.api.has_own_sign_in
+        return f"rayjob_widgets.KubeRayClient(namespace={self.api.namespace!r}{server})"
 
 
 class KubeRayBackend:
@@ -71,6 +78,15 @@ class KubeRayBackend:
         self.submitter = Submitter(api, self.dashboards, self._secrets, memory, endpoint.address)
         self.logs = KubeRayLogRoutes(api, self.dashboards, self._secrets)
         self._asked_ray_to_stop: set[str] = set()
+
+    async def check(self) -> None:
+        await self.api.list("rayjobs", limit="1")
+
+    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
+        return not isinstance(error, SignInExpiredError)
+
+    async def sign_in(self, token: str) -> None:
+        await asyncio.to_thread(self.api.sign_in, token)
 
     async def submit(self, submission: Submission) -> JobState:
         return await self.submitter.submit(submission)

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from rayjob_widgets.backends.kuberay.objects import Json
+from rayjob_widgets.formatting import format_quantity
 from rayjob_widgets.spec.cluster_spec import (
     Amount,
     ClusterSpec,
@@ -94,18 +95,13 @@ def _resources(cpu: Amount, memory: Amount, accelerators: Mapping[str, int]) -> 
     counts = {name: str(count) for name, count in accelerators.items() if count}
     amounts = zip(request_and_limit(cpu), request_and_limit(memory), strict=True)
     return {
-        bound: {"cpu": _cores(cores), "memory": _bytes(int(size)), **counts}
+        bound: {"cpu": _cores(cores), "memory": format_quantity(int(size)), **counts}
         for bound, (cores, size) in zip(["requests", "limits"], amounts, strict=True)
     }
 
 
 def _cores(cores: float) -> str:
     return str(int(cores)) if cores.is_integer() else f"{max(round(cores * 1000), 1)}m"
-
-
-def _bytes(size: int) -> str:
-    units = {"Gi": 1024**3, "G": 1000**3, "Mi": 1024**2, "M": 1000**2, "": 1}
-    return next(f"{size // factor}{unit}" for unit, factor in units.items() if not size % factor)
 
 
 def _start_parameters(cluster: ClusterSpec, accelerators: Mapping[str, int]) -> dict[str, str]:

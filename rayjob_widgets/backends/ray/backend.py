@@ -18,10 +18,10 @@ from rayjob_widgets.backends.ray.known_jobs import KnownJobs
 from rayjob_widgets.backends.ray.log_routes import RayLogRoutes
 from rayjob_widgets.backends.ray.submission import Submitter
 from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_data
-from rayjob_widgets.state import JobState
+from rayjob_widgets.state import JobState, RayState
 
 STOP_TIMEOUT_SECONDS = 10.0
 _SETTLING_SECONDS = 3.0
@@ -61,6 +61,16 @@ class RayBackend:
         self.logs = RayLogRoutes(endpoint.dashboard, self._known_jobs)
         self._state = ClusterState(endpoint.dashboard)
         self._ended: dict[tuple[str, int], JobState] = {}
+
+    async def check(self) -> None:
+        await self.api.version()
+
+    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
+        return False
+
+    async def sign_in(self, token: str) -> None:
+        self.endpoint.dashboard.sign_in(token)
+        self._state = ClusterState(self.endpoint.dashboard)
 
     async def submit(self, submission: Submission) -> JobState:
         asked_at = loop_time()
@@ -114,8 +124,9 @@ class RayBackend:
         return PendingStop(
             "Waiting for Ray to confirm the stop.",
             "Ray accepted the stop but has not acted on it. A job that has not "
-            "started stops only once it starts, or fails at Ray's start time limit.",
+            "started is stopped once it starts, or fails at Ray's start time limit.",
             STOP_TIMEOUT_SECONDS,
+            is_early=status.ray_state is RayState.PENDING,
         )
 
     def can_suspend(self, status: JobState) -> bool:

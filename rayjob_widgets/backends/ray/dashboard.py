@@ -40,6 +40,9 @@ class Dashboard:
         self.identity = credentials.identity, network.tls_sources(verify), use_proxy
         self.clock = ClusterClock()
 
+    def sign_in(self, token: str) -> None:
+        self._credentials.sign_in(token)
+
     async def call(self, method: str, route: str, body: object = None) -> Any:
         """Make a request whose answer is JSON."""
         async with self.open(method, route, body=body) as response:

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.formatting import shorten
+from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.spec.capacity import Resources, format_amount, reservation
 from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
@@ -31,6 +32,7 @@ _PHASES = {
     "FAILED": Phase.FAILED,
     "STOPPED": Phase.STOPPED,
 }
+_START_TIMEOUT = re.compile(r"Job supervisor actor failed to start within (\d{1,9}(?:\.\d+)?) s")
 _RAW_KEYS = ("status", "type", "error_type", "job_id", "driver_node_id")
 
 
@@ -122,12 +124,22 @@ def _reason(phase: Phase, info: JobInfo) -> str:
         case Phase.STOPPED:
             return "Stopped on request."
         case Phase.FAILED:
-            return failure_reason(plain(info["message"] or ""), info.get("driver_exit_code"))
+            needs = reservation(reservations_of(info))
+            return failure_reason(plain(info["message"] or ""), info.get("driver_exit_code"), needs)
         case _:
             return f"Ray reports {shorten(str(info['status']), 40)}, which is new to us."
 
 
-def failure_reason(message: str, exit_code: int | None) -> str:
+def failure_reason(message: str, exit_code: int | None, needs: Resources | None = None) -> str:
+    if exit_code is None and (limit := _START_TIMEOUT.match(message)):
+        amounts = " and ".join(format_amount(*each) for each in (needs or {}).items())
+        waited = format_duration(timedelta(seconds=float(limit[1])))
+        cause = (
+            f"It needs {amounts}, for which no node had room."
+            if amounts
+            else "Is the cluster full?"
+        )
+        return f"It never started, and Ray gave up after {waited}. {cause}"
     lines = [line.strip() for line in re.split(r"[\r\n]", message)]
     lines = [line for line in lines if line and not line.startswith("Running entrypoint for job")]
     if exit_code is None:

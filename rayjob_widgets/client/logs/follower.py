@@ -1,7 +1,7 @@
 """Follows one job's log to disk for as long as anyone reads it."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from rayjob_widgets.backends.http.clock import loop_time
@@ -10,7 +10,7 @@ from rayjob_widgets.client.logs import pace
 from rayjob_widgets.client.logs.sources.chooser import SourceChooser
 from rayjob_widgets.client.logs.sources.intake import Intake
 from rayjob_widgets.client.signals import Pacer, Wakeup
-from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.client.watcher import Interest, Watcher
 from rayjob_widgets.errors import LogGoneError, NoListenerError, RayJobError
 from rayjob_widgets.logs.storage.markers import marker
 from rayjob_widgets.logs.storage.merging import Read
@@ -31,8 +31,12 @@ _TRIMS_PER_CAP = 20
 class Reader:
     """One consumer's place in the log."""
 
-    def __init__(self, follower: "Follower") -> None:
+    def __init__(self, follower: "Follower", watcher: Watcher, interest: Interest) -> None:
         self.follower = follower
+        self._watcher, self._interest = watcher, interest
+        self._watching = ExitStack()
+        self._watching.enter_context(watcher.watched(interest))
+        self.is_standing_by = False
         self.offset = 0
         self.is_looking = True
         # Set when bytes that were already read have been replaced.
@@ -47,6 +51,19 @@ class Reader:
         if is_looking and not self.is_looking:
             self.follower.hurry()
         self.is_looking = is_looking
+
+    def stand_by(self, is_standing_by: bool) -> None:
+        """For a reader whose page is hidden."""
+        if is_standing_by != self.is_standing_by:
+            self.is_standing_by = is_standing_by
+            self.close()
+            interest = Interest.BACKGROUND if is_standing_by else self._interest
+            self._watching.enter_context(self._watcher.watched(interest))
+            if not is_standing_by:
+                self.follower.hurry()
+
+    def close(self) -> None:
+        self._watching.close()
 
     def read(self, limit: int) -> bytes:
         data = self.follower.file.read(self.offset, limit)
@@ -198,8 +215,11 @@ class Follower:
 
     async def _rest(self, began: float, pause: float) -> None:
         while not self.is_over:
-            is_watched = any(reader.is_looking for reader in self.readers)
+            present = [reader for reader in self.readers if not reader.is_standing_by]
+            is_watched = any(reader.is_looking for reader in present)
             least = pace.BUSY_SECONDS if is_watched else pace.QUIET_SECONDS
+            if not (present or self._watcher.status.phase.is_final):
+                least = pace.STANDBY_SECONDS
             left = began + (least if self._is_hurried else max(least, pause)) - loop_time()
             if left <= 0:
                 return

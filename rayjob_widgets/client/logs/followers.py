@@ -31,11 +31,11 @@ class Followers:
         if watcher not in self._followers:
             self._followers[watcher] = Follower(watcher, self._pacer, wants_preview=wants_preview)
         follower = self._followers[watcher]
-        follower.readers.append(reader := Reader(follower))
+        follower.readers.append(reader := Reader(follower, watcher, interest))
         try:
-            with watcher.watched(interest):
-                yield reader
+            yield reader
         finally:
+            reader.close()
             follower.readers.remove(reader)
             if not follower.readers:
                 self._followers.pop(watcher).close()

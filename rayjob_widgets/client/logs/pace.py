@@ -5,6 +5,7 @@ from rayjob_widgets.logs.storage.merging import Read
 
 BUSY_SECONDS = 0.105
 QUIET_SECONDS = 1.0
+STANDBY_SECONDS = 10.0
 QUIET_AFTER_SECONDS = 2.0
 _LONGEST_RETRY_SECONDS = 5.0
 _LONGEST_SECONDS = 60

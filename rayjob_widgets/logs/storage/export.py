@@ -1,20 +1,18 @@
 """Saves a log where the user can see it."""
 
 import asyncio
-import itertools
 import re
-from pathlib import Path
-from typing import IO
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.logs.storage.log_file import LogFile
+from rayjob_widgets.new_files import create_file
 
 
 async def export_log(file: LogFile, job_id: str) -> str:
     """Copy the log to a new file in the current folder, and say how it went."""
     path = None
     try:
-        path, target = await asyncio.to_thread(_new_file, re.sub(r"[^\w.-]", "_", job_id))
+        path, target = await asyncio.to_thread(create_file, re.sub(r"[^\w.-]", "_", job_id), ".log")
         with target:
             for chunk in file.chunks():
                 await asyncio.to_thread(target.write, chunk)
@@ -24,13 +22,3 @@ async def export_log(file: LogFile, job_id: str) -> str:
             await asyncio.to_thread(path.unlink, missing_ok=True)
         return f"The log could not be saved in the notebook's folder: {error.strerror}."
     return f"Saved {format_size(size)} to {path}."
-
-
-def _new_file(stem: str) -> tuple[Path, IO[bytes]]:
-    numbers = itertools.count(2)
-    path = Path.cwd() / f"{stem}.log"
-    while True:
-        try:
-            return path, path.open("xb")
-        except FileExistsError:
-            path = path.with_name(f"{stem}-{next(numbers)}.log")

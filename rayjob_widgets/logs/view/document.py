@@ -27,6 +27,10 @@ class Document:
             self._first_traceback = found[0][0]
         return self._first_traceback
 
+    def last_traceback(self) -> int | None:
+        found = self._tracebacks.rows(max(len(self._tracebacks) - 1, 0), 1)
+        return found[0][0] if found else None
+
     def last_row_with(self, landmark: str) -> int | None:
         """None until the rows have been scanned for it. Only the first landmark given counts."""
         if self._landmarks is None:

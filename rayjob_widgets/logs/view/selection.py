@@ -8,14 +8,18 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress, islice
 
 import regex
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.logs.view.error_lines import ERROR, error_rows
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.logs.view.transcript import Transcript
 
 _SECONDS_PER_BLOCK = 1.0
+# How far back the frame of a traceback may be, above its source.
+_CONTEXT_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,7 @@ class Pattern:
             raise InvalidInputError(f"Not a valid regular expression: {error}") from None
 
 
-ERRORS = Pattern(
-    regex.compile(
-        r"Traceback \(most|Error\b|Exception\b|\b(?:ERROR|FATAL|CRITICAL|Killed|FAILED)\b"
-        r'|\b(?:error|fatal):|\s File ".*", line \d|: not found$|can\'t open file',
-        regex.MULTILINE,
-    )
-)
+ERRORS = Pattern(ERROR)
 TRACEBACK = Pattern(regex.compile(r"Traceback \(most recent call last\)"))
 
 
@@ -74,7 +72,7 @@ class Selection:
                 positions.append(starts[index + 1])
             if time.monotonic() > deadline:
                 return
-        self._open = self._select(starts[-1], self._transcript.open_rows())
+        self._open = self._select(len(starts) - 1, self._transcript.open_rows())
         self._scanned_version = self._transcript.version
 
     def rows(self, position: int, count: int) -> list[tuple[int, str]]:
@@ -100,15 +98,25 @@ class Selection:
     def _select_block(self, index: int) -> list[tuple[int, str]]:
         block = self._transcript.block(index)
         for pattern in self.patterns:
-            if pattern.fits_blocks and not pattern.compiled.search(plain(block)):
+            context = self._rows_before(index) if pattern is ERRORS else []
+            if pattern.fits_blocks and not pattern.compiled.search(
+                plain("\n".join([*context, block]))
+            ):
                 return []
-        return self._select(self._transcript.block_starts[index], block.split("\n"))
+        return self._select(index, block.split("\n"))
 
-    def _select(self, first_row: int, texts: list[str]) -> list[tuple[int, str]]:
-        rows = list(enumerate(texts, first_row))
+    def _rows_before(self, index: int) -> list[str]:
+        return self._transcript.block(index - 1).split("\n")[-_CONTEXT_ROWS:] if index else []
+
+    def _select(self, index: int, texts: list[str]) -> list[tuple[int, str]]:
+        rows = list(enumerate(texts, self._transcript.block_starts[index]))
+        if ERRORS in self.patterns:
+            context = self._rows_before(index)
+            flags = islice(error_rows(map(plain, [*context, *texts])), len(context), None)
+            rows = list(compress(rows, flags))
         deadline = time.monotonic() + _SECONDS_PER_BLOCK
         try:
-            for pattern in self.patterns:
+            for pattern in (each for each in self.patterns if each is not ERRORS):
                 search = pattern.compiled.search
                 if pattern.fits_blocks:
                     rows = [row for row in rows if search(plain(row[1]))]

@@ -1,5 +1,6 @@
 """Terminal colours and text styles, from their escape codes to CSS."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -11,6 +12,10 @@ RESET = "\x1b[0m"
 Style = tuple[tuple[str, str], ...]
 # A run of text, and the CSS that shows it.
 Span = tuple[str, str]
+Rgb = tuple[int, ...]
+
+# The luminances that have a contrast of 4.5 with the two themes' backgrounds.
+_MOST_ON_LIGHT, _LEAST_ON_DARK = 0.17, 0.22
 
 _ATTRIBUTES = {1: "bold", 2: "dim", 3: "italic", 4: "underline", 7: "inverse", 9: "strike"}
 _ATTRIBUTES |= dict.fromkeys([*range(30, 39), *range(90, 98)], "color")
@@ -90,19 +95,42 @@ def _css(style: Style) -> str:
 def _color(attribute: str, code: str) -> str:
     match [int(number) for number in code.split(";")]:
         case [_, 2, red, green, blue]:
-            color = f"rgb({red},{green},{blue})"
+            color: str | Rgb = red, green, blue
         case [_, _, index]:
             color = _indexed_color(index)
         case [number, *_]:
             color = _indexed_color(number % 10)
+    if attribute == "color":
+        return color if isinstance(color, str) else _legible(color)
     # A background is only tinted, so that text stays legible in both themes.
-    return color if attribute == "color" else f"color-mix(in srgb,{color} 25%,transparent)"
+    return f"color-mix(in srgb,{color if isinstance(color, str) else _rgb(color)} 25%,transparent)"
 
 
-def _indexed_color(index: int) -> str:
+def _legible(color: Rgb) -> str:
+    """Darkened for the light theme and lightened for the dark, as far as contrast demands."""
+    shades, tints = (
+        [tuple(round(each + (end - each) * step / 20) for each in color) for step in range(21)]
+        for end in (0, 255)
+    )
+    on_light = next(each for each in shades if _luminance(each) <= _MOST_ON_LIGHT)
+    on_dark = next(each for each in tints if _luminance(each) >= _LEAST_ON_DARK)
+    return f"color-mix(in srgb,{_rgb(on_light)} var(--rjw-light),{_rgb(on_dark)})"
+
+
+def _luminance(color: Rgb) -> float:
+    weighted = zip((0.2126, 0.7152, 0.0722), color, strict=True)
+    return sum(weight * math.pow(level / 255, 2.2) for weight, level in weighted)
+
+
+def _rgb(color: Rgb) -> str:
+    return "rgb({},{},{})".format(*color)
+
+
+def _indexed_color(index: int) -> str | Rgb:
+
     if index < 16:
         return f"var(--rjw-ansi-{index % 8})"
     if index >= 232:
-        return "rgb({0},{0},{0})".format(8 + 10 * (index - 232))
+        return (8 + 10 * (index - 232),) * 3
     levels = [(index - 16) // divisor % 6 for divisor in (36, 6, 1)]
-    return "rgb({},{},{})".format(*(level and 55 + 40 * level for level in levels))
+    return tuple(level and 55 + 40 * level for level in levels)

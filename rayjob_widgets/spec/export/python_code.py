@@ -7,6 +7,7 @@ from typing import Any
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
 from rayjob_widgets.spec.job_fields import JobFields
+from rayjob_widgets.spec.masking import holds_secret
 from rayjob_widgets.spec.placement import Placement
 
 _WIDTH = 88
@@ -31,19 +32,25 @@ def to_python(spec: JobFields) -> str:
     return f"{imports}\nspec = {_wrapped('rw.JobSpec(', arguments, ')', 0)}\n"
 
 
-def submit_line(placement: Placement | None) -> str:
-    arguments = ["spec"]
-    if placement:
-        arguments += _changed_arguments(placement, Placement())
-    return f"job = {_wrapped('client.submit(', arguments, ')', 0)}\n"
+def to_script(spec: JobFields, client: str, placement: Placement | None) -> str:
+    """Code that submits the job. ``client`` is an expression."""
+    arguments = ["spec", *(_changed_arguments(placement, Placement()) if placement else [])]
+    submit = _wrapped("client.submit(", arguments, ")", 0)
+    code = (
+        f"{to_python(spec)}client = {client.replace('rayjob_widgets.', 'rw.', 1)}\njob = {submit}\n"
+    )
+    return "import os\n\n" * ("os.environ[" in submit and not code.startswith("import os")) + code
 
 
 def _changed_arguments(value: Any, default: Any) -> list[str]:
-    return [
-        f"{each.name}={_source(getattr(value, each.name), 1)}"
-        for each in fields(value)
-        if getattr(value, each.name) != getattr(default, each.name)
-    ]
+    given = {each.name: getattr(value, each.name) for each in fields(value)}
+    changed = {name: item for name, item in given.items() if item != getattr(default, name)}
+    if "env" in changed:
+        changed["env"] = {
+            name: _Code(f"os.environ[{_text(name)}]") if holds_secret(name, text) else text
+            for name, text in changed["env"].items()
+        }
+    return [f"{name}={_source(item, 1)}" for name, item in changed.items()]
 
 
 def _source(value: Any, depth: int) -> str:

@@ -2,6 +2,7 @@
 
 import { Chart } from "./chart.js";
 import { element, setText, tool } from "./dom.js";
+import { hosted } from "./host.js";
 
 const SHOWN_AT_FIRST = 3;
 
@@ -47,4 +48,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default hosted(render);

@@ -2,8 +2,10 @@
 // widgets lack. It works on the widget that contains it.
 
 import { BUSY_NOTE } from "./dom.js";
+import { hosted, kernelOf, sendUrgently } from "./host.js";
 
-const PATIENCE_MS = 400;
+const BUSY_AFTER_MS = 400;
+const GIVE_UP_MS = 3000;
 const TYPING_PAUSE_MS = 500;
 
 function render({ model, el }) {
@@ -23,9 +25,14 @@ function render({ model, el }) {
       const id = String(Math.random());
       waiting.set(id, resolve);
       model.send({ id });
-      setTimeout(() => {
-        if (waiting.has(id)) note.textContent = BUSY_NOTE;
-      }, PATIENCE_MS);
+      let idleSince = Date.now();
+      const timer = setInterval(() => {
+        if (!waiting.has(id)) return clearInterval(timer);
+        if (kernelOf(model)?.status !== "idle") {
+          idleSince = Date.now();
+          note.textContent = BUSY_NOTE;
+        } else if (Date.now() > idleSince + GIVE_UP_MS) onPong({ id }); // The answer is lost.
+      }, BUSY_AFTER_MS);
     });
   }
 
@@ -38,6 +45,10 @@ function render({ model, el }) {
   async function onClick(event) {
     const button = event.target.closest("button.widget-button");
     if (!button || button === released) return;
+    if (button.matches(".rjw-stop, .rjw-copy")) {
+      event.stopPropagation();
+      return button.matches(".rjw-stop") ? stop(button) : copy(button);
+    }
     // A second click on a button that is still waiting would act twice.
     const isRepeat = button.classList.contains("rjw-pending");
     // A field holds back its edits while the kernel is busy, so Submit waits for them.
@@ -54,11 +65,30 @@ function render({ model, el }) {
     }
   }
 
+  function stop(button) {
+    const { job } = button.closest(".rjw").querySelector("[data-job]").dataset;
+    button.parentElement.querySelector(".rjw-toggle.mod-active")?.click(); // Closes the question.
+    if (!sendUrgently(model, { type: "stop", job })) ping();
+  }
+
+  async function copy(button) {
+    const code = button.closest(".rjw-section").querySelector(".rjw-code");
+    try {
+      await navigator.clipboard.writeText(code.textContent);
+      button.dataset.note = "done";
+    } catch {
+      getSelection().selectAllChildren(code);
+      button.dataset.note = "press Ctrl+C";
+    }
+    setTimeout(() => delete button.dataset.note, 3000);
+  }
+
   function onKeyDown(event) {
     const isPlainEnter = event.key === "Enter" && !event.shiftKey && !event.isComposing;
-    if (isPlainEnter && event.target.closest(".rjw-field-entrypoint")) {
+    const row = event.target.closest(".rjw-top, .rjw-new-target, .rjw-load");
+    if (isPlainEnter && row && event.target.matches("input, textarea")) {
       event.preventDefault();
-      const submit = event.target.closest(".rjw-top").querySelector(".rjw-submit");
+      const submit = row.querySelector(".rjw-submit");
       submit.focus(); // Leaving the field sends its text.
       submit.click();
     }
@@ -107,4 +137,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default hosted(render);

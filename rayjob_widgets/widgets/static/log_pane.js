@@ -1,6 +1,8 @@
 // The log pane: its toolbar, and the wiring of rows, viewport and search.
 
 import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
+import { hosted } from "./host.js";
+import { heldText, textToCopy } from "./log_copy.js";
 import { Rows } from "./log_rows.js";
 import { Search } from "./log_search.js";
 import { Viewport } from "./log_viewport.js";
@@ -98,6 +100,7 @@ class Pane {
     rows.addEventListener("change", () => this.#viewport.redraw(), { signal });
     rows.addEventListener("reset", () => this.#onNewJob(), { signal });
     signal.addEventListener("abort", () => this.#search.close());
+    document.addEventListener("copy", (event) => this.#onCopy(event), { signal });
     document.addEventListener("click", (event) => this.#onJump(event), { signal });
     this.#reportLooking(signal);
     this.#update();
@@ -105,6 +108,8 @@ class Pane {
 
   #update() {
     const { state, settings, isFiltered } = this.#rows;
+    if (this.#isNew("epoch", state.epoch) && this.#viewport.current === null)
+      this.#search.forgetPlace();
     if (this.#isNew("workers", state.workers)) {
       const options = state.workers.map((name) => new Option(name.slice(1, -1), name));
       this.#worker.replaceChildren(new Option("All workers", ""), ...options);
@@ -112,6 +117,7 @@ class Pane {
       this.#worker.value = settings.filter.worker ?? "";
     }
     if (this.#isNew("filter", settings.filter)) {
+      this.#search.forgetPlace();
       this.#errors.setAttribute("aria-pressed", Boolean(settings.filter.errors_only));
       this.#worker.value = settings.filter.worker ?? "";
     }
@@ -205,21 +211,21 @@ class Pane {
     this.#viewport.keepingPlace(() => this.node.classList.toggle("rjw-wrapped", isOn));
   }
 
+  #onCopy(event) {
+    const range = this.#viewport.selection.range;
+    if (!range) return;
+    event.preventDefault();
+    const text = heldText(this.#rows, range);
+    if (text === null) this.#copy();
+    else event.clipboardData.setData("text/plain", text);
+  }
+
   async #copy() {
-    const lines = [];
-    for (let at = this.#rows.state.total - 1; this.#rows.at(at); at--) {
-      lines.push(this.#rows.at(at).text);
-    }
-    const selected = this.#viewport.selectedText;
-    const count = lines.length.toLocaleString();
-    const isAll = lines.length === this.#rows.state.total;
+    const range = this.#viewport.selection.range;
+    const [text, note] = await textToCopy(this.#rows, range, (request) => this.#ask(request));
     try {
-      await navigator.clipboard.writeText(selected || `${lines.reverse().join("\n")}\n`);
-      if (selected) this.#say("Copied the selection.");
-      else
-        this.#say(
-          isAll ? `Copied ${count} lines.` : `Copied the last ${count} lines; Save has all.`,
-        );
+      await navigator.clipboard.writeText(text);
+      this.#say(note);
     } catch {
       this.#say("The browser refused to copy. Select the text and press Ctrl+C.");
     }
@@ -256,4 +262,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default hosted(render);

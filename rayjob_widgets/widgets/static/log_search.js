@@ -2,7 +2,9 @@
 
 import { Matcher } from "./log_matcher.js";
 
-const KERNEL_PATIENCE_MS = 500;
+const LOCAL_SEARCH_AFTER_MS = 500;
+// An answer that took longer has waited for a cell, and must not move the view from under the user.
+const LATE_ANSWER_MS = 5000;
 
 export class Search {
   #rows;
@@ -14,6 +16,7 @@ export class Search {
   #index = null;
   #local = null;
   #turn = 0;
+  #isNew = false;
   #unansweredSince = null;
 
   constructor(rows, onChange) {
@@ -41,10 +44,16 @@ export class Search {
     this.#id = text ? String(Math.random()) : null;
     this.#matcher = text ? new Matcher(text, isRegex) : null;
     this.#marks = new Map();
+    this.#isNew = true;
     this.#index = this.#local = null;
     this.#turn++;
     this.#rows.send({ type: "search", id: this.#id, text, is_regex: isRegex });
     this.#onChange();
+  }
+
+  // For when positions have changed their meaning.
+  forgetPlace() {
+    this.#index = this.#local = null;
   }
 
   close() {
@@ -55,6 +64,8 @@ export class Search {
   async find(from, backwards, onHit) {
     if (this.#id === null) return;
     const turn = ++this.#turn;
+    const isFirst = this.#isNew;
+    this.#isNew = false;
     let hasMoved = false;
     const findWithoutKernel = async () => {
       const { id, is_scanning: isScanning } = this.#rows.settings.search;
@@ -65,18 +76,29 @@ export class Search {
       this.#onChange();
     };
     this.#unansweredSince ??= Date.now();
-    const patience = this.#unansweredSince + KERNEL_PATIENCE_MS - Date.now();
-    const timer = setTimeout(findWithoutKernel, patience);
+    const askedAt = Date.now();
+    const timer = setTimeout(
+      findWithoutKernel,
+      this.#unansweredSince + LOCAL_SEARCH_AFTER_MS - askedAt,
+    );
+    let wasHeard = false;
+    const noteHearing = () => {
+      wasHeard ||=
+        this.#rows.settings.search.id === this.#id && Date.now() < askedAt + LATE_ANSWER_MS;
+    };
+    this.#rows.addEventListener("change", noteHearing);
 
     const { hit } = await this.#rows.ask({ type: "find", from, backwards });
     clearTimeout(timer);
+    this.#rows.removeEventListener("change", noteHearing);
     this.#unansweredSince = null;
     if (turn !== this.#turn) return;
     this.#turn++;
     this.#local = null;
-    // An answer that waited for a cell must not move the view from under the user.
-    this.#index = hasMoved ? null : (hit?.[0] ?? null);
-    if (hit && !hasMoved) onHit(hit[1]);
+    // A guess among the held rows gives way to the first real match.
+    const stays = hasMoved && !(isFirst && wasHeard);
+    this.#index = stays ? null : (hit?.[0] ?? null);
+    if (hit && !stays) onHit(hit[1]);
     this.#onChange();
   }
 

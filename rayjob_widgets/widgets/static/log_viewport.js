@@ -3,6 +3,7 @@
 
 import { clamp, element } from "./dom.js";
 import { Scrollbar } from "./log_scrollbar.js";
+import { TextSelection } from "./log_selection.js";
 
 const ROW_PX = 18;
 const MARGIN_ROWS = 60;
@@ -39,8 +40,11 @@ export class Viewport {
       onscroll: () => this.redraw(),
       onkeydown: (event) => this.#onKey(event),
       onpointerdown: (event) => (this.#isPointerDown = event.button === 0),
+      // Or JupyterLab would take Shift+click to select cells.
+      onmousedown: (event) => event.shiftKey && event.stopPropagation(),
       onclick: ({ target }) => target.dataset.line && onLineNumber(Number(target.dataset.line)),
     });
+    this.selection = new TextSelection(this.scroller);
     this.scrollbar = new Scrollbar((fraction) => {
       if (fraction === 1) this.followEnd();
       else this.scrollTo(Math.round(fraction * (this.#total - this.#rowsInView())));
@@ -51,7 +55,11 @@ export class Viewport {
       this.#isPointerDown = false;
     };
     for (const type of ["pointerup", "pointercancel"]) addEventListener(type, release, { signal });
-    document.addEventListener("selectionchange", () => this.redraw(), { signal });
+    const onSelection = () => {
+      this.selection.read();
+      this.redraw();
+    };
+    document.addEventListener("selectionchange", onSelection, { signal });
     const resizes = new ResizeObserver(() => this.redraw());
     resizes.observe(this.scroller);
     signal.addEventListener("abort", () => resizes.disconnect());
@@ -59,15 +67,11 @@ export class Viewport {
 
   // Selecting text holds the view still.
   get isFollowing() {
-    return this.#isAtEnd && !this.#isPointerDown && !this.#selectedRange();
+    return this.#isAtEnd && !this.#isPointerDown && !this.selection.range;
   }
 
   get top() {
     return this.#anchor().position;
-  }
-
-  get selectedText() {
-    return this.#selectedRange() ? String(getSelection()) : "";
   }
 
   // Makes a change to the rows' heights without losing the place.
@@ -79,7 +83,7 @@ export class Viewport {
   }
 
   followEnd() {
-    if (this.#selectedRange()) getSelection().removeAllRanges();
+    this.selection.clear();
     this.#jump = { toEnd: true };
     this.redraw();
   }
@@ -110,6 +114,7 @@ export class Viewport {
     const jump = this.#jump;
     this.#jump = null;
     this.#noteUserScroll();
+    this.selection.read();
     const { epoch, total } = this.#rows.state;
     if (epoch !== this.#epoch) this.#startEpoch(epoch, jump);
     if (jump) this.#isAtEnd = Boolean(jump.toEnd);
@@ -120,6 +125,7 @@ export class Viewport {
 
     this.#total = total;
     this.#placeRows(...this.#rangeAround(top, inView));
+    this.selection.show(this.#nodes, this.#start, this.#end);
     const node = this.#nodes.get(Math.min(anchor.position, total - 1));
     const wanted = isFollowing ? scroller.scrollHeight : (node?.offsetTop ?? 0) + anchor.offset;
     // Setting it needlessly would cut a smooth scroll short.
@@ -150,6 +156,7 @@ export class Viewport {
 
   #startEpoch(epoch, jump) {
     this.#epoch = epoch;
+    this.selection.clear();
     this.#isAtEnd = true;
     if (!jump) this.current = null;
     this.#placeRows(0, 0);
@@ -180,24 +187,13 @@ export class Viewport {
       covers(MARGIN_ROWS / 2) && isSmall
         ? [this.#start, this.#end]
         : [Math.max(top - MARGIN_ROWS, 0), Math.min(top + inView + MARGIN_ROWS, total)];
-    // Removing a selected row would lose the selection.
-    const [first, last] = this.#selectedRange() ?? [start, end - 1];
+    // Removing a selected row would end a drag.
+    const dragged = this.#isPointerDown && this.selection.range;
+    const [first, last] = dragged ? dragged.map((place) => place.position) : [start, end - 1];
     if (Math.max(end, last) - Math.min(start, first) < MOST_SELECTED_ROWS) {
       [start, end] = [Math.min(start, first), Math.min(Math.max(end, last + 1), total)];
     }
     return [start, end];
-  }
-
-  #selectedRange() {
-    const selection = getSelection();
-    if (selection.isCollapsed) return null;
-    const positions = [selection.anchorNode, selection.focusNode].map((node) => {
-      /** @type {Element & { position?: number }} */
-      const row = (node instanceof Element ? node : node.parentElement)?.closest(".rjw-line");
-      return this.scroller.contains(row) ? row.position : null;
-    });
-    if (positions.includes(null)) return null;
-    return [Math.min(...positions), Math.max(...positions)];
   }
 
   #placeRows(start, end) {

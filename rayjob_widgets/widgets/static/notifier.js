@@ -1,6 +1,9 @@
-// Shows a browser notification when the job ends, if the user has asked for one.
+// Shows a browser notification when the job ends, if the user has asked for one. As the status
+// panel's script, it also keeps the dashboard's link working.
 
+import { keepLinksWorking } from "./dashboard_link.js";
 import { setText, tool } from "./dom.js";
+import { hosted } from "./host.js";
 
 function render({ model, el }) {
   let awaited = null;
@@ -29,7 +32,12 @@ function render({ model, el }) {
 
   model.on("change:state", update);
   update();
-  return () => model.off("change:state", update);
+  const lifetime = new AbortController();
+  keepLinksWorking(el, lifetime.signal);
+  return () => {
+    lifetime.abort();
+    model.off("change:state", update);
+  };
 }
 
-export default { render };
+export default hosted(render);

@@ -2,7 +2,8 @@
 
 import { ClusterClock } from "./cluster_clock.js";
 import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
-import { capitalised, TableBody } from "./table_body.js";
+import { hosted, sendUrgently } from "./host.js";
+import { capitalised, ROW_HEIGHT, TableBody } from "./table_body.js";
 
 const PHASES = [
   "QUEUED",
@@ -26,9 +27,28 @@ const SORT_KEYS = {
 };
 // As many as the kernel keeps, to overlay their charts.
 const COMPARED_JOBS = 8;
+const NAMED_JOBS = 3;
+const USUAL_ROWS = 8;
 
 function countOf(jobs) {
   return `${jobs.length.toLocaleString()} ${jobs.length === 1 ? "job" : "jobs"}`;
+}
+
+function namesOf(jobs) {
+  const names = jobs.slice(0, NAMED_JOBS).map((job) => job.id);
+  const more = jobs.length - names.length;
+  return names.join(", ") + (more ? ` and ${more.toLocaleString()} more` : "");
+}
+
+function lossOf(action, isKubeRay) {
+  if (action === "stop") {
+    const clusters = isKubeRay ? ", and their own clusters are removed with all files on them" : "";
+    return `Work in progress is lost${clusters}.`;
+  }
+  const remote = isKubeRay
+    ? "Their RayJobs, Secrets and own clusters are removed"
+    : "They are removed from the cluster";
+  return `${remote}, and their records and saved logs from this machine.`;
 }
 
 class Table {
@@ -43,16 +63,17 @@ class Table {
   #kernelSelection = "[]";
   #echoes = new Set();
   #busyTimer;
+  #fittedHeight = "";
 
   #query = element("input", {
     type: "search",
     placeholder: "Search jobs",
     "aria-label": "Search jobs",
-    oninput: () => this.#arrange(true),
+    oninput: () => this.#filter(),
   });
   #phase = element(
     "select",
-    { "aria-label": "Phase filter", onchange: () => this.#arrange(true) },
+    { "aria-label": "Phase filter", onchange: () => this.#filter() },
     new Option("All phases", ""),
     ...PHASES.map((phase) => new Option(capitalised(phase), phase)),
   );
@@ -134,10 +155,15 @@ class Table {
       const [id, name, phase, started, seconds, entrypoint, isSaved] = row;
       this.#jobs.set(key, { key, id, name, phase, started, seconds, entrypoint, isSaved });
     }
-    // The kernel echoes our ticks, unless code has set them.
+    // The kernel echoes our ticks, unless code has set them, or it has dropped deleted jobs.
     if (JSON.stringify(selected) !== this.#kernelSelection) {
+      const before = JSON.parse(this.#kernelSelection);
       this.#kernelSelection = JSON.stringify(selected);
-      if (!this.#echoes.delete(this.#kernelSelection)) this.#ticked = new Set(selected);
+      const isLeftOver =
+        before.length > selected.length &&
+        before.every((key) => selected.includes(key) || !this.#jobs.has(key));
+      if (!this.#echoes.delete(this.#kernelSelection) && !isLeftOver)
+        this.#ticked = new Set(selected);
     }
     this.#arrange(false);
   }
@@ -161,6 +187,20 @@ class Table {
     );
   }
 
+  // An open question says what is hidden, so it must not outlast the filter.
+  #filter() {
+    this.#asked = null;
+    this.#arrange(true);
+  }
+
+  // The table grows with its rows, until the user has dragged it to a height.
+  #fitHeight() {
+    const { style } = this.#scroller;
+    if (style.height !== this.#fittedHeight) return;
+    const rows = Math.min(Math.max(this.#shown.length, 1), USUAL_ROWS + 0.5);
+    style.height = this.#fittedHeight = `${(rows + 1) * ROW_HEIGHT + 2}px`;
+  }
+
   #arrange(goesToTop) {
     const words = this.#query.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (job) =>
@@ -180,6 +220,7 @@ class Table {
     }
     this.#table.setAttribute("aria-rowcount", this.#shown.length + 1);
     this.node.hidden = !this.#jobs.size;
+    this.#fitHeight();
     if (goesToTop) this.#scroller.scrollTop = 0;
     this.#updateTools();
   }
@@ -229,18 +270,16 @@ class Table {
   #ask(action) {
     const jobs = action ? this.#tickedJobs(action) : [];
     this.#asked = action && { action, keys: jobs.map((job) => job.key) };
-    const clusters = this.#model.get("state").removes_clusters
-      ? ", and their own clusters are removed"
-      : "";
-    const loss =
-      action === "stop" ? `Work in progress is lost${clusters}.` : "Their saved logs go too.";
     const verb = action === "stop" ? "Stop" : "Delete";
-    const names =
-      jobs
-        .slice(0, 3)
-        .map((job) => job.id)
-        .join(", ") + (jobs.length > 3 ? ", …" : "");
-    setText(this.#question, `${verb} ${names}? ${loss}`);
+    const shown = new Set(this.#shown);
+    const visible = jobs.filter((job) => shown.has(job));
+    const hidden = jobs.filter((job) => !shown.has(job));
+    const which = [
+      visible.length && namesOf(visible),
+      hidden.length && `${countOf(hidden)} that the filter hides (${namesOf(hidden)})`,
+    ];
+    const loss = lossOf(action, this.#model.get("state").removes_clusters);
+    setText(this.#question, `${verb} ${which.filter(Boolean).join(", and ")}? ${loss}`);
     setText(this.#confirm, `${verb} ${countOf(jobs)}`);
     this.#updateTools();
     if (action) this.#cancel.focus();
@@ -252,7 +291,8 @@ class Table {
   }
 
   #send(type, keys) {
-    this.#model.send({ type, keys });
+    if (type === "stop") sendUrgently(this.#model, { type, keys });
+    else this.#model.send({ type, keys });
     clearTimeout(this.#busyTimer);
     this.#busyTimer = setTimeout(() => setText(this.#busy, BUSY_NOTE), 600);
   }
@@ -268,11 +308,14 @@ function render({ model, el }) {
   for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
   el.append(table.node);
   table.load();
-  const ticking = setInterval(() => table.draw(), 1000);
+  const ticking = setInterval(() => document.hidden || table.draw(), 1000);
+  const resizes = new ResizeObserver(() => table.draw());
+  resizes.observe(table.node);
   return () => {
+    resizes.disconnect();
     clearInterval(ticking);
     for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
   };
 }
 
-export default { render };
+export default hosted(render);

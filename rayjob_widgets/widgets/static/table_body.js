@@ -2,7 +2,7 @@
 
 import { element, setText } from "./dom.js";
 
-const ROW_HEIGHT = 28;
+export const ROW_HEIGHT = 28;
 const SPARE_ROWS = 8;
 const SYMBOLS = {
   QUEUED: "◌",

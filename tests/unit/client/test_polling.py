@@ -180,3 +180,32 @@ async def test_polling_survives_a_bug_and_keeps_its_traceback(world, monkeypatch
     report = home / "data/last-error.txt"
     assert "job_info.py" in report.read_text()
     report.unlink()
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_job_that_starts_after_its_stop_is_stopped_then(world, restarts):
+    job, remote = await world.running()
+    remote.info.update(status="PENDING")
+    world.fault = always(200, '{"stopped": true}', on="/stop")
+    await job.stop()
+    world.fault = None
+    if restarts:
+        await forget_everything()
+        await world.client().jobs()
+    await asyncio.sleep(300)
+    assert remote.info["status"] == "PENDING"
+    remote.info.update(status="RUNNING")
+    await until(lambda: remote.info["status"] == "STOPPED", timeout=6)
+
+
+async def test_a_job_that_never_had_room_keeps_that_reason(world):
+    job, remote = await world.running(rw.JobSpec("true", num_cpus=64))
+    remote.end("FAILED", None)
+    remote.info["message"] = (
+        "Job supervisor actor failed to start within 900.0 seconds. This timeout can be configured "
+        "by setting the environment variable RAY_JOB_START_TIMEOUT_SECONDS."
+    )
+    assert (await job.wait()).reason == (
+        "It never started, and Ray gave up after 15m 00s. "
+        "It needs 64 CPU, for which no node had room."
+    )

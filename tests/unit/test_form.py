@@ -1,0 +1,85 @@
+"""The form shows all that it will send, and sends all that it was given."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rayjob_widgets as rw
+from rayjob_widgets.client import saved_targets
+from rayjob_widgets.spec.export.python_code import to_script
+from rayjob_widgets.spec.placement import Placement, Queues
+from rayjob_widgets.widgets.cluster_section import ClusterSection
+from rayjob_widgets.widgets.spec_fields import SpecFields
+
+CLUSTER = rw.ClusterSpec(
+    workers=0,
+    cpu=(0.5, 2),
+    head_memory="1500M",
+    accelerators={"amd.com/gpu": 1},
+    head_accelerators={"nvidia.com/gpu": 1},
+    volumes=[{"name": "data", "secret": {"secretName": "s3"}}],
+    env={"S3_SECRET": "planted", "A": "1"},
+)
+
+
+def texts(fields):
+    return " ".join(field.input.value for field in fields)
+
+
+def test_settings_without_a_field_are_shown_and_can_be_changed():
+    variables = {"HF_TOKEN": "planted-1", "LICENCE": "planted-2", "EPOCHS": "3"}
+    spec = rw.JobSpec(
+        "true",
+        py_modules=["tools"],
+        metadata={"team": "vision"},
+        runtime_env={"env_vars": variables},
+        secrets=["LICENCE"],
+    )
+    form = SpecFields()
+    form.write(spec)
+    more = form.by_name["more"].input
+    assert (form.read(), "planted" in texts(form.by_name.values())) == (spec, False)
+    more.value = more.value.replace('"3"', '"4"')
+    assert form.read().runtime_env == {"env_vars": {**variables, "EPOCHS": "4"}}
+    more.value = ""
+    assert form.read() == rw.JobSpec("true")
+
+
+@pytest.mark.parametrize(("text", "words"), [("[1]", "Write JSON"), ('{"pip": []}', "not one of")])
+def test_more_takes_only_its_settings(text, words):
+    form = SpecFields()
+    form.write(rw.JobSpec("true"))
+    form.by_name["more"].input.value = text
+    with pytest.raises(rw.InvalidInputError, match=words):
+        form.read()
+
+
+@pytest.mark.parametrize("queue", ["gpu", ""])
+@pytest.mark.parametrize("offered", ["before", "after", "never"])
+def test_a_place_comes_back_whole(queue, offered):
+    place = Placement(CLUSTER, queue, deadline_seconds=60, retries=0, ttl_seconds=5)
+    section, queues = ClusterSection(), Queues(["default", "gpu"], "default")
+    if offered == "before":
+        section.offer_queues(queues)
+    section.write(place)
+    if offered == "after":
+        section.offer_queues(queues)
+    (copy := ClusterSection()).restore(section.snapshot())
+    assert (section.placement, copy.placement) == (place, place)
+    assert "planted" not in texts(section.fields)
+
+
+def test_code_keeps_a_clusters_secrets_out():
+    code = to_script(rw.JobSpec("true"), "rayjob_widgets.KubeRayClient()", Placement(CLUSTER))
+    assert code.startswith("import os\n")
+    assert ('os.environ["S3_SECRET"]' in code, "planted" in code) == (True, False)
+
+
+def test_saved_targets_of_format_1_still_open(home):
+    shutil.copytree(Path(__file__).parent.parent / "samples/targets_v1", home / "data")
+    saved_targets.remember(saved_targets.SavedTarget("http://ray.example.com:8265"))
+    assert [(each.server, each.namespace) for each in saved_targets.load()] == [
+        ("http://ray.example.com:8265", None),
+        ("https://api.example.com:6443", "team"),
+    ]
