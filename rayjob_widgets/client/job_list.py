@@ -53,6 +53,10 @@ class JobList:
             self._disk_due = loop_time() + _DISK_SECONDS
         statuses = {key: self._as_left(each.status) for key, each in self._saved.items()}
         statuses |= self._live
+        if self.problem:
+            for key, status in statuses.items():
+                if not status.phase.is_final:
+                    statuses[key] = replace(status, connection_error=str(self.problem))
         for key in self._jobs.keys() & statuses.keys():
             job = async_job(self._jobs[key])
             knows_more = job.status.phase.is_final or job.status.phase is Phase.STOPPING

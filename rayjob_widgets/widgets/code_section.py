@@ -27,7 +27,9 @@ _FILE_NAMES = {
 
 
 class CodeSection(Section):
-    def __init__(self, on_change: Callable[[], None], load: Callable[[str], None]) -> None:
+    def __init__(
+        self, on_change: Callable[[], None], load: Callable[[str], None], save: Callable[[], None]
+    ) -> None:
         self._kind = ipywidgets.Dropdown(
             description="Show as", options=[_PYTHON, _JOB_FILE, _MANIFEST]
         )
@@ -36,7 +38,7 @@ class CodeSection(Section):
         self._saved = parts.markup("rjw-muted")
         # The browser does the copying, in clicks.js.
         copy = ipywidgets.Button(description="Copy", _dom_classes=["rjw-copy"])
-        self._tools = parts.box("rjw-row", copy, parts.button("Save", self._save), self._saved)
+        self._tools = parts.box("rjw-row", copy, parts.button("Save", save), self._saved)
         source = ipywidgets.Text(
             description="Load from",
             placeholder="a job file, or a job's id",
@@ -76,7 +78,11 @@ class CodeSection(Section):
         parts.set_visible(self._tools, False)
         self._code.value = f'<div class="rjw-muted">Nothing to show yet. {escape(str(error))}</div>'
 
-    def _save(self) -> None:
+    @property
+    def text(self) -> str | None:
+        return self._shown[1] if self._shown else None
+
+    def save(self) -> None:
         if self._shown is None:
             return
         kind, text = self._shown

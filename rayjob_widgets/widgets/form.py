@@ -70,7 +70,7 @@ class SubmitForm(JobWidget):
         super().__init__("rjw-form")
         self._fields = SpecFields()
         self._cluster = ClusterSection()
-        self._code = CodeSection(self._review_soon, self._on_load)
+        self._code = CodeSection(self._review_soon, self._on_load, self._on_save)
         self._picker = TargetPicker(
             client, self._on_target, offers_others=self._offers_other_targets
         )
@@ -146,7 +146,9 @@ class SubmitForm(JobWidget):
         self._act(load)
 
     def _on_browser_message(self, message: Message) -> None:
-        if "draft" not in message:
+        if "wants_code" in message:
+            self._act(partial(self._send_code, message))
+        elif "draft" not in message:
             super()._on_browser_message(message)
         elif field := self._fields.by_name.get(message["field"]):
             field.take_draft(message["draft"])
@@ -214,11 +216,27 @@ class SubmitForm(JobWidget):
         for field in self._fields.by_name.values():
             own = (each for each in problems if self._fields.field_for(each.field) is field)
             field.show_problems(list(dict.fromkeys(own)))
+        await self._show_code()
+        return spec is not None and any(each.is_error for each in problems)
+
+    async def _show_code(self) -> None:
         try:
             await self._code.show(self.spec, self._client, self._placement())
         except InvalidInputError as error:
             self._code.show_error(error)
-        return spec is not None and any(each.is_error for each in problems)
+
+    async def _send_code(self, request: Message) -> None:
+        await self._show_code()
+        self._clicks.post({**request, "code": self._code.text})
+
+    def _on_save(self) -> None:
+        async def save() -> None:
+            await self._show_code()
+            self._code.save()
+            self._surveyed = None, []
+            self._review_soon()
+
+        self._act(save)
 
     async def _local_problems(self, spec: JobSpec) -> list[Problem]:
         settings = setting(spec, "working_dir"), setting(spec, "excludes"), spec.includes

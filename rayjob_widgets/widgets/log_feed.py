@@ -15,6 +15,7 @@ from rayjob_widgets.widgets.audience import Audience
 from rayjob_widgets.widgets.hosted import Message
 from rayjob_widgets.widgets.log_frames import FRAME_SECONDS, Frames
 from rayjob_widgets.widgets.log_view import LogView
+from rayjob_widgets.widgets.parts import for_a_form
 
 _DECODE_BYTES = 256 * 1024
 _PREVIEW_BACKLOG = 2 * 1024**2
@@ -213,4 +214,4 @@ class LogFeed:
             gap_note(follower.gap) if follower.gap else None,
             *follower.notes,
         ]
-        return " ".join(filter(None, notes))
+        return for_a_form(" ".join(filter(None, notes)))

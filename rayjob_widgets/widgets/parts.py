@@ -57,7 +57,7 @@ def toggle(name: str, css_class: str = "") -> ipywidgets.ToggleButton:
 
 
 def error_html(error: object) -> str:
-    return f'<div class="rjw-error" role="alert">{escape(_for_a_form(error))}</div>'
+    return f'<div class="rjw-error" role="alert">{escape(for_a_form(error))}</div>'
 
 
 def problems_html(problems: Iterable[Problem]) -> str:
@@ -68,10 +68,10 @@ def problems_html(problems: Iterable[Problem]) -> str:
 
 
 def warning_html(warning: object) -> str:
-    return f'<div class="rjw-warning">{escape(_for_a_form(warning))}</div>'
+    return f'<div class="rjw-warning">{escape(for_a_form(warning))}</div>'
 
 
-def _for_a_form(message: object) -> str:
+def for_a_form(message: object) -> str:
     text = str(message)
     for argument, advice in _ADVICE_FOR_FORMS.items():
         text = text.replace(argument, advice)

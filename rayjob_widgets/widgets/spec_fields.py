@@ -102,7 +102,7 @@ class SpecFields:
         variables, marked = values.pop("env", {}), values.pop("secrets", {})
         if twice := sorted(variables.keys() & marked.keys()):
             raise InvalidInputError(f"{twice[0]} is also among the variables. Keep one.", "secrets")
-        more = values.pop("more", {})
+        more, values["pip"] = values.pop("more", {}), values.get("pip") or None
         elsewhere = more.get("runtime_env", {}).get("env_vars") or {}
         names = [*marked, *(name for name in self._more.secrets if name in elsewhere)]
         return JobSpec(**values, **more, env=variables | marked, secrets=names)

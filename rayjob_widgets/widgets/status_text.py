@@ -67,7 +67,7 @@ def details_html(status: JobStatus) -> str:
 
 
 def link_html(url: str, is_local: bool) -> str:
-    hint = ' title="To sign in, give it LocalCluster.shared().token"' if is_local else ""
+    hint = ' title="To sign in, give it rw.LocalCluster.shared().token"' if is_local else ""
     return (
         f'<a class="rjw-dashboard" href="{escape(url)}" '
         f'target="_blank" rel="noopener noreferrer"{hint}>Dashboard ↗</a>'

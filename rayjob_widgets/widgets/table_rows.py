@@ -45,7 +45,7 @@ class RowSync:
 
 def _row(status: JobState) -> Row:
     """A job that runs has no duration, since the browser counts that."""
-    is_still = status.phase.is_final or status.is_saved_copy
+    is_still = status.phase.is_final or status.is_saved_copy or status.connection_error
     seconds = status.duration.total_seconds() if is_still and status.duration is not None else None
     name = "" if status.job_id.startswith(status.name) else shorten(status.name, 100)
     entrypoint = shorten(status.entrypoint, 200)

@@ -259,6 +259,29 @@ def test_a_selection_spans_any_distance_and_keeps_blank_lines(pane_of):
     wait_until(lambda: copied(pane) == log[: log.index(f"{text}\n")])
 
 
+def test_a_selection_by_dragging_out_of_the_pane_or_across_a_jump(pane_of):
+    log = numbered(0, 5000)
+    pane = pane_of(log)
+    pane.shows("line 4999")
+    start = {"position": {"x": 1, "y": 5}}
+    pane.line("line 4990").locator(".rjw-content").click(**start)
+    pane.page.keyboard.press("Home")
+    pane.line("line 3").locator(".rjw-content").click(modifiers=["Shift"], **start)
+    pane.page.keyboard.press("Control+c")
+    wait_until(lambda: copied(pane) == numbered(3, 4990))
+
+    pane.line("line 1").click()
+    number, box = pane.line("line 2").locator(".rjw-number").bounding_box(), pane.log.bounding_box()
+    pane.page.mouse.move(number["x"] + 8, number["y"] + 8)
+    pane.page.mouse.down()
+    pane.page.mouse.move(box["x"] + 300, box["y"] + box["height"] + 30, steps=8)
+    expect(pane.line("line 200")).to_be_attached()
+    pane.page.mouse.up()
+    pane.page.keyboard.press("Control+c")
+    text = wait_until(lambda: (text := copied(pane)).startswith("line 2\n") and text)
+    assert (text.count("\n") > 100, text in log) == (True, True)
+
+
 def test_a_filter_does_not_keep_the_old_place_among_matches(pane_of):
     pane = pane_of("".join(f"hit {n}{' ValueError' * (n % 30 == 0)}\n" for n in range(218)))
     pane.shows("hit 217")

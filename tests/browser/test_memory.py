@@ -60,11 +60,11 @@ def test_a_cluster_outlasts_a_wrong_token_a_cell_run_and_a_restart(notebook, scr
     _, second = wait_until(lambda: len(jobs := scripted.ray.jobs) == 2 and jobs.values())
     assert second.info["runtime_env"]["env_vars"] == {"HF_TOKEN": "planted-2"}
 
-    console.get_by_label("Variables").fill("")
     button(console, "Code").click()
-    code = console.get_by_role("region", name="Python")
-    expect(code).not_to_contain_text("HF_TOKEN")
-    button(console.locator(".rjw-form"), "Copy").click()
+    expect(console.get_by_role("region", name="Python")).to_contain_text("first: HF_TOKEN")
+    console.get_by_label("Variables").fill("")
+    console.locator(".rjw-copy").click()
+    expect(console.locator(".rjw-copy")).to_have_attribute("data-note", "done")
     button(console.locator(".rjw-form"), "Save").click()
     expect(console).to_contain_text("Saved to")
     copied = book.page.evaluate("navigator.clipboard.readText()")
@@ -74,6 +74,8 @@ def test_a_cluster_outlasts_a_wrong_token_a_cell_run_and_a_restart(notebook, scr
     assert "planted" not in json.dumps(book.save())
 
     book.restart()
+    notice = "node => getComputedStyle(node, '::before').content"
+    wait_until(lambda: "no longer live" in console.locator(".rjw-console").evaluate(notice))
     book.run(2)
     book.run(0)
     console.get_by_label("Run on").select_option(label=f"Earlier: {scripted.address}")

@@ -72,7 +72,7 @@ def test_a_place_comes_back_whole(queue, offered):
 
 def test_code_keeps_a_clusters_secrets_out():
     code = to_script(rw.JobSpec("true"), "rayjob_widgets.KubeRayClient()", Placement(CLUSTER))
-    assert code.startswith("import os\n")
+    assert code.startswith("# Set these environment variables first: S3_SECRET\nimport os\n")
     assert ('os.environ["S3_SECRET"]' in code, "planted" in code) == (True, False)
 
 

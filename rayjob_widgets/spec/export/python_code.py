@@ -1,6 +1,7 @@
 """A job as the Python that makes it."""
 
 import json
+import re
 from dataclasses import fields
 from typing import Any
 
@@ -11,6 +12,7 @@ from rayjob_widgets.spec.masking import holds_secret
 from rayjob_widgets.spec.placement import Placement
 
 _WIDTH = 88
+_VARIABLE = re.compile(r'os\.environ\["(\w+)"\]')
 
 
 class _Code(str):
@@ -39,7 +41,10 @@ def to_script(spec: JobFields, client: str, placement: Placement | None) -> str:
     code = (
         f"{to_python(spec)}client = {client.replace('rayjob_widgets.', 'rw.', 1)}\njob = {submit}\n"
     )
-    return "import os\n\n" * ("os.environ[" in submit and not code.startswith("import os")) + code
+    if secrets := ", ".join(dict.fromkeys(_VARIABLE.findall(code))):
+        imports = "" if code.startswith("import os") else "import os\n\n"
+        code = f"# Set these environment variables first: {secrets}\n{imports}{code}"
+    return f"{code}job\n"
 
 
 def _changed_arguments(value: Any, default: Any) -> list[str]:

@@ -20,11 +20,11 @@ function render({ model, el }) {
   el.append(note);
 
   // Resolves once the kernel has dealt with all that was sent before.
-  function ping() {
+  function ping(request = {}) {
     return new Promise((resolve) => {
       const id = String(Math.random());
       waiting.set(id, resolve);
-      model.send({ id });
+      model.send({ ...request, id });
       let idleSince = Date.now();
       const timer = setInterval(() => {
         if (!waiting.has(id)) return clearInterval(timer);
@@ -36,8 +36,8 @@ function render({ model, el }) {
     });
   }
 
-  function onPong({ id }) {
-    waiting.get(id)?.();
+  function onPong({ id, code = null }) {
+    waiting.get(id)?.(code);
     waiting.delete(id);
     if (!waiting.size) note.textContent = "";
   }
@@ -72,12 +72,13 @@ function render({ model, el }) {
   }
 
   async function copy(button) {
-    const code = button.closest(".rjw-section").querySelector(".rjw-code");
+    const code = await ping({ wants_code: true }); // What is on show may predate the last edit.
+    if (code === null) return;
     try {
-      await navigator.clipboard.writeText(code.textContent);
+      await navigator.clipboard.writeText(code);
       button.dataset.note = "done";
     } catch {
-      getSelection().selectAllChildren(code);
+      getSelection().selectAllChildren(button.closest(".rjw-section").querySelector(".rjw-code"));
       button.dataset.note = "press Ctrl+C";
     }
     setTimeout(() => delete button.dataset.note, 3000);

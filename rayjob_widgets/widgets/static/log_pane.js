@@ -8,6 +8,7 @@ import { Search } from "./log_search.js";
 import { Viewport } from "./log_viewport.js";
 
 const TYPING_PAUSE_MS = 200;
+const NOTE_MS = 10_000;
 
 function isPressed(button) {
   return button.getAttribute("aria-pressed") === "true";
@@ -126,6 +127,7 @@ class Pane {
     const lines = `${state.total.toLocaleString()} ${state.total === 1 ? "line" : "lines"}`;
     const motion = state.is_over ? "ended" : isFollowing ? "following" : "paused";
     this.node.classList.toggle("rjw-filtered", isFiltered);
+    this.node.classList.toggle("rjw-blank", !state.total && !isFiltered);
     this.node.toggleAttribute("data-has-cause", Boolean(state.cause_line));
     this.#traceback.hidden = !state.traceback_line;
     this.#follow.hidden = isFollowing;
@@ -226,6 +228,7 @@ class Pane {
     try {
       await navigator.clipboard.writeText(text);
       this.#say(note);
+      setTimeout(() => this.#message === note && this.#say(""), NOTE_MS);
     } catch {
       this.#say("The browser refused to copy. Select the text and press Ctrl+C.");
     }

@@ -6,6 +6,8 @@ export class TextSelection {
   // Each end is {position, offset}, or null.
   #anchor = null;
   #focus = null;
+  // Where Shift+click extends from, once nothing is selected.
+  #lastClick = null;
   // The page's ends as we last saw or set them.
   #seen = [];
 
@@ -26,10 +28,33 @@ export class TextSelection {
     this.#anchor = this.#focus = null;
   }
 
+  // For when positions have changed their meaning.
+  reset() {
+    this.clear();
+    this.#lastClick = null;
+  }
+
+  onMouseDown(event) {
+    const caret = document.caretPositionFromPoint?.(event.clientX, event.clientY);
+    const place = caret && this.#placeOf(caret.offsetNode, caret.offset);
+    if (!event.shiftKey) {
+      this.#lastClick = place;
+      return;
+    }
+    event.stopPropagation(); // Or JupyterLab would select cells.
+    const anchor = this.#anchor ?? this.#lastClick;
+    if (!place || !anchor) return;
+    event.preventDefault();
+    this.#scroller.focus({ preventScroll: true });
+    [this.#anchor, this.#focus] = [anchor, place];
+    this.#seen = this.#endsOnPage();
+  }
+
   // Takes up what the user has done since the last call.
   read() {
     const [anchor, focus] = this.#endsOnPage();
     const [hasAnchor, hasFocus] = [anchor, focus].map((end, at) => isSame(end, this.#seen[at]));
+    if (hasAnchor && hasFocus) return;
     if (!anchor || !focus) this.#anchor = this.#focus = null;
     else if (!hasAnchor || !this.#anchor) [this.#anchor, this.#focus] = [anchor, focus];
     else if (!hasFocus) this.#focus = focus;
@@ -46,7 +71,8 @@ export class TextSelection {
       return { position, offset: place.position < end ? Math.min(place.offset, length) : length };
     });
     const onPage = this.#endsOnPage();
-    if (!wanted.every((place, at) => isSame(place, onPage[at]))) {
+    const isInside = this.#scroller.contains(getSelection().focusNode);
+    if (!isInside || !wanted.every((place, at) => isSame(place, onPage[at]))) {
       const [anchor, focus] = wanted.map(({ position, offset }) =>
         pointIn(nodes.get(position), offset),
       );
@@ -57,7 +83,21 @@ export class TextSelection {
 
   #endsOnPage() {
     const { anchorNode, anchorOffset, focusNode, focusOffset } = getSelection();
-    return [this.#placeOf(anchorNode, anchorOffset), this.#placeOf(focusNode, focusOffset)];
+    const anchor = this.#placeOf(anchorNode, anchorOffset);
+    return [
+      anchor,
+      anchor && (this.#placeOf(focusNode, focusOffset) ?? this.#edgeToward(focusNode)),
+    ];
+  }
+
+  // A drag that has left the log ends at the last row in view on that side.
+  #edgeToward(node) {
+    const { children, scrollTop, clientHeight } = this.#scroller;
+    const isBelow = this.#scroller.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
+    const row = isBelow
+      ? [...children].findLast((each) => each.offsetTop < scrollTop + clientHeight)
+      : [...children].find((each) => each.offsetTop >= scrollTop);
+    return row && { position: row.position, offset: isBelow ? row.textContent.length : 0 };
   }
 
   #placeOf(node, offset) {

@@ -40,9 +40,13 @@ export class Viewport {
       onscroll: () => this.redraw(),
       onkeydown: (event) => this.#onKey(event),
       onpointerdown: (event) => (this.#isPointerDown = event.button === 0),
-      // Or JupyterLab would take Shift+click to select cells.
-      onmousedown: (event) => event.shiftKey && event.stopPropagation(),
-      onclick: ({ target }) => target.dataset.line && onLineNumber(Number(target.dataset.line)),
+      onmousedown: (event) => {
+        this.selection.onMouseDown(event);
+        this.redraw();
+      },
+      onclick: ({ target }) => {
+        if (target.dataset.line && !this.selection.range) onLineNumber(Number(target.dataset.line));
+      },
     });
     this.selection = new TextSelection(this.scroller);
     this.scrollbar = new Scrollbar((fraction) => {
@@ -156,7 +160,7 @@ export class Viewport {
 
   #startEpoch(epoch, jump) {
     this.#epoch = epoch;
-    this.selection.clear();
+    this.selection.reset();
     this.#isAtEnd = true;
     if (!jump) this.current = null;
     this.#placeRows(0, 0);
