@@ -1,7 +1,8 @@
-"""How each parser's time grows with ten times the text: python -m benchmarks.parsers"""
+"""How each parser's time grows with ten times the text: python -m benchmarks.parsers [NAME...]"""
 
 import contextlib
 import random
+import sys
 import tempfile
 import time
 
@@ -14,10 +15,10 @@ LEAST_SECONDS = 0.002
 
 
 def seconds(parse, text):
-    began = time.perf_counter()
+    began = time.process_time()
     with contextlib.suppress(rw.RayJobError):
         parse(text)
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def growth(parse, start, unit):
@@ -31,7 +32,8 @@ def growth(parse, start, unit):
 def main():
     rng = random.Random(0)
     units = [*PIECES, *("".join(rng.choices(PIECES, k=3)) for _ in range(60))]
-    for name, parse in PARSERS.items():
+    for name in sys.argv[1:] or PARSERS:
+        parse = PARSERS[name]
         cases = [growth(parse, start, unit) for start in ("", "A=", "http://") for unit in units]
         ratio, large, start, unit = max(cases)
         print(f"{name}: at worst {ratio:.0f}x, in {large:.2f} s, for {start!a} and then {unit!a}")

@@ -85,7 +85,7 @@ class RayJobClient(JobClient):
             found = found or Address(DEFAULT_ADDRESS)
             is_bare = not (token or headers or cookies or found.login)
             given = Credentials(token=token, headers=headers, cookies=cookies, login=found.login)
-            known = _known_endpoint(found.url) if is_bare else None
+            known = _known_endpoint(found.url, may_borrow=verify is True) if is_bare else None
             target = FixedTarget(known or RayEndpoint(Dashboard(found.url, given, verify=verify)))
         self._async = AsyncClient(target, metadata)
 
@@ -232,10 +232,10 @@ def blocking_client(client: AsyncClient[RayBackend]) -> RayJobClient:
     return blocking
 
 
-def _known_endpoint(address: str) -> RayEndpoint | None:
+def _known_endpoint(address: str, *, may_borrow: bool) -> RayEndpoint | None:
     """That of a local cluster of this process, or of a console."""
     local = ray_process.running.get(address)
-    endpoint = local.endpoint if local else lent_endpoints.get(address)
+    endpoint = local.endpoint if local else may_borrow and lent_endpoints.get(address)
     return endpoint if isinstance(endpoint, RayEndpoint) else None
 
 

@@ -7,6 +7,7 @@ clicks wait for the cell as usual.
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 from weakref import WeakMethod
@@ -59,12 +60,17 @@ class _TruthfulStatus:
         if any(frame.f_code.co_name == "run_cell_async" for frame, _ in traceback.walk_stack(None)):
             self._note("busy", kernel.get_parent("shell"))
 
-    def __call__(self, status: str, channel: str, parent: Any = None) -> None:
+    def __call__(self, *arguments: Any, **keywords: Any) -> None:
         with self._lock:
-            self._note(status, parent or self._kernel.get_parent(channel))
-            self._publish(status, channel, parent)
-            if status == "idle" and self._cells:
-                self._publish("busy", "shell", next(iter(self._cells.values())))
+            self._publish(*arguments, **keywords)
+            # A later ipykernel may call it otherwise, and must not break for that.
+            with suppress(TypeError, AttributeError):
+                self._correct(*arguments, **keywords)
+
+    def _correct(self, status: str, channel: str, parent: Any = None) -> None:
+        self._note(status, parent or self._kernel.get_parent(channel))
+        if status == "idle" and self._cells:
+            self._publish("busy", "shell", next(iter(self._cells.values())))
 
     def _note(self, status: str, request: Any) -> None:
         header = request.get("header") or {}

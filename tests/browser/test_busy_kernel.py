@@ -28,10 +28,11 @@ def assert_busy(book, lab):
 
 
 @pytest.mark.oldest
-def test_stop_ends_the_wait_of_the_cell_that_shows_it(notebook, scripted):
+@pytest.mark.parametrize("waiting", ["job.wait()", "(await job)"])
+def test_stop_ends_the_wait_of_the_cell_that_shows_it(notebook, scripted, waiting):
     scripted.ray.add("waited")
     book = notebook(
-        "job = client.job('waited')\ndisplay(job)\njob.wait().phase.name", address=scripted.address
+        f"job = client.job('waited')\ndisplay(job)\n{waiting}.phase.name", address=scripted.address
     )
     book.start(0)
     view = book.output(0)
@@ -39,6 +40,7 @@ def test_stop_ends_the_wait_of_the_cell_that_shows_it(notebook, scripted):
     expect(view.locator(".rjw-status .rjw-busy-note")).to_be_attached()
     stop(view)
     expect(view).to_contain_text("'STOPPED'")
+    wait_until(lambda: book.kernel_status() == "idle")
     assert (book.evaluate("1"), len(scripted.requests("/stop"))) == (1, 1)
 
 

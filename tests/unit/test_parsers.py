@@ -51,3 +51,10 @@ def test_json_numbers_stay_as_written(tmp_path):
     )
     spec = rw.JobSpec.from_file(path)
     assert (spec.entrypoint, spec.memory, spec.env) == ("echo 😀", 10**9, {"A": "1e3"})
+
+
+def test_stars_cannot_make_a_pattern_endless(tmp_path):
+    (tmp_path / ("a" * 60)).touch()
+    assert rw.JobSpec("true", working_dir=tmp_path, excludes=["*" * 4000 + "b"]).check() == []
+    [problem] = rw.JobSpec("true", working_dir=tmp_path, excludes=["*a" * 40 + "b"]).check()
+    assert "limit of 12 stars" in problem.message

@@ -22,6 +22,7 @@ _BY_NAME = {
     **dict.fromkeys([".netrc", ".pypirc", ".ray", ".ssh"], "credentials"),
 }
 _CHECKPOINT_FOLDER = re.compile(r"checkpoints|checkpoint[-_]\d+|ray_results|lightning_logs")
+_MOST_STARS, _LONGEST_PATTERN = 12, 4096
 
 
 def built_in_rule(folder: Path, name: str, is_folder: bool) -> str | None:
@@ -40,7 +41,7 @@ class Patterns:
     def __init__(self, prefix: str, lines: Iterable[str], source: str) -> None:
         self._prefix, self._source = prefix, source
         try:
-            self._spec = GitIgnoreSpec.from_lines(lines)
+            self._spec = GitIgnoreSpec.from_lines(map(_bounded, lines))
         except ValueError as error:
             raise InvalidInputError(f"{source}: {error}. Correct it.", "working_dir") from None
         self._has_exceptions = any(rule.include is False for rule in self._spec.patterns)
@@ -55,6 +56,17 @@ class Patterns:
         if not result.include or result.index is None:
             return None
         return f"{shorten(str(self._spec.patterns[result.index].pattern), 60)} in {self._source}"
+
+
+def _bounded(line: str) -> str:
+    """Each star multiplies the time that a name takes not to match."""
+    line = re.sub(r"\*{3,}", "**", line)
+    if not line.startswith("#") and (line.count("*") > _MOST_STARS or len(line) > _LONGEST_PATTERN):
+        raise ValueError(
+            f"{shorten(line, 40)!r} is over the limit of {_MOST_STARS} stars, "
+            f"or of {_LONGEST_PATTERN:,} characters"
+        )
+    return line
 
 
 def ignore_files(folder: Path, prefix: str) -> Iterator[Patterns]:
