@@ -108,6 +108,10 @@ class NoListenerError(UnreachableError):
     """No connection was made, so the request is known not to have arrived."""
 
 
+class JobLostError(JobNotFoundError):
+    """The job is gone for a known cause, which the message names."""
+
+
 class JobActiveError(RayJobError):
     """The job has to end before this can be done."""
 

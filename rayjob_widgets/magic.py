@@ -9,9 +9,11 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
+from rayjob_widgets.client.codeflare_cluster import is_codeflare_cluster
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.places import client_and_cluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec.job_files import scratch_folder
@@ -68,7 +70,7 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
         fields = vars(_parser().parse_args(_words(line)))
     except ValueError:
         raise UsageError("A quote in the options is not closed.") from None
-    client, cluster = _client(fields.pop("client"), variables), fields.pop("cluster")
+    client, cluster = _place(fields.pop("client"), fields.pop("cluster"), variables)
     if cluster and not isinstance(client, KubeRayClient):
         raise InvalidInputError("--cluster needs a --client that is a KubeRayClient.")
     if (target := fields.pop("var")) and not target.isidentifier():
@@ -95,12 +97,19 @@ def _words(line: str) -> list[str]:
     return list(itertools.takewhile(lambda word: not word.startswith("#"), lexer))
 
 
-def _client(name: str | None, variables: dict[str, Any]) -> JobClient:
+def _place(
+    name: str | None, cluster: str | None, variables: dict[str, Any]
+) -> tuple[JobClient, str | None]:
+    if name is None and is_codeflare_cluster(variables.get(cluster or "")):
+        name, cluster = cluster, None
     if name is None:
-        return RayJobClient(create_cluster_if_needed=True)
-    if not isinstance(client := variables.get(name), JobClient):
-        raise InvalidInputError("--client takes the name of a variable that holds a client.")
-    return client
+        return RayJobClient(create_cluster_if_needed=True), cluster
+    if not (isinstance(given := variables.get(name), JobClient) or is_codeflare_cluster(given)):
+        raise InvalidInputError(
+            "--client takes the name of a variable that holds a client, or codeflare-sdk's Cluster."
+        )
+    client, own_cluster = client_and_cluster(given, "--client")
+    return client, cluster or own_cluster
 
 
 def _saved(cell: str) -> Path:

@@ -49,12 +49,14 @@ class SubmissionMode(_OpenEnum):
     K8S_JOB = "K8sJobMode"
     SIDECAR = "SidecarMode"
     INTERACTIVE = "InteractiveMode"
+    # There is no RayJob: the job went to its RayCluster's dashboard.
+    DIRECT = "Direct"
     OTHER = "Other"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RayJobFacts:
-    """What only a RayJob has."""
+    """What only a job in a Kubernetes namespace has."""
 
     uid: str = ""
     deployment: Deployment = Deployment.NEW
@@ -62,7 +64,11 @@ class RayJobFacts:
     queue: str | None = None
     existing_cluster: str | None = None
     shuts_down: bool = False
+    ttl_seconds: int = 0
+    deadline_seconds: int | None = None
     has_submitter_failed: bool = False
+    # KubeRay has given up on the job, and has left its driver or its submitter alone.
+    may_still_run: bool = False
     admitted_at: datetime | None = None
     reached_ray_at: datetime | None = None
 
@@ -84,6 +90,10 @@ class JobState(JobStatus):
     ray_job_id: str | None = None
     driver_node_id: str | None = None
     rayjob: RayJobFacts = RayJobFacts()
+    # The node taints that keep its pods waiting, each as key or key=value.
+    taints: tuple[str, ...] = ()
+    # Whether it has ended and its own cluster is still there. Only a list tells.
+    holds_cluster: bool = False
 
     def __post_init__(self) -> None:
         for name in _FREE_TEXTS:
@@ -96,6 +106,14 @@ class JobState(JobStatus):
     @property
     def run(self) -> Run:
         return self.started_at.timestamp() if self.started_at else 0.0, self.rayjob.uid
+
+    @property
+    def is_direct(self) -> bool:
+        return self.rayjob.mode is SubmissionMode.DIRECT
+
+    @property
+    def is_rayjob(self) -> bool:
+        return bool(self.namespace) and not self.is_direct
 
     @property
     def attempt(self) -> str | None:

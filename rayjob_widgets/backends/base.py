@@ -144,8 +144,11 @@ class Backend(Protocol):
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
         """Run a job again with the files that it had, or raise ``UploadGoneError``."""
 
-    async def status(self, job_id: str) -> JobState:
-        """One job, explained."""
+    async def status(self, job_id: str, known: JobState | None = None) -> JobState:
+        """One job, explained. An earlier status, ``known``, tells where to look."""
+
+    def is_listed(self, status: JobState) -> bool:
+        """Whether ``statuses`` has this job for as long as it exists."""
 
     async def statuses(self) -> list[JobState]:
         """Every submitted job, newest first, from one request."""
@@ -167,6 +170,9 @@ class Backend(Protocol):
 
     async def stop(self, status: JobState) -> PendingStop | None:
         """Ask for the job to stop. None means that it had already ended."""
+
+    async def held_cluster(self, status: JobState) -> str | None:
+        """Describes an ended job's own cluster, if that is still there."""
 
     def can_suspend(self, status: JobState) -> bool: ...
 

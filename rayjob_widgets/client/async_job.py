@@ -17,8 +17,10 @@ from rayjob_widgets.client.resubmitting import Files, Resubmitter
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.submitting import Feedback, Submitted
 from rayjob_widgets.client.target import Target
+from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.client.watcher import Interest, Watcher
 from rayjob_widgets.errors import (
+    JobNotFoundError,
     RayJobError,
     WaitTimeoutError,
 )
@@ -199,10 +201,17 @@ class AsyncJob:
         ray_job_id = self.status.ray_job_id
         return await view.work_done(ray_job_id) if ray_job_id else None, await view.usage()
 
+    async def held_cluster(self) -> str | None:
+        """Describes an ended job's own cluster, if that is still there."""
+        return None if self.is_deleted else await self._backend.held_cluster(self.status)
+
     async def stop(self) -> bool:
         """False means that there was nothing to stop."""
         watcher = self._opened()
-        if (await watcher.refresh()).phase.is_final:
+        if (status := await watcher.refresh()).phase.is_final:
+            if status.rayjob.may_still_run and not watcher.is_deleted:
+                with suppress(JobNotFoundError):
+                    await self._backend.stop(status)
             return False
         await self._save_log()
         if pending := await self._backend.stop(watcher.status):
@@ -231,7 +240,8 @@ class AsyncJob:
         watcher, asked_at = self._watcher, loop_time()
         try:
             # Never delete a later job that has taken the id.
-            if watcher.is_about(status := await self._backend.status(self.status.job_id)):
+            status = await self._backend.status(self.status.job_id, self.status)
+            if watcher.is_about(status):
                 watcher.observe_listed(status, asked_at)
                 await self._backend.delete(status)
         except RayJobError as error:
@@ -255,10 +265,15 @@ class AsyncJob:
     async def resubmit(self, files: Files | None, feedback: Feedback) -> "AsyncJob":
         return self.of(await self._resubmitter.run(files, feedback), self._origin.local)
 
-    async def submit_variant(
-        self, change: Callable[[JobSpec], JobSpec], feedback: Feedback
-    ) -> "AsyncJob":
-        return self.of(await self._resubmitter.run_variant(change, feedback), self._origin.local)
+    async def submit_variant(self, variant: Variant, feedback: Feedback) -> "AsyncJob":
+        """If this job has not ended, the new one takes its place."""
+        job = self.of(await self._resubmitter.run_variant(variant, feedback), self._origin.local)
+        if not self.status.phase.is_final:
+            try:
+                await self.stop()
+            except RayJobError as error:
+                feedback.warn(f"{self.status.job_id} was not stopped. {error}")
+        return job
 
     @property
     def _resubmitter(self) -> Resubmitter:

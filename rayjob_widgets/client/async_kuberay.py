@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.kuberay import admission
+from rayjob_widgets.backends.kuberay import admission, offers
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayBackend, KubeRayEndpoint
 from rayjob_widgets.backends.kuberay.login import LoginSource
@@ -20,7 +20,7 @@ from rayjob_widgets.client.target import FixedTarget
 from rayjob_widgets.errors import JobNotFoundError, RayJobError
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.placement import Placement, Queues
+from rayjob_widgets.spec.placement import Offers, Placement, Queues
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.state import JobState
 
@@ -30,17 +30,22 @@ _DELETION_SECONDS = 120
 class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
     def __init__(self, source: LoginSource) -> None:
         lent = lent_endpoints.get(f"{source.server}{NAMESPACE_PATH}{source.namespace}")
-        is_bare = not (source.token or source.api_client) and source.verify is None
+        is_usual = source.verify is None and source.checks_dashboards
+        is_bare = is_usual and not (source.token or source.api_client)
         is_lent = is_bare and isinstance(lent, KubeRayEndpoint)
         endpoint = cast(KubeRayEndpoint, lent) if is_lent else KubeRayEndpoint(KubeApi(source))
         api = endpoint.api
-        self._server = api.login.server
+        self._api, self._server = api, api.login.server
         self.namespace = api.namespace
         super().__init__(FixedTarget(endpoint, f"namespace {api.namespace}"))
 
     @property
     def saved_target(self) -> SavedTarget:
         return SavedTarget(self._server, self.namespace)
+
+    @property
+    def source(self) -> LoginSource:
+        return self._api.source
 
     async def capacity_problems(
         self, spec: JobSpec, cluster: str | ClusterSpec | None
@@ -51,24 +56,28 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
         files = await scan_files(require_spec(spec), base, ignore_progress)
         return await self._backend.submitter.manifest(spec, files, placement)
 
-    async def clusters(self) -> list[str]:
+    async def clusters(self) -> dict[str, str | None]:
+        """Each with what keeps it from taking a job now."""
         return await admission.list_clusters(self._backend.api)
 
     async def queues(self) -> Queues:
         return await admission.list_queues(self._backend.api)
 
+    async def offers(self) -> Offers:
+        return await offers.list_offers(self._backend.api)
+
     async def dashboard(self, cluster: str) -> AsyncClient[RayBackend]:
         return AsyncClient(FixedTarget((await self._backend.dashboards.find(cluster)).endpoint))
 
     async def find(self, name: str) -> JobState | None:
-        """The RayJob that has this name now, whatever is on record."""
+        """The job that has this name now, whatever is on record."""
         try:
             return await self._backend.status(name)
         except JobNotFoundError:
             return None
 
     async def remove(self, name: str) -> bool:
-        """Delete a RayJob even if it runs, and wait until it is gone. Its record stays."""
+        """Delete a job even if it runs, and wait until it is gone. Its record stays."""
         if (status := await self.find(name)) is None:
             return False
         await self._backend.delete(status, even_if_active=True)

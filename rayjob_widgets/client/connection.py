@@ -155,7 +155,7 @@ async def close_connections() -> None:
 async def _is_refused(watcher: Watcher) -> bool:
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
-            await watcher.backend.status(watcher.status.job_id)
+            await watcher.backend.status(watcher.status.job_id, watcher.status)
     except (RayJobError, TimeoutError) as error:
         return isinstance(error, UnauthorizedError | CertificateError)
     return False

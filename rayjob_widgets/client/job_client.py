@@ -7,10 +7,7 @@ from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.progress_line import run_with_progress
-from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.problem import Problem
 
 
 class JobClient:
@@ -55,14 +52,6 @@ class JobClient:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._async.target.label}>"
 
-    def _capacity_problems(self, spec: JobSpec, cluster: str | ClusterSpec | None) -> list[Problem]:
-        return loop.run(self._async.capacity_problems(spec, cluster))
-
 
 def async_client(client: JobClient) -> AsyncClient[Backend]:
     return client._async  # noqa: SLF001 - The async API stays unexported.
-
-
-def require_client(client: object, taker: str) -> None:
-    if not isinstance(client, JobClient):
-        raise InvalidInputError(f"{taker} takes a client, such as RayJobClient(address).")

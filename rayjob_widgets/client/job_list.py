@@ -96,6 +96,9 @@ class JobList:
     def _as_left(self, status: JobState) -> JobState:
         if status.phase.is_final or self.problem:
             return status
-        # Another kernel's local cluster may still be running it.
+        connection = self._client.connection()
         is_ours = self._client.address == status.address
+        if is_ours and connection and not connection.backend.is_listed(status):
+            return status
+        # Another kernel's local cluster may still be running it.
         return replace(status, phase=Phase.LOST if is_ours else Phase.UNKNOWN)

@@ -1,17 +1,23 @@
 """The client for RayJob resources, on OpenShift AI or any Kubernetes with KubeRay."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rayjob_widgets.backends.http.credentials import Token
 from rayjob_widgets.backends.http.network import Verify
 from rayjob_widgets.backends.kuberay.login import LoginSource
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_kuberay import AsyncKubeRayClient
+from rayjob_widgets.client.codeflare_cluster import (
+    CodeFlareCluster,
+    is_codeflare_cluster,
+    name_and_login,
+)
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.ray_client import RayJobClient, blocking_client
+from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
@@ -60,18 +66,19 @@ class KubeRayClient(JobClient):
         self,
         spec: JobSpec,
         *,
-        cluster: str | ClusterSpec | None = None,
+        cluster: str | ClusterSpec | CodeFlareCluster | None = None,
         queue: str | None = None,
         priority: str | None = None,
         ttl_seconds: int | None = None,
         deadline_seconds: int | None = None,
         retries: int | None = None,
     ) -> Job:
-        """Create a RayJob.
+        """Create a RayJob, or use an existing cluster's dashboard where Kueue would block one.
 
         Args:
             spec: What to run.
             cluster: An existing RayCluster's name, or one to make: by default ``ClusterSpec()``.
+                codeflare-sdk's ``Cluster`` brings its own namespace and sign-in.
             queue: A Kueue LocalQueue: by default the namespace's default, and "" for none.
             priority: A Kueue WorkloadPriorityClass.
             ttl_seconds: How long the job's own cluster stays after the end.
@@ -84,14 +91,17 @@ class KubeRayClient(JobClient):
             UnreachableError: The API server does not answer.
             UnauthorizedError: The sign-in has expired, or lacks a right.
         """
-        placement = Placement(
-            cluster or ClusterSpec(), queue, priority, ttl_seconds, deadline_seconds, retries
-        )
+        client, place = resolve(self, cluster)
+        placement = Placement(place, queue, priority, ttl_seconds, deadline_seconds, retries)
         base = Path.cwd()
-        return Job(run_with_progress(lambda told: self._async.submit(spec, base, told, placement)))
+        return Job(run_with_progress(lambda told: client.submit(spec, base, told, placement)))
 
     def manifest(
-        self, spec: JobSpec, *, cluster: str | ClusterSpec | None = None, **options: Any
+        self,
+        spec: JobSpec,
+        *,
+        cluster: str | ClusterSpec | CodeFlareCluster | None = None,
+        **options: Any,
     ) -> dict[str, Any]:
         """Return the RayJob that ``submit`` would send. Nothing is created.
 
@@ -100,19 +110,34 @@ class KubeRayClient(JobClient):
             cluster: As for ``submit``.
             options: The other arguments of ``submit``, which also names the errors.
         """
-        placement = Placement(cluster or ClusterSpec(), **options)
-        return loop.run(self._async.manifest(spec, Path.cwd(), placement))
+        client, place = resolve(self, cluster)
+        return loop.run(client.manifest(spec, Path.cwd(), Placement(place, **options)))
 
-    def dashboard(self, cluster: str) -> RayJobClient:
+    def dashboard(self, cluster: str | CodeFlareCluster) -> RayJobClient:
         """Return a client for a RayCluster's dashboard, by the first way that works.
 
         Args:
-            cluster: The RayCluster's name.
+            cluster: The RayCluster's name, or codeflare-sdk's ``Cluster``.
 
         Raises:
             RayJobError: There is no such cluster, or no way to its dashboard.
         """
-        return blocking_client(loop.run(self._async.dashboard(cluster)))
+        client, name = resolve(self, cluster)
+        return blocking_client(loop.run(client.dashboard(kube_names.object_name(name, "cluster"))))
+
+
+def resolve(client: KubeRayClient, cluster: Any) -> tuple[AsyncKubeRayClient, str | ClusterSpec]:
+    """Who is to ask for ``cluster``, and by which name or spec."""
+    if not is_codeflare_cluster(cluster):
+        return async_kuberay(client), cast(str | ClusterSpec, cluster or ClusterSpec())
+    name, source = name_and_login(cluster, async_kuberay(client).source)
+    return AsyncKubeRayClient(source), name
+
+
+def client_for(source: LoginSource) -> KubeRayClient:
+    client = KubeRayClient.__new__(KubeRayClient)
+    client._async = AsyncKubeRayClient(source)  # noqa: SLF001 - The async API stays unexported.
+    return client
 
 
 def async_kuberay(client: KubeRayClient) -> AsyncKubeRayClient:

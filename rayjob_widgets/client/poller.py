@@ -1,6 +1,7 @@
 """One task that keeps all watched jobs of a cluster fresh, with one request where it can."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _LISTED_PER_REQUEST = 100
 _RELIST_SECONDS = 300
 _EXPLANATIONS_PER_POLL = 4
 _EXPLANATION_SECONDS = 2.0
+# A RayJob says that it runs even when its cluster has forgotten it.
+_RAYJOB_CHECK_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -111,10 +114,8 @@ class Poller:
         return [first] if due < 2 or first not in ours or is_costly or is_refused else ours
 
     def _is_listed(self, watcher: Watcher) -> bool:
-        """Not with borrowed credentials, nor for a driver that `ray.init()` started."""
-        status = watcher.status
-        is_submitted = status.namespace or status.submission_id or not status.is_confirmed
-        return watcher.backend is self._backend and bool(is_submitted)
+        """One with borrowed credentials is asked about alone."""
+        return watcher.backend is self._backend and self._backend.is_listed(watcher.status)
 
     async def _poll(self, batch: list[Watcher]) -> None:
         asked_at = loop_time()
@@ -143,22 +144,27 @@ class Poller:
         await asyncio.gather(*map(self._explain, self._to_explain(batch)), asyncio.sleep(took))
 
     def _share(self, listing: _Listing) -> None:
-        by_id = {status.job_id: status for status in listing.statuses}
+        by_id = defaultdict(list)
+        for listed in listing.statuses:
+            by_id[listed.job_id].append(listed)
         for watcher in list(filter(self._is_listed, self._watchers)):
             if watcher.asked_at != OVERDUE:  # It may have changed since the list was made.
                 watcher.asked_at = max(watcher.asked_at, listing.asked_at)
-            if (status := by_id.get(watcher.status.job_id)) and watcher.is_about(status):
+            if status := next(filter(watcher.is_about, by_id[watcher.status.job_id]), None):
                 watcher.observe_listed(status, listing.asked_at)
             else:
                 watcher.observe_missing(listing.asked_at)
 
     def _to_explain(self, watchers: Collection[Watcher]) -> list[Watcher]:
-        """Those on show, and those that someone waits for and that have not started."""
+        """Those on show, those that are awaited and have not started, and at times any RayJob."""
 
         def wants_reason(watcher: Watcher) -> bool:
             least = Interest.SHOWN if watcher.status.phase is Phase.RUNNING else Interest.WAITING
-            is_stale = loop_time() > explained_at(watcher) + _EXPLANATION_SECONDS
-            return (watcher.interest or 0) >= least and is_stale and not watcher.misses
+            is_wanted = (watcher.interest or 0) >= least
+            if watcher.misses or not (is_wanted or (watcher.interest and watcher.status.is_rayjob)):
+                return False
+            pause = _EXPLANATION_SECONDS if is_wanted else _RAYJOB_CHECK_SECONDS
+            return loop_time() > explained_at(watcher) + pause
 
         def explained_at(watcher: Watcher) -> float:
             return self._explained_at.get(watcher, -float("inf"))

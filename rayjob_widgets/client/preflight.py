@@ -22,7 +22,9 @@ async def refuse_mistakes(spec: JobSpec, placement: Placement | None, base: Path
     """Raises at the first error, and returns the warnings. It does not walk the folder."""
     fields = given_fields(spec)
     if placement and isinstance(placement.cluster, ClusterSpec):
+        groups = placement.cluster.worker_groups
         fields["cluster"] = placement.cluster.env
+        fields |= {f"worker group {group['name']}": group.get("env") for group in groups}
     for name, value in fields.items():
         if any(MASK in text for text in texts_in(value)):
             keys = (

@@ -1,7 +1,6 @@
 """Runs a job again, with its files as they were or as they are."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,6 +11,7 @@ from rayjob_widgets.client import submitting
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.client.submitting import Feedback, Submitted
 from rayjob_widgets.client.target import FixedTarget, Target
+from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import InvalidInputError, RayJobError, UploadGoneError
 from rayjob_widgets.runs.request import Request, has_secrets, restored
@@ -51,7 +51,8 @@ class Resubmitter:
                         on_cluster = await backend.spec_of(status)
             request = restored(record.request, on_cluster)
         if request.placement is None and (cluster := status.rayjob.existing_cluster):
-            return replace(request, placement=Placement(cluster))
+            deadline = status.rayjob.deadline_seconds
+            return replace(request, placement=Placement(cluster, deadline_seconds=deadline))
         return request
 
     async def run(self, files: Files | None, feedback: Feedback) -> Submitted:
@@ -62,12 +63,11 @@ class Resubmitter:
                 return await self._run_original(feedback, is_chosen=files is not None)
         raise InvalidInputError('files takes "current" or "original".', "files")
 
-    async def run_variant(
-        self, change: Callable[[JobSpec], JobSpec], feedback: Feedback
-    ) -> Submitted:
-        """Submit a changed spec to the same place, with the files as they are now."""
+    async def run_variant(self, variant: Variant, feedback: Feedback) -> Submitted:
+        """Submit a changed job to the same place, with the files as they are now."""
         request = await self.request()
-        return await self._submit(replace(request, spec=change(request.spec)), feedback)
+        spec, placement = variant.of_spec(request.spec), variant.of_placement(request.placement)
+        return await self._submit(replace(request, spec=spec, placement=placement), feedback)
 
     async def _run_current(self, feedback: Feedback) -> Submitted:
         request = await self.request()

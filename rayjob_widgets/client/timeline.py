@@ -57,7 +57,7 @@ def _stage_of(status: JobState) -> str | None:
         case Phase.STARTING if rayjob.queue and rayjob.deployment is Deployment.NEW:
             return QUEUE  # Kueue has not looked at it yet.
         case Phase.STARTING:
-            return CLUSTER if status.namespace and status.ray_state is None else ENVIRONMENT
+            return CLUSTER if status.is_rayjob and status.ray_state is None else ENVIRONMENT
         case Phase.RUNNING:
             return RUN
         case Phase.STOPPED if status.driver_node_id or rayjob.reached_ray_at:
@@ -68,7 +68,7 @@ def _stage_of(status: JobState) -> str | None:
 
 def _recorded_marks(status: JobState) -> list[tuple[str, float]]:
     """The stages whose starts the back end has recorded."""
-    if not status.namespace:
+    if not status.is_rayjob:
         return [(ENVIRONMENT, 0)]
 
     def since_start(moment: datetime) -> float:

@@ -12,7 +12,13 @@ from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.post_mortem import PostMortem
 from rayjob_widgets.client.signals import Signal
 from rayjob_widgets.client.timeline import Timeline
-from rayjob_widgets.errors import JobNotFoundError, NoListenerError, RayJobError, UnauthorizedError
+from rayjob_widgets.errors import (
+    JobLostError,
+    JobNotFoundError,
+    NoListenerError,
+    RayJobError,
+    UnauthorizedError,
+)
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.state import JobState
@@ -103,7 +109,7 @@ class Watcher:
     async def ask(self) -> None:
         asked_at = self.asked_at = loop_time()
         try:
-            status = await self.backend.status(self.status.job_id)
+            status = await self.backend.status(self.status.job_id, self.status)
         except RayJobError as error:
             self.observe_failure(error, asked_at)
         else:
@@ -145,7 +151,9 @@ class Watcher:
         is_same_step = (status.phase, status.rayjob) == (known.phase, known.rayjob)
         if is_same_step and not known.is_saved_copy:
             ray_job_id = status.ray_job_id or known.ray_job_id
-            status = replace(status, reason=known.reason, ray_job_id=ray_job_id)
+            status = replace(
+                status, reason=known.reason, taints=known.taints, ray_job_id=ray_job_id
+            )
         self._observe(status, asked_at)
 
     def observe_failure(self, error: RayJobError, asked_at: float) -> None:
@@ -155,20 +163,20 @@ class Watcher:
         if self.status.has_ended:
             self._publish(self.status.as_saved())
         elif isinstance(error, JobNotFoundError):
-            self.observe_missing(asked_at)
+            self.observe_missing(asked_at, str(error) if isinstance(error, JobLostError) else None)
         elif self.means_gone(error):
             self.observe_shutdown()
         else:
             self._publish(replace(self.status, connection_error=str(error)))
 
-    def observe_missing(self, asked_at: float) -> None:
+    def observe_missing(self, asked_at: float, cause: str | None = None) -> None:
         if asked_at < self._answered_as_of:
             return
         self.misses += 1
         if ending := self.backend.ending_of(self.status):
             self._observe(ending, asked_at)
         elif self.misses > 1:  # A head that is restarting may deny a job once.
-            self._lose(_FORGOTTEN if self.status.is_confirmed else _NEVER_ARRIVED)
+            self._lose(cause or (_FORGOTTEN if self.status.is_confirmed else _NEVER_ARRIVED))
 
     def observe_shutdown(self) -> None:
         self._lose(LOCAL_CLUSTER_GONE)

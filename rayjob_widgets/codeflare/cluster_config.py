@@ -1,9 +1,15 @@
-"""CodeFlare's description of a job's own cluster."""
+"""CodeFlare's two descriptions of a cluster."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.codeflare.translation import cluster_spec_of, with_unit
+from rayjob_widgets.spec.cluster_spec import RAY_NAMES
+
+_MEMORY_FIELDS = [
+    f"{pod}_memory_{bound}" for pod in ("head", "worker") for bound in ("requests", "limits")
+]
+_GPUS = dict.fromkeys(("nvidia.com/gpu", "intel.com/gpu", "amd.com/gpu"), "GPU")
 
 
 @dataclass(repr=False)
@@ -49,27 +55,63 @@ class ManagedClusterConfig:
         return f"<ManagedClusterConfig {cluster_spec_of(self)!r}>"
 
 
-def cluster_spec_of(config: ManagedClusterConfig) -> ClusterSpec:
-    return ClusterSpec(
-        image=config.image,
-        workers=config.num_workers,
-        cpu=(config.worker_cpu_requests, config.worker_cpu_limits),
-        memory=(_memory(config.worker_memory_requests), _memory(config.worker_memory_limits)),
-        accelerators=config.worker_accelerators,
-        tolerations=config.worker_tolerations or (),
-        head_cpu=(config.head_cpu_requests, config.head_cpu_limits),
-        head_memory=(_memory(config.head_memory_requests), _memory(config.head_memory_limits)),
-        head_accelerators=config.head_accelerators,
-        head_tolerations=config.head_tolerations or (),
-        accelerator_names=config.accelerator_configs,
-        volumes=config.volumes,
-        volume_mounts=config.volume_mounts,
-        pull_secrets=config.image_pull_secrets,
-        env=config.envs,
-        labels=config.labels,
-        annotations=config.annotations,
-    )
+@dataclass(repr=False)
+class ClusterConfiguration:
+    """A cluster, with the fields and defaults of codeflare-sdk 0.40's class of this name.
 
+    ``RayJob`` makes a cluster from it, and refuses by name a field that it cannot honour.
+    codeflare-sdk's ``Cluster`` takes it too. Memory that is given as a number is in gigabytes.
 
-def _memory(amount: float | str) -> str:
-    return amount if isinstance(amount, str) else f"{amount}G"
+    Example:
+        >>> config = ClusterConfiguration(worker_extended_resource_requests={"nvidia.com/gpu": 1})
+        >>> RayJob("train", "python train.py", cluster_config=config).submit()
+    """
+
+    name: str | None = None
+    namespace: str | None = None
+    head_cpu_requests: float | str = 1
+    head_cpu_limits: float | str = 2
+    head_memory_requests: float | str = 5
+    head_memory_limits: float | str = 8
+    head_extended_resource_requests: dict[str, int | str] = field(default_factory=dict)
+    head_tolerations: list[Any] | None = None
+    worker_cpu_requests: float | str = 1
+    worker_cpu_limits: float | str = 1
+    num_workers: int = 1
+    worker_memory_requests: float | str = 3
+    worker_memory_limits: float | str = 6
+    worker_tolerations: list[Any] | None = None
+    envs: dict[str, str] = field(default_factory=dict)
+    image: str = ""
+    image_pull_secrets: list[str] = field(default_factory=list)
+    write_to_file: bool = False
+    verify_tls: bool = True
+    labels: dict[str, str] = field(default_factory=dict)
+    worker_extended_resource_requests: dict[str, int | str] = field(default_factory=dict)
+    extended_resource_mapping: dict[str, str] = field(default_factory=dict)
+    overwrite_default_resource_mapping: bool = False
+    local_queue: str | None = None
+    enable_autoscaling: bool = False
+    min_workers: int | None = None
+    max_workers: int | None = None
+    annotations: dict[str, str] = field(default_factory=dict)
+    volumes: list[Any] = field(default_factory=list)
+    volume_mounts: list[Any] = field(default_factory=list)
+    additional_worker_groups: list[Any] = field(default_factory=list)
+    enable_gcs_ft: bool = False
+    enable_usage_stats: bool = False
+    redis_address: str | None = None
+    redis_password_secret: dict[str, str] | None = None
+    external_storage_namespace: str | None = None
+    # Only codeflare-sdk's older releases have it.
+    appwrapper: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        # codeflare-sdk's Cluster expects to find these done.
+        for name in _MEMORY_FIELDS:
+            setattr(self, name, with_unit(getattr(self, name)))
+        self.extended_resource_mapping = {**_GPUS, **RAY_NAMES, **self.extended_resource_mapping}
+        self.envs = {**self.envs, "RAY_USAGE_STATS_ENABLED": str(int(self.enable_usage_stats))}
+
+    def __repr__(self) -> str:
+        return f"<ClusterConfiguration {self.name or 'for a RayJob'}>"

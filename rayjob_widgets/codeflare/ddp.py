@@ -3,10 +3,12 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from rayjob_widgets.client.codeflare_cluster import CodeFlareCluster, is_codeflare_cluster
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import JobClient, require_client
+from rayjob_widgets.client.places import ClientOrCluster, client_and_cluster
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -68,6 +70,7 @@ class DDPJobDefinition:
         def each(amount: object, field: str) -> float | None:
             return None if amount is None else parse_count(amount, field) / per_node
 
+        self._has_shape = j is not None
         megabytes = each(memMB, "memMB")
         self.spec = JobSpec(
             shlex.join(["python", *target, *arguments]),
@@ -82,15 +85,38 @@ class DDPJobDefinition:
             memory=int(megabytes * 1024**2) if megabytes else None,
         )
 
-    def submit(self, client: JobClient, **options: Any) -> Job:
+    def submit(self, client: ClientOrCluster | None = None, **options: Any) -> Job:
         """Submit the job, and return its handle.
 
         Args:
-            client: Where to run it. Its ``submit`` names the errors.
+            client: Where to run it: a client, whose ``submit`` names the errors, or
+                codeflare-sdk's ``Cluster``, whose workers are the default for ``j`` and ``gpu``.
             options: Further arguments of that ``submit``, such as ``cluster``.
         """
-        require_client(client, "submit")
-        return client.submit(self.spec, **options)
+        given = client or options.get("cluster")
+        client, name = client_and_cluster(given, "submit")
+        cluster = given if name else options.get("cluster")
+        spec = self._fitted_to(cluster) if is_codeflare_cluster(cluster) else self.spec
+        return client.submit(spec, **options | ({"cluster": name} if name else {}))
+
+    def _fitted_to(self, cluster: CodeFlareCluster) -> JobSpec:
+        spec, config = self.spec, cluster.config
+        requests = config.worker_extended_resource_requests.items()
+        gpus = sum(
+            int(n) for kind, n in requests if config.extended_resource_mapping[kind] == "GPU"
+        )
+        gpus = gpus if spec.num_gpus is None else 0
+        if not self._has_shape:
+            per_node = max(gpus or int(float(spec.num_gpus or 0)), 1)
+            spec = replace(
+                spec,
+                nodes=max(config.num_workers, 1),
+                processes_per_node=per_node,
+                num_cpus=spec.num_cpus and float(spec.num_cpus) / per_node,
+                num_gpus=spec.num_gpus and float(spec.num_gpus) / per_node,
+                memory=spec.memory and int(spec.memory) // per_node,
+            )
+        return replace(spec, num_gpus=gpus / (spec.processes_per_node or 1)) if gpus else spec
 
     def __repr__(self) -> str:
         return f"<DDPJobDefinition {self.spec!r}>"

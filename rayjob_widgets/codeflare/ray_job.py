@@ -1,7 +1,6 @@
 """CodeFlare's ``RayJob``."""
 
 import enum
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,16 @@ from typing import Any
 from IPython.display import display
 
 from rayjob_widgets.client import loop
+from rayjob_widgets.client.codeflare_cluster import (
+    CodeFlareCluster,
+    is_codeflare_cluster,
+)
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
 from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.codeflare.cluster_config import ManagedClusterConfig, cluster_spec_of
 from rayjob_widgets.codeflare.script_files import with_script
+from rayjob_widgets.codeflare.sign_in import client_of_job
+from rayjob_widgets.codeflare.translation import cluster_spec_of
 from rayjob_widgets.errors import InvalidInputError, JobActiveError
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -62,15 +66,17 @@ class RayJob:
     Args:
         job_name: The RayJob's name.
         entrypoint: A shell command. A script that it names is uploaded.
-        cluster_name: An existing RayCluster.
-        cluster_config: A cluster to make for the job, in place of ``cluster_name``.
+        cluster_name: An existing RayCluster's name, or codeflare-sdk's ``Cluster``.
+        cluster_config: A cluster to make for the job, in place of ``cluster_name``: a
+            ``ClusterConfiguration`` or a ``ManagedClusterConfig``, ours or codeflare-sdk's.
         namespace: By default the workbench's, or else the kubeconfig's.
         runtime_env: Ray's dict of files, packages and variables.
         ttl_seconds_after_finished: How long the job's own cluster stays after the end.
         active_deadline_seconds: How long the job may take.
         local_queue: A Kueue LocalQueue.
         priority_class: A Kueue WorkloadPriorityClass.
-        client: A ``KubeRayClient`` to use.
+        api_client: A ``kubernetes.client.ApiClient`` to sign in with.
+        client: A ``KubeRayClient`` to use, or codeflare-sdk's ``Cluster``.
 
     Raises:
         InvalidInputError: An argument cannot be used.
@@ -84,51 +90,65 @@ class RayJob:
         self,
         job_name: str,
         entrypoint: str,
-        cluster_name: str | None = None,
-        cluster_config: ManagedClusterConfig | None = None,
+        cluster_name: str | CodeFlareCluster | None = None,
+        cluster_config: Any = None,
         namespace: str | None = None,
         runtime_env: Mapping[str, Any] | None = None,
         ttl_seconds_after_finished: int = 0,
         active_deadline_seconds: int | None = None,
         local_queue: str | None = None,
         priority_class: str | None = None,
+        api_client: Any = None,
         *,
-        client: KubeRayClient | None = None,
+        client: KubeRayClient | CodeFlareCluster | None = None,
     ) -> None:
+        cluster = next(filter(is_codeflare_cluster, [cluster_name, client]), None)
+        if cluster and cluster_name is None and cluster_config is None:
+            cluster_name = cluster
         if (cluster_name is None) == (cluster_config is None):
             raise InvalidInputError(
                 "Give either cluster_name, for an existing cluster, or cluster_config, not both."
             )
         self.name = kube_names.rayjob(job_name, "job_name")
         self._spec = JobSpec(entrypoint, submission_id=job_name, runtime_env=runtime_env or {})
+        self._client = client_of_job(client, cluster, cluster_config, namespace, api_client)
+        self.namespace = self._client.namespace
+        self._job: Job | None = None
+        self._has_stopped = False
         if cluster_config is None:
+            name = cluster_name.config.name if is_codeflare_cluster(cluster_name) else cluster_name
             # CodeFlare ignores the queue and the TTL here too.
             self._placement = Placement(
-                cluster_name or "", deadline_seconds=active_deadline_seconds
+                kube_names.object_name(name, "cluster_name"),
+                deadline_seconds=active_deadline_seconds,
             )
         else:
+            queue = (
+                getattr(cluster_config, "local_queue", None) if local_queue is None else local_queue
+            )
             self._placement = Placement(
                 cluster_spec_of(cluster_config),
-                queue=local_queue,
+                queue=queue,
                 priority=priority_class,
                 ttl_seconds=ttl_seconds_after_finished or None,
                 deadline_seconds=active_deadline_seconds,
             )
-        if client and namespace and namespace != client.namespace:
-            raise InvalidInputError("namespace differs from the client's. Give only one of them.")
-        self._client = client or KubeRayClient(namespace, api_client=_codeflares_sign_in())
-        self.namespace = self._client.namespace
-        self._job: Job | None = None
 
     @property
     def job(self) -> Job:
         """The ``Job``, which has logs and ``wait``."""
-        self._job = self._job or self._client.job(self.name)
-        return self._job
+        return self._job or self._current() or self._client.job(self.name)
+
+    @property
+    def cluster_name(self) -> str | None:
+        """The existing cluster, or the job's own once KubeRay has named it."""
+        if existing := self._placement.existing_cluster:
+            return existing
+        return job.status().cluster if (job := self._current()) else None
 
     def submit(self) -> str:
         """Create the RayJob, and return its name."""
-        client = async_kuberay(self._client)
+        client, self._has_stopped = async_kuberay(self._client), False
         with with_script(self._spec, Path.cwd()) as spec:
             submitting = client.submit(spec, Path.cwd(), Feedback(), self._placement)
             self._job = Job(loop.run(submitting))
@@ -142,6 +162,7 @@ class RayJob:
             self.job.suspend()
         else:
             self.job.stop()
+            self._has_stopped = True
         return True
 
     def resubmit(self) -> bool:
@@ -169,11 +190,11 @@ class RayJob:
         Args:
             print_to_console: Whether to print the status as well.
         """
-        if not self._exists():
+        if (job := self._current()) is None:
             if print_to_console:
                 print(f"The namespace {self.namespace} has no RayJob {self.name}. Submit it first.")
             return CodeflareRayJobStatus.UNKNOWN, False
-        status = self.job.status()
+        status = job.status()
         if print_to_console:
             print(status)
         state = _STATES.get(status.phase, CodeflareRayJobStatus.UNKNOWN)
@@ -183,21 +204,24 @@ class RayJob:
         return f"<RayJob {self.name} in {self.namespace}>"
 
     def _ipython_display_(self) -> None:
-        if self._exists():
-            display(self.job)
+        if job := self._current():
+            display(job)
         else:
             print(f"{self!r} has not been submitted.")
 
-    def _exists(self) -> bool:
-        """The record of an earlier run of this name does not count."""
-        return bool(self._job or loop.run(async_kuberay(self._client).find(self.name)))
+    def _current(self) -> Job | None:
+        """The job that has this name now. The record of an earlier one does not count."""
+        found = loop.run(async_kuberay(self._client).find(self.name))
+        if found is None:
+            # A stop may have had to delete the RayJob.
+            is_stopped = (
+                self._has_stopped and self._job and self._job.status().phase is Phase.STOPPED
+            )
+            return self._job if is_stopped else None
+        if self._job is None or async_job(self._job).status.run != found.run:
+            self._job = self._client.job(self.name)
+        return self._job
 
     def _can_suspend(self) -> bool:
         job = async_job(self.job)
         return not self.job.status().phase.is_final and loop.call(lambda: job.can_suspend)
-
-
-def _codeflares_sign_in() -> object:
-    """The ``ApiClient`` that the notebook made through codeflare-sdk, if it did."""
-    module = sys.modules.get("codeflare_sdk.common.kubernetes_cluster.auth")
-    return getattr(module, "api_client", None)

@@ -19,13 +19,24 @@ from typing import Any
 
 BANNER = b"rayjob_widgets: the job's output follows.\n"
 TIMEOUT_SECONDS = 300
+ENDS = {"SUCCEEDED", "FAILED", "STOPPED"}
+
+
+class GiveUpError(Exception):
+    """Nothing more can be done for the job."""
+
+
+def ray_token() -> str | None:
+    if folder := os.environ.get("RAYJOB_TOKEN_FOLDER"):
+        return Path(folder, "token").read_text().strip()  # Kubernetes renews it in place.
+    return os.environ.get("RAY_AUTH_TOKEN")
 
 
 def call(method: str, route: str, body: bytes | None = None) -> Any:
     address = os.environ["RAY_DASHBOARD_ADDRESS"]
     url = (address if "://" in address else "http://" + address) + route
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"}, method=method)
-    if token := os.environ.get("RAY_AUTH_TOKEN"):
+    if token := ray_token():
         request.add_header("Authorization", "Bearer " + token)
     return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60)
 
@@ -65,40 +76,76 @@ class Log:
         sys.stdout.flush()
 
 
+class Job:
+    def __init__(self) -> None:
+        self.id = os.environ["RAY_JOB_SUBMISSION_ID"]
+        self.route, self.log = "/api/jobs/" + urllib.parse.quote(self.id), Log(self.id)
+        self.files = Path(os.environ.get("RAYJOB_FILES", ""))
+        text = os.environ.get("RAYJOB_ORDER") or (self.files / "order.json").read_bytes()
+        self.payload = json.loads(text)
+        began = float(os.environ.get("RAYJOB_CREATED_AT") or time.time())
+        self.deadline = began + (self.payload["deadline"] or float("inf"))
+        self.status, self.answered_at = "", time.monotonic()
+        self.denials = self.last_reads = 0
+
+    def advance(self) -> bool:
+        """Returns whether the job has ended, and all of its log is printed."""
+        if not (self.status or exists(self.route)):
+            if time.time() > self.deadline:
+                raise GiveUpError("Its deadline had passed when the pod started.")
+            submit(self.id, self.payload, self.files)
+        with call("GET", self.route) as answer:
+            info = json.load(answer)
+        self.status, self.answered_at, self.denials = info["status"], time.monotonic(), 0
+        has_ended = self.status in ENDS
+        self.last_reads += has_ended
+        # A little late, so that KubeRay reports the deadline and not a stop.
+        if not has_ended and time.time() > self.deadline + 5:
+            call("POST", self.route + "/stop").close()
+        if info.get("driver_node_id") and (has_ended or time.monotonic() >= self.log.due):
+            self.log.print_more(info["driver_node_id"])
+        return has_ended
+
+    def weigh(self, error: Exception) -> None:
+        """Raises unless ``error`` may pass."""
+        code = getattr(error, "code", None)
+        # A proxy or a dashboard that is starting says 404 too, but not in these words.
+        if isinstance(error, urllib.error.HTTPError) and code == 404 and self.status:
+            with suppress(OSError):
+                self.denials += b"does not exist" in error.read()
+        if self.denials >= 3:
+            raise GiveUpError(
+                "Its cluster no longer knows the job, as after a restart of its head."
+            )
+        is_refused = code in {400, 401, 403, 413} and not self.status
+        if is_refused or time.monotonic() > self.answered_at + TIMEOUT_SECONDS:
+            raise GiveUpError(f"Ray's dashboard: {error}")
+
+
+def follow(job: Job) -> None:
+    while job.last_reads < 5:
+        try:
+            if job.advance():
+                return
+        except GiveUpError:
+            raise
+        except Exception as error:
+            job.weigh(error)
+        time.sleep(1)
+
+
 def main() -> None:
     sys.stdout.buffer.write(BANNER)
     sys.stdout.flush()
-    job_id = os.environ["RAY_JOB_SUBMISSION_ID"]
-    route, log = "/api/jobs/" + urllib.parse.quote(job_id), Log(job_id)
-    files = Path(os.environ.get("RAYJOB_FILES", ""))
-    payload = json.loads(os.environ.get("RAYJOB_ORDER") or (files / "order.json").read_bytes())
-    # A little late, so that KubeRay reports the deadline and not a stop.
-    stop_at = time.monotonic() + (payload["deadline"] or float("inf")) + 5
-    answered_at, is_submitted, last_reads = time.monotonic(), False, 0
-    while last_reads < 5:
-        try:
-            if not (is_submitted or exists(route)):
-                submit(job_id, payload, files)
-            with call("GET", route) as answer:
-                info = json.load(answer)
-            answered_at, is_submitted = time.monotonic(), True
-            has_ended = info["status"] in {"SUCCEEDED", "FAILED", "STOPPED"}
-            last_reads += has_ended
-            if info.get("driver_node_id") and (has_ended or time.monotonic() >= log.due):
-                log.print_more(info["driver_node_id"])
-            if has_ended:
-                return
-            if time.monotonic() > stop_at:
-                call("POST", route + "/stop").close()
-        except Exception as error:
-            is_refusal = getattr(error, "code", None) in {400, 401, 403, 413}
-            if (
-                is_refusal and not is_submitted
-            ) or time.monotonic() > answered_at + TIMEOUT_SECONDS:
-                with suppress(OSError):  # Not printed: the output must be the job's alone.
-                    Path(os.environ["RAYJOB_LAST_WORDS"]).write_text(f"Ray's dashboard: {error}")
-                sys.exit(1)
-        time.sleep(1)
+    job = Job()
+    try:
+        follow(job)
+        code, words = 0, f"Ray itself reported {job.status}."
+    except GiveUpError as error:
+        code, words = 1, str(error)
+    with suppress(OSError):  # Not printed: the output must be the job's alone.
+        Path(os.environ["RAYJOB_LAST_WORDS"]).write_text(words)
+    sys.exit(code)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any
 
 from rayjob_widgets.runs.git import git_state
 from rayjob_widgets.runs.record import StoredRequest
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.export import references
 from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -89,14 +89,20 @@ def _stored_placement(placement: Placement) -> dict[str, Any]:
     fields = asdict(placement)
     if isinstance(cluster := placement.cluster, ClusterSpec):
         fields["cluster"]["annotations"] = mask_data(cluster.annotations)
-        fields["cluster"]["env"] = {
-            name: references.as_text([references.Variable(name) if holds_secret(name, v) else v])
-            for name, v in cluster.env.items()
-        }
+        fields["cluster"] = with_each_env(fields["cluster"], _stored_env)
     return fields
+
+
+def _stored_env(env: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: references.as_text([references.Variable(name) if holds_secret(name, text) else text])
+        for name, text in env.items()
+    }
 
 
 def _placement(fields: dict[str, Any], look_up: Callable[[str], str]) -> Placement:
     if isinstance(cluster := fields["cluster"], dict):
-        cluster = ClusterSpec(**{**cluster, "env": references.resolved(cluster["env"], look_up)})
+        cluster = ClusterSpec(
+            **with_each_env(cluster, lambda env: references.resolved(env, look_up))
+        )
     return Placement(**{**fields, "cluster": cluster})

@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rayjob_widgets.formatting import format_size
-from rayjob_widgets.spec.cluster_spec import ClusterSpec, ray_resources, request_and_limit
+from rayjob_widgets.spec.cluster_spec import (
+    ClusterSpec,
+    groups_of,
+    ray_resources,
+    request_and_limit,
+    worker_bounds,
+)
 from rayjob_widgets.spec.job_fields import JobFields, is_distributed
 
 # Amounts by Ray's names, such as CPU.
@@ -46,21 +52,24 @@ def _node_share(amount: float) -> float:
 
 
 def fixed_size_shortage(spec: JobFields, cluster: ClusterSpec) -> Shortage | None:
-    """A cluster that is made for the job cannot grow."""
+    """A cluster that is made for the job cannot grow past its bounds."""
     found = shortage(spec, _cluster_nodes(cluster))
     return found and Shortage(f"{found.text} Ask for less, or for a larger cluster.", found.field)
 
 
 def _cluster_nodes(cluster: ClusterSpec) -> list[Resources]:
-    head = (cluster.head_cpu, cluster.head_memory, cluster.head_accelerators)
-    worker = (cluster.cpu, cluster.memory, cluster.accelerators)
+    pods = [(cluster.head_cpu, cluster.head_memory, cluster.head_accelerators)]
+    for group in groups_of(cluster).values():
+        pods += [(group.cpu, group.memory, group.accelerators)] * min(
+            worker_bounds(group)[1], 10_000
+        )
     return [
         {
             "CPU": math.ceil(request_and_limit(cpu)[1]),
             "memory": request_and_limit(memory)[1],
             **ray_resources(cluster, accelerators),
         }
-        for cpu, memory, accelerators in [head, *[worker] * min(cluster.workers, 10_000)]
+        for cpu, memory, accelerators in pods
     ]
 
 

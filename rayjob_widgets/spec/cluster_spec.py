@@ -1,13 +1,13 @@
 """The description of a Ray cluster that KubeRay makes for one job."""
 
 import re
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import kube_names, values
+from rayjob_widgets.spec.default_image import IMAGE_VARIABLE, default_image
 from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
 
@@ -15,36 +15,57 @@ from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
 Amount = float | str | tuple[float | str, float | str]
 
 # Ray's name for each Kubernetes resource that is not a plain GPU.
-_RAY_NAMES = {
+RAY_NAMES = {
     "aws.amazon.com/neuroncore": "neuron_cores",
     "google.com/tpu": "TPU",
     "habana.ai/gaudi": "HPU",
     "huawei.com/Ascend310": "NPU",
     "huawei.com/Ascend910": "NPU",
 }
+MAIN_GROUP = "workers"
+# What a further group of workers does not take from the cluster.
+_GROUP_DEFAULTS: dict[str, Any] = {
+    "workers": 1,
+    "min_workers": None,
+    "max_workers": None,
+    "accelerators": {},
+}
+_GROUP_FIELDS = [
+    *_GROUP_DEFAULTS,
+    *("cpu", "memory", "tolerations", "node_selector", "image", "env", "labels"),
+]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClusterSpec:
-    """A Ray cluster that KubeRay makes for one job: a head, and equal workers.
+    """A Ray cluster that KubeRay makes for one job: a head, and workers.
 
     An amount is one value, or a pair of a request and a limit.
 
     Args:
-        image: By default the Ray image that OpenShift AI publishes for this Python.
-        workers: How many workers there are.
+        image: By default ``RAYJOB_WIDGETS_IMAGE``, else OpenShift AI's Ray image for this Python.
+        workers: How many workers there are at first.
+        min_workers: The fewest that autoscaling leaves. By default ``workers``.
+        max_workers: The most that autoscaling adds up to. By default ``workers``.
         cpu: Each worker's CPUs, such as ``2`` or ``"500m"``.
         memory: Each worker's memory, such as ``"4Gi"``.
         accelerators: Each worker's, such as ``{"nvidia.com/gpu": 1}``.
         tolerations: The workers', as dicts or Kubernetes objects.
+        node_selector: Labels that the workers' nodes must have.
+        worker_groups: Further kinds of worker. Each is a dict with a ``name``, and any of the
+            arguments above, ``env`` and ``labels``.
         head_cpu: The head's CPUs.
         head_memory: The head's memory.
         head_accelerators: The head's accelerators.
         head_tolerations: The head's tolerations.
+        head_node_selector: Labels that the head's node must have.
         accelerator_names: Ray's name for a Kubernetes resource that it does not know.
         volumes: For every pod, as dicts or Kubernetes objects.
         volume_mounts: Where those volumes appear.
         pull_secrets: Names of Secrets with which to pull the image.
+        service_account: The one that the pods run as.
+        restricted: Whether the pods meet Kubernetes' restricted pod security. By default they
+            do if the namespace is seen to enforce it.
         env: Variables for every pod.
         env_from_secrets: Names of Secrets whose keys become variables.
         labels: For every pod.
@@ -60,18 +81,25 @@ class ClusterSpec:
 
     image: str | None = None
     workers: int = 1
+    min_workers: int | None = None
+    max_workers: int | None = None
     cpu: Amount = 1
     memory: Amount = "4Gi"
     accelerators: Mapping[str, int] = field(default_factory=dict, hash=False)
     tolerations: Sequence[Any] = field(default=(), hash=False)
+    node_selector: Mapping[str, str] = field(default_factory=dict, hash=False)
+    worker_groups: Sequence[Mapping[str, Any]] = field(default=(), hash=False)
     head_cpu: Amount = 2
     head_memory: Amount = "8Gi"
     head_accelerators: Mapping[str, int] = field(default_factory=dict, hash=False)
     head_tolerations: Sequence[Any] = field(default=(), hash=False)
+    head_node_selector: Mapping[str, str] = field(default_factory=dict, hash=False)
     accelerator_names: Mapping[str, str] = field(default_factory=dict, hash=False)
     volumes: Sequence[Any] = field(default=(), hash=False)
     volume_mounts: Sequence[Any] = field(default=(), hash=False)
     pull_secrets: Sequence[str] = ()
+    service_account: str | None = None
+    restricted: bool | None = None
     env: Mapping[str, str] = field(default_factory=dict, hash=False)
     env_from_secrets: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -80,30 +108,55 @@ class ClusterSpec:
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):
             object.__setattr__(self, name, clean_cluster_field(name, getattr(self, name)))
-        declared = {volume.get("name") for volume in self.volumes}
-        for mount in self.volume_mounts:
-            if mount.get("name") not in declared:
-                raise InvalidInputError(
-                    f"The mount {mount.get('name')!r} has no volume of that name. "
-                    "Add it to volumes.",
-                    "volume_mounts",
-                )
+        _check_mounts(self)
+        _check_workers(self)
+        groups_of(self)
 
     def __repr__(self) -> str:
         given = {
             f.name: value for f in fields(self) if (value := getattr(self, f.name)) or value == 0
         }
-        shown = [
-            f"{name}={mask_data(value) if isinstance(value, dict) else value!r}"
-            for name, value in given.items()
-        ]
+        for name, value in given.items():
+            if isinstance(value, dict) or name == "worker_groups":
+                given[name] = mask_data(value)
+        shown = [f"{name}={value!r}" for name, value in given.items()]
         return f"ClusterSpec({', '.join(shown)})"
 
 
 def image_of(cluster: ClusterSpec) -> str:
-    """By default, the image that OpenShift AI publishes for this Python."""
-    tag = "2.52.1-py311-cu121" if sys.version_info < (3, 12) else "2.55.1-py312-cu128"
-    return cluster.image or f"quay.io/modh/ray:{tag}"
+    return cluster.image or _image(default_image(), IMAGE_VARIABLE)
+
+
+def worker_bounds(cluster: ClusterSpec) -> tuple[int, int]:
+    least, most = cluster.min_workers, cluster.max_workers
+    return cluster.workers if least is None else least, cluster.workers if most is None else most
+
+
+def groups_of(cluster: ClusterSpec) -> dict[str, ClusterSpec]:
+    """Each group of workers by its name, as a cluster that has only those."""
+    groups = {MAIN_GROUP: cluster}
+    for group in cluster.worker_groups:
+        own = {key: value for key, value in group.items() if key != "name"}
+        merged: dict[str, Any] = {
+            key: {**getattr(cluster, key), **own.get(key, {})} for key in ("env", "labels")
+        }
+        if group["name"] in {*groups, "head"}:
+            raise InvalidInputError(
+                f"The name {group['name']!r} is taken. Give that worker group another.",
+                "worker_groups",
+            )
+        groups[group["name"]] = replace(cluster, worker_groups=(), **_GROUP_DEFAULTS | own | merged)
+    return {name: group for name, group in groups.items() if worker_bounds(group)[1]}
+
+
+def with_each_env(settings: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A cluster's ``settings``, with its ``env`` and that of each worker group changed."""
+    changed = dict(settings)
+    if "env" in settings:
+        changed["env"] = change(settings["env"])
+    if groups := settings.get("worker_groups"):
+        changed["worker_groups"] = [with_each_env(group, change) for group in groups]
+    return changed
 
 
 def request_and_limit(amount: Amount) -> tuple[float, float]:
@@ -113,26 +166,34 @@ def request_and_limit(amount: Amount) -> tuple[float, float]:
 
 def ray_resources(cluster: ClusterSpec, accelerators: Mapping[str, int]) -> dict[str, int]:
     """``accelerators`` under the names that Ray's tasks ask for."""
-    names = {**_RAY_NAMES, **cluster.accelerator_names}
+    names = {**RAY_NAMES, **cluster.accelerator_names}
     totals: dict[str, int] = {}
     for resource, count in accelerators.items():
-        is_gpu = resource.endswith("gpu") or resource.startswith("nvidia.com/mig-")
-        name = names.get(resource, "GPU" if is_gpu else resource.rpartition("/")[2])
+        name = names.get(resource, "GPU" if _is_gpu(resource) else resource.rpartition("/")[2])
         totals[name] = totals.get(name, 0) + count
     return totals
+
+
+def is_accelerator(resource: str) -> bool:
+    return _is_gpu(resource) or resource in RAY_NAMES
 
 
 def clean_cluster_field(name: str, value: Any) -> Any:
     """Check one field of a ``ClusterSpec``, and return its value in normal form."""
     match name.removeprefix("head_"):
         case "image":
-            image = values.text(value or "", name).strip()
-            if re.search(r"\s|://", image):
-                raise InvalidInputError(
-                    "An image is named as registry.example.com/team/ray:tag, with no spaces.", name
-                )
-            return image or None
-        case "workers":
+            return _image(value or "", name) or None
+        case "min_workers" | "max_workers" | "service_account" | "restricted" if value is None:
+            return None
+        case "service_account":
+            return kube_names.object_name(value, name)
+        case "restricted":
+            if not isinstance(value, bool):
+                raise InvalidInputError("restricted takes True or False.", name)
+            return value
+        case "worker_groups":
+            return tuple(map(_worker_group, values.items(value, name)))
+        case "workers" | "min_workers" | "max_workers":
             return parse_whole(value, name)
         case "cpu" | "memory":
             return _amount(value, name)
@@ -150,9 +211,58 @@ def clean_cluster_field(name: str, value: Any) -> Any:
             given = values.variables(value, name).items()
             return {kube_names.variable(key, name): text for key, text in given}
         case _:
-            check = kube_names.label_value if name == "labels" else values.text
+            check = values.text if name == "annotations" else kube_names.label_value
             pairs = values.mapping(value, name).items()
             return {kube_names.label_key(key, name): check(text, name) for key, text in pairs}
+
+
+def _is_gpu(resource: str) -> bool:
+    return resource.endswith("gpu") or resource.startswith("nvidia.com/mig-")
+
+
+def _check_mounts(cluster: ClusterSpec) -> None:
+    declared = {volume.get("name") for volume in cluster.volumes}
+    for mount in cluster.volume_mounts:
+        if mount.get("name") not in declared:
+            raise InvalidInputError(
+                f"The mount {mount.get('name')!r} has no volume of that name. Add it to volumes.",
+                "volume_mounts",
+            )
+
+
+def _check_workers(cluster: ClusterSpec) -> None:
+    least, most = worker_bounds(cluster)
+    if not least <= cluster.workers <= most:
+        raise InvalidInputError(
+            f"workers is {cluster.workers}, which must lie between min_workers and max_workers.",
+            "min_workers" if least > cluster.workers else "max_workers",
+        )
+    if not most and any(cluster.accelerators.values()):
+        raise InvalidInputError(
+            "These accelerators are for each worker, and there are no workers. "
+            "Ask for a worker, or give head_accelerators.",
+            "accelerators",
+        )
+
+
+def _image(value: object, name: str = "image") -> str:
+    if re.search(r"\s|://", image := values.text(value, name).strip()):
+        raise InvalidInputError(
+            f"An image is named as example.com/team/ray:tag, with no spaces. Check {name}.",
+            "image",
+        )
+    return image
+
+
+def _worker_group(value: object) -> dict[str, Any]:
+    settings = values.mapping(value, "worker_groups")
+    name = kube_names.group(settings.pop("name", ""), "worker_groups")
+    for key in settings.keys() - set(_GROUP_FIELDS):
+        raise InvalidInputError(
+            f"A worker group has no {key!r}. It takes: name, {', '.join(_GROUP_FIELDS)}.",
+            "worker_groups",
+        )
+    return {"name": name} | {key: clean_cluster_field(key, item) for key, item in settings.items()}
 
 
 def _amount(value: object, name: str) -> Amount:

@@ -1,23 +1,17 @@
 """The description of a job."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Any, ClassVar, Self
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.checks import find_problems
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.export import job_file, python_code
 from rayjob_widgets.spec.job_fields import JobFields, PathLike
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
-
-
-class _Client(Protocol):
-    def _capacity_problems(
-        self, spec: "JobSpec", cluster: str | ClusterSpec | None
-    ) -> list[Problem]: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,18 +53,19 @@ class JobSpec(JobFields):
         >>> spec = JobSpec("python train.py", working_dir=".", pip=["torch"], num_gpus=1)
     """
 
-    def check(
-        self, client: _Client | None = None, *, cluster: str | ClusterSpec | None = None
-    ) -> list[Problem]:
+    _compare: ClassVar[Callable[["JobSpec", object, object], list[Problem]]]
+
+    def check(self, client: Any = None, *, cluster: Any = None) -> list[Problem]:
         """List what ``submit`` would refuse or warn of, errors first.
 
         Args:
-            client: If given, the job's resources are compared with what its cluster has.
+            client: A client, or codeflare-sdk's ``Cluster``. If given, the job's resources are
+                compared with what its cluster has.
             cluster: For a ``KubeRayClient``, the cluster as it would be given to ``submit``.
         """
         problems = find_problems(self, Path.cwd())
         if client:
-            problems += client._capacity_problems(self, cluster)  # noqa: SLF001 - Kept unexported.
+            problems += self._compare(client, cluster)
         return problems
 
     def to_yaml(self) -> str:
@@ -102,3 +97,8 @@ class JobSpec(JobFields):
             return cls(**{"entrypoint": "", **fields})
         except InvalidInputError as error:
             raise InvalidInputError(f"In {file}: {error}") from None
+
+
+def compare_capacity_with(compare: Callable[[JobSpec, object, object], list[Problem]]) -> None:
+    """Clients are a layer above, so they hand ``check`` its means."""
+    JobSpec._compare = compare  # noqa: SLF001

@@ -23,6 +23,11 @@ def object_name(name: object, field: str) -> str:
     return _checked(name, _DOMAIN, field, "a Kubernetes name", advice)
 
 
+def group(name: object, field: str) -> str:
+    advice = "Use at most 63 lower-case letters, digits and '-'"
+    return _checked(name, _LABEL, field, "a worker group's name", advice)
+
+
 def resource(name: object, field: str) -> str:
     advice = "Write one such as nvidia.com/gpu"
     return _checked(name, f"{_DOMAIN}/{_WORD}", field, "a Kubernetes resource", advice)

@@ -8,6 +8,9 @@ from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.quantities import parse_whole
 
+# For each argument of ClusterSpec, what a namespace has on offer: a form's text, by its label.
+Offers = dict[str, dict[str, str]]
+
 _ONLY_FOR_A_NEW_CLUSTER = ("queue", "priority", "ttl_seconds", "retries")
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import traitlets
 
 from rayjob_widgets.client.job import Job, async_job
-from rayjob_widgets.client.job_client import JobClient, async_client, require_client
+from rayjob_widgets.client.job_client import JobClient, async_client
+from rayjob_widgets.client.places import ClientOrCluster, client_and_cluster
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.widgets import lifetime, parts
 from rayjob_widgets.widgets.base import JobWidget
@@ -57,7 +58,7 @@ class _ConsoleTable(JobTable):
 class _Memory:
     """What a cell's console was given, and what it has come to show."""
 
-    place: str | None
+    place: object
     spec: JobSpec | None
     form: _ConsoleForm
     job: Job | None = None
@@ -75,8 +76,8 @@ class JobConsole(JobWidget):
     When its cell is run again, it keeps its cluster, its form and its job.
 
     Args:
-        client: Where jobs go at first. Without one, it is the dashboard that the environment
-            names, or else a Ray that starts on this machine at the first Submit.
+        client: Where jobs go at first: a client, or codeflare-sdk's ``Cluster``. Without one, it
+            is the dashboard that the environment names, or else a Ray that starts on this machine.
         spec: Fills in the form.
 
     Raises:
@@ -87,12 +88,11 @@ class JobConsole(JobWidget):
         >>> console
     """
 
-    def __init__(self, client: JobClient | None = None, spec: JobSpec | None = None) -> None:
-        if client is not None:
-            require_client(client, "JobConsole")
+    def __init__(self, client: ClientOrCluster | None = None, spec: JobSpec | None = None) -> None:
+        place = None if client is None else _place_of(*client_and_cluster(client, "JobConsole"))
         super().__init__("rjw-console")
         self._form = _ConsoleForm(client, spec)  # type: ignore[arg-type]
-        self._memory = _Memory(_place_of(client), spec, self._form)
+        self._memory = _Memory(place, spec, self._form)
         earlier_job = self._carry_on()
         assert self.client is not None
         self._table = _ConsoleTable(self.client, self._form.console_parts())
@@ -137,8 +137,6 @@ class JobConsole(JobWidget):
             _last_jobs[async_job(change.new).status.address] = change.new
 
 
-def _place_of(client: JobClient | None) -> str | None:
-    if client is None:
-        return None
+def _place_of(client: JobClient, cluster: str | None) -> tuple[str | None, str | None]:
     target = async_client(client).target
-    return target.label if target.is_local else async_client(client).address
+    return target.label if target.is_local else async_client(client).address, cluster

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.widgets.sign_in import TokenRow
 
 
 @dataclass(frozen=True)
 class ConsoleParts:
-    # Puts a job in the form, perhaps with one more package.
-    edit: Callable[[AsyncJob, str | None], Coroutine[Any, Any, None]]
+    # Puts a job in the form.
+    edit: Callable[[AsyncJob, Variant], Coroutine[Any, Any, None]]
     token_row: TokenRow
     # Whether the form already says that the cluster fails.
     shows_failure: Callable[[], bool]

@@ -14,9 +14,11 @@ import traitlets
 from rayjob_widgets.client.async_client import require_spec
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.job_client import JobClient, async_client, require_client
+from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
+from rayjob_widgets.client.places import ClientOrCluster, client_and_cluster
 from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.errors import (
     InvalidInputError,
     RayJobError,
@@ -24,7 +26,7 @@ from rayjob_widgets.errors import (
     UnreachableError,
 )
 from rayjob_widgets.spec.checks import find_problems
-from rayjob_widgets.spec.editing import as_fields, with_package
+from rayjob_widgets.spec.editing import as_fields
 from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
@@ -37,6 +39,7 @@ from rayjob_widgets.widgets.fields import Field
 from rayjob_widgets.widgets.hosted import Message
 from rayjob_widgets.widgets.spec_fields import SpecFields
 from rayjob_widgets.widgets.target_picker import TargetPicker
+from rayjob_widgets.widgets.targets import Choice
 from rayjob_widgets.widgets.upload_preview import preview_of
 
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
@@ -50,7 +53,7 @@ class SubmitForm(JobWidget):
     """A form for one job. ``spec`` is its value, and ``job`` is the last job it submitted.
 
     Args:
-        client: Where jobs go.
+        client: Where jobs go: a client, or codeflare-sdk's ``Cluster``.
         spec: Fills in the form.
 
     Raises:
@@ -64,15 +67,15 @@ class SubmitForm(JobWidget):
     _client = traitlets.Instance(JobClient, allow_none=True)
     _offers_other_targets = False
 
-    def __init__(self, client: JobClient, spec: JobSpec | None = None) -> None:
-        if not self._offers_other_targets:
-            require_client(client, "SubmitForm")
+    def __init__(self, client: ClientOrCluster, spec: JobSpec | None = None) -> None:
+        is_left_open = client is None and self._offers_other_targets
+        first = None if is_left_open else Choice(*client_and_cluster(client, "SubmitForm"))
         super().__init__("rjw-form")
         self._fields = SpecFields()
         self._cluster = ClusterSection()
         self._code = CodeSection(self._review_soon, self._on_load, self._on_save)
         self._picker = TargetPicker(
-            client, self._on_target, offers_others=self._offers_other_targets
+            first, self._on_target, offers_others=self._offers_other_targets
         )
         self._sections = [*self._fields.sections, self._cluster, self._code]
         self._submit = parts.button("Submit", self._on_submit, "mod-primary rjw-submit")
@@ -98,6 +101,7 @@ class SubmitForm(JobWidget):
         for field in [*self._fields.by_name.values(), *self._cluster.fields]:
             parts.on_edit(field.input, self._on_edit)
         parts.on_edit(self._cluster.queue_choice, self._on_edit)
+        parts.on_edit(self._cluster.opener, self._offer_choices_soon)
         self._on_target()
 
     @property
@@ -115,10 +119,11 @@ class SubmitForm(JobWidget):
         self.spec = spec
         self._fields.main[0].input.focus()
 
-    async def _edit_job(self, job: AsyncJob, package: str | None) -> None:
+    async def _edit_job(self, job: AsyncJob, variant: Variant) -> None:
         """Fill in all that the job was submitted with, and say what is not known of that."""
-        spec, placement, status = as_fields(await job.spec()), await job.placement(), job.status
-        self._edit(with_package(spec, package) if package else spec)
+        spec, status = variant.of_spec(as_fields(await job.spec())), job.status
+        placement = variant.of_placement(await job.placement())
+        self._edit(spec)
         cluster, warning = status.rayjob.existing_cluster, None
         if not self._picker.choose_place(status.address, cluster, is_local=job.is_local):
             warning = f"This job ran on {status.address}, which is not under Run on."
@@ -127,6 +132,8 @@ class SubmitForm(JobWidget):
             self._cluster.opener.value = True
             if placement is None:
                 warning = "This job's cluster settings are not on record. Fill in New cluster."
+            elif variant.taint:
+                warning = f"Press Submit to run it with the toleration, and stop {status.job_id}."
         self._feedback.value = parts.warning_html(warning) if warning else ""
 
     def _on_edit(self) -> None:
@@ -139,7 +146,7 @@ class SubmitForm(JobWidget):
             if source.endswith((".yaml", ".yml", ".json")) or os.sep in source:
                 self._edit(await asyncio.to_thread(JobSpec.from_file, source))
             elif source and self._client:
-                await self._edit_job(await async_client(self._client).job(source), None)
+                await self._edit_job(await async_client(self._client).job(source), Variant())
             else:
                 raise InvalidInputError("Give the path of a job file, or the id of a job.")
 
@@ -166,6 +173,8 @@ class SubmitForm(JobWidget):
         watch = partial(self._picker.watch_connection, self._clicks.audience, self._on_answer)
         self._run("connection", watch)
         self._run("queues", self._offer_queues)
+        self._cluster.offer({})
+        self._offer_choices_soon()
         self._review_soon()
 
     def _on_answer(self) -> None:
@@ -178,6 +187,15 @@ class SubmitForm(JobWidget):
         if isinstance(client := self._client, KubeRayClient):
             with suppress(RayJobError):  # The picker shows that the connection fails.
                 self._cluster.offer_queues(await async_kuberay(client).queues())
+
+    def _offer_choices_soon(self) -> None:
+        async def offer(client: KubeRayClient) -> None:
+            with suppress(RayJobError):
+                self._cluster.offer(await async_kuberay(client).offers())
+
+        self._cancel("choices")
+        if isinstance(self._client, KubeRayClient) and self._cluster.opener.value:
+            self._run("choices", partial(offer, self._client))
 
     @property
     def _makes_cluster(self) -> bool:

@@ -15,13 +15,14 @@ from rayjob_widgets.client.recovery import recovering
 from rayjob_widgets.client.resubmitting import Files
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.errors import UnauthorizedError, UploadGoneError
-from rayjob_widgets.spec.editing import with_package
 from rayjob_widgets.status import JobStatus, Phase
 from rayjob_widgets.widgets import parts, pictures, status_text
 from rayjob_widgets.widgets.base import JobWidget, require_job
 from rayjob_widgets.widgets.confirmation import Confirmation
 from rayjob_widgets.widgets.console_parts import ConsoleParts
+from rayjob_widgets.widgets.held_cluster import HeldCluster
 from rayjob_widgets.widgets.hosted import Hosted, Message
 from rayjob_widgets.widgets.rerun_question import RerunQuestion
 from rayjob_widgets.widgets.sign_in import TokenRow
@@ -63,8 +64,9 @@ class StatusPanel(JobWidget):
         self._changed = ""
         self._token_row = self._console.token_row if self._console else TokenRow()
         self._token_row.signed_in.connect(self._clear_error)
-        self._add_package = parts.button("", self._on_add_package)
-        self._edit = parts.button("Edit", partial(self._edit_job, None))
+        self._held = HeldCluster()
+        self._remedy = parts.button("", self._on_remedy)
+        self._edit = parts.button("Edit", partial(self._edit_job, Variant()))
         parts.set_visible(self._edit, False)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
@@ -83,7 +85,8 @@ class StatusPanel(JobWidget):
             ),
             *self._questions,
             self._which_files,
-            parts.box("rjw-row", self._reason, self._add_package),
+            parts.box("rjw-row", self._reason, self._remedy),
+            self._held,
             self._details,
             parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
             self._feedback,
@@ -95,6 +98,8 @@ class StatusPanel(JobWidget):
     @parts.on_loop
     def _watch_job(self, _change: object) -> None:
         self._cancel("watch")
+        self._cancel("cluster")
+        self._held.reset()
         for question in self._questions:
             question.dismiss()
         self._which_files.dismiss()
@@ -103,6 +108,8 @@ class StatusPanel(JobWidget):
         if self.job:
             self._render(job := async_job(self.job))
             self._run("watch", partial(self._watch, job))
+            redraw = partial(self._render, job)
+            self._run("cluster", partial(self._held.follow, job, self._clicks.audience, redraw))
 
     async def _watch(self, job: AsyncJob) -> None:
         wakeup, audience = Wakeup(), self._clicks.audience
@@ -162,8 +169,7 @@ class StatusPanel(JobWidget):
             (status.phase.capitalize(), status.reason) if status.phase.is_final else ("", "")
         )
         self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
-        diagnosis = None if job.is_deleted else job.diagnosis
-        self._offer_package(diagnosis.missing_package if diagnosis else None)
+        self._offer_remedy(_remedy_for(job))
         self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
         has_ended = status.phase.is_final
         self._stop.offer(not has_ended, f"Stop {status.job_id}? {job.stop_warning}")
@@ -175,25 +181,29 @@ class StatusPanel(JobWidget):
         parts.set_visible(self._resume, is_resumable)
         self._delete.offer(
             has_ended and not job.is_deleted,
-            f"Delete {status.job_id} with its record and saved log?",
+            f"Delete {status.job_id} with its record and saved log?"
+            + self._held.effect_of_deleting(status),
         )
 
-    def _offer_package(self, package: str | None) -> None:
-        action = "to the packages" if self._console else "and run again"
-        self._add_package.description = f"Add {package} {action}" if package else ""
-        parts.set_visible(self._add_package, package is not None)
+    def _offer_remedy(self, remedy: Variant | None) -> None:
+        if remedy and remedy.taint:
+            action = "" if self._console else " and run again"
+            self._remedy.description = f"Tolerate {remedy.taint}{action}"
+        else:
+            action = "to the packages" if self._console else "and run again"
+            self._remedy.description = f"Add {remedy.package} {action}" if remedy else ""
+        parts.set_visible(self._remedy, remedy is not None)
 
-    def _on_add_package(self) -> None:
-        if self.job and (diagnosis := async_job(self.job).diagnosis):
+    def _on_remedy(self) -> None:
+        if self.job and (remedy := _remedy_for(async_job(self.job))):
             if self._console:
-                self._edit_job(diagnosis.missing_package)
+                self._edit_job(remedy)
             else:
-                change = partial(with_package, package=diagnosis.missing_package or "")
-                self._submit_again(partial(async_job(self.job).submit_variant, change))
+                self._submit_again(partial(async_job(self.job).submit_variant, remedy))
 
-    def _edit_job(self, package: str | None) -> None:
+    def _edit_job(self, variant: Variant) -> None:
         if self.job and self._console:
-            self._act(partial(self._console.edit, async_job(self.job), package))
+            self._act(partial(self._console.edit, async_job(self.job), variant))
 
     def _request_stop(self) -> None:
         if self.job:
@@ -241,6 +251,15 @@ class StatusPanel(JobWidget):
         if not self._again.disabled:
             self._again.disabled = True
             self._act(run)
+
+
+def _remedy_for(job: AsyncJob) -> Variant | None:
+    if job.is_deleted:
+        return None
+    if job.status.taints and job.status.rayjob.has_own_cluster:
+        return Variant(taint=job.status.taints[0])
+    package = job.diagnosis.missing_package if job.diagnosis else None
+    return Variant(package=package) if package else None
 
 
 class PanelInConsole(StatusPanel):

@@ -9,9 +9,10 @@ import traitlets
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.job import Job, async_job
-from rayjob_widgets.client.job_client import JobClient, async_client, require_client
+from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.job_list import JobList
 from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.places import ClientOrCluster, client_and_cluster
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.formatting import format_count
@@ -34,7 +35,7 @@ class JobTable(JobWidget):
     ``selected`` holds the ticked jobs, or the first eight of them; their charts are overlaid.
 
     Args:
-        client: Whose cluster's jobs to list.
+        client: Whose jobs to list. For codeflare-sdk's ``Cluster``, they are its namespace's.
 
     Raises:
         InvalidInputError: ``client`` is not a client.
@@ -46,8 +47,8 @@ class JobTable(JobWidget):
     selected = traitlets.List(traitlets.Instance(Job))
     _console: ConsoleParts | None = None
 
-    def __init__(self, client: JobClient) -> None:
-        require_client(client, "JobTable")
+    def __init__(self, client: ClientOrCluster) -> None:
+        client, _ = client_and_cluster(client, "JobTable")
         super().__init__("rjw-jobs")
         self._wakeup = Wakeup()
         self._rich = Hosted("table.js", self._on_request)

@@ -58,6 +58,7 @@ def _row(status: JobState) -> Row:
         seconds,
         entrypoint,
         status.is_saved_copy,
+        status.holds_cluster,
     ]
 
 

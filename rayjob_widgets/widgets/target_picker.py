@@ -29,11 +29,11 @@ _REFRESH_SECONDS = 5
 
 class TargetPicker(ipywidgets.Box):
     def __init__(
-        self, client: JobClient | None, on_change: Callable[[], None], *, offers_others: bool
+        self, given: Choice | None, on_change: Callable[[], None], *, offers_others: bool
     ) -> None:
         self._on_change = on_change
         self._offers_others = offers_others
-        self._given = client
+        self._given = given.client if given else None
         self._targets = Targets()
         self._saved = saved_targets.load() if offers_others else []
         self._is_rewriting = False
@@ -53,8 +53,10 @@ class TargetPicker(ipywidgets.Box):
         }
         self.token_row = TokenRow()
         self.token_row.signed_in.connect(on_change)
-        client = client or (RayJobClient() if environment.names_a_dashboard() else None)
+        client = self._given or (RayJobClient() if environment.names_a_dashboard() else None)
         first = self._targets.add(client or LocalCluster.shared().client())
+        if given and given.cluster:
+            first, self._targets.cluster_names = given.cluster, [given.cluster]
         if offers_others:
             self._targets.dashboards.setdefault(THIS_MACHINE, LocalCluster.shared().client())
         self._offer(first)
@@ -117,18 +119,22 @@ class TargetPicker(ipywidgets.Box):
         client = async_client(choice.client)
         if choice.client is not self._targets.kube:
             return _CONNECTED + usage_html(await client.usage())
-        await self._list_clusters()
+        troubles = await self._list_clusters()
+        absence = f"The {client.target.label} has no cluster {choice.cluster} now."
+        if choice.cluster and (trouble := troubles.get(choice.cluster, absence)):
+            return parts.warning_html(trouble)
         html = f"{_CONNECTED} · {escape(client.target.label)}"
         with suppress(RayJobError):  # A RayJob can run even if we cannot reach its dashboard.
             html += usage_html(await client.usage(choice.cluster))
         return html
 
-    async def _list_clusters(self) -> None:
+    async def _list_clusters(self) -> dict[str, str | None]:
         assert self._targets.kube is not None
-        names = await async_kuberay(self._targets.kube).clusters()
+        troubles = await async_kuberay(self._targets.kube).clusters()
         chosen = self.choice.cluster if self.choice else None
-        self._targets.cluster_names = sorted({*names, *filter(None, [chosen])})
+        self._targets.cluster_names = sorted({*troubles, *filter(None, [chosen])})
         self._offer(self._dropdown.value)
+        return troubles
 
     @property
     def _earlier(self) -> dict[str, SavedTarget]:

@@ -5,7 +5,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.browser.test_console import button, submit
-from tests.support.operator import QUEUE_LABEL
+from tests.support.operators.kueue import QUEUE_LABEL
 from tests.support.waiting import wait_until
 
 
@@ -13,7 +13,7 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
     notebook, plane, objects, operator, tmp_path
 ):
     operator.add_cluster("main")
-    operator.has_quota = False
+    operator.kueue.has_quota = False
     objects.create("LocalQueue", "other", spec={})
     objects.create("LocalQueue", "default", spec={})
     config = plane.kubeconfig(tmp_path / "config", "workbench", objects.name)
@@ -37,7 +37,7 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
     button(console, "Stop").click()
     expect(console).to_contain_text("Its cluster is removed")
     button(console, "Cancel").click()
-    operator.has_quota = True
+    operator.kueue.has_quota = True
     expect(console.get_by_role("status")).to_have_text("Succeeded")
     expect(console.get_by_role("log")).to_contain_text("hello from a RayJob")
     [sent] = objects.list("RayJob")
@@ -54,7 +54,7 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
 
 def test_edit_restores_the_place_and_the_code_runs(notebook, plane, objects, operator, tmp_path):
     operator.add_cluster("main")
-    operator.has_quota = False
+    operator.kueue.has_quota = False
     for queue in ("default", "gpu"):
         objects.create("LocalQueue", queue, spec={})
     config = plane.kubeconfig(tmp_path / "config", "workbench", objects.name)

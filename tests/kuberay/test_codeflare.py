@@ -9,8 +9,8 @@ import pytest
 from kubernetes.client import ApiClient, Configuration
 
 import rayjob_widgets as rw
+from rayjob_widgets.codeflare import ClusterConfiguration, ManagedClusterConfig, RayJob
 from rayjob_widgets.codeflare import CodeflareRayJobStatus as State
-from rayjob_widgets.codeflare import ManagedClusterConfig, RayJob
 from tests.support.files import write_files
 from tests.support.jobs import own_output
 from tests.support.waiting import wait_until
@@ -51,6 +51,27 @@ def test_a_lone_script_is_sent_and_an_ended_job_runs_again(
     job.resubmit()
     assert job.job.wait(60).submission_id != first.submission_id
     assert own_output(job.job.logs()) == "['src']\n"
+
+
+def test_an_earlier_job_of_the_same_name_does_not_count(objects, kubeconfig):
+    def new_job():
+        return RayJob("same", "true", cluster_config=ClusterConfiguration())
+
+    first = new_job()
+    first.submit()
+    end = {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED", "rayClusterName": "own"}
+    objects.set_status("RayJob", "same", **end)
+    assert (first.status(), first.cluster_name) == ((State.COMPLETE, True), "own")
+    objects.delete("RayJob", "same")
+    assert first.status() == new_job().status() == (State.UNKNOWN, False)
+    new_job().submit()
+    assert first.status() == (State.STARTING, False)
+
+
+@pytest.mark.parametrize("field", ["enable_gcs_ft", "write_to_file", "appwrapper"])
+def test_a_field_that_cannot_be_honoured_is_named(kubeconfig, field):
+    with pytest.raises(rw.InvalidInputError, match=f"cannot have {field}"):
+        RayJob("a", "true", cluster_config=ClusterConfiguration(**{field: True}))
 
 
 def test_bad_arguments_are_refused():

@@ -11,7 +11,7 @@ from tests.support.pip_index import pip_index
 from tests.support.waiting import Tail, collect, wait_until
 
 
-@pytest.fixture(params=["dashboard", "existing cluster", "new cluster"])
+@pytest.fixture(params=["dashboard", "existing cluster", "new cluster", "past Kueue"])
 def place(request):
     """A client, and its way to submit."""
     if request.param == "dashboard":
@@ -19,7 +19,9 @@ def place(request):
         return client, client.submit
     kube, operator = map(request.getfixturevalue, ["kube", "operator"])
     operator.add_cluster("main")
-    return kube, partial(kube.submit, cluster="main" if "existing" in request.param else None)
+    if request.param == "past Kueue":
+        operator.objects.create("LocalQueue", "default", spec={})
+    return kube, partial(kube.submit, cluster=None if request.param == "new cluster" else "main")
 
 
 def test_files_variables_and_shell_syntax_mean_the_same(place, tmp_path):

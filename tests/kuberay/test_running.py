@@ -1,26 +1,14 @@
 """Logs, attempts, stops and large folders, under the operators' stand-in."""
 
-import os
-
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import deferred_upload
-from tests.support.jobs import numbered, own_output, python, wait_for_output
+from rayjob_widgets.backends.kuberay import deferred_upload, stopping
+from tests.support.jobs import numbered, own_output, python, running, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.kubelet import NODE
 from tests.support.proxy import always
 from tests.support.waiting import Tail, collect, wait_until
-
-
-def running(job):
-    return wait_until(lambda: (status := job.status()).phase is rw.Phase.RUNNING and status)
-
-
-@pytest.fixture
-def large_folder(tmp_path):
-    (tmp_path / "data").write_bytes(os.urandom(5 * 10**6))
-    return tmp_path
 
 
 def test_the_log_moves_to_the_pod_and_then_to_the_saved_copy(kube, operator, puppet):
@@ -32,7 +20,7 @@ def test_the_log_moves_to_the_pod_and_then_to_the_saved_copy(kube, operator, pup
 
     puppet.say(numbered(100, 200))
     puppet.end()
-    wait_until(lambda: cluster not in operator.dashboards)
+    wait_until(lambda: cluster not in operator.clusters.heads)
     whole = numbered(0, 100) + "bar\r\n" + numbered(100, 200)
     assert own_output(kube.job(job.id).logs()) == whole
 
@@ -40,8 +28,11 @@ def test_the_log_moves_to_the_pod_and_then_to_the_saved_copy(kube, operator, pup
     assert own_output(kube.job(job.id).logs()) == whole
 
 
-def test_with_no_way_to_the_dashboard_the_pod_is_followed_and_stop_deletes(kube, operator, puppet):
-    operator.makes_routes = False
+def test_with_no_way_to_the_dashboard_the_pod_is_followed_and_an_overdue_stop_deletes(
+    kube, operator, puppet, monkeypatch
+):
+    monkeypatch.setattr(stopping, "OVERDUE_SECONDS", 2)
+    operator.clusters.makes_routes = False
     operator.add_cluster("main")
     job = kube.submit(rw.JobSpec(puppet.entrypoint), cluster="main")
     with Tail(job) as tail:
@@ -100,10 +91,10 @@ def test_a_preempted_job_is_queued_and_runs_again(kube, operator, puppet):
     puppet.say("work\n")
     wait_for_output(job, "work\n")
     before = running(job)
-    operator.has_quota = False
+    operator.kueue.has_quota = False
     wait_until(lambda: not job.status().cluster)
     assert job.status().phase is rw.Phase.QUEUED
-    operator.has_quota = True
+    operator.kueue.has_quota = True
     assert running(job).cluster != before.cluster
     puppet.end()
     log = own_output(collect(job.tail()))
@@ -116,7 +107,7 @@ def test_suspend_saves_the_log_and_resume_runs_again(kube, operator, puppet, cac
     wait_for_output(kube.dashboard(status.cluster).job(status.submission_id), "before\n")
     job.suspend()
     wait_until(lambda: job.status().phase is rw.Phase.SUSPENDED)
-    assert (operator.dashboards, own_output(job.logs())) == ({}, "before\n")
+    assert (operator.clusters.heads, own_output(job.logs())) == ({}, "before\n")
     puppet.end()
     job.resume()
     assert job.wait(60).phase is rw.Phase.SUCCEEDED
@@ -155,12 +146,12 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
     with pytest.raises(rw.InvalidInputError, match="cannot retry"):
         kube.submit(spec, retries=1)
     operator.objects.create("LocalQueue", "default", spec={})
-    operator.has_quota = False
+    operator.kueue.has_quota = False
     job = kube.submit(spec)
     assert "Keep this kernel running" in job.status().reason
     sent = operator.objects.get("RayJob", job.id)["spec"]
     assert (sent["submissionMode"], sent["activeDeadlineSeconds"]) == ("InteractiveMode", 1800)
-    operator.has_quota = True
+    operator.kueue.has_quota = True
     job._async._bound[0].backend.memory.secrets.clear()  # As in a new kernel.
     assert own_output(collect(job.tail())) == "5000000\n*******\n"
     assert "activeDeadlineSeconds" not in operator.objects.get("RayJob", job.id)["spec"]
@@ -168,7 +159,7 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
 
 def test_a_deferred_upload_that_fails_leaves_nothing(kube, operator, large_folder, monkeypatch):
     monkeypatch.setattr(deferred_upload, "DASHBOARD_TIMEOUT_SECONDS", 0)
-    operator.makes_routes = False
+    operator.clusters.makes_routes = False
     status = kube.submit(rw.JobSpec("true", working_dir=large_folder)).wait(60)
     assert status.phase is rw.Phase.FAILED
     assert "so the RayJob was deleted. The dashboard of" in status.reason

@@ -53,6 +53,7 @@ def test_a_token_beats_the_kubeconfig_which_beats_the_service_account(plane, obj
 @pytest.mark.oldest
 def test_an_api_client_a_client_certificate_and_an_untrusted_server(plane, objects, kubeconfig):
     api_client = config.new_client_from_config(str(kubeconfig))
+    assert rw.KubeRayClient(api_client=api_client).namespace == objects.name
     settings = yaml.safe_load(kubeconfig.read_text())
     certificate = plane.authority.issue_cert("me.example.com", common_name="scientist")
     settings["users"][0]["user"] = {
@@ -140,7 +141,7 @@ def test_in_a_pod_the_service_comes_first_with_the_clusters_token(
 
 @pytest.mark.parametrize("kind", ["Route", "HTTPRoute"])
 def test_a_gate_gets_the_users_token_once_it_asks(plane, objects, kubeconfig, operator, kind):
-    operator.makes_routes = False
+    operator.clusters.makes_routes = False
     dashboard = operator.add_cluster("main")
     prefix = f"/ray/{objects.name}/main" if kind == "HTTPRoute" else ""
 
@@ -163,6 +164,14 @@ def test_a_gate_gets_the_users_token_once_it_asks(plane, objects, kubeconfig, op
         assert "authorization" not in gate.seen[0].headers
 
 
+@pytest.mark.parametrize("options", [{}, {"enableK8sTokenAuth": True}])
+def test_the_submitter_has_the_token_that_the_cluster_wants(kube, operator, options):
+    operator.add_cluster("main", authOptions={"mode": "token", **options})
+    job = kube.submit(rw.JobSpec("echo in"), cluster="main")
+    assert job.wait(30).phase is rw.Phase.SUCCEEDED
+    assert own_output(job.logs()) == "in\n"
+
+
 def test_every_way_that_failed_is_named(objects, kube, operator):
     operator.add_cluster("main").stop()
     rule = {"host": "localhost"}
@@ -175,7 +184,7 @@ def test_every_way_that_failed_is_named(objects, kube, operator):
 
 def test_the_api_servers_proxy_is_the_last_way(plane, objects, operator, cluster):
     """A real API server will not proxy to loopback, so a front does that part."""
-    operator.makes_routes = False
+    operator.clusters.makes_routes = False
     operator.add_cluster("main")
     objects.patch("RayCluster", "main", spec={"authOptions": {"mode": "token"}})
     objects.create("Secret", "main", stringData={"auth_token": cluster.token})

@@ -13,7 +13,7 @@ from rayjob_widgets.backends.kuberay.backend import KubeRayBackend
 from rayjob_widgets.backends.kuberay.rayjob_status import status_of
 from rayjob_widgets.client import loop
 from tests.support.kube_fixtures import documented_rules
-from tests.support.operator import NO_QUOTA, QUEUE_LABEL
+from tests.support.operators.kueue import NO_QUOTA, QUEUE_LABEL
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -60,6 +60,20 @@ def test_the_phase_comes_from_both_fields(deployment, job, settings, phase):
     assert status.phase == phase
     assert status.reason
     assert status.raw.get("jobStatus") == (job or None)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("JobDeploymentStatusTransitionGracePeriodExceeded", "did not see Ray and the submitter"),
+        ("JobStatusCheckTimeoutExceeded", "dashboard stopped answering"),
+        ("NextYears", "KubeRay reports NextYears: its message"),
+    ],
+)
+def test_kuberays_failures_are_put_in_words(code, words):
+    state = {"jobDeploymentStatus": "Failed", "reason": code, "message": "its message"}
+    rayjob = {"metadata": {"name": "a"}, "status": state}
+    assert words in status_of(rayjob, "here", datetime.now(UTC)).reason
 
 
 def test_another_tools_secrets_are_masked():
@@ -154,7 +168,7 @@ def test_without_rights_the_reason_says_what_is_hidden(bare_objects, kubeconfig)
 
 def test_kueues_message_is_the_reason_and_a_queued_job_stops(kube, objects, operator):
     objects.create("LocalQueue", "default", spec={})
-    operator.has_quota = False
+    operator.kueue.has_quota = False
     job = kube.submit(rw.JobSpec("true"))
     wait_until(lambda: job.status().raw.get("jobDeploymentStatus") == "Suspended")
     status = job.status()

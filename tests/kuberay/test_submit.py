@@ -1,17 +1,23 @@
 """What is sent, and what is refused before anything is created."""
 
+import asyncio
 import base64
 import os
 import re
+from dataclasses import replace
 
 import pytest
+from aiohttp import web
 from kubernetes.client import V1Toleration
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.http import retrying
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from tests.support.control_plane import CRD_FOLDERS, GROUPS, ControlPlane
-from tests.support.operator import QUEUE_LABEL, Operator
+from tests.support.kernels import new_kernel
+from tests.support.operators import Operator
+from tests.support.operators.kueue import QUEUE_LABEL
+from tests.support.proxy import Proxy
 
 FULL_CLUSTER = rw.ClusterSpec(
     image="registry.example.com/ray:2.55.1-py312",
@@ -26,6 +32,8 @@ FULL_CLUSTER = rw.ClusterSpec(
     env={"PLAIN": "$(HOME)", "HF_TOKEN": "planted-token"},
     env_from_secrets=["mine"],
     labels={"team": "a"},
+    node_selector={"zone": "a"},
+    restricted=True,
 )
 
 
@@ -49,10 +57,10 @@ def test_each_kind_of_rayjob_passes_strict_validation(crds, tmp_path, cluster):
         )
         terms = {"queue": "gpu", "priority": "high", "ttl_seconds": 9, "deadline_seconds": 99}
         small = rw.JobSpec("true", working_dir=tmp_path / "large", excludes=["*"], num_gpus=1)
-        kube.submit(small, cluster=FULL_CLUSTER, retries=2, **terms)
+        groups = [{"name": "spot", "workers": 0, "max_workers": 4, "env": {"A_TOKEN": "x"}}]
+        kube.submit(small, cluster=replace(FULL_CLUSTER, worker_groups=groups), retries=2, **terms)
         large = kube.submit(rw.JobSpec("true", working_dir=tmp_path / "large"), **terms)
-        dashboard = Operator(objects, None, cluster).add_cluster("main")
-        with dashboard:
+        with Operator(objects, None, cluster).add_cluster("main"):
             kube.submit(rw.JobSpec("true"), cluster="main")
         assert len(kube.jobs()) == 3
         large.stop()
@@ -128,6 +136,10 @@ def test_what_would_hang_is_refused(kube, objects, spec, options, message):
     ("fields", "message"),
     [
         ({"memory": 8}, "Add a unit"),
+        ({"workers": 0, "accelerators": {"nvidia.com/gpu": 1}}, "there are no workers"),
+        ({"workers": 3, "max_workers": 2}, "between min_workers and max_workers"),
+        ({"worker_groups": [{"name": "head"}]}, "is taken"),
+        ({"worker_groups": [{"name": "gpu", "replicas": 1}]}, "no 'replicas'"),
         ({"cpu": (2, 1)}, "no higher than its limit"),
         ({"accelerators": {"gpu": 1}}, "nvidia.com/gpu"),
         ({"accelerators": {"nvidia.com/gpu": 0.5}}, "whole number"),
@@ -169,11 +181,37 @@ def test_a_lost_answer_makes_one_job_and_a_failure_leaves_none(kube, objects, mo
         assert [job.id for job in kube.jobs()] == [first.id]
 
 
-def test_a_copy_leaves_kueues_marks_behind(kube, objects):
-    first = kube.submit(rw.JobSpec("true"))
-    marks = {"kueue.x-k8s.io/workload": "old", "mine": "kept"}
-    template = {"metadata": {"annotations": marks}, "spec": {"nodeSelector": {"flavor": "a"}}}
-    objects.patch("RayJob", first.id, spec={"submitterPodTemplate": template})
-    copy = objects.get("RayJob", kube.job(first.id).resubmit().id)["spec"]["submitterPodTemplate"]
-    assert copy["metadata"]["annotations"] == {"mine": "kept"}
-    assert "nodeSelector" not in copy["spec"]
+def test_a_passing_429_fails_no_submit(plane, objects):
+    turned_away = set()
+
+    async def refuse_each_once(request):
+        if (key := (request.method, request.path_qs)) not in turned_away:
+            turned_away.add(key)
+            return web.Response(status=429)
+        body = await request.json() if request.can_read_body else None
+        found = await asyncio.to_thread(plane.request, request.method, request.path_qs, body)
+        return web.json_response(found or {}, status=200 if found else 404)
+
+    with Proxy() as front:
+        front.fault = refuse_each_once
+        kube = rw.KubeRayClient(objects.name, server=front.address, token="any")
+        kube.submit(rw.JobSpec("true"), cluster=rw.ClusterSpec(restricted=False), queue="")
+    assert len(objects.list("RayJob")) == 1
+
+
+def test_a_copy_leaves_kueues_marks_behind(kube, objects, operator):
+    add_queue(objects, "default")
+    cluster = rw.ClusterSpec(
+        node_selector={"zone": "a"}, tolerations=[{"key": "mine"}], annotations={"mine": "kept"}
+    )
+    first = kube.submit(rw.JobSpec("true"), cluster=cluster)
+    first.wait(60)
+    assert "flavor" in str(objects.get("RayJob", first.id)["spec"])
+    operator.kueue.has_quota = False
+    new_kernel()
+    copy = objects.get("RayJob", kube.job(first.id).resubmit().id)["spec"]
+    assert not re.search("flavor|kueue", str(copy))
+    [workers] = copy["rayClusterSpec"]["workerGroupSpecs"]
+    pod = workers["template"]["spec"]
+    assert (pod["nodeSelector"], pod["tolerations"]) == ({"zone": "a"}, [{"key": "mine"}])
+    assert workers["template"]["metadata"]["annotations"] == {"mine": "kept"}

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import subprocess
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import requests
@@ -30,6 +31,11 @@ GROUPS = {
 }
 _BUILT_IN = {
     "Ingress": ("ingresses", "networking.k8s.io/v1"),
+    "Job": ("jobs", "batch/v1"),
+    "MutatingWebhookConfiguration": (
+        "mutatingwebhookconfigurations",
+        "admissionregistration.k8s.io/v1",
+    ),
     "Role": ("roles", "rbac.authorization.k8s.io/v1"),
     "RoleBinding": ("rolebindings", "rbac.authorization.k8s.io/v1"),
     "CustomResourceDefinition": ("customresourcedefinitions", "apiextensions.k8s.io/v1"),
@@ -39,6 +45,18 @@ _USERS = {
     "scientist": "scientist,2",
     "workbench": "system:serviceaccount:team:workbench,3",
 }
+
+
+class RefusedError(Exception):
+    pass
+
+
+class ConflictError(RefusedError):
+    pass
+
+
+def now():
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _program(name):
@@ -83,7 +101,9 @@ class ControlPlane:
         )
         if answer.status_code == 404:
             return None
-        assert answer.ok, answer.text
+        if not answer.ok:
+            error = ConflictError if answer.status_code == 409 else RefusedError
+            raise error(answer.json()["message"])
         return answer.json()
 
     def install(self, kinds, crd_folder=None):
@@ -202,12 +222,24 @@ class Objects:
     def patch(self, kind, name, **changes):
         return self.plane.request("PATCH", f"{self._route(kind)}/{name}", changes)
 
+    def replace_spec(self, kind, original, spec):
+        """Gives None if the object has changed since it was read."""
+        with suppress(ConflictError):
+            route = f"{self._route(kind)}/{original['metadata']['name']}"
+            return self.plane.request("PUT", route, {**original, "spec": spec})
+
     def set_status(self, kind, name, /, **status):
         route = f"{self._route(kind)}/{name}/status?fieldValidation=Strict"
         return self.plane.request("PATCH", route, {"status": status})
 
     def delete(self, kind, name):
-        self.plane.request("DELETE", f"{self._route(kind)}/{name}?gracePeriodSeconds=0")
+        options = "gracePeriodSeconds=0&propagationPolicy=Background"
+        self.plane.request("DELETE", f"{self._route(kind)}/{name}?{options}")
+
+    def warn(self, subject, reason, message):
+        about = {key: subject["metadata"][key] for key in ("name", "uid", "namespace")}
+        event = {"type": "Warning", "reason": reason, "message": message, "lastTimestamp": now()}
+        self.create("Event", secrets.token_hex(8), involvedObject=about, **event)
 
     def allow(self, user, rules):
         self.create("Role", user, rules=rules)

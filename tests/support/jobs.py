@@ -5,6 +5,7 @@ import shlex
 import textwrap
 from pathlib import Path
 
+from rayjob_widgets import Phase
 from tests.support.waiting import wait_until
 
 SCRIPTS = Path(__file__).parent.parent / "jobs"
@@ -26,6 +27,11 @@ def own_output(log):
 def wait_for_output(job, text):
     """Ray's lines do not count: they quote the entrypoint, whose paths may hold any word."""
     wait_until(lambda: text in own_output(job.logs()))
+
+
+def running(job):
+    """Its status, once it runs."""
+    return wait_until(lambda: (status := job.status()).phase is Phase.RUNNING and status)
 
 
 class Puppet:

@@ -1,5 +1,6 @@
 """Fixtures for a namespace on a real API server."""
 
+import os
 import re
 import secrets
 from pathlib import Path
@@ -10,7 +11,8 @@ import yaml
 import rayjob_widgets as rw
 from tests.support.control_plane import CRD_FOLDERS, GROUPS, ControlPlane
 from tests.support.kubelet import Kubelet
-from tests.support.operator import Operator
+from tests.support.operators import Operator
+from tests.support.operators.kueue import Webhook
 
 
 def documented_rules():
@@ -33,8 +35,14 @@ def kubelet(plane, tmp_path_factory):
         yield kubelet
 
 
+@pytest.fixture(scope="session")
+def webhook(plane):
+    with Webhook(plane) as webhook:
+        yield webhook
+
+
 @pytest.fixture
-def bare_objects(plane):
+def bare_objects(plane, webhook):
     """A new namespace, in which only the administrator has rights."""
     name = f"team-{secrets.token_hex(3)}"
     plane.namespace(None).create("Namespace", name)
@@ -58,6 +66,13 @@ def kubeconfig(plane, bare_objects, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def kube(objects, kubeconfig):
     return rw.KubeRayClient()
+
+
+@pytest.fixture
+def large_folder(tmp_path):
+    """Too large to travel in a Secret."""
+    (tmp_path / "data").write_bytes(os.urandom(5 * 10**6))
+    return tmp_path
 
 
 @pytest.fixture

@@ -32,30 +32,32 @@ class Kubelet(Proxy):
         (self._folder / namespace / pod).mkdir(parents=True, exist_ok=True)
         return self._folder / namespace / pod / "output"
 
-    def run(self, objects, name, pod_spec, labels, extra_env):
+    def last_words(self, namespace, pod):
+        path = self.log_path(namespace, pod).with_name("last-words")
+        return path.read_text() if path.exists() else ""
+
+    def run(self, objects, name, pod_spec):
         """Start the pod, or give None while a Secret that it needs is missing."""
         log = self.log_path(objects.name, name)
         [container] = pod_spec["containers"]
         paths = {"/dev/termination-log": log.with_name("last-words")}
         volumes = {volume["name"]: volume for volume in pod_spec.get("volumes", [])}
         for mount in container.get("volumeMounts", []):
-            secret = objects.get("Secret", volumes[mount["name"]]["secret"]["secretName"])
-            if secret is None:
+            if (files := _files_of(objects, volumes[mount["name"]])) is None:
                 return None
             folder = paths[mount["mountPath"]] = log.with_name(mount["name"])
-            folder.mkdir()
-            for key, value in secret["data"].items():
-                (folder / key).write_bytes(base64.b64decode(value))
-        env = {"PATH": str(Path(sys.executable).parent) + os.pathsep + os.defpath, **extra_env}
+            folder.mkdir(exist_ok=True)
+            for key, content in files.items():
+                (folder / key).write_bytes(content)
+        env = {"PATH": str(Path(sys.executable).parent) + os.pathsep + os.defpath}
         for variable in container.get("env", []):
             if source := variable.get("valueFrom", {}).get("secretKeyRef"):
-                data = objects.get("Secret", source["name"])["data"][source["key"]]
-                env[variable["name"]] = base64.b64decode(data).decode()
+                if (entries := _entries(objects, source["name"])) is None:
+                    return None
+                env[variable["name"]] = entries[source["key"]].decode()
             else:
                 value = _expanded(variable["value"], env)
                 env[variable["name"]] = str(paths.get(value, value))
-        spec = {**pod_spec, "nodeName": NODE}
-        objects.create("Pod", name, labels=labels, spec=spec, status={"phase": "Running"})
         with log.open("wb") as output:
             command = [_expanded(word, env) for word in container["command"]]
             process = subprocess.Popen(
@@ -78,6 +80,17 @@ class Kubelet(Proxy):
                 await asyncio.sleep(0.05)
             await response.write(log.read().replace(b"\r\n", b"\n"))  # As containerd does.
         return response
+
+
+def _files_of(objects, volume):
+    if "projected" in volume:
+        return {"token": objects.plane.tokens["workbench"].encode()}
+    return _entries(objects, volume["secret"]["secretName"])
+
+
+def _entries(objects, name):
+    secret = objects.get("Secret", name)
+    return secret and {key: base64.b64decode(value) for key, value in secret["data"].items()}
 
 
 def _expanded(text, env):

@@ -14,6 +14,7 @@ from rayjob_widgets.widgets.spec_fields import SpecFields
 
 CLUSTER = rw.ClusterSpec(
     workers=0,
+    max_workers=2,
     cpu=(0.5, 2),
     head_memory="1500M",
     accelerators={"amd.com/gpu": 1},

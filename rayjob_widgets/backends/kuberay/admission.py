@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rayjob_widgets.backends.kuberay import cluster_health
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchKindError, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
 from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
@@ -32,26 +33,24 @@ async def list_queues(api: KubeApi) -> Queues:
     return Queues(names, default, "" if names else "This namespace has no queues.")
 
 
-async def list_clusters(api: KubeApi) -> list[str]:
-    """Those that take jobs. One that a RayJob owns is removed with that job."""
-    return [
-        name_of(cluster)
-        for cluster in await api.list("rayclusters")
-        if all(
-            owner["kind"] != "RayJob" for owner in dig(cluster, "metadata", "ownerReferences") or []
-        )
-    ]
+async def list_clusters(api: KubeApi) -> dict[str, str | None]:
+    """Those that take jobs, each with what keeps it from doing so now."""
+    clusters = filter(cluster_health.is_shared, await api.list("rayclusters"))
+    return {name_of(each): cluster_health.trouble(each, name_of(each)) for each in clusters}
 
 
 async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Placement, Json | None]:
     """Returns ``placement`` with its queue settled, and the existing RayCluster that it names."""
     if isinstance(placement.cluster, str):
-        return placement, await _existing_cluster(api, placement.cluster)
+        return placement, await existing_cluster(api, placement.cluster)
     if lack := fixed_size_shortage(spec, placement.cluster):
         raise InvalidInputError(lack.text, lack.field)
     for kind, name, field in _references(placement.cluster):
         await _require(api, kind, name, field)
-    placement = replace(placement, queue=await _queue(api, placement.queue))
+    cluster = placement.cluster
+    if cluster.restricted is None:
+        cluster = replace(cluster, restricted=await _enforces_restricted(api))
+    placement = replace(placement, cluster=cluster, queue=await _queue(api, placement.queue))
     if placement.priority:
         if not placement.queue:
             raise InvalidInputError("A priority applies only in a queue. Give one.", "priority")
@@ -59,7 +58,7 @@ async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Plac
     return placement, None
 
 
-async def _existing_cluster(api: KubeApi, name: str) -> Json:
+async def existing_cluster(api: KubeApi, name: str) -> Json:
     try:
         cluster = await api.get("rayclusters", name)
     except NoSuchObjectError:
@@ -67,6 +66,10 @@ async def _existing_cluster(api: KubeApi, name: str) -> Json:
         raise InvalidInputError(
             f"The namespace {api.namespace} has no RayCluster {name!r}. It has: {names}.", "cluster"
         ) from None
+    if dig(cluster, "metadata", "deletionTimestamp"):
+        raise InvalidInputError(
+            f"The RayCluster {name} is being deleted. Choose another.", "cluster"
+        )
     if dig(cluster, "spec", "suspend"):
         raise InvalidInputError(
             f"The RayCluster {name} is suspended or queued, so the job could not start. "
@@ -74,6 +77,15 @@ async def _existing_cluster(api: KubeApi, name: str) -> Json:
             "cluster",
         )
     return cluster
+
+
+async def _enforces_restricted(api: KubeApi) -> bool:
+    try:
+        namespace = await api.get("namespaces", api.namespace, namespace="")
+    except (UnauthorizedError, NoSuchObjectError):
+        return False
+    level = dig(namespace, "metadata", "labels", "pod-security.kubernetes.io/enforce")
+    return bool(level == "restricted")
 
 
 async def _queue(api: KubeApi, wanted: str | None) -> str:
@@ -92,6 +104,8 @@ async def _queue(api: KubeApi, wanted: str | None) -> str:
 def _references(cluster: ClusterSpec) -> Iterator[tuple[str, str, str]]:
     for field in ("pull_secrets", "env_from_secrets"):
         yield from (("secrets", name, field) for name in getattr(cluster, field))
+    if cluster.service_account:
+        yield "serviceaccounts", cluster.service_account, "service_account"
     sources = {
         "persistentVolumeClaim": ("persistentvolumeclaims", "claimName"),
         "secret": ("secrets", "secretName"),

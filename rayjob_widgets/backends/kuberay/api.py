@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -30,6 +31,7 @@ from rayjob_widgets.spec.masking import mask_text
 _GROUPS = {
     "rayjobs": "apis/ray.io/v1",
     "rayclusters": "apis/ray.io/v1",
+    "jobs": "apis/batch/v1",
     "routes": "apis/route.openshift.io/v1",
     "ingresses": "apis/networking.k8s.io/v1",
     "httproutes": "apis/gateway.networking.k8s.io/v1",
@@ -37,6 +39,8 @@ _GROUPS = {
 }
 _KUEUE_KINDS = {"localqueues", "workloads", "workloadpriorityclasses"}
 _KUEUE_GROUPS = ["apis/kueue.x-k8s.io/v1beta1", "apis/kueue.x-k8s.io/v1beta2"]
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_THROTTLED_TRIES = 5
 _WATCH_SECONDS = 240
 _REWATCH_SECONDS = 0.25
 _WATCH_FAILURES = (RayJobError, ValueError, LookupError, LineTooLong)
@@ -51,7 +55,15 @@ class NoSuchKindError(RayJobError):
 
 
 class ConflictError(RayJobError):
-    """An object of this name exists."""
+    """An object of this name exists, or has changed since it was read."""
+
+
+class RefusedObjectError(RayJobError):
+    """The API server or a webhook does not accept what was sent."""
+
+
+class _ThrottledError(UnreachableError):
+    """The request was turned away unread, so any request can be made again."""
 
 
 class KubeApi:
@@ -59,9 +71,9 @@ class KubeApi:
 
     def __init__(self, source: LoginSource) -> None:
         self.login: Login = source.load()
-        self._source = replace(source, namespace=self.login.namespace)
+        self.source = replace(source, namespace=self.login.namespace)
         self._kueue_groups = list(_KUEUE_GROUPS)
-        self.verify = source.verify
+        self.dashboard_verify = source.verify if source.checks_dashboards else False
         self.clock = ClusterClock()
 
     @property
@@ -71,7 +83,7 @@ class KubeApi:
     @property
     def has_own_sign_in(self) -> bool:
         """Whether anything was given in place of the kubeconfig or the service account."""
-        source = self._source
+        source = self.source
         return any([source.token, source.server, source.api_client, source.verify is not None])
 
     async def get(self, kind: str, name: str, *, namespace: str | None = None) -> Json:
@@ -80,6 +92,11 @@ class KubeApi:
     async def list(self, kind: str, *, namespace: str | None = None, **query: str) -> list[Json]:
         return (await self._call("GET", kind, namespace=namespace, query=query)).get("items") or []
 
+    async def list_metadata(self, kind: str, **query: str) -> Sequence[Json]:
+        """Objects without their contents, which for Secrets we have no business to fetch."""
+        answer = await self._call("GET", kind, query=query, accept=_METADATA_ONLY)
+        return answer.get("items") or []
+
     async def create(self, kind: str, body: Json, *, is_trial: bool = False) -> Json:
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if is_trial else {})
         return await self._call("POST", kind, query=query, body=body)
@@ -87,7 +104,7 @@ class KubeApi:
     async def patch(self, kind: str, name: str, changes: Json) -> Json:
         return await self._call("PATCH", kind, name, body=changes)
 
-    async def delete(self, kind: str, name: str, uid: str) -> None:
+    async def delete(self, kind: str, name: str, uid: str | None = None) -> None:
         """``uid`` makes sure that a later object of the same name is left alone."""
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         await self._call("DELETE", kind, name, body=options)
@@ -123,15 +140,15 @@ class KubeApi:
 
     def sign_in(self, token: str) -> None:
         """Use ``token`` from now on, for all who share this object. It may block."""
-        source = replace(self._source, token=token)
-        self.login, self._source = source.load(), source
+        source = replace(self.source, token=token)
+        self.login, self.source = source.load(), source
 
     def pod_log_route(self, pod: str, query: Mapping[str, str]) -> str:
         return f"{self._route('pods', pod, None, {})}/log?{urlencode(query)}"
 
     def fresh_token(self) -> str | None:
         """Load the credentials again. It may block."""
-        login = self._source.load()
+        login = self.source.load()
         # After `oc login` to another cluster, this client stays with its own. But a pod
         # knows its own cluster under another address than `oc` does.
         if login.server == self.login.server or self.login.is_inside:
@@ -140,18 +157,19 @@ class KubeApi:
 
     @asynccontextmanager
     async def open(
-        self, method: str, route: str, body: object = None
+        self, method: str, route: str, body: object = None, *, accept: str = "*/*"
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Make a request that must succeed. Its answer may then be long in coming."""
         try:
             async with asyncio.timeout(REQUEST_TIME_LIMIT):
                 token = self.login.token
+                send = partial(_unthrottled, partial(self._send, method, route, body, accept))
                 try:
-                    response = await self._send(method, route, body)
+                    response = await send()
                 except UnauthorizedError:
                     if await asyncio.to_thread(self.fresh_token) == token:
                         raise
-                    response = await self._send(method, route, body)
+                    response = await send()
             async with response:
                 yield response
         except (aiohttp.ClientError, OSError) as error:
@@ -167,10 +185,11 @@ class KubeApi:
         namespace: str | None = None,
         query: Mapping[str, str] | None = None,
         body: object = None,
+        accept: str = "*/*",
     ) -> Json:
         async def attempt() -> Json:
             route = self._route(kind, name, namespace, query or {})
-            async with self.open(method, route, body) as response:
+            async with self.open(method, route, body, accept=accept) as response:
                 async with asyncio.timeout(REQUEST_TIME_LIMIT):
                     answer = _parsed(await response.read())
             if not answer:
@@ -195,9 +214,12 @@ class KubeApi:
         path = "/".join(quote(step, safe="") for step in steps)
         return f"/{group}/{path}" + (f"?{urlencode(query)}" if query else "")
 
-    async def _send(self, method: str, route: str, body: object) -> aiohttp.ClientResponse:
+    async def _send(
+        self, method: str, route: str, body: object, accept: str
+    ) -> aiohttp.ClientResponse:
         login = self.login
         headers = {"Authorization": f"Bearer {login.token}"} if login.token else {}
+        headers["Accept"] = accept
         if method == "PATCH":
             headers["Content-Type"] = "application/merge-patch+json"
         asked_at = loop_time()
@@ -224,7 +246,7 @@ class KubeApi:
         message = shorten(message, 500).rstrip(".")
         if status == 401:
             return SignInExpiredError(f"{server} does not accept your sign-in. {HOW_TO_SIGN_IN}")
-        if status == 403 and " cannot " in message:
+        if status == 403 and " cannot " in message and " denied " not in message:
             refusal = message.partition("forbidden: ")[2] or message
             is_workbench = '"system:serviceaccount:' in refusal
             fix = HOW_TO_SIGN_IN if is_workbench else f"Ask for that right. Or: {HOW_TO_SIGN_IN}"
@@ -239,12 +261,30 @@ class KubeApi:
             )
         if status == 409:
             return ConflictError(f"Kubernetes says: {message}.")
-        if status in {408, 429} or status >= 500:
+        if status == 429:
+            return _ThrottledError(f"{server} is overloaded (HTTP 429). Try again later.")
+        if status == 408 or status >= 500:
             return UnreachableError(f"{server} is not ready (HTTP {status}). {message}".strip())
-        return RayJobError(f"Kubernetes refused: {message}." if message else self._not_kubernetes())
+        if message:
+            return RefusedObjectError(f"Kubernetes refused: {message}.")
+        return RayJobError(self._not_kubernetes())
 
     def _not_kubernetes(self) -> str:
         return f"{self.login.server} does not answer like a Kubernetes API server. Check its port."
+
+
+async def _unthrottled(
+    send: Callable[[], Awaitable[aiohttp.ClientResponse]],
+) -> aiohttp.ClientResponse:
+    async for attempt in tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(_ThrottledError),
+        wait=tenacity.wait_exponential(max=4),
+        stop=tenacity.stop_after_attempt(_THROTTLED_TRIES),
+        reraise=True,
+    ):
+        with attempt:
+            response = await send()
+    return response
 
 
 def _parsed(text: bytes) -> Json:

@@ -1,9 +1,9 @@
-"""Jobs as RayJob resources in one namespace."""
+"""The jobs of one namespace: its RayJobs, and those that had to go to a dashboard instead."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Hashable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import chain
 from urllib.parse import quote
 
 from rayjob_widgets.backends.base import (
@@ -14,32 +14,26 @@ from rayjob_widgets.backends.base import (
     Progress,
     Submission,
 )
-from rayjob_widgets.backends.kuberay import rayjob_status, stopping
-from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay import stopping
+from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
-from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets, owned_secret
+from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
+from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.log_routes import KubeRayLogRoutes
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.objects import Json
-from rayjob_widgets.backends.kuberay.stored_spec import request_in
+from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
 from rayjob_widgets.backends.kuberay.submission import Submitter
-from rayjob_widgets.backends.kuberay.wait_reason import with_wait_reason
-from rayjob_widgets.backends.ray import job_info
-from rayjob_widgets.backends.ray.wait_reason import setup_reason
 from rayjob_widgets.errors import (
-    JobActiveError,
     JobNotFoundError,
-    RayJobError,
     SignInExpiredError,
     UnauthorizedError,
 )
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.state import Deployment, JobState, RayState
-from rayjob_widgets.status import Phase
+from rayjob_widgets.state import JobState
 
 # Stands between the server and the namespace in an address.
 NAMESPACE_PATH = "/namespaces/"
-_DASHBOARD_TIMEOUT_SECONDS = 2
 
 
 @dataclass(unsafe_hash=True)
@@ -73,11 +67,12 @@ class KubeRayBackend:
         self.endpoint, self.memory = endpoint, memory
         self.api = api = endpoint.api
         self.clock = api.clock
-        self.dashboards = Dashboards(api, api.verify)
-        self._secrets = JobSecrets(api, memory.secrets)
-        self.submitter = Submitter(api, self.dashboards, self._secrets, memory, endpoint.address)
-        self.logs = KubeRayLogRoutes(api, self.dashboards, self._secrets)
-        self._asked_ray_to_stop: set[str] = set()
+        self.dashboards = dashboards = Dashboards(api, api.dashboard_verify)
+        secrets, address = JobSecrets(api, memory.secrets), endpoint.address
+        self._rayjobs = RayJobs(api, dashboards, secrets, memory, address)
+        self._direct = DirectJobs(api, dashboards, address)
+        self.submitter = Submitter(api, dashboards, secrets, memory, self._direct, address)
+        self.logs = KubeRayLogRoutes(api, dashboards, secrets)
 
     async def check(self) -> None:
         await self.api.list("rayjobs", limit="1")
@@ -92,18 +87,39 @@ class KubeRayBackend:
         return await self.submitter.submit(submission)
 
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
-        return await self.submitter.submit_copy(await self._same_run(status), progress, on_sending)
+        if status.is_direct:
+            return await self._direct.rerun(status, progress, on_sending)
+        rayjob, _ = await self._rayjobs.read(status)
+        return await self.submitter.submit_copy(rayjob, progress, on_sending)
 
-    async def status(self, job_id: str) -> JobState:
-        return await self._explained(await self._rayjob(job_id))
+    async def status(self, job_id: str, known: JobState | None = None) -> JobState:
+        if known and known.is_direct:
+            return await self._direct.explain(known)
+        try:
+            return await self._rayjobs.status(job_id)
+        except JobNotFoundError as error:
+            if known and known.is_rayjob:
+                raise
+            if status := await self._direct.find(job_id, await self._clusters() or []):
+                return status
+            if unasked := ", ".join(self._direct.unanswered()):
+                hint = f"It could be on a dashboard that does not answer: that of {unasked}."
+                raise JobNotFoundError(f"{error} {hint}") from None
+            raise
+
+    def is_listed(self, status: JobState) -> bool:
+        return self._direct.is_listed(status) if status.is_direct else status.is_confirmed
 
     async def statuses(self) -> list[JobState]:
-        rayjobs = await self.api.list("rayjobs")
-        rayjobs.sort(key=lambda rayjob: rayjob["metadata"]["creationTimestamp"], reverse=True)
-        return await asyncio.to_thread(lambda: [self._status_of(each) for each in rayjobs])
+        # In this order, a cluster that a listed RayJob runs on is listed too.
+        rayjobs, clusters = await self.api.list("rayjobs"), await self._clusters()
+        kinds = await asyncio.gather(
+            self._rayjobs.statuses(rayjobs, clusters), self._direct.statuses(clusters or [])
+        )
+        return sorted(chain(*kinds), key=lambda status: status.run[0], reverse=True)
 
     async def explain(self, status: JobState) -> JobState:
-        return await self._explained(await self._same_run(status))
+        return await self._kind_of(status).explain(status)
 
     def changes(self) -> AsyncGenerator[str | None, None]:
         return self.api.watch("rayjobs")
@@ -112,24 +128,16 @@ class KubeRayBackend:
         return self.memory.endings.get(status.rayjob.uid)
 
     async def spec_of(self, status: JobState) -> JobSpec:
-        rayjob = await self._same_run(status)
-        return job_info.spec_of(request_in(rayjob, await owned_secret(self.api, rayjob)))
+        return await self._kind_of(status).spec_of(status)
 
     def stop_warning(self, status: JobState) -> str:
-        return stopping.warning(status)
+        return self._kind_of(status).stop_warning(status)
 
     async def stop(self, status: JobState) -> PendingStop | None:
-        if (status := self._status_of(await self._same_run(status))).phase.is_final:
-            return None
-        uid = status.rayjob.uid
-        may_ask_ray = uid not in self._asked_ray_to_stop
-        pending = await stopping.stop(self.api, self.dashboards, status, may_ask_ray=may_ask_ray)
-        self._asked_ray_to_stop.add(uid)
-        if pending is stopping.BY_DELETION:
-            reason = "Stopped on request, by deleting the RayJob."
-            ending = replace(status, phase=Phase.STOPPED, reason=reason, ended_at=self.clock.now())
-            self.memory.endings[uid] = ending
-        return pending
+        return await self._kind_of(status).stop(status)
+
+    async def held_cluster(self, status: JobState) -> str | None:
+        return await self._rayjobs.held_cluster(status)
 
     def can_suspend(self, status: JobState) -> bool:
         return stopping.can_suspend(status)
@@ -138,10 +146,7 @@ class KubeRayBackend:
         await self.api.patch("rayjobs", status.job_id, {"spec": {"suspend": is_suspended}})
 
     async def delete(self, status: JobState, *, even_if_active: bool = False) -> None:
-        if not (even_if_active or status.phase.is_final or status.phase is Phase.SUSPENDED):
-            raise JobActiveError(f"Job {status.job_id!r} has not ended. Stop it first.")
-        with suppress(NoSuchObjectError):
-            await self.api.delete("rayjobs", status.job_id, status.rayjob.uid)
+        await self._kind_of(status).delete(status, even_if_active=even_if_active)
 
     async def cluster_view(self, cluster: str | None) -> ClusterView:
         return await (await self.dashboards.find(cluster)).cluster_view(None)
@@ -152,44 +157,13 @@ class KubeRayBackend:
             return None
         return f"{link}/#/jobs/{quote(status.submission_id or '', safe='')}"
 
-    async def _rayjob(self, job_id: str) -> Json:
+    def _kind_of(self, status: JobState) -> RayJobs | DirectJobs:
+        return self._direct if status.is_direct else self._rayjobs
+
+    async def _clusters(self) -> list[Json] | None:
         try:
-            return await self.api.get("rayjobs", job_id)
-        except NoSuchObjectError:
-            raise JobNotFoundError(
-                f"The namespace {self.api.namespace} has no RayJob {job_id!r}. "
-                "client.jobs() lists those it has."
-            ) from None
-
-    async def _same_run(self, status: JobState) -> Json:
-        rayjob = await self._rayjob(status.job_id)
-        if rayjob["metadata"]["uid"] != status.rayjob.uid:
-            raise JobNotFoundError(f"Another RayJob has taken the name {status.job_id!r}.")
-        return rayjob
-
-    async def _explained(self, rayjob: Json) -> JobState:
-        await self._secrets.look_up(rayjob)
-        status = self._status_of(rayjob)
-        is_on_ray = status.ray_state in {RayState.PENDING, RayState.RUNNING}
-        if is_on_ray and status.phase in {Phase.STARTING, Phase.RUNNING}:
-            return await self._with_rays_reason(status, rayjob)
-        status = await with_wait_reason(self.api, status)
-        upload = self.memory.uploads.get(status.rayjob.uid)
-        return upload.explain(status) if upload else status
-
-    async def _with_rays_reason(self, status: JobState, rayjob: Json) -> JobState:
-        with suppress(RayJobError, TimeoutError):
-            async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
-                ray = await self.dashboards.find(status.cluster)
-                inner = await ray.status(status.submission_id or "")
-            if inner.phase is status.phase:
-                raw = {**status.raw, **({"job_id": inner.ray_job_id} if inner.ray_job_id else {})}
-                return replace(status, reason=inner.reason, ray_job_id=inner.ray_job_id, raw=raw)
-        if status.phase is Phase.STARTING and status.rayjob.deployment is Deployment.RUNNING:
-            shown = job_info.masked(request_in(rayjob, None))
-            return replace(status, reason=setup_reason(shown["runtime_env"], None))
-        return status
-
-    def _status_of(self, rayjob: Json) -> JobState:
-        secrets = self._secrets.recall(rayjob["metadata"]["uid"])
-        return rayjob_status.status_of(rayjob, self.endpoint.address, self.clock.now(), secrets)
+            return await self.api.list("rayclusters")
+        except UnauthorizedError as error:
+            if self.is_lack_of_a_right(error):
+                return None
+            raise

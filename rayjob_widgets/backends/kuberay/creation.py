@@ -1,20 +1,21 @@
 """Creates a RayJob with its Secret: exactly one of each, or nothing."""
 
 import asyncio
-import json
 import logging
+import re
 from contextlib import suppress
 from functools import partial
 
 from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.backends.http.retrying import retry
-from rayjob_widgets.backends.kuberay import manifest
-from rayjob_widgets.backends.kuberay.api import ConflictError, KubeApi, NoSuchObjectError
-from rayjob_widgets.backends.kuberay.job_secrets import owned_secret
+from rayjob_widgets.backends.kuberay import manifest, submitter_pod
+from rayjob_widgets.backends.kuberay.api import (
+    ConflictError,
+    KubeApi,
+    NoSuchObjectError,
+    RefusedObjectError,
+)
 from rayjob_widgets.backends.kuberay.objects import (
-    NAME_ANNOTATION,
-    SECRET_ANNOTATION,
-    SUBMIT_ANNOTATION,
     Json,
     dig,
     name_of,
@@ -22,29 +23,31 @@ from rayjob_widgets.backends.kuberay.objects import (
 from rayjob_widgets.errors import (
     DuplicateJobError,
     RayJobError,
-    UploadGoneError,
 )
-
-_ADMISSION_MARKS = {
-    f"kueue.x-k8s.io/{name}"
-    for name in ("workload", "podset", "tas", "local-queue-name", "cluster-queue-name")
-}
 
 _logger = logging.getLogger(__name__)
 
 
 async def try_out(api: KubeApi, rayjob: Json, secret: Json | None) -> None:
     """Have the API server check rights, quotas and fields, and create nothing."""
-    try:
-        await api.create("rayjobs", rayjob, is_trial=True)
-    except ConflictError:
-        raise _duplicate(api, rayjob) from None
+    await _trial(api, rayjob)
     if secret:
         await api.create("secrets", secret, is_trial=True)
 
 
+async def is_blocked_by_kueue(api: KubeApi, rayjob: Json) -> bool:
+    """Kueue refuses a RayJob for an existing cluster, or suspends it and never looks again."""
+    try:
+        return bool(dig(await _trial(api, rayjob), "spec", "suspend"))
+    except RefusedObjectError as error:
+        if re.search(r"(?is)denied (?:the )?request.*kueue|kueue\S*\W+denied", str(error)):
+            return True
+        raise
+
+
 async def create(api: KubeApi, rayjob: Json, secret: Json | None, progress: Progress) -> Json:
     progress("Creating the RayJob…")
+    submitter_pod.stamp(rayjob, api.clock.now())
     try:
         created = await retry(partial(_create_rayjob, api, rayjob), progress, "Kubernetes")
         if secret:
@@ -73,52 +76,11 @@ async def withdraw(api: KubeApi, rayjob: Json) -> None:
         )
 
 
-async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
-    """A RayJob and a Secret that run the same job again, under new names."""
-    spec, metadata = original["spec"], original["metadata"]
-    if spec.get("submissionMode") == "InteractiveMode":
-        raise UploadGoneError(
-            "This job's files were uploaded to its own cluster. Submit it again from its folder."
-        )
-    shown_name = dig(metadata, "annotations", NAME_ANNOTATION)
-    stem = name_of(original).rpartition("-")[0] if manifest.is_ours(original) else name_of(original)
-    annotations = {
-        key: text
-        for key in (NAME_ANNOTATION, SECRET_ANNOTATION)
-        if (text := dig(metadata, "annotations", key))
-    }
-    annotations[SUBMIT_ANNOTATION] = manifest.new_submit_id()
-    rayjob = {key: original[key] for key in ("apiVersion", "kind")}
-    rayjob["metadata"] = {
-        "name": manifest.rayjob_name(shown_name or stem, spec.get("entrypoint", "")),
-        "labels": metadata.get("labels") or {},
-        "annotations": annotations,
-    }
-    text = json.dumps({key: v for key, v in spec.items() if key not in {"jobId", "suspend"}})
-    old_secret, new_secret = map(manifest.secret_name_of, (original, rayjob))
-    rayjob["spec"] = json.loads(text.replace(old_secret, new_secret))
-    _undo_admission(rayjob["spec"], is_ours=manifest.is_ours(original))
-    secret = await owned_secret(api, original)
-    return rayjob, secret and {**secret, "metadata": {"name": new_secret}}
-
-
-def _undo_admission(spec: Json, *, is_ours: bool) -> None:
-    """Kueue marks the pods of a job that it admits, and never starts a copy with those marks."""
-    cluster = spec.get("rayClusterSpec") or {}
-    groups = [cluster.get("headGroupSpec"), *cluster.get("workerGroupSpecs", [])]
-    templates = [spec.get("submitterPodTemplate"), *(dig(group, "template") for group in groups)]
-    for template in filter(None, templates):
-        for part in ("labels", "annotations"):
-            marks = dig(template, "metadata", part) or {}
-            for key in _ADMISSION_MARKS & marks.keys():
-                del marks[key]
-        pod = template.get("spec") or {}
-        if gates := pod.get("schedulingGates"):
-            pod["schedulingGates"] = [
-                gate for gate in gates if not gate["name"].startswith("kueue.")
-            ]
-        if is_ours:  # We set none, so it is that of the flavor that Kueue chose.
-            pod.pop("nodeSelector", None)
+async def _trial(api: KubeApi, rayjob: Json) -> Json:
+    try:
+        return await api.create("rayjobs", rayjob, is_trial=True)
+    except ConflictError:
+        raise _duplicate(api, rayjob) from None
 
 
 async def _create_rayjob(api: KubeApi, rayjob: Json) -> Json:

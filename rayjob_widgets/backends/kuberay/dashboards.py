@@ -2,21 +2,21 @@
 
 import asyncio
 import base64
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.http.credentials import Credentials
+from rayjob_widgets.backends.http.credentials import Credentials, Token
 from rayjob_widgets.backends.http.network import Verify
 from rayjob_widgets.backends.kuberay import dashboard_discovery
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboard_discovery import Access, DashboardUrl
-from rayjob_widgets.backends.kuberay.manifest import ray_token_secret
 from rayjob_widgets.backends.kuberay.objects import Json
+from rayjob_widgets.backends.kuberay.submitter_pod import ray_token_secret, takes_kubernetes_tokens
 from rayjob_widgets.backends.ray.backend import RayBackend, RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
-from rayjob_widgets.errors import RayJobError, UnauthorizedError, UnreachableError
+from rayjob_widgets.errors import JobNotFoundError, RayJobError, UnauthorizedError, UnreachableError
 from rayjob_widgets.spec import kube_names
 
 _PROBE_SECONDS = 5
@@ -50,6 +50,18 @@ class Dashboards:
             search.task.add_done_callback(lambda task: _note_end(search))
         return await asyncio.shield(search.task)
 
+    @asynccontextmanager
+    async def using(self, cluster: str | None) -> AsyncIterator[RayBackend]:
+        """If the dashboard fails inside this block, the next use looks for a way afresh."""
+        ray = await self.find(cluster)
+        try:
+            yield ray
+        except JobNotFoundError:
+            raise
+        except RayJobError:
+            self.forget(cluster or "")
+            raise
+
     def forget(self, cluster: str) -> None:
         """Look again next time, since the way that was found has failed."""
         search = self._searches.get(cluster)
@@ -70,8 +82,12 @@ class Dashboards:
             self.links[name] = public[0].url
         attempts = []
         for candidate in dashboard_discovery.in_order(self._api, cluster, public):
+            is_api_server = candidate.access is Access.API_PROXY
+            # The API server removes the usual header, in which Ray would find the user's token.
+            wants_ours = is_api_server and takes_kubernetes_tokens(cluster)
+            token = (lambda: self._api.login.token or "") if wants_ours else ray_token
             try:
-                return RayBackend(RayEndpoint(await self._enter(candidate, ray_token)))
+                return RayBackend(RayEndpoint(await self._enter(candidate, token)))
             except RayJobError as error:
                 attempts.append(f"Through {candidate.access.value}: {error}")
         raise UnreachableError(f"The dashboard of {name} cannot be reached. {' '.join(attempts)}")
@@ -83,14 +99,14 @@ class Dashboards:
                 return base64.b64decode(secret["data"]["auth_token"]).decode()
         return None
 
-    async def _enter(self, candidate: DashboardUrl, ray_token: str | None) -> Dashboard:
+    async def _enter(self, candidate: DashboardUrl, ray_token: Token | None) -> Dashboard:
         *first, last = self._candidates(candidate, ray_token)
         for dashboard in first:
             with suppress(UnauthorizedError):
                 return await _probed(dashboard)
         return await _probed(last)
 
-    def _candidates(self, candidate: DashboardUrl, ray_token: str | None) -> Iterator[Dashboard]:
+    def _candidates(self, candidate: DashboardUrl, ray_token: Token | None) -> Iterator[Dashboard]:
         login = self._api.login
         signed_in = Credentials(token=ray_token, proxy_token=(login.token, self._api.fresh_token))
         if candidate.access is Access.API_PROXY:

@@ -4,7 +4,7 @@ In InteractiveMode nobody else submits, so this does it again after each preempt
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import replace
 
@@ -14,8 +14,16 @@ from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.kuberay import creation
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchClusterError
-from rayjob_widgets.backends.kuberay.manifest import Plan
-from rayjob_widgets.backends.kuberay.objects import STOPPED_ANNOTATION, Json, dig, name_of
+from rayjob_widgets.backends.kuberay.manifest import UPLOAD_DEADLINE_SECONDS, Plan
+from rayjob_widgets.backends.kuberay.objects import (
+    LOST_ANNOTATION,
+    STOPPED_ANNOTATION,
+    Json,
+    annotation,
+    dig,
+    moment,
+    name_of,
+)
 from rayjob_widgets.bug_reports import explained
 from rayjob_widgets.errors import RayJobError, UnreachableError
 from rayjob_widgets.spec.job_files import Packed, uploads_in
@@ -25,6 +33,7 @@ from rayjob_widgets.status import Phase
 KEEP_RUNNING = "Keep this kernel running until the job starts: it uploads the files."
 # How long a ready cluster's dashboard may stay out of reach.
 DASHBOARD_TIMEOUT_SECONDS = 120.0
+_RENEWAL_SECONDS = 120
 _ENDS = {"Complete", "Failed", "ValidationFailed"}
 
 
@@ -69,8 +78,16 @@ class DeferredUpload:
     async def _run(self, uid: str, on_failure: Callable[[RayJobError], None]) -> None:
         try:
             async with aclosing(self._api.watch("rayjobs", self._name)) as changes:
-                while await self._advance_patiently(uid):
-                    await anext(changes)
+                wakeup = asyncio.Event()
+                listener = asyncio.create_task(_relay(changes, wakeup))
+                try:
+                    while await self._advance_patiently(uid):
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(wakeup.wait(), _RENEWAL_SECONDS)
+                        wakeup.clear()
+                finally:
+                    listener.cancel()
+                    await asyncio.wait([listener])
         except Exception as error:
             on_failure(explained(error))
             await creation.withdraw(self._api, self._plan.rayjob)
@@ -104,11 +121,14 @@ class DeferredUpload:
     async def _serve(self, rayjob: Json) -> bool:
         state = dig(rayjob, "status", "jobDeploymentStatus")
         cluster = dig(rayjob, "status", "rayClusterName")
-        if state in _ENDS or dig(rayjob, "metadata", "annotations", STOPPED_ANNOTATION):
+        if state in _ENDS or any(
+            annotation(rayjob, key) for key in (STOPPED_ANNOTATION, LOST_ANNOTATION)
+        ):
             return False
         if self._served and cluster != self._served:
             self._served = None
-            await self._set_deadline(self._plan.rayjob["spec"]["activeDeadlineSeconds"])
+        if self.is_pending:
+            await self._postpone_deadline(rayjob)
         if state in {"Waiting", "Running"} and cluster and self.is_pending:
             self.step = "Reaching the dashboard…"
             try:
@@ -123,6 +143,17 @@ class DeferredUpload:
             await self._set_deadline(self._deadline_seconds)
         return True
 
+    async def _postpone_deadline(self, rayjob: Json) -> None:
+        """The deadline is there for a kernel that was killed, so a living one keeps it ahead."""
+        began, now = moment(dig(rayjob, "status", "startTime")), self._api.clock.now()
+        is_counting = dig(rayjob, "status", "rayClusterName")
+        waited = int((now - began).total_seconds()) if began and is_counting else 0
+        wanted = min(max(waited, 0) + UPLOAD_DEADLINE_SECONDS, self._deadline_seconds or 2**31 - 1)
+        present = rayjob["spec"].get("activeDeadlineSeconds")
+        is_final = wanted == self._deadline_seconds
+        if present is None or abs(wanted - present) > (0 if is_final else _RENEWAL_SECONDS):
+            await self._set_deadline(wanted)
+
     async def _set_deadline(self, seconds: int | None) -> None:
         with suppress(NoSuchObjectError):
             await self._api.patch(
@@ -131,3 +162,8 @@ class DeferredUpload:
 
     def _note_step(self, step: str) -> None:
         self.step = step
+
+
+async def _relay(changes: AsyncIterator[object], wakeup: asyncio.Event) -> None:
+    async for _ in changes:
+        wakeup.set()

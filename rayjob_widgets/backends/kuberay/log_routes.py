@@ -1,4 +1,4 @@
-"""Reads a RayJob's log from whichever cluster has its present attempt, or from its pod."""
+"""Reads a job's log from whichever cluster has its present attempt, or from its pod."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager
@@ -20,11 +20,16 @@ class KubeRayLogRoutes:
         self._ray_statuses: dict[str | None, JobState] = {}
 
     def exists(self, status: JobState) -> bool:
+        if status.is_direct:
+            return status.driver_node_id is not None
         has_reached_ray = status.attempt is not None and status.ray_state is not None
         is_running = status.rayjob.deployment is Deployment.RUNNING
         return has_reached_ray and (is_running or status.phase.is_final)
 
     async def secrets(self, status: JobState) -> list[str] | None:
+        if status.is_direct:
+            with self._noting_failures(status):
+                return await (await self._dashboards.find(status.cluster)).logs.secrets(status)
         if self._secrets.is_worth_asking(status.rayjob.uid):
             try:
                 rayjob = await self._api.get("rayjobs", status.job_id)
@@ -67,9 +72,9 @@ class KubeRayLogRoutes:
     async def _ray_job(self, status: JobState) -> tuple[RayBackend, JobState]:
         """Ray's own view of this attempt, which names the node that has the log."""
         ray = await self._dashboards.find(status.cluster)
-        known = self._ray_statuses.get(status.attempt)
+        known = status if status.is_direct else self._ray_statuses.get(status.attempt)
         ray_status = known or await ray.status(status.submission_id or "")
-        if ray.logs.exists(ray_status):
+        if ray.logs.exists(ray_status) and not known:
             self._ray_statuses[status.attempt] = ray_status
         return ray, ray_status
 

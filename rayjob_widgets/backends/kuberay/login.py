@@ -48,6 +48,8 @@ class LoginSource:
     verify: network.Verify = None
     # With a ``server``, finding no sign-in is left for that server to refuse.
     may_be_anonymous: bool = False
+    # CodeFlare's `verify_tls` is about dashboards alone.
+    checks_dashboards: bool = True
 
     def load(self) -> Login:
         """It may block: a kubeconfig can name a program that makes the token."""
@@ -69,7 +71,7 @@ class LoginSource:
             proxy=None if is_own_api else proxy or network.proxy_for(url),
             is_inside=is_own_api,
             identity=(
-                identity_of(self.token, stored_token, files),
+                identity_of(self.token, stored_token, files, self.checks_dashboards),
                 network.tls_sources(self.verify),
             ),
         )
@@ -80,7 +82,7 @@ class LoginSource:
         if self.api_client is not None:
             if not isinstance(self.api_client, ApiClient):
                 raise InvalidInputError("api_client takes a kubernetes.client.ApiClient.")
-            return self.api_client.configuration, None
+            return self.api_client.configuration, None if self.namespace else _context_namespace()
         for load in (_from_kubeconfig, _from_service_account):
             # Stored credentials go only to the server for which they were stored.
             found = None
@@ -151,6 +153,15 @@ def _from_kubeconfig(settings: Any) -> tuple[Any, str | None] | None:
         raise InvalidInputError(
             f"The kubeconfig {path} cannot be used ({type(error).__name__}). Run `oc login` again."
         ) from None
+
+
+def _context_namespace() -> str | None:
+    from kubernetes import config
+
+    with suppress(Exception):  # Without a kubeconfig that can be read, there is none.
+        if path := _kubeconfig():
+            return str(config.list_kube_config_contexts(path)[1]["context"]["namespace"])
+    return None
 
 
 def _from_service_account(settings: Any) -> tuple[Any, None] | None:

@@ -6,11 +6,10 @@ import json
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 
 import yaml
 
-from rayjob_widgets.backends.kuberay import cluster_manifest
+from rayjob_widgets.backends.kuberay import as_submitted, cluster_manifest, submitter_pod
 from rayjob_widgets.backends.kuberay.cluster_manifest import without_empty
 from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
@@ -23,6 +22,7 @@ from rayjob_widgets.backends.kuberay.objects import (
     dig,
     name_of,
 )
+from rayjob_widgets.backends.kuberay.submitter_pod import REQUEST_KEY
 from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import kube_names
@@ -34,14 +34,10 @@ from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.placement import Placement
 
-SUBMITTER = "ray-job-submitter"
-REQUEST_VARIABLE, REQUEST_KEY = "RAYJOB_ORDER", "order.json"
-# How long a new cluster waits for the kernel that is to upload a large folder.
+# How long a new cluster outlasts the kernel that is to upload a large folder.
 UPLOAD_DEADLINE_SECONDS = 1800
 _MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
 _MAX_VARIABLE_BYTES = 32 * 1024
-_FILES_PATH = "/etc/rayjob-widgets"
-_TERMINATION_LOG = "/dev/termination-log"
 # With no submitter pod, the cluster holds the only copy of the log's end.
 _INTERACTIVE_TTL_SECONDS = 30
 
@@ -88,7 +84,7 @@ def plan(
             **{NAME_ANNOTATION: spec.name, SUBMIT_ANNOTATION: new_submit_id()}
         ),
     )
-    rayjob = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
+    rayjob: Json = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
     secret_name = secret_name_of(rayjob)
     request = job_request(spec, packed.files.runtime_env)
     shown = mask_data(request, job_secrets(spec), secret_marks(spec))
@@ -122,8 +118,8 @@ def plan(
         {
             "request": request,
             "packages": [each.name for each in packages],
-            # At the deadline KubeRay only gives up; it leaves a shared cluster's job running.
-            "deadline": placement.deadline_seconds if existing else None,
+            # At the deadline KubeRay only gives up, and a cluster that stays runs the job on.
+            "deadline": placement.deadline_seconds if existing or placement.ttl_seconds else None,
         }
     )
     is_public = json.dumps(shown) == json.dumps(request) and len(payload) < _MAX_VARIABLE_BYTES
@@ -133,7 +129,7 @@ def plan(
     if delivery is Delivery.UPLOAD_LATER:
         body |= _interactive_settings(name, placement)
     else:
-        body["submitterPodTemplate"] = _submitter(
+        body |= submitter_pod.settings(
             existing or {"spec": body["rayClusterSpec"]},
             None if REQUEST_KEY in entries else payload,
             secret_name,
@@ -141,14 +137,9 @@ def plan(
     if entries:
         metadata["annotations"][SECRET_ANNOTATION] = "true"
     secret = _secret(secret_name, namespace, entries) if entries else None
-    return Plan({**rayjob, "spec": body}, secret, request, delivery)
-
-
-def ray_token_secret(cluster: Json) -> str | None:
-    """The name of the Secret with a RayCluster's token, if it wants one."""
-    if dig(cluster, "spec", "authOptions", "mode") != "token":
-        return None
-    return dig(cluster, "spec", "authOptions", "secretName") or name_of(cluster)
+    rayjob["spec"] = body
+    as_submitted.keep(rayjob, placement.deadline_seconds)
+    return Plan(rayjob, secret, request, delivery)
 
 
 def _interactive_settings(name: str, placement: Placement) -> Json:
@@ -168,39 +159,6 @@ def _interactive_settings(name: str, placement: Placement) -> Json:
         ),
         "ttlSecondsAfterFinished": _INTERACTIVE_TTL_SECONDS if ttl is None else ttl,
     }
-
-
-def _submitter(cluster: Json, public_payload: str | None, secret_name: str) -> Json:
-    head = cluster["spec"]["headGroupSpec"]["template"]["spec"]
-    script = (files("rayjob_widgets.remote") / "submitter.py").read_text("utf-8")
-    env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _TERMINATION_LOG}]
-    if public_payload:
-        # Kubernetes would expand $(NAME).
-        env.append({"name": REQUEST_VARIABLE, "value": public_payload.replace("$", r"\u0024")})
-    else:
-        env.append({"name": "RAYJOB_FILES", "value": _FILES_PATH})
-    if token_secret := ray_token_secret(cluster):
-        source = {"secretKeyRef": {"name": token_secret, "key": "auth_token"}}
-        env.append({"name": "RAY_AUTH_TOKEN", "valueFrom": source})
-    container = without_empty(
-        name=SUBMITTER,
-        image=head["containers"][0]["image"],
-        command=["python", "-c", script],
-        env=env,
-        resources={
-            "requests": {"cpu": "100m", "memory": "128Mi"},
-            "limits": {"cpu": "500m", "memory": "256Mi"},
-        },
-        volumeMounts=not public_payload and [{"name": "files", "mountPath": _FILES_PATH}],
-    )
-    pod = without_empty(
-        restartPolicy="Never",
-        containers=[container],
-        volumes=not public_payload and [{"name": "files", "secret": {"secretName": secret_name}}],
-        imagePullSecrets=head.get("imagePullSecrets"),
-        tolerations=head.get("tolerations"),
-    )
-    return {"spec": pod}
 
 
 def _secret(name: str, namespace: str, entries: Mapping[str, bytes]) -> Json:

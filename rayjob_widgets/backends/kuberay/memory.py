@@ -1,5 +1,7 @@
 """What this process knows of a namespace's RayJobs that the API server cannot tell again."""
 
+import asyncio
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from rayjob_widgets.backends.kuberay.deferred_upload import DeferredUpload
@@ -8,10 +10,15 @@ from rayjob_widgets.state import JobState
 
 @dataclass(repr=False)
 class NamespaceMemory:
-    """All identities share it, and all keys are uids."""
+    """All identities share it, and its keys are uids."""
 
     # An account that may create Secrets, and not read them, has only these.
     secrets: dict[str, list[str]] = field(default_factory=dict)
     # How the RayJobs ended that we had to delete, which would otherwise seem lost.
     endings: dict[str, JobState] = field(default_factory=dict)
+    # Why a job is lost, for those that have no annotation to say so. The key is the attempt.
+    losses: dict[Hashable, str] = field(default_factory=dict)
+    # When Ray accepted a stop, and the tasks that go on asking for one.
+    stops_accepted: dict[str, float] = field(default_factory=dict)
+    stops_pending: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     uploads: dict[str, DeferredUpload] = field(default_factory=dict)

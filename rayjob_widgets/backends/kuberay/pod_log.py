@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from rayjob_widgets.backends.base import FallbackLog
-from rayjob_widgets.backends.kuberay import wait_reason
-from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
-from rayjob_widgets.backends.kuberay.manifest import SUBMITTER
-from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, dig, name_of, newest
+from rayjob_widgets.backends.kuberay import cluster_health, wait_reason
+from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError, RefusedObjectError
+from rayjob_widgets.backends.kuberay.objects import created_at, dig, name_of
+from rayjob_widgets.backends.kuberay.submitter_pod import SUBMITTER
 from rayjob_widgets.errors import LogGoneError, UnauthorizedError
 from rayjob_widgets.remote.submitter import BANNER
 from rayjob_widgets.state import Deployment, JobState, SubmissionMode
@@ -24,14 +24,12 @@ _BANNER_BYTES = 16 * 1024
 @asynccontextmanager
 async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIterator[FallbackLog]:
     try:
-        pod = await _pod(api, status)
-        query = {"container": SUBMITTER}
-        route = api.pod_log_route(pod, {**query, "limitBytes": str(_BANNER_BYTES)})
-        async with api.open("GET", route) as response:
-            start = await response.read()
-        ray_banner = _RAY_BANNER.search(start)
-        is_ours = start.startswith(BANNER)
-        skipped = len(BANNER) if is_ours else ray_banner.end() if ray_banner else None
+        pod, start = await _pod_with_output(api, status)
+        query, skipped, is_ours = (
+            {"container": SUBMITTER},
+            _banner_length(start),
+            start.startswith(BANNER),
+        )
         if skipped is None and len(start) < _BANNER_BYTES and not status.phase.is_final:
             raise LogGoneError("The submitter pod has printed none of the job's output yet.")
         # Ray's word that the job is over can come before the submitter has printed it all.
@@ -49,25 +47,47 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
         raise LogGoneError("You may not read the submitter pod's log.") from None
 
 
-async def _pod(api: KubeApi, status: JobState) -> str:
+async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:
+    """A pod, and the start of its log.
+
+    A Job makes another pod when one fails. That prints the whole log again if it still finds
+    the job, and else none of it.
+    """
+    starts = {}
+    for pod in await _pods(api, status):
+        query = {"container": SUBMITTER, "limitBytes": str(_BANNER_BYTES)}
+        with suppress(NoSuchObjectError, RefusedObjectError):  # An evicted pod has no log.
+            async with api.open("GET", api.pod_log_route(pod, query)) as response:
+                starts[pod] = start = await response.read()
+            if (skipped := _banner_length(start)) is not None and len(start) > skipped:
+                return pod, start
+    if not starts:
+        raise LogGoneError("No submitter pod has a copy.")
+    return starts.popitem()
+
+
+async def _pods(api: KubeApi, status: JobState) -> list[str]:
+    """Newest first."""
     match status.rayjob.mode:
         case SubmissionMode.K8S_JOB:
             pods = await wait_reason.submitter_pods(api, status)
         case SubmissionMode.SIDECAR:
-            labels = f"{CLUSTER_LABEL}={status.cluster},ray.io/node-type=head"
-            pods = await api.list("pods", labelSelector=labels)
+            pods = await cluster_health.head_pods(api, status.cluster)
         case _:
             pods = []
     # An earlier attempt's pod may still be on its way out.
-    ours = [
-        pod
-        for pod in pods
+    return [
+        name_of(pod)
+        for pod in sorted(pods, key=created_at)[::-1]
         if dig(pod, "status", "phase") not in {None, "Pending"}
         and not dig(pod, "metadata", "deletionTimestamp")
     ]
-    if (pod := newest(ours)) is None:
-        raise LogGoneError("No submitter pod has a copy.")
-    return name_of(pod)
+
+
+def _banner_length(start: bytes) -> int | None:
+    if start.startswith(BANNER):
+        return len(BANNER)
+    return banner.end() if (banner := _RAY_BANNER.search(start)) else None
 
 
 async def _after(count: int, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

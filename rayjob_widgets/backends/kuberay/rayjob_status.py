@@ -3,14 +3,18 @@
 import re
 from datetime import datetime, timedelta
 
+from rayjob_widgets.backends.kuberay import as_submitted, submitter_pod
 from rayjob_widgets.backends.kuberay.manifest import has_secret, is_ours
 from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
+    LOST_ANNOTATION,
     NAME_ANNOTATION,
     QUEUE_LABEL,
     STOPPED_ANNOTATION,
     Json,
+    annotation,
     dig,
+    moment,
     name_of,
 )
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
@@ -30,12 +34,30 @@ _RAY_PHASES = {
     "SUCCEEDED": (Phase.SUCCEEDED, "The entrypoint finished."),
     "STOPPED": (Phase.STOPPED, "Stopped on request."),
 }
+# Our submitter stops a job so long after its deadline, if KubeRay has not reported that yet.
+_DEADLINE_SLACK = timedelta(seconds=4)
+_KUBERAYS_REASONS = {
+    "SubmissionFailed": "The submitter pod failed.",
+    "PreRunningDeadlineExceeded": "It did not start within its preRunningDeadlineSeconds.",
+    "JobDeploymentStatusTransitionGracePeriodExceeded": (
+        "KubeRay did not see Ray and the submitter pod both end in time, and so calls it failed."
+    ),
+    "JobStatusCheckTimeoutExceeded": "KubeRay gave up, since Ray's dashboard stopped answering.",
+}
+_SUBMITTER_REASONS = {"SubmissionFailed", "JobDeploymentStatusTransitionGracePeriodExceeded"}
 
 
 def status_of(
-    rayjob: Json, address: str, now: datetime, secrets: list[str] | None = None
+    rayjob: Json,
+    address: str,
+    now: datetime,
+    secrets: list[str] | None = None,
+    loss: str | None = None,
 ) -> JobState:
-    """Without the job's ``secrets``, only those that the RayJob shows can be masked."""
+    """Without the job's ``secrets``, only those that the RayJob shows can be masked.
+
+    ``loss`` says why the job is lost, whatever the RayJob says.
+    """
     spec, state, metadata = rayjob.get("spec") or {}, rayjob.get("status") or {}, rayjob["metadata"]
     message = plain(state.get("message") or "")
     if secrets is None:
@@ -46,12 +68,16 @@ def status_of(
     code = _EXIT_CODE.search(message)
     exit_code = int(code[1]) if code else None
     phase, reason = _phase(rayjob, message, exit_code, now)
+    if cause := annotation(rayjob, LOST_ANNOTATION):
+        phase, reason, message = Phase.FAILED, f"{shorten(cause)} Run the job again.", ""
+    elif loss and phase in {Phase.STARTING, Phase.RUNNING}:
+        phase, reason = _lost(rayjob, loss)
     if metadata.get("deletionTimestamp") and not phase.is_final:
         phase, reason = Phase.STOPPING, "The RayJob is being deleted."
     facts = _facts(rayjob)
     is_last_counted = state.get("jobDeploymentStatus") == "Failed"
-    ended_at = _moment(state.get("endTime") or dig(state, "rayJobInfo", "endTime"))
-    stopped_at = _moment(dig(metadata, "annotations", STOPPED_ANNOTATION))
+    ended_at = moment(state.get("endTime") or dig(state, "rayJobInfo", "endTime"))
+    stopped_at = moment(dig(metadata, "annotations", STOPPED_ANNOTATION))
     return JobState(
         job_id=name_of(rayjob),
         name=dig(metadata, "annotations", NAME_ANNOTATION) or name_of(rayjob),
@@ -63,7 +89,7 @@ def status_of(
         phase=phase,
         reason=reason,
         message=message,
-        started_at=_moment(metadata.get("creationTimestamp")),
+        started_at=moment(metadata.get("creationTimestamp")),
         ended_at=(ended_at or stopped_at) if phase.is_final else None,
         exit_code={Phase.SUCCEEDED: 0, Phase.FAILED: exit_code}.get(phase),
         attempts=max((state.get("failed") or 0) + (not is_last_counted), 1),
@@ -83,10 +109,51 @@ def _facts(rayjob: Json) -> RayJobFacts:
         queue=dig(rayjob, "metadata", "labels", QUEUE_LABEL),
         existing_cluster=dig(spec, "clusterSelector", CLUSTER_LABEL),
         shuts_down=bool(spec.get("shutdownAfterJobFinishes")),
-        has_submitter_failed=state.get("reason") == "SubmissionFailed",
-        admitted_at=_moment(state.get("startTime")),
-        reached_ray_at=_moment(dig(state, "rayJobInfo", "startTime")),
+        ttl_seconds=spec.get("ttlSecondsAfterFinished") or 0,
+        deadline_seconds=as_submitted.deadline_of(rayjob),
+        has_submitter_failed=state.get("reason") in _SUBMITTER_REASONS
+        and not _is_ended_by_us(rayjob),
+        may_still_run=_may_still_run(rayjob),
+        admitted_at=moment(state.get("startTime")),
+        reached_ray_at=moment(dig(state, "rayJobInfo", "startTime")),
     )
+
+
+def has_retries_left(rayjob: Json) -> bool:
+    return (dig(rayjob, "status", "failed") or 0) < (dig(rayjob, "spec", "backoffLimit") or 0)
+
+
+def deadline_passed(seconds: int) -> str:
+    return f"Its deadline of {format_duration(timedelta(seconds=seconds))} passed."
+
+
+def _is_ended_by_us(rayjob: Json) -> bool:
+    return any(annotation(rayjob, key) for key in (LOST_ANNOTATION, STOPPED_ANNOTATION))
+
+
+def _may_still_run(rayjob: Json) -> bool:
+    spec, state = rayjob.get("spec") or {}, rayjob.get("status") or {}
+    has_given_up = state.get("jobDeploymentStatus") == "Failed" and not _is_ended_by_us(rayjob)
+    is_removed = spec.get("shutdownAfterJobFinishes") and not spec.get("ttlSecondsAfterFinished")
+    stays = bool(spec.get("clusterSelector")) or not is_removed
+    return has_given_up and stays and state.get("jobStatus", "") in {"", "PENDING", "RUNNING"}
+
+
+def _lost(rayjob: Json, cause: str) -> tuple[Phase, str]:
+    if has_retries_left(rayjob):
+        return Phase.STARTING, f"{cause} KubeRay tries again once the submitter pod has given up."
+    return Phase.LOST, f"{cause} KubeRay has not noticed. Delete the job to free what it holds."
+
+
+def _was_stopped_at_its_deadline(rayjob: Json) -> bool:
+    began, ended = (
+        moment(dig(rayjob, "metadata", "creationTimestamp")),
+        moment(dig(rayjob, "status", "rayJobInfo", "endTime")),
+    )
+    seconds = as_submitted.deadline_of(rayjob)
+    if not (seconds and began and ended and submitter_pod.is_stamped(rayjob)):
+        return False
+    return ended >= began + timedelta(seconds=seconds) + _DEADLINE_SLACK
 
 
 def _raw(rayjob: Json) -> dict[str, str]:
@@ -113,6 +180,10 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
     match deployment, job:
         case "ValidationFailed", _:
             return Phase.FAILED, rejection(message)
+        case "Failed", _ if annotation(rayjob, STOPPED_ANNOTATION):
+            return _RAY_PHASES["STOPPED"]
+        case "Running" | "Complete", "STOPPED" if _was_stopped_at_its_deadline(rayjob):
+            return Phase.FAILED, deadline_passed(as_submitted.deadline_of(rayjob) or 0)
         case ("Failed", _) | ("Complete", "FAILED"):
             return Phase.FAILED, _failure(rayjob, message, exit_code)
         case "Complete", _:
@@ -121,6 +192,11 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
             if deployment == "Suspended" or (is_held and not deployment):
                 return _RAY_PHASES["STOPPED"]
             return Phase.STOPPING, "KubeRay is removing the cluster."
+        case _ if existing and spec.get("suspend") and not deployment:
+            return Phase.STARTING, (
+                "It is suspended, as Kueue does in a namespace with a queue named default, and "
+                "KubeRay never runs such a job on an existing cluster. Stop it, and run it again."
+            )
         case _ if is_held and queue:
             return Phase.QUEUED, f"Waiting in the queue {queue}."
         case "Suspending", _:
@@ -141,7 +217,7 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
             )
         case "Running", "":
             return Phase.STARTING, "Submitting the job to Ray."
-        case "Running", "FAILED" if (state.get("failed") or 0) >= (spec.get("backoffLimit") or 0):
+        case "Running", "FAILED" if not has_retries_left(rayjob):
             return Phase.FAILED, failure_reason(message, exit_code)
         case ("Retrying", _) | ("Running", "FAILED"):
             return Phase.STARTING, "The last attempt failed. KubeRay is starting another."
@@ -160,31 +236,30 @@ def _failure(rayjob: Json, message: str, exit_code: int | None) -> str:
     state = rayjob["status"]
     match state.get("reason"):
         case "DeadlineExceeded":
-            seconds = dig(rayjob, "spec", "activeDeadlineSeconds") or 0
-            cause = f"Its deadline of {format_duration(timedelta(seconds=seconds))} passed."
-        case "SubmissionFailed":
-            cause = "The submitter pod failed."
+            cause = _deadline(rayjob)
         case "AppFailed" | None | "":
             cause = failure_reason(message, exit_code)
         case other:
-            cause = f"{other}: {shorten(message)}"
-    is_active = state.get("jobStatus") in {"PENDING", "RUNNING"}
-    our_submitter_stops_it = is_ours(rayjob) and state.get("reason") == "DeadlineExceeded"
-    may_run = is_active and dig(rayjob, "spec", "clusterSelector") and not our_submitter_stops_it
-    return cause + (
-        " The driver may still be running: delete the job to end it." if may_run else ""
+            cause = _KUBERAYS_REASONS.get(other) or f"KubeRay reports {other}: {shorten(message)}"
+    we_stop_it = is_ours(rayjob) and state.get("reason") == "DeadlineExceeded"
+    if _may_still_run(rayjob) and state.get("jobStatus") and not we_stop_it:
+        return f"{cause} If its driver still runs, deleting the job ends that."
+    return cause
+
+
+def _deadline(rayjob: Json) -> str:
+    seconds, asked = (
+        dig(rayjob, "spec", "activeDeadlineSeconds") or 0,
+        as_submitted.deadline_of(rayjob),
     )
+    is_interactive = dig(rayjob, "spec", "submissionMode") == "InteractiveMode"
+    if is_interactive and seconds != asked and not dig(rayjob, "status", "jobStatus"):
+        return "The kernel that was to upload its files ended before the job could start."
+    return deadline_passed(seconds)
 
 
 def _awaiting_operator(rayjob: Json, now: datetime) -> str:
-    created = _moment(rayjob["metadata"].get("creationTimestamp"))
+    created = moment(rayjob["metadata"].get("creationTimestamp"))
     is_late = created and now - created > _OPERATOR_TIMEOUT
     hint = " It is slow to answer: ask an administrator whether it runs." if is_late else ""
     return f"Waiting for the KubeRay operator.{hint}"
-
-
-def _moment(text: str | None) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text or "")
-    except ValueError:
-        return None

@@ -1,25 +1,38 @@
 """Stops a RayJob by the mildest method that works for its mode and its queue."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
 
 from rayjob_widgets.backends.base import PendingStop
-from rayjob_widgets.backends.kuberay import wait_reason
-from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchKindError
-from rayjob_widgets.backends.kuberay.dashboards import Dashboards
-from rayjob_widgets.backends.kuberay.objects import STOPPED_ANNOTATION, name_of
-from rayjob_widgets.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.kuberay import submitter_pod, wait_reason
+from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchKindError, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchClusterError
+from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.objects import STOPPED_ANNOTATION, Json, dig, name_of
+from rayjob_widgets.errors import JobNotFoundError, RayJobError, UnauthorizedError
+from rayjob_widgets.formatting import format_duration
 from rayjob_widgets.state import Deployment, JobState, RayState, SubmissionMode
+from rayjob_widgets.status import Phase
 
-_OVERDUE = "The stop has not taken effect. Ask an administrator whether the operators run."
-_TIMEOUT_SECONDS = 60
-BY_RAY = PendingStop(
-    "Waiting for Ray and KubeRay to confirm the stop.",
-    "Ray accepted the stop but the job has not ended. Stop it again to force it.",
-    30,
+# How long Ray has to take a stop, and then to act on it.
+OVERDUE_SECONDS = 20
+_ASK_SECONDS = 3
+_ASK_AGAIN_SECONDS = 1
+_OPERATOR_SECONDS = 60
+_NO_EFFECT = "The stop has not taken effect. Ask an administrator whether the operators run."
+_BY_SUSPENSION = PendingStop("KubeRay is removing the cluster.", _NO_EFFECT, _OPERATOR_SECONDS)
+_BY_KUEUE = PendingStop("Kueue is withdrawing the job.", _NO_EFFECT, _OPERATOR_SECONDS)
+_BY_DELETION = PendingStop("The RayJob is being deleted.", _NO_EFFECT, _OPERATOR_SECONDS)
+_AT_ITS_START = PendingStop(
+    "Waiting for Ray to confirm the stop.",
+    "Ray stops a job that it is still setting up once that job starts.",
+    OVERDUE_SECONDS,
+    is_early=True,
 )
-BY_SUSPENSION = PendingStop("KubeRay is removing the cluster.", _OVERDUE, _TIMEOUT_SECONDS)
-BY_KUEUE = PendingStop("Kueue is withdrawing the job.", _OVERDUE, _TIMEOUT_SECONDS)
-BY_DELETION = PendingStop("The RayJob is being deleted.", _OVERDUE, _TIMEOUT_SECONDS)
 
 
 def can_suspend(status: JobState) -> bool:
@@ -29,43 +42,161 @@ def can_suspend(status: JobState) -> bool:
 
 
 def warning(status: JobState) -> str:
-    if status.rayjob.has_own_cluster:
-        deletion = " If its Workload cannot be deactivated, the RayJob is deleted."
-        deletion *= status.rayjob.is_queued
-        return f"Its cluster is removed, with all files on it.{deletion} The log is saved first."
+    facts, saved = status.rayjob, "The log is saved first."
+    if _removes_cluster(status):
+        if facts.deployment in {Deployment.NEW, Deployment.WAITING}:
+            return "Its RayJob is deleted, with any cluster that was made for it."
+        if status.phase is Phase.QUEUED:
+            return "It leaves the queue. If you may not deactivate its Workload, it is deleted."
+        return f"Its cluster is removed, with all files on it. {saved}"
+    stays = "stays"
+    if facts.has_own_cluster:
+        stays = f"is kept for {format_duration(timedelta(seconds=facts.ttl_seconds))}"
+    until = "" if facts.existing_cluster else ", unless you delete the job"
     return (
-        f"Its work in progress is lost, and the cluster {status.cluster or ''} stays. "
-        "If Ray cannot be asked, the RayJob is deleted. The log is saved first."
+        f"Its work in progress is lost, and the cluster {status.cluster or ''} {stays}{until}. "
+        f"If Ray has not taken the stop after {OVERDUE_SECONDS} s, {_last_resort(status)}. {saved}"
     )
 
 
-async def stop(
-    api: KubeApi, dashboards: Dashboards, status: JobState, *, may_ask_ray: bool
-) -> PendingStop:
-    # Ray accepts a stop for a job that is waiting for resources, and does nothing.
-    if may_ask_ray and status.ray_state is RayState.RUNNING and status.cluster:
-        with suppress(RayJobError):
-            await (await dashboards.find(status.cluster)).api.stop(status.submission_id or "")
-            return BY_RAY
-    mark = {"metadata": {"annotations": {STOPPED_ANNOTATION: api.clock.now().isoformat()}}}
-    # Neither state takes notice of `suspend`.
-    obeys_suspend = status.rayjob.deployment not in {Deployment.NEW, Deployment.WAITING}
-    if status.rayjob.has_own_cluster and obeys_suspend:
-        if not status.rayjob.is_queued:
-            await api.patch("rayjobs", status.job_id, {**mark, "spec": {"suspend": True}})
-            return BY_SUSPENSION
-        if await _deactivate_workloads(api, status):
-            await api.patch("rayjobs", status.job_id, mark)
-            return BY_KUEUE
-    await api.delete("rayjobs", status.job_id, status.rayjob.uid)
-    return BY_DELETION
+async def expire(api: KubeApi, rayjob: Json, metadata: Json) -> Json:
+    """Have KubeRay end a RayJob and remove its own cluster, by moving its deadline to the past.
+
+    Unlike suspension and deletion, this works in a queue, and keeps the submitter's log.
+    """
+    terms = {"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": 0}
+    return await api.patch("rayjobs", name_of(rayjob), {"metadata": metadata, "spec": terms})
 
 
-async def _deactivate_workloads(api: KubeApi, status: JobState) -> bool:
-    try:
-        found = await wait_reason.workloads(api, status)
-        for workload in found:
-            await api.patch("workloads", name_of(workload), {"spec": {"active": False}})
-    except (UnauthorizedError, NoSuchKindError):
+class Stopper:
+    """``read`` returns a job's RayJob and its status, as they are now."""
+
+    def __init__(
+        self,
+        api: KubeApi,
+        dashboards: Dashboards,
+        memory: NamespaceMemory,
+        read: Callable[[JobState], Awaitable[tuple[Json, JobState]]],
+    ) -> None:
+        self._api, self._dashboards, self._memory, self._read = api, dashboards, memory, read
+
+    async def stop(self, status: JobState) -> PendingStop | None:
+        rayjob, status = await self._read(status)
+        if status.phase.is_final:
+            if status.rayjob.may_still_run:
+                await self.stop_leftovers(rayjob, status)
+            return None
+        uid, is_running = status.rayjob.uid, status.ray_state is RayState.RUNNING
+        if loop_time() > self._memory.stops_accepted.get(uid, float("inf")) + OVERDUE_SECONDS:
+            return await self._force(rayjob, status)
+        if (is_running or not _removes_cluster(status)) and await self._ask_ray(status):
+            if not is_running:
+                return _AT_ITS_START
+            self._memory.stops_accepted.setdefault(uid, loop_time())
+            return PendingStop(
+                "Waiting for Ray and KubeRay to confirm the stop.",
+                f"The job has not ended. If you stop it again, {_last_resort(status)}.",
+                OVERDUE_SECONDS,
+            )
+        if _removes_cluster(status):
+            return await self._force(rayjob, status)
+        if uid not in (pending := self._memory.stops_pending):
+            pending[uid] = asyncio.create_task(self._insist(status))
+            pending[uid].add_done_callback(lambda _: pending.pop(uid))
+        return PendingStop(
+            f"Ray has not taken the stop yet. If it has not after {OVERDUE_SECONDS} s, "
+            f"{_last_resort(status)}.",
+            _NO_EFFECT if is_running else _AT_ITS_START.overdue,
+            OVERDUE_SECONDS + _OPERATOR_SECONDS,
+            is_early=not is_running,
+        )
+
+    async def stop_leftovers(self, rayjob: Json, status: JobState) -> None:
+        """End the driver of a job that KubeRay has given up on, or keep it from starting."""
+        if status.ray_state is None and not submitter_pod.is_stamped(rayjob):
+            pods = await wait_reason.submitter_pods(self._api, status)
+            if pods and all(dig(pod, "status", "phase") == "Pending" for pod in pods):
+                with suppress(NoSuchObjectError):
+                    await self._api.delete("jobs", status.job_id)
+                return
+        with suppress(NoSuchClusterError, JobNotFoundError):
+            async with self._dashboards.using(status.cluster) as ray:
+                await ray.api.stop(status.submission_id or "")
+
+    async def _ask_ray(self, status: JobState) -> bool:
+        with suppress(RayJobError, TimeoutError):
+            async with asyncio.timeout(_ASK_SECONDS), self._dashboards.using(status.cluster) as ray:
+                await ray.api.stop(status.submission_id or "")
+                return True
         return False
-    return bool(found)
+
+    async def _insist(self, status: JobState) -> None:
+        """Ask Ray until it takes the stop, and force one that is overdue."""
+        due = loop_time() + OVERDUE_SECONDS
+        try:
+            while True:
+                if await self._try_again(status, is_overdue=loop_time() > due):
+                    return
+                await asyncio.sleep(_ASK_AGAIN_SECONDS)
+        except asyncio.CancelledError:  # The kernel is ending, and the job would run on.
+            await self._try_again(status, is_overdue=True)
+            raise
+
+    async def _try_again(self, status: JobState, *, is_overdue: bool) -> bool:
+        """Returns whether there is no more to do."""
+        try:
+            rayjob, status = await self._read(status)
+            if status.phase.is_final or await self._ask_ray(status):
+                return True
+            if is_overdue:
+                await self._force(rayjob, status)
+        except RayJobError as error:
+            return isinstance(error, JobNotFoundError)
+        return is_overdue
+
+    async def _force(self, rayjob: Json, status: JobState) -> PendingStop:
+        api, facts = self._api, status.rayjob
+        mark = {"annotations": {STOPPED_ANNOTATION: api.clock.now().isoformat()}}
+        # Neither of these states takes notice of `suspend`.
+        if facts.has_own_cluster and facts.deployment not in {Deployment.NEW, Deployment.WAITING}:
+            if not facts.is_queued:
+                await api.patch(
+                    "rayjobs", status.job_id, {"metadata": mark, "spec": {"suspend": True}}
+                )
+                return _BY_SUSPENSION
+            if await self._deactivate_workloads(status):
+                await api.patch("rayjobs", status.job_id, {"metadata": mark})
+                return _BY_KUEUE
+            if status.phase is not Phase.QUEUED:
+                await expire(api, rayjob, mark)
+                return _BY_SUSPENSION
+        reason = "Stopped on request, by deleting the RayJob."
+        ending = replace(status, phase=Phase.STOPPED, reason=reason, ended_at=api.clock.now())
+        self._memory.endings[facts.uid] = ending  # First, or a poll could find the job lost.
+        try:
+            await api.delete("rayjobs", status.job_id, facts.uid)
+        except RayJobError:
+            del self._memory.endings[facts.uid]
+            raise
+        return _BY_DELETION
+
+    async def _deactivate_workloads(self, status: JobState) -> bool:
+        try:
+            found = await wait_reason.workloads(self._api, status.rayjob.uid)
+            for workload in found:
+                await self._api.patch("workloads", name_of(workload), {"spec": {"active": False}})
+        except (UnauthorizedError, NoSuchKindError):
+            return False
+        return bool(found)
+
+
+def _removes_cluster(status: JobState) -> bool:
+    """A cluster that is to be kept is kept only for a job that has run on it."""
+    is_kept = status.rayjob.ttl_seconds and status.ray_state is RayState.RUNNING
+    return status.rayjob.has_own_cluster and (not is_kept or status.phase is Phase.QUEUED)
+
+
+def _last_resort(status: JobState) -> str:
+    if status.rayjob.has_own_cluster:
+        return "its cluster is removed at once"
+    return "its RayJob is deleted" + ("" if status.rayjob.existing_cluster else " with the cluster")

@@ -6,18 +6,18 @@ from contextlib import suppress
 
 import yaml
 
-from rayjob_widgets.backends.kuberay import manifest
+from rayjob_widgets.backends.kuberay import submitter_pod
 from rayjob_widgets.backends.kuberay.objects import NAME_ANNOTATION, Json, dig
 from rayjob_widgets.backends.ray import job_info
 
 
 def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
     """What our submitter is given: the request, and the packages that travel with it."""
-    variables = dig(rayjob, "spec", "submitterPodTemplate", "spec", "containers", 0, "env") or []
-    public = [each.get("value") for each in variables if each["name"] == manifest.REQUEST_VARIABLE]
-    stored = dig(secret, "data", manifest.REQUEST_KEY)
+    variables = {each["name"]: each.get("value") for each in submitter_pod.variables_in(rayjob)}
+    public = variables.get(submitter_pod.REQUEST_VARIABLE) or ""
+    stored = dig(secret, "data", submitter_pod.REQUEST_KEY)
     with suppress(ValueError, LookupError, TypeError):
-        payload = json.loads(base64.b64decode(stored) if stored else public[0])
+        payload = json.loads(base64.b64decode(stored) if stored else public)
         return {"request": dict(payload["request"]), "packages": list(payload["packages"])}
     return None
 

@@ -1,16 +1,22 @@
 """Takes a job from its spec to a RayJob, and its files to wherever they must go."""
 
+import base64
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from rayjob_widgets.backends.base import OnSending, Progress, Submission, ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.kuberay import admission, creation, manifest
+from rayjob_widgets.backends.http.retrying import retry
+from rayjob_widgets.backends.kuberay import admission, copying, creation, manifest
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.deferred_upload import KEEP_RUNNING, DeferredUpload
+from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
 from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.manifest import Delivery, Plan
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
@@ -18,7 +24,8 @@ from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, Json, dig, na
 from rayjob_widgets.backends.kuberay.rayjob_status import status_of
 from rayjob_widgets.backends.kuberay.stored_spec import payload_in, request_in
 from rayjob_widgets.backends.packing import pack_files
-from rayjob_widgets.errors import InvalidInputError, RayJobError
+from rayjob_widgets.backends.ray import job_info
+from rayjob_widgets.errors import InvalidInputError, NoListenerError, RayJobError
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.job_files import JobFiles, Packed, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -29,6 +36,7 @@ from rayjob_widgets.status import Phase
 # Smaller files are packed quickly, and may fit in a Secret, which needs no dashboard.
 _LARGE_BYTES = 10 * 1000**2
 
+_T = TypeVar("_T")
 _logger = logging.getLogger(__name__)
 
 
@@ -39,19 +47,24 @@ class Submitter:
         dashboards: Dashboards,
         secrets: JobSecrets,
         memory: NamespaceMemory,
+        direct: DirectJobs,
         address: str,
     ) -> None:
         self._api, self._dashboards, self._address = api, dashboards, address
-        self._secrets, self._memory = secrets, memory
+        self._secrets, self._memory, self._direct = secrets, memory, direct
 
     async def submit(self, submission: Submission) -> JobState:
-        placement, progress = submission.placement or Placement(), submission.progress
+        spec, files, progress = submission.spec, submission.files, submission.progress
+        admit = partial(self._admit, spec, submission.placement or Placement())
+        placement, existing = await _patiently(admit, progress)
+        if existing:
+            bare = manifest.plan(spec, Packed(files, []), placement, self._api.namespace, existing)
+            if await self._is_blocked(bare.rayjob, progress):
+                return await self._direct.submit(submission)
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(scratch_folder()))
-            plan, packed = await self._plan(
-                submission.spec, submission.files, placement, scratch, progress
-            )
-            await creation.try_out(self._api, plan.rayjob, plan.secret)
+            plan, packed = await self._plan(spec, files, placement, existing, scratch, progress)
+            await self._try_out(plan.rayjob, plan.secret, progress)
             if plan.delivery is Delivery.UPLOAD_FIRST:
                 ray = await self._dashboards.find(placement.existing_cluster)
                 names = uploads_in(packed.files.runtime_env)
@@ -66,36 +79,68 @@ class Submitter:
             return upload.explain(status)
 
     async def manifest(self, spec: JobSpec, files: JobFiles, placement: Placement) -> Json:
+        placement, existing = await self._admit(spec, placement)
         with scratch_folder() as scratch:
-            plan, _ = await self._plan(spec, files, placement, Path(scratch), ignore_progress)
+            plan, _ = await self._plan(
+                spec, files, placement, existing, Path(scratch), ignore_progress
+            )
         return plan.rayjob
 
     async def submit_copy(
         self, original: Json, progress: Progress, on_sending: OnSending
     ) -> JobState:
-        rayjob, secret = await creation.copy_of(self._api, original)
-        if payload := payload_in(rayjob, secret):
-            needed = uploads_in(payload["request"]["runtime_env"])
+        rayjob, secret = await copying.copy_of(self._api, original)
+        payload, request = payload_in(rayjob, secret), request_in(rayjob, secret)
+        cluster = dig(rayjob, "spec", "clusterSelector", CLUSTER_LABEL)
+        if cluster:
+            deadline = rayjob["spec"].get("activeDeadlineSeconds")
+            placement = Placement(cluster, deadline_seconds=deadline)
+            await _patiently(partial(admission.existing_cluster, self._api, cluster), progress)
+            if await self._is_blocked(rayjob, progress):
+                await self._upload_from(secret, payload, cluster, progress)
+                spec = job_info.spec_of(request)
+                return await self._direct.run_uploaded(spec, placement, progress, on_sending)
+        if payload:
+            needed = uploads_in(request["runtime_env"])
             if elsewhere := [name for name in needed if name not in payload["packages"]]:
-                cluster = dig(rayjob, "spec", "clusterSelector", CLUSTER_LABEL)
                 await (await self._dashboards.find(cluster)).submitter.upload(
                     elsewhere, [], progress
                 )
-        await creation.try_out(self._api, rayjob, secret)
+        await self._try_out(rayjob, secret, progress)
         await on_sending(name_of(rayjob), None)
-        return await self._create(rayjob, secret, request_in(rayjob, secret), progress)
+        return await self._create(rayjob, secret, request, progress)
+
+    async def _admit(self, spec: JobSpec, placement: Placement) -> tuple[Placement, Json | None]:
+        if spec.submission_id:
+            kube_names.rayjob(spec.submission_id, "submission_id")
+        return await admission.admit(self._api, spec, placement)
+
+    async def _is_blocked(self, rayjob: Json, progress: Progress) -> bool:
+        return await _patiently(partial(creation.is_blocked_by_kueue, self._api, rayjob), progress)
+
+    async def _try_out(self, rayjob: Json, secret: Json | None, progress: Progress) -> None:
+        await _patiently(partial(creation.try_out, self._api, rayjob, secret), progress)
+
+    async def _upload_from(
+        self, secret: Json | None, payload: Json | None, cluster: str, progress: Progress
+    ) -> None:
+        """Give the cluster the packages that would have travelled with the RayJob."""
+        ray, names = await self._direct.require_dashboard(cluster), dig(payload, "packages") or []
+        with scratch_folder() as scratch:
+            packages = [Path(scratch, Path(name).name) for name in names]
+            for number, package in enumerate(packages):
+                package.write_bytes(base64.b64decode(dig(secret, "data", f"package-{number}")))
+            await ray.submitter.upload(names, packages, progress)
 
     async def _plan(
         self,
         spec: JobSpec,
         files: JobFiles,
         placement: Placement,
+        existing: Json | None,
         scratch: Path,
         progress: Progress,
     ) -> tuple[Plan, Packed]:
-        if spec.submission_id:
-            kube_names.rayjob(spec.submission_id, "submission_id")
-        placement, existing = await admission.admit(self._api, spec, placement)
         local = {source.package_name for source in files.sources}
         if not existing and set(uploads_in(files.runtime_env)) - local:
             raise InvalidInputError(
@@ -139,3 +184,8 @@ class Submitter:
         files.callback(self._memory.uploads.pop, uid)
         upload.start(uid, files, give_up)
         _logger.warning("%s has over 1 MB of files. %s", status.job_id, KEEP_RUNNING)
+
+
+async def _patiently(step: Callable[[], Awaitable[_T]], progress: Progress) -> _T:
+    """For a step that changes nothing. An API server that is not there at all fails it at once."""
+    return await retry(step, progress, "Kubernetes", give_up_on=NoListenerError)

@@ -3,18 +3,25 @@
 from collections.abc import Awaitable
 from dataclasses import replace
 from datetime import timedelta
+from itertools import filterfalse
 
-from rayjob_widgets.backends.kuberay import rayjob_status
+from rayjob_widgets.backends.kuberay import cluster_health, pod_reasons, rayjob_status
 from rayjob_widgets.backends.kuberay.api import KubeApi
-from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, Json, dig, name_of, newest
+from rayjob_widgets.backends.kuberay.objects import (
+    CLUSTER_LABEL,
+    Json,
+    conditions,
+    created_at,
+    dig,
+    name_of,
+    newest,
+    said,
+)
 from rayjob_widgets.errors import RayJobError, UnauthorizedError
-from rayjob_widgets.formatting import shorten
-from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.state import Deployment, JobState
 from rayjob_widgets.status import Phase
 
 _KUEUE_TIMEOUT = timedelta(seconds=30)
-_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 
 
 async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
@@ -23,30 +30,32 @@ async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
     reason = None
     if status.phase is Phase.QUEUED:
         workload = await search.workload()
-        if (end := _conditions(workload).get("Finished")) and end["status"] == "True":
-            reason = f"Kueue has given up on this job: {_said(end)} Delete it."
+        if (end := conditions(workload).get("Finished")) and end["status"] == "True":
+            reason = f"Kueue has given up on this job: {said(end)} Delete it."
             return replace(status, phase=Phase.FAILED, reason=reason)
         reason = await search.in_queue(workload)
     elif status.phase is Phase.STARTING and status.rayjob.deployment is Deployment.NEW:
         event = await search.warning(f"involvedObject.uid={status.rayjob.uid}")
         if event and str(event.get("reason")).startswith("InvalidRayJob"):
             # KubeRay 1.4 says so only here, and leaves the status empty for ever.
-            return replace(status, phase=Phase.FAILED, reason=rayjob_status.rejection(_said(event)))
+            return replace(status, phase=Phase.FAILED, reason=rayjob_status.rejection(said(event)))
     elif status.phase is Phase.STARTING and status.ray_state is None:
         reason = await search.in_cluster()
     elif status.rayjob.has_submitter_failed:
         reason = await search.in_submitter()
     if not reason and search.closed:
         reason = f"{status.reason} You may not read {' or '.join(search.closed)}, which say more."
-    return replace(status, reason=reason) if reason else status
+    if not reason:
+        return status
+    return replace(status, reason=reason, taints=pod_reasons.taints_in(reason))
 
 
 def submitter_pods(api: KubeApi, status: JobState) -> Awaitable[list[Json]]:
     return api.list("pods", labelSelector=f"batch.kubernetes.io/job-name={status.job_id}")
 
 
-def workloads(api: KubeApi, status: JobState) -> Awaitable[list[Json]]:
-    return api.list("workloads", labelSelector=f"kueue.x-k8s.io/job-uid={status.rayjob.uid}")
+def workloads(api: KubeApi, uid: str) -> Awaitable[list[Json]]:
+    return api.list("workloads", labelSelector=f"kueue.x-k8s.io/job-uid={uid}")
 
 
 class _Search:
@@ -55,14 +64,14 @@ class _Search:
         self.closed: dict[str, None] = {}
 
     async def workload(self) -> Json | None:
-        return newest(await self._read("workloads", workloads(self._api, self._status)))
+        return newest(await self._read("workloads", workloads(self._api, self._status.rayjob.uid)))
 
     async def in_queue(self, workload: Json | None) -> str | None:
         cause = None
         if workload:
             cause = _queue_reason(workload)
         elif event := await self.warning(f"involvedObject.uid={self._status.rayjob.uid}"):
-            cause = _said(event)
+            cause = said(event)
         elif not self.closed and (self._status.duration or timedelta()) > _KUEUE_TIMEOUT:
             cause = "Kueue has made no Workload for it: check the queue's and the priority's names."
         return f"{self._status.reason} {cause}" if cause else None
@@ -74,23 +83,62 @@ class _Search:
         elif cluster:
             listing = self._api.list("pods", labelSelector=f"{CLUSTER_LABEL}={cluster}")
             pods = await self._read("pods", listing)
-        if reason := next(filter(None, map(_pod_reason, pods)), None):
+        if reason := next(filter(None, map(pod_reasons.from_status, pods)), None):
             return reason
-        pending = [name_of(pod) for pod in pods if dig(pod, "status", "phase") == "Pending"]
-        for name in filter(None, [*pending[:1], cluster, self._status.job_id]):
-            if event := await self.warning(f"involvedObject.name={name}"):
-                return f"{self._status.reason} {_said(event)}"
-        return None
+        unready = sorted(filterfalse(pod_reasons.is_ready, pods), key=_is_worker)
+        if unready and (event := await self._pod_warning(unready[0])):
+            return pod_reasons.from_event(unready[0], event)
+        if cause := await self._in_conditions() or await self._since_last_pod(pods):
+            return f"{self._status.reason} {cause}"
+        return pod_reasons.while_starting(unready[0]) if unready else None
 
     async def in_submitter(self) -> str | None:
-        pod = newest(await self._read("pods", submitter_pods(self._api, self._status)))
-        end = dig(pod, "status", "containerStatuses", 0, "state", "terminated") or {}
-        words = _said(end) or end.get("reason")
-        return f"{self._status.reason} {words}" if words else None
+        """Later pods only found what had gone wrong for the first."""
+        pods = await self._read("pods", submitter_pods(self._api, self._status))
+        words = next(filter(None, map(pod_reasons.last_words, sorted(pods, key=created_at))), None)
+        if words is None and not pods and "pods" not in self.closed:
+            words = "The pod is gone: it was deleted, or its node was drained."
+        first, dot, rest = self._status.reason.partition(". ")
+        return f"{first.rstrip('.')}. {words}{dot and ' '}{rest}" if words else None
 
-    async def warning(self, subject: str) -> Json | None:
+    async def warning(self, subject: str, *, but: str = "") -> Json | None:
         listing = self._api.list("events", fieldSelector=f"{subject},type=Warning")
-        return newest(await self._read("events", listing))
+        events = [each for each in await self._read("events", listing) if each.get("reason") != but]
+        return max(events, key=_last_seen, default=None)
+
+    async def _pod_warning(self, pod: Json) -> Json | None:
+        """Events stay for an hour, so those of steps that the pod has passed are left out."""
+        has_node = dig(pod, "spec", "nodeName") or "PodScheduled" in conditions(pod)
+        subject = f"involvedObject.name={name_of(pod)}"
+        event = await self.warning(subject, but="FailedScheduling" if has_node else "")
+        is_running = dig(pod, "status", "phase") == "Running"
+        return None if is_running and dig(event, "reason") != "Unhealthy" else event
+
+    async def _in_conditions(self) -> str | None:
+        if (name := self._status.cluster) is None:
+            return None
+        try:
+            cluster = await cluster_health.find_cluster(self._api, name)
+        except RayJobError:
+            return None
+        found = conditions(cluster)
+        for kind, bad in (("ReplicaFailure", "True"), ("AuthenticationReady", "False")):
+            if dig(found, kind, "status") == bad and (cause := said(found[kind])):
+                return cause
+        if self._status.rayjob.existing_cluster:
+            return cluster_health.trouble(cluster, name)
+        head = found.get("HeadPodReady") or {}
+        is_plain = head.get("reason") in {"HeadPodNotFound", "ContainersNotReady"}
+        return said(head) if head.get("status") == "False" and not is_plain else None
+
+    async def _since_last_pod(self, pods: list[Json]) -> str | None:
+        """A warning about the cluster or the job that no pod has been made since."""
+        made_at = max(map(created_at, pods), default="")
+        for name in filter(None, [self._status.cluster, self._status.job_id]):
+            event = await self.warning(f"involvedObject.name={name}")
+            if event and _last_seen(event) >= made_at:
+                return said(event)
+        return None
 
     async def _read(self, kind: str, listing: Awaitable[list[Json]]) -> list[Json]:
         try:
@@ -102,52 +150,29 @@ class _Search:
         return []
 
 
-def _conditions(workload: Json | None) -> dict[str, Json]:
-    return {each["type"]: each for each in dig(workload, "status", "conditions") or []}
+def _is_worker(pod: Json) -> bool:
+    return bool(dig(pod, "metadata", "labels", "ray.io/node-type") == "worker")
+
+
+def _last_seen(event: Json) -> str:
+    return (
+        dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or created_at(event)
+    )
 
 
 def _queue_reason(workload: Json) -> str | None:
-    conditions = _conditions(workload)
+    found = conditions(workload)
     causes = []
     if dig(workload, "spec", "active") is False:
         causes.append("Its Workload is deactivated, so it will not start.")
-    if dig(conditions, "Evicted", "status") == "True":
-        causes.append(f"It was evicted: {_said(conditions['Evicted'])}")
-    if dig(conditions, "QuotaReserved", "status") == "False":
-        causes.append(_said(conditions["QuotaReserved"]))
+    if dig(found, "Evicted", "status") == "True":
+        causes.append(f"It was evicted: {said(found['Evicted'])}")
+    if dig(found, "QuotaReserved", "status") == "False":
+        causes.append(said(found["QuotaReserved"], pod_reasons.LONG_MESSAGE))
     elif not causes:
         causes += [
-            f"The admission check {check['name']} is {check['state']}. {_said(check)}".strip()
+            f"The admission check {check['name']} is {check['state']}. {said(check)}".strip()
             for check in dig(workload, "status", "admissionChecks") or []
             if check["state"] != "Ready"
         ]
     return " ".join(causes)
-
-
-def _pod_reason(pod: Json) -> str | None:
-    who = f"The {dig(pod, 'metadata', 'labels', 'ray.io/node-type') or 'submitter'} pod"
-    state = pod.get("status") or {}
-    for condition in state.get("conditions") or []:
-        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
-            return f"{who} cannot be scheduled: {_said(condition) or condition.get('reason')}"
-    for container in [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]:
-        waiting = dig(container, "state", "waiting") or {}
-        if waiting.get("reason") in _PULL_FAILURES:
-            return (
-                f"{who} cannot pull the image {container.get('image')}. "
-                f"Check its name and pull secret. {_said(waiting)}"
-            ).strip()
-        if waiting.get("reason") == "CrashLoopBackOff":
-            end = dig(container, "lastState", "terminated") or {}
-            return (
-                f"{who} keeps crashing ({end.get('reason', 'Error')}, exit code "
-                f"{end.get('exitCode', 'unknown')}). See `oc logs --previous {name_of(pod)}`."
-            )
-        if str(waiting.get("reason")).endswith("Error"):
-            return f"{who} cannot start: {_said(waiting)}"
-    return None
-
-
-def _said(source: Json) -> str:
-    text = shorten(mask_text(source.get("message") or ""), 300).rstrip(".")
-    return f"{text}." if text else ""

@@ -77,7 +77,7 @@ class RayBackend:
         info, is_new = await self.submitter.submit(submission)
         if is_new:
             self.clock.observe_creation(self._status_of(info).started_at, asked_at)
-        return await self._explained(info)
+        return await self.explained(info)
 
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
         spec = await self.spec_of(status)
@@ -86,8 +86,12 @@ class RayBackend:
             Submission(spec, files, None, progress, lambda job_id, _: on_sending(job_id, None))
         )
 
-    async def status(self, job_id: str) -> JobState:
-        return await self._explained(await self.api.info(job_id))
+    async def status(self, job_id: str, known: JobState | None = None) -> JobState:
+        return await self.explained(await self.api.info(job_id))
+
+    def is_listed(self, status: JobState) -> bool:
+        """A driver that `ray.init()` started is not."""
+        return bool(status.submission_id) or not status.is_confirmed
 
     async def statuses(self) -> list[JobState]:
         infos = [info for info in await self.api.infos() if info.get("submission_id")]
@@ -99,7 +103,7 @@ class RayBackend:
     async def explain(self, status: JobState) -> JobState:
         if status.phase.is_final:
             return status
-        return await self._explained(await self._known_jobs.info(status))
+        return await self.explained(await self._known_jobs.info(status))
 
     async def changes(self) -> AsyncGenerator[str | None, None]:
         yield None  # Ray cannot be watched, so this is the only one.
@@ -128,6 +132,9 @@ class RayBackend:
             STOP_TIMEOUT_SECONDS,
             is_early=status.ray_state is RayState.PENDING,
         )
+
+    async def held_cluster(self, status: JobState) -> None:
+        return None
 
     def can_suspend(self, status: JobState) -> bool:
         return False
@@ -161,7 +168,7 @@ class RayBackend:
         self._ended = {key: each for key, each in zip(keys, listed, strict=True) if each.has_ended}
         return listed
 
-    async def _explained(self, info: JobInfo) -> JobState:
+    async def explained(self, info: JobInfo) -> JobState:
         status = self._status_of(info)
         self._known_jobs.remember(status, info)
         if status.phase.is_final:

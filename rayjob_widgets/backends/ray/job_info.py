@@ -10,7 +10,7 @@ from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.capacity import Resources, format_amount, reservation
-from rayjob_widgets.spec.distributed import own_command
+from rayjob_widgets.spec.distributed import is_launched, own_command
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
 from rayjob_widgets.state import JobState, RayState
@@ -21,6 +21,8 @@ JobInfo = Mapping[str, Any]
 NAME_KEY = "job_name"
 # What Ray does not report, and running a job again needs: such as what it reserved.
 SETTINGS_KEY = "rayjob_widgets"
+# Marks a job that a KubeRayClient sent here in place of a RayJob. It holds its deadline, or 0.
+DIRECT_KEY = "rayjob_widgets_direct"
 RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
 _SIZE_FIELDS = (*RESERVATION_FIELDS, "nodes", "processes_per_node")
 STORED_FIELDS = (*_SIZE_FIELDS, "secrets", "not_secrets")
@@ -90,13 +92,14 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
 
 def spec_of(info: JobInfo) -> JobSpec:
     metadata = dict(info.get("metadata") or {})
-    metadata.pop(SETTINGS_KEY, None)
+    for key in (SETTINGS_KEY, DIRECT_KEY):
+        metadata.pop(key, None)
     settings = settings_of(info)
     runtime_env = dict(info.get("runtime_env") or {})
-    if (command := own_command(info["entrypoint"])) != info["entrypoint"]:
+    if is_launched(info["entrypoint"]):
         runtime_env["py_modules"] = runtime_env.get("py_modules", [])[:-1]  # The last is ours.
     return JobSpec(
-        command,
+        own_command(info["entrypoint"]),
         name=metadata.pop(NAME_KEY, None),
         metadata=metadata,
         runtime_env={key: value for key, value in runtime_env.items() if key != "_ray_commit"},

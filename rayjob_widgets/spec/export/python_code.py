@@ -5,7 +5,7 @@ import re
 from dataclasses import fields
 from typing import Any
 
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
 from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.masking import holds_secret
@@ -50,12 +50,14 @@ def to_script(spec: JobFields, client: str, placement: Placement | None) -> str:
 def _changed_arguments(value: Any, default: Any) -> list[str]:
     given = {each.name: getattr(value, each.name) for each in fields(value)}
     changed = {name: item for name, item in given.items() if item != getattr(default, name)}
-    if "env" in changed:
-        changed["env"] = {
-            name: _Code(f"os.environ[{_text(name)}]") if holds_secret(name, text) else text
-            for name, text in changed["env"].items()
-        }
-    return [f"{name}={_source(item, 1)}" for name, item in changed.items()]
+    return [f"{name}={_source(item, 1)}" for name, item in with_each_env(changed, _env).items()]
+
+
+def _env(variables: dict[str, str]) -> dict[str, str]:
+    return {
+        name: _Code(f"os.environ[{_text(name)}]") if holds_secret(name, text) else text
+        for name, text in variables.items()
+    }
 
 
 def _source(value: Any, depth: int) -> str:
@@ -69,7 +71,7 @@ def _source(value: Any, depth: int) -> str:
         case dict():
             pairs = [f"{_source(k, 0)}: {_source(item, depth + 1)}" for k, item in value.items()]
             return _wrapped("{", pairs, "}", depth)
-        case list():
+        case list() | (dict(), *_):
             return _wrapped("[", [_source(item, depth + 1) for item in value], "]", depth)
         case _:
             return repr(value)

@@ -42,8 +42,10 @@ function namesOf(jobs) {
 
 function lossOf(action, isKubeRay) {
   if (action === "stop") {
-    const clusters = isKubeRay ? ", and their own clusters are removed with all files on them" : "";
-    return `Work in progress is lost${clusters}.`;
+    const clusters =
+      " Their own clusters are removed with all files on them, at once or after their Keep for" +
+      " time. On an existing cluster, a RayJob whose stop is overdue is deleted.";
+    return `Work in progress is lost.${isKubeRay ? clusters : ""}`;
   }
   const remote = isKubeRay
     ? "Their RayJobs, Secrets and own clusters are removed"
@@ -152,8 +154,9 @@ class Table {
     this.#jobs.clear();
     for (const [key, row] of Object.entries({ ...this.#model.get("bulk"), ...changes })) {
       if (!row) continue;
-      const [id, name, phase, started, seconds, entrypoint, isSaved] = row;
-      this.#jobs.set(key, { key, id, name, phase, started, seconds, entrypoint, isSaved });
+      const [id, name, phase, started, seconds, entrypoint, isSaved, holdsCluster] = row;
+      const job = { key, id, name, phase, started, seconds, entrypoint, isSaved, holdsCluster };
+      this.#jobs.set(key, job);
     }
     // The kernel echoes our ticks, unless code has set them, or it has dropped deleted jobs.
     if (JSON.stringify(selected) !== this.#kernelSelection) {

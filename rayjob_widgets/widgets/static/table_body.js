@@ -39,7 +39,7 @@ class Row {
   #tick;
   #phase = element("span");
   #name = element("span");
-  #saved = element("span", { class: "rjw-muted" });
+  #note = element("span", { class: "rjw-muted" });
   #duration = element("td");
 
   constructor(job, { onOpen, onTick }) {
@@ -59,7 +59,7 @@ class Row {
       { onclick: ({ target }) => target.closest(".rjw-tick") || onOpen(job.key) },
       element("td", { class: "rjw-tick" }, this.#tick),
       element("td", {}, opener),
-      element("td", {}, this.#phase, this.#saved),
+      element("td", {}, this.#phase, this.#note),
       element("td", {}, job.started ? clock.format(job.started * 1000) : ""),
       this.#duration,
       element("td", { title: job.entrypoint }, element("code", {}, job.entrypoint)),
@@ -72,7 +72,7 @@ class Row {
     this.#tick.checked = isTicked;
     this.#phase.className = `rjw-phase rjw-${job.phase.toLowerCase()}`;
     setText(this.#phase, `${SYMBOLS[job.phase] ?? "?"} ${capitalised(job.phase)}`);
-    setText(this.#saved, job.isSaved ? " saved" : "");
+    setText(this.#note, job.isSaved ? " saved" : job.holdsCluster ? " cluster kept" : "");
     setText(this.#name, job.name && `${job.name} `);
     setText(this.#duration, job.started ? formatDuration(clusterClock.durationOf(job)) : "");
   }

@@ -1,0 +1,190 @@
+"""Reads, explains, stops and deletes the RayJobs of a namespace."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from rayjob_widgets.backends.base import PendingStop
+from rayjob_widgets.backends.kuberay import cluster_health, rayjob_status, stopping
+from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.dashboards import Dashboards
+from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets, owned_secret
+from rayjob_widgets.backends.kuberay.losses import Losses, is_on_ray
+from rayjob_widgets.backends.kuberay.manifest import is_ours
+from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
+from rayjob_widgets.backends.kuberay.stored_spec import request_in
+from rayjob_widgets.backends.kuberay.wait_reason import with_wait_reason
+from rayjob_widgets.backends.ray import job_info
+from rayjob_widgets.backends.ray.wait_reason import setup_reason
+from rayjob_widgets.errors import JobActiveError, JobNotFoundError, RayJobError
+from rayjob_widgets.formatting import format_time
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.state import Deployment, JobState
+from rayjob_widgets.status import Phase
+
+_DASHBOARD_TIMEOUT_SECONDS = 2
+_SECOND_ASK_SECONDS = 0.5
+
+
+class RayJobs:
+    def __init__(
+        self,
+        api: KubeApi,
+        dashboards: Dashboards,
+        secrets: JobSecrets,
+        memory: NamespaceMemory,
+        address: str,
+    ) -> None:
+        self._api, self._dashboards, self._address = api, dashboards, address
+        self._secrets, self._memory = secrets, memory
+        self._losses = Losses(api, memory.losses)
+        self._stopper = stopping.Stopper(api, dashboards, memory, self.read)
+
+    async def status(self, job_id: str) -> JobState:
+        return await self._explained(await self._rayjob(job_id))
+
+    async def statuses(self, rayjobs: list[Json], clusters: list[Json] | None) -> list[JobState]:
+        """``clusters`` is None if they are closed to us."""
+        statuses = await asyncio.to_thread(lambda: [self._status_of(each) for each in rayjobs])
+        if clusters is None:
+            return statuses
+        by_name = {name_of(each): each for each in clusters}
+
+        async def checked(rayjob: Json, status: JobState) -> JobState:
+            with suppress(RayJobError):
+                return await self._checked(rayjob, status)
+            return status
+
+        doubts = {}
+        for index, (rayjob, status) in enumerate(zip(rayjobs, statuses, strict=True)):
+            cluster = by_name.get(status.cluster or "")
+            if _may_hold_cluster(status) and cluster:
+                statuses[index] = replace(status, holds_cluster=True)
+            elif self._is_in_doubt(rayjob, status, cluster):
+                doubts[index] = checked(rayjob, status)
+        for index, status in zip(doubts, await asyncio.gather(*doubts.values()), strict=True):
+            statuses[index] = status
+        return statuses
+
+    async def read(self, status: JobState) -> tuple[Json, JobState]:
+        """This run's RayJob as it is now, and its status without further requests."""
+        rayjob = await self._rayjob(status.job_id)
+        if rayjob["metadata"]["uid"] != status.rayjob.uid:
+            raise JobNotFoundError(f"Another RayJob has taken the name {status.job_id!r}.")
+        return rayjob, self._status_of(rayjob)
+
+    async def explain(self, status: JobState) -> JobState:
+        rayjob, _ = await self.read(status)
+        return await self._explained(rayjob)
+
+    async def spec_of(self, status: JobState) -> JobSpec:
+        rayjob, _ = await self.read(status)
+        return job_info.spec_of(request_in(rayjob, await owned_secret(self._api, rayjob)))
+
+    def stop_warning(self, status: JobState) -> str:
+        return stopping.warning(status)
+
+    async def stop(self, status: JobState) -> PendingStop | None:
+        return await self._stopper.stop(status)
+
+    async def delete(self, status: JobState, *, even_if_active: bool = False) -> None:
+        if not (even_if_active or status.phase.is_final or status.phase is Phase.SUSPENDED):
+            raise JobActiveError(f"Job {status.job_id!r} has not ended. Stop it first.")
+        with suppress(NoSuchObjectError):
+            await self._api.delete("rayjobs", status.job_id, status.rayjob.uid)
+
+    async def held_cluster(self, status: JobState) -> str | None:
+        if not _may_hold_cluster(status):
+            return None
+        if (cluster := await cluster_health.find_cluster(self._api, status.cluster or "")) is None:
+            return None
+        facts, until = status.rayjob, ""
+        if facts.shuts_down and status.phase is not Phase.LOST:
+            removal = (status.ended_at or status.seen_at) + timedelta(seconds=facts.ttl_seconds)
+            is_due = removal < self._api.clock.now()
+            until = (
+                ", and KubeRay is to remove it now" if is_due else f" until {format_time(removal)}"
+            )
+        holdings = cluster_health.holdings(cluster) or "its resources"
+        return f"Its cluster {status.cluster} still holds {holdings}{until}."
+
+    def _is_in_doubt(self, rayjob: Json, status: JobState, cluster: Json | None) -> bool:
+        is_open = self._losses.can_befall(rayjob, status) and not self._losses.recall(rayjob)
+        return is_open and cluster_health.is_in_doubt(cluster, status.rayjob.reached_ray_at)
+
+    async def _rayjob(self, job_id: str) -> Json:
+        try:
+            return await self._api.get("rayjobs", job_id)
+        except NoSuchObjectError:
+            raise JobNotFoundError(
+                f"The namespace {self._api.namespace} has no RayJob {job_id!r}. "
+                "client.jobs() lists those it has."
+            ) from None
+
+    async def _explained(self, rayjob: Json) -> JobState:
+        await self._secrets.look_up(rayjob)
+        status = self._status_of(rayjob)
+        if self._losses.can_befall(rayjob, status):
+            status = await self._checked(rayjob, status)
+            if is_on_ray(status) or status.phase.is_final:
+                return status
+        is_overdue = dig(rayjob, "status", "reason") == "DeadlineExceeded"
+        if is_overdue and status.rayjob.may_still_run and is_ours(rayjob):
+            with suppress(RayJobError, TimeoutError):
+                async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
+                    await self._stopper.stop_leftovers(rayjob, status)
+        status = await with_wait_reason(self._api, status)
+        upload = self._memory.uploads.get(status.rayjob.uid)
+        return upload.explain(status) if upload else status
+
+    async def _checked(self, rayjob: Json, status: JobState) -> JobState:
+        """``status``, after a look at whether its cluster still has the job."""
+        name, cause, trouble = status.cluster or "", self._losses.recall(rayjob), None
+        is_forgotten = False
+        if is_on_ray(status) and not cause:
+            try:
+                return _with_rays_reason(status, await self._ray_status(status))
+            except (RayJobError, TimeoutError) as error:
+                is_forgotten = isinstance(error, JobNotFoundError)
+        with suppress(RayJobError):
+            cluster = await cluster_health.find_cluster(self._api, name)
+            trouble = cluster_health.trouble(cluster, name)
+            cause = cause or await self._losses.cause(status, cluster)
+        if is_forgotten and not cause:
+            cause = f"Its cluster {name} no longer knows the job, as after a restart of its head."
+        if cause:
+            return self._status_of(await self._losses.settle(rayjob, cause))
+        if not is_on_ray(status):
+            return status
+        if trouble:
+            return replace(status, reason=trouble)
+        if status.phase is Phase.STARTING:
+            shown = job_info.masked(request_in(rayjob, None))
+            return replace(status, reason=setup_reason(shown["runtime_env"], None))
+        return status
+
+    async def _ray_status(self, status: JobState) -> JobState:
+        async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
+            async with self._dashboards.using(status.cluster) as ray:
+                with suppress(JobNotFoundError):  # A head may deny a job once.
+                    return await ray.status(status.submission_id or "")
+                await asyncio.sleep(_SECOND_ASK_SECONDS)
+                return await ray.status(status.submission_id or "")
+
+    def _status_of(self, rayjob: Json) -> JobState:
+        secrets, loss = self._secrets.recall(rayjob["metadata"]["uid"]), self._losses.recall(rayjob)
+        return rayjob_status.status_of(rayjob, self._address, self._api.clock.now(), secrets, loss)
+
+
+def _may_hold_cluster(status: JobState) -> bool:
+    is_made = status.rayjob.deployment is not Deployment.SUSPENDED and bool(status.cluster)
+    return status.phase.is_final and is_made and not status.rayjob.existing_cluster
+
+
+def _with_rays_reason(status: JobState, inner: JobState) -> JobState:
+    if inner.phase is not status.phase:
+        return status
+    raw = {**status.raw, **({"job_id": inner.ray_job_id} if inner.ray_job_id else {})}
+    return replace(status, reason=inner.reason, ray_job_id=inner.ray_job_id, raw=raw)

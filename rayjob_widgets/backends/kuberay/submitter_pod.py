@@ -1,0 +1,97 @@
+"""The pod that runs ``remote/submitter.py`` for a RayJob."""
+
+from copy import deepcopy
+from datetime import datetime
+from importlib.resources import files
+
+from rayjob_widgets.backends.kuberay.cluster_manifest import without_empty
+from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
+
+SUBMITTER = "ray-job-submitter"
+REQUEST_VARIABLE, REQUEST_KEY = "RAYJOB_ORDER", "order.json"
+_CREATED_VARIABLE = "RAYJOB_CREATED_AT"
+_FILES_PATH = "/etc/rayjob-widgets"
+_TERMINATION_LOG = "/dev/termination-log"
+# Where KubeRay mounts a token for a cluster that lets Kubernetes check who is asking.
+_TOKEN_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
+# What lets the head run in this namespace lets the submitter run too.
+_FROM_THE_HEAD = (
+    "imagePullSecrets",
+    "nodeSelector",
+    "securityContext",
+    "serviceAccountName",
+    "tolerations",
+)
+
+
+def settings(cluster: Json, public_payload: str | None, secret_name: str) -> Json:
+    """A RayJob's fields for its submitter. With no ``public_payload``, the Secret has that."""
+    head = deepcopy(cluster["spec"]["headGroupSpec"]["template"]["spec"])
+    script = (files("rayjob_widgets.remote") / "submitter.py").read_text("utf-8")
+    container = without_empty(
+        name=SUBMITTER,
+        image=head["containers"][0]["image"],
+        command=["python", "-c", script],
+        env=_variables(cluster, public_payload),
+        resources={
+            "requests": {"cpu": "100m", "memory": "128Mi"},
+            "limits": {"cpu": "500m", "memory": "256Mi"},
+        },
+        securityContext=head["containers"][0].get("securityContext"),
+        volumeMounts=not public_payload and [{"name": "files", "mountPath": _FILES_PATH}],
+    )
+    pod = without_empty(
+        restartPolicy="Never",
+        containers=[container],
+        volumes=not public_payload and [{"name": "files", "secret": {"secretName": secret_name}}],
+        **{key: head.get(key) for key in _FROM_THE_HEAD},
+    )
+    metadata = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
+    return {
+        "submitterPodTemplate": {"metadata": metadata, "spec": pod},
+        # A second pod could not tell a job that was never submitted from one that a restarted
+        # head has forgotten, and would run it again.
+        "submitterConfig": {"backoffLimit": 0},
+    }
+
+
+def variables_in(rayjob: Json) -> list[Json]:
+    return dig(rayjob, "spec", "submitterPodTemplate", "spec", "containers", 0, "env") or []
+
+
+def stamp(rayjob: Json, now: datetime) -> None:
+    """On an existing cluster a deadline counts from now, however late the pod starts."""
+    variables = variables_in(rayjob)
+    if variables and rayjob["spec"].keys() >= {"clusterSelector", "activeDeadlineSeconds"}:
+        variables[:] = [each for each in variables if each["name"] != _CREATED_VARIABLE]
+        variables.append({"name": _CREATED_VARIABLE, "value": str(now.timestamp())})
+
+
+def is_stamped(rayjob: Json) -> bool:
+    return any(each["name"] == _CREATED_VARIABLE for each in variables_in(rayjob))
+
+
+def takes_kubernetes_tokens(cluster: Json) -> bool:
+    return bool(dig(cluster, "spec", "authOptions", "enableK8sTokenAuth"))
+
+
+def ray_token_secret(cluster: Json) -> str | None:
+    """The name of the Secret with a RayCluster's token, if it has one."""
+    if dig(cluster, "spec", "authOptions", "mode") != "token" or takes_kubernetes_tokens(cluster):
+        return None
+    return dig(cluster, "spec", "authOptions", "secretName") or name_of(cluster)
+
+
+def _variables(cluster: Json, public_payload: str | None) -> list[Json]:
+    env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _TERMINATION_LOG}]
+    if public_payload:
+        # Kubernetes would expand $(NAME).
+        env.append({"name": REQUEST_VARIABLE, "value": public_payload.replace("$", r"\u0024")})
+    else:
+        env.append({"name": "RAYJOB_FILES", "value": _FILES_PATH})
+    if takes_kubernetes_tokens(cluster):
+        env.append({"name": "RAYJOB_TOKEN_FOLDER", "value": _TOKEN_FOLDER})
+    elif token_secret := ray_token_secret(cluster):
+        source = {"secretKeyRef": {"name": token_secret, "key": "auth_token"}}
+        env.append({"name": "RAY_AUTH_TOKEN", "valueFrom": source})
+    return env

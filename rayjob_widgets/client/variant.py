@@ -1,0 +1,23 @@
+"""The changes to a job that its status panel offers."""
+
+from dataclasses import dataclass, replace
+
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.editing import with_package
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.pod_text import with_toleration
+
+
+@dataclass(frozen=True)
+class Variant:
+    package: str | None = None
+    taint: str | None = None
+
+    def of_spec(self, spec: JobSpec) -> JobSpec:
+        return with_package(spec, self.package) if self.package else spec
+
+    def of_placement(self, placement: Placement | None) -> Placement | None:
+        if self.taint and placement and isinstance(placement.cluster, ClusterSpec):
+            return replace(placement, cluster=with_toleration(placement.cluster, self.taint))
+        return placement

@@ -1,0 +1,104 @@
+"""A job's own cluster: what its pods have, and why they do not start."""
+
+import pytest
+
+import rayjob_widgets as rw
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.variant import Variant
+from tests.support.kube_fixtures import documented_rules
+from tests.support.waiting import wait_until
+
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+
+
+def pods_in(rayjob):
+    cluster = rayjob["spec"]["rayClusterSpec"]
+    groups = [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
+    return [group["template"]["spec"] for group in groups]
+
+
+def wait_for_reason(job, words):
+    return wait_until(lambda: words in (reason := job.status().reason) and reason)
+
+
+def test_pods_pass_the_api_servers_restricted_pod_security(plane, kube, operator):
+    plane.namespace(None).patch("Namespace", kube.namespace, metadata={"labels": RESTRICTED})
+    refused = kube.submit(rw.JobSpec("true"), cluster=rw.ClusterSpec(restricted=False))
+    wait_for_reason(refused, 'violates PodSecurity "restricted')
+    assert kube.submit(rw.JobSpec("true")).wait(60).phase is rw.Phase.SUCCEEDED
+
+
+def test_pods_trust_the_sites_certificates_and_send_no_statistics(kube):
+    for pod in pods_in(kube.manifest(rw.JobSpec("true"))):
+        [container] = pod["containers"]
+        assert container["env"] == [{"name": "RAY_USAGE_STATS_ENABLED", "value": "0"}]
+        sources = {(v["configMap"]["name"], v["configMap"]["optional"]) for v in pod["volumes"]}
+        assert sources == {("odh-trusted-ca-bundle", True)}
+        paths = {mount["mountPath"] for mount in container["volumeMounts"]}
+        assert "/etc/pki/tls/certs/odh-trusted-ca-bundle.crt" in paths
+
+
+def test_a_site_names_the_default_image(kube, monkeypatch):
+    image = f"mirror.example.com/ray@sha256:{'0' * 64}"
+    monkeypatch.setenv("RAYJOB_WIDGETS_IMAGE", image)
+    pods = pods_in(kube.manifest(rw.JobSpec("true")))
+    assert {pod["containers"][0]["image"] for pod in pods} == {image}
+    monkeypatch.setenv("RAYJOB_WIDGETS_IMAGE", "https://example.com/ray")
+    with pytest.raises(rw.InvalidInputError, match="Check RAYJOB_WIDGETS_IMAGE"):
+        kube.manifest(rw.JobSpec("true"))
+
+
+@pytest.mark.parametrize("program", ["bash", "wget"])
+def test_a_program_that_the_image_lacks_is_named(kube, operator, program):
+    job = kube.submit(rw.JobSpec("true"), cluster=rw.ClusterSpec(image=f"example.com/no-{program}"))
+    assert "nodes are available" not in wait_for_reason(job, f"its image has no {program}.")
+
+
+def test_a_taint_is_offered_and_tolerated(kube, operator):
+    operator.clusters.taint = ("nvidia.com/gpu", "present")
+    job = kube.submit(rw.JobSpec("true"))
+    wait_for_reason(job, "untolerated taint")
+    [taint] = job._async.status.taints
+    again = loop.run(job._async.submit_variant(Variant(taint=taint)))
+    assert kube.job(again.status.job_id).wait(60).phase is rw.Phase.SUCCEEDED
+    assert job.wait(30).phase is rw.Phase.STOPPED
+
+
+def test_the_namespaces_own_choices_are_offered(kube, objects):
+    size = {"resources": {"requests": {"storage": "1Gi"}}}
+    objects.create("PersistentVolumeClaim", "data", spec={"accessModes": ["ReadWriteOnce"], **size})
+    notes = {"opendatahub.io/connection-type": "s3", "openshift.io/display-name": "My bucket"}
+    objects.create("Secret", "s3", annotations=notes, stringData={"KEY": "planted"})
+    objects.create("Secret", "plain")
+    login = {"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": "{}"}}
+    objects.create("Secret", "registry", **login)
+    objects.create("ServiceAccount", "trainer")
+    kube.submit(rw.JobSpec("true", env={"A_TOKEN": "in a Secret of the job's own"}))
+    offers = {name: texts for name, texts in loop.run(kube._async.offers()).items() if texts}
+    assert offers == {
+        "volumes": {"data, one node at a time": "data:/mnt/data"},
+        "env_from_secrets": {"My bucket (s3), a connection": "s3", "plain": "plain"},
+        "pull_secrets": {"registry": "registry"},
+        "service_account": {"trainer": "trainer"},
+    }
+
+
+def test_without_rights_nothing_is_offered(bare_objects, kubeconfig):
+    bare_objects.allow("scientist", documented_rules()[0])
+    bare_objects.create("Secret", "plain")
+    assert not any(loop.run(rw.KubeRayClient()._async.offers()).values())
+
+
+def test_the_nodes_choices_are_offered_to_those_who_may_list_them(plane, kubelet):
+    keys = ["nvidia.com/gpu", "node-role.kubernetes.io/master"]
+    plane.namespace(None).create(
+        "Node",
+        "gpu",
+        labels={"nvidia.com/gpu.product": "A100", "kubernetes.io/hostname": "gpu"},
+        spec={"taints": [{"key": key, "effect": "NoSchedule"} for key in keys]},
+        status={"allocatable": {"amd.com/gpu": "2", "cpu": "8"}},
+    )
+    admin = rw.KubeRayClient("default", server=plane.url, token=plane.tokens["admin"], verify=False)
+    offers = loop.run(admin._async.offers())
+    found = [list(offers[name]) for name in ("accelerators", "tolerations", "node_selector")]
+    assert found == [["amd.com/gpu"], ["nvidia.com/gpu"], ["nvidia.com/gpu.product=A100"]]

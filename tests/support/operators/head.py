@@ -1,0 +1,53 @@
+"""One cluster's dashboard: the shared real Ray, as if it had only this cluster's jobs."""
+
+import re
+
+import requests
+from aiohttp import web
+
+from tests.support.proxy import Proxy
+
+
+class Head(Proxy):
+    """If `tokens` has any, a request needs one of them."""
+
+    def __init__(self, ray):
+        headers = {"Authorization": f"Bearer {ray.token}"}
+        super().__init__(ray.address, upstream_headers=headers)
+        self.tokens = set()
+        # The id of each job that anyone tried to start here, repeats included.
+        self.submissions = []
+        self._jobs = set()
+        self._ray = requests.Session()
+        self._ray.trust_env = False
+        self._ray.headers.update(headers)
+
+    def job_info(self, job_id):
+        answer = job_id in self._jobs and self._ray.get(f"{self.upstream}/api/jobs/{job_id}")
+        return answer.json() if answer else None
+
+    def stop_job(self, job_id):
+        self._ray.post(f"{self.upstream}/api/jobs/{job_id}/stop")
+
+    def forget_jobs(self):
+        forgotten, self._jobs = self._jobs, set()
+        for job_id in forgotten:
+            self.stop_job(job_id)
+
+    async def forward(self, request, **options):
+        given = request.headers.get("Authorization") or request.headers.get("X-Ray-Authorization")
+        if self.tokens and (given or "").removeprefix("Bearer ") not in self.tokens:
+            return web.Response(status=401, text="Unauthorized: Missing authentication token")
+        path = request.path.removeprefix(self.prefix)
+        if path == "/api/jobs/" and request.method == "GET":
+            async with self._session.get(
+                self.upstream + path, headers=self.upstream_headers
+            ) as all_:
+                jobs = await all_.json()
+            return web.json_response([job for job in jobs if job["submission_id"] in self._jobs])
+        if path == "/api/jobs/":
+            self.submissions.append(job_id := (await request.json())["submission_id"])
+            self._jobs.add(job_id)
+        elif (route := re.match("/api/jobs/([^/]+)", path)) and route[1] not in self._jobs:
+            return web.Response(status=404, text=f"Job {route[1]} does not exist")
+        return await super().forward(request, **options)
