@@ -10,7 +10,7 @@ from tests.support.jobs import Puppet
 from tests.support.kernels import new_kernel
 from tests.support.proxy import Proxy
 
-_TOGETHER = {"browser", "kuberay"}
+_TOGETHER = {"browser", "kuberay", "sdk"}
 
 pytest_plugins = ["tests.support.kube_fixtures", "tests.support.world"]
 

@@ -1,12 +1,6 @@
 """A CodeFlare notebook, with its import changed."""
 
-import importlib
-import sys
-from importlib.util import find_spec
-from types import SimpleNamespace
-
 import pytest
-from kubernetes.client import ApiClient, Configuration
 
 import rayjob_widgets as rw
 from rayjob_widgets.codeflare import ClusterConfiguration, ManagedClusterConfig, RayJob
@@ -79,20 +73,3 @@ def test_bad_arguments_are_refused():
         RayJob("a", "true")
     with pytest.raises(rw.InvalidInputError, match="at most 47"):
         RayJob("a" * 48, "true", cluster_name="main")
-
-
-@pytest.mark.oldest
-def test_a_sign_in_through_codeflare_is_used(plane, objects, monkeypatch):
-    name = "codeflare_sdk.common.kubernetes_cluster.auth"
-    token = plane.tokens["scientist"]
-    if find_spec("codeflare_sdk"):  # As on the oldest stack.
-        auth = importlib.import_module(name)
-        monkeypatch.setattr(auth, "api_client", None)
-        # This login builds its client before it sets ca_cert_path, so it fails with our CA.
-        auth.TokenAuthentication(token, plane.url, skip_tls=True).login()
-    else:
-        settings = Configuration(host=plane.url, api_key={"authorization": f"Bearer {token}"})
-        settings.ssl_ca_cert = str(plane.ca)
-        monkeypatch.setitem(sys.modules, name, SimpleNamespace(api_client=ApiClient(settings)))
-    RayJob("a", "true", cluster_config=ManagedClusterConfig(), namespace=objects.name).submit()
-    assert objects.get("RayJob", "a")

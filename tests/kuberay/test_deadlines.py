@@ -1,4 +1,4 @@
-"""Deadlines beside slow and repeated submitter pods, for today's RayJobs and the first release's."""
+"""Deadlines beside slow and repeated submitter pods, the first release's included."""
 
 import json
 import time

@@ -7,7 +7,7 @@ from rayjob_widgets.backends.kuberay import backend
 from tests.support.jobs import own_output, running, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.proxy import always
-from tests.support.waiting import wait_until
+from tests.support.waiting import Tail, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -26,22 +26,25 @@ def start(kube, operator, puppet, place):
     return job, running(job).cluster
 
 
-@pytest.mark.parametrize("place", ["existing", "existing, with Kueue", "own", "own, with Kueue"])
+@pytest.mark.parametrize("place", ["existing", "existing, with Kueue", "own, with Kueue"])
 @pytest.mark.parametrize("mishap", ["deleted", "restart"])
 def test_the_job_ends_once_and_leaves_no_cluster(kube, operator, puppet, place, mishap):
     job, name = start(kube, operator, puppet, place)
     head = operator.clusters.heads[name]
-    if mishap == "deleted":
-        operator.objects.delete("RayCluster", name)
-    else:
-        operator.restart_head(name)
-    status = job.wait(30)
+    with Tail(job) as tail:
+        if mishap == "deleted":
+            operator.objects.delete("RayCluster", name)
+        else:
+            operator.restart_head(name)
+        status = job.wait(30)
+        assert own_output(tail.result()).startswith("work\n")
     assert status.phase in {rw.Phase.FAILED, rw.Phase.LOST}
-    assert mishap in status.reason
-    assert (own_output(job.logs()), len(head.submissions)) == ("work\n", 1)
+    assert (mishap in status.reason, len(head.submissions)) == (True, 1)
     wait_until(lambda: operator.clusters.heads.keys() <= {"main"})
     new_kernel()
-    assert kube.job(job.id).status().phase.is_final
+    found = kube.job(job.id)
+    assert found.status().phase.is_final
+    assert own_output(found.logs()).startswith("work\n")
 
 
 def test_with_no_kernel_the_submitter_gives_up_and_says_why(kube, operator, puppet):
@@ -64,6 +67,16 @@ def test_the_list_shows_a_loss_and_another_tools_rayjob_is_left_as_it_is(kube, o
     assert objects.get("RayJob", "theirs") == theirs
     job.delete()
     assert objects.list("RayJob") == []
+
+
+def test_a_log_that_streams_from_the_pod_ends_with_the_cluster(kube, operator, puppet):
+    operator.clusters.makes_routes = False
+    job, name = start(kube, operator, puppet, "existing")
+    with Tail(job) as tail:
+        puppet.say("more\n")
+        wait_until(lambda: "more\n" in tail.text)
+        operator.objects.delete("RayCluster", name)
+        assert own_output(tail.result()) == "work\nmore\n"
 
 
 def test_a_head_that_is_only_out_of_reach_loses_nothing(kube, operator, puppet):

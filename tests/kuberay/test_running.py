@@ -107,7 +107,8 @@ def test_suspend_saves_the_log_and_resume_runs_again(kube, operator, puppet, cac
     wait_for_output(kube.dashboard(status.cluster).job(status.submission_id), "before\n")
     job.suspend()
     wait_until(lambda: job.status().phase is rw.Phase.SUSPENDED)
-    assert (operator.clusters.heads, own_output(job.logs())) == ({}, "before\n")
+    wait_until(lambda: not operator.clusters.heads)
+    assert own_output(job.logs()) == "before\n"
     puppet.end()
     job.resume()
     assert job.wait(60).phase is rw.Phase.SUCCEEDED

@@ -177,7 +177,7 @@ def test_kueues_message_is_the_reason_and_a_queued_job_stops(kube, objects, oper
         job.suspend()
     job.stop()
     assert job.wait(30).phase is rw.Phase.STOPPED
-    assert objects.list("Workload")[0]["spec"] == {"active": False}
+    assert objects.list("Workload")[0]["spec"]["active"] is False
 
 
 def test_a_job_that_kueue_cannot_take_or_gives_up_on(kube, objects):

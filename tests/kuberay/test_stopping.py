@@ -8,11 +8,15 @@ from tests.support.proxy import always
 from tests.support.waiting import wait_until
 
 
+def question(job):
+    return loop.call(lambda: job._async.stop_warning)
+
+
 def test_a_second_stop_keeps_the_rayjob(kube, operator, puppet):
     operator.add_cluster("main")
     job = kube.submit(rw.JobSpec(puppet.entrypoint), cluster="main")
     running(job)
-    assert "has not taken the stop after 20 s, its RayJob is deleted" in job._async.stop_warning
+    assert "has not taken the stop after 20 s, its RayJob is deleted" in question(job)
     with operator.paused:
         job.stop()
         job.stop()
@@ -35,7 +39,7 @@ def test_a_stop_outlasts_a_passing_503(kube, operator, puppet):
 def test_a_kept_cluster_stays_after_a_stop_and_is_shown_until_the_delete(kube, operator, puppet):
     job = kube.submit(rw.JobSpec(puppet.entrypoint), ttl_seconds=600)
     name = running(job).cluster
-    assert f"the cluster {name} is kept for 10m" in job._async.stop_warning
+    assert f"the cluster {name} is kept for 10m" in question(job)
     job.stop()
     assert job.wait(30).phase is rw.Phase.STOPPED
     held = loop.run(job._async.held_cluster())

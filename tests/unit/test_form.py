@@ -71,6 +71,46 @@ def test_a_place_comes_back_whole(queue, offered):
     assert "planted" not in texts(section.fields)
 
 
+def section_with(**typed):
+    section = ClusterSection()
+    for field in section.fields:
+        field.text = typed.get(field.name, "")
+    return section
+
+
+def test_pod_settings_are_typed_as_lists_and_come_back_as_typed():
+    typed = {
+        "volumes": "data:/mnt/data, data:/again:ro",
+        "tolerations": "gpu, spot=yes:NoSchedule",
+        "node_selector": "nvidia.com/gpu.product=A100",
+        "env_from_secrets": "s3, db",
+        "pull_secrets": "registry",
+    }
+    place = section_with(**typed).placement
+    cluster = place.cluster
+    assert cluster.volumes == ({"name": "claim-0", "persistentVolumeClaim": {"claimName": "data"}},)
+    assert cluster.volume_mounts[1] == {"name": "claim-0", "mountPath": "/again", "readOnly": True}
+    spot = {"key": "spot", "operator": "Equal", "value": "yes", "effect": "NoSchedule"}
+    assert cluster.head_tolerations == ({"key": "gpu", "operator": "Exists"}, spot)
+    (section := ClusterSection()).write(place)
+    assert {field.name: field.text for field in section.fields if field.text} == typed
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("volumes", "data", "a claim and a path"),
+        ("volumes", "a:/data, b:/data/", "Two volumes have the path /data"),
+        ("tolerations", "gpu:Never", "one of NoSchedule"),
+        ("node_selector", "zone", "key=value"),
+        ("node_selector", "zone=a, zone=b", "one value of zone"),
+    ],
+)
+def test_a_miswritten_list_says_how_to_write_it(name, text, words):
+    with pytest.raises(rw.InvalidInputError, match=words):
+        _ = section_with(**{name: text}).placement
+
+
 def test_code_keeps_a_clusters_secrets_out():
     code = to_script(rw.JobSpec("true"), "rayjob_widgets.KubeRayClient()", Placement(CLUSTER))
     assert code.startswith("# Set these environment variables first: S3_SECRET\nimport os\n")

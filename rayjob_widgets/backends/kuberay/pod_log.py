@@ -11,7 +11,7 @@ from rayjob_widgets.backends.kuberay.objects import created_at, dig, name_of
 from rayjob_widgets.backends.kuberay.submitter_pod import SUBMITTER
 from rayjob_widgets.errors import LogGoneError, UnauthorizedError
 from rayjob_widgets.remote.submitter import BANNER
-from rayjob_widgets.state import Deployment, JobState, SubmissionMode
+from rayjob_widgets.state import Deployment, JobState, RayState, SubmissionMode
 
 # What Ray's own command prints before a job's output.
 _RAY_BANNER = re.compile(
@@ -19,6 +19,7 @@ _RAY_BANNER = re.compile(
     rb"(?![\s\S]*submitted successfully)"
 )
 _BANNER_BYTES = 16 * 1024
+_ENDS = {RayState.SUCCEEDED, RayState.FAILED, RayState.STOPPED}
 
 
 @asynccontextmanager
@@ -33,7 +34,7 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
         if skipped is None and len(start) < _BANNER_BYTES and not status.phase.is_final:
             raise LogGoneError("The submitter pod has printed none of the job's output yet.")
         # Ray's word that the job is over can come before the submitter has printed it all.
-        is_finishing = status.phase.is_final and status.rayjob.deployment is Deployment.RUNNING
+        is_finishing = status.ray_state in _ENDS and status.rayjob.deployment is Deployment.RUNNING
         if (follow or is_finishing) and skipped is not None:
             query["follow"] = "true"
         async with api.open("GET", api.pod_log_route(pod, query)) as response:

@@ -73,7 +73,7 @@ class Submitters:
                 "Pod",
                 run.pods[-1],
                 labels={"batch.kubernetes.io/job-name": name},
-                spec={**spec, "nodeName": NODE},
+                spec={"serviceAccountName": "default", **spec, "nodeName": NODE},
                 status=_status("Pending", waiting={"reason": "ContainerCreating"}),
             )
         if not self.is_pulling and (

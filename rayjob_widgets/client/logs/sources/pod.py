@@ -1,5 +1,9 @@
 """The last resort for a RayJob: the copy of its output that its submitter pod has printed."""
 
+import asyncio
+from contextlib import suppress
+from functools import partial
+
 from rayjob_widgets.backends.base import FallbackLog
 from rayjob_widgets.client.logs.sources.intake import Intake
 from rayjob_widgets.logs.storage.merging import Read
@@ -14,7 +18,23 @@ class PodSource:
         self.is_streaming = False
 
     async def read(self, has_ended: bool) -> Read:
-        follow = self.note is not None and not has_ended
+        if self.note is None or self._intake.status.phase.is_final:
+            return await self._read(has_ended, follow=False)
+        # A pod whose cluster is gone keeps its stream open for minutes after the job's end.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as stream:
+                with self._intake.watcher.changed.listening(partial(self._cut_at_end, stream)):
+                    return await self._read(has_ended, follow=True)
+        return Read()
+
+    def close(self) -> None:
+        pass
+
+    def _cut_at_end(self, stream: asyncio.Timeout) -> None:
+        if self._intake.status.phase.is_final and stream.when() is None:
+            stream.reschedule(0)
+
+    async def _read(self, has_ended: bool, *, follow: bool) -> Read:
         async with self._intake.routes.fallback(self._intake.status, follow=follow) as log:
             self.note = f"This log comes from {log.name}."
             self.is_streaming = follow and log.is_whole
@@ -24,9 +44,6 @@ class PodSource:
                 self.is_streaming = False
         read.is_short, read.is_complete = False, has_ended  # A pod may lag behind Ray.
         return read
-
-    def close(self) -> None:
-        pass
 
     async def _merge(self, log: FallbackLog, has_ended: bool) -> Read:
         intake, segment = self._intake, self._intake.saved.segment
