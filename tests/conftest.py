@@ -10,7 +10,7 @@ from tests.support.jobs import Puppet
 from tests.support.kernels import new_kernel
 from tests.support.proxy import Proxy
 
-_TOGETHER = {"browser", "kuberay", "sdk"}
+_TOGETHER = {"browser", "kuberay"}
 
 pytest_plugins = ["tests.support.kube_fixtures", "tests.support.world"]
 
@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to one worker: the browser, or the API server."""
     folders = {item.path.parent.name for item in items}
     for item in items:
-        folder = item.path.parent.name
+        folder = item.path.parent.name.replace("sdk", "kuberay")
         is_together = folder in _TOGETHER and len(folders) > 1
         item.add_marker(pytest.mark.xdist_group(folder if is_together else item.path.stem))
 

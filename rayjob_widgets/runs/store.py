@@ -74,9 +74,11 @@ class RunStore:
             _hashes_beside(path).unlink(missing_ok=True)
 
     def _records(self, digest: str) -> list[RunRecord]:
+        # Logs first: a run that begins meanwhile has its record before it has a log.
+        logs = LogStore().records(digest)
         records = {path: _read(path) for path in self._root.glob(f"{digest}-*.json")}
         # An earlier release kept only logs, and a log can outlast a damaged record.
-        for log in reversed(LogStore().records(digest)):
+        for log in reversed(logs):
             if records.get(path := self._path(log.status)) is None:
                 is_settled = log.complete_size is not None
                 record = RunRecord(

@@ -77,6 +77,7 @@ def test_without_the_control_channel_a_stop_waits_for_the_cell(notebook, scripte
     expect(view.get_by_role("status")).to_have_text("Stopped")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("cause", ["slow scripts", "little CPU"])
 def test_a_console_that_loads_slowly_works(notebook, scripted, cause):
     book = notebook(SLOW_SCRIPTS * (cause == "slow scripts") + CONSOLE, address=scripted.address)

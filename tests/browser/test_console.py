@@ -170,6 +170,7 @@ def test_a_busy_kernel_stops_neither_updates_nor_clicks(notebook, client, puppet
         expect(console.get_by_role("log")).to_contain_text("while busy")
 
 
+@pytest.mark.extended
 def test_a_job_shown_by_a_cell_that_then_waits_for_it(notebook, puppet):
     book = notebook(
         f"job = client.submit(rw.JobSpec({puppet.entrypoint!r}))\ndisplay(job)\njob.wait();"
@@ -207,6 +208,7 @@ def test_status_and_log_return_after_a_reload(notebook, puppet):
     expect(console.get_by_role("status")).to_have_text("Succeeded")
 
 
+@pytest.mark.extended
 def test_running_the_cell_again_leaks_nothing_and_stops_no_job(notebook, puppet, client):
     book = notebook("console = rw.JobConsole(client); console", "console.close()")
     census = (
@@ -227,6 +229,7 @@ def test_running_the_cell_again_leaks_nothing_and_stops_no_job(notebook, puppet,
     assert client.jobs()[0].status().phase == "RUNNING"
 
 
+@pytest.mark.extended
 def test_without_anywidget_a_plain_tail_shows_until_the_reload(page, cluster, puppet, tmp_path):
     switch = {"labconfig/page_config.json": '{"disabledExtensions": {"anywidget": true}}'}
     write_files(tmp_path / "config", switch)

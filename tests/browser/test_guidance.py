@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.test_console import CONSOLE, button, submit
@@ -33,7 +34,7 @@ def test_from_a_typo_through_a_failure_to_code(notebook):
     expect(console).to_contain_text("Needs 8 GPU where the cluster has none")
     console.get_by_label("GPUs", exact=True).fill("")
     button(console, "Environment").click()
-    console.get_by_label("Secrets").fill("LICENCE=planted-licence")
+    console.get_by_label("Secrets", exact=True).fill("LICENCE=planted-licence")
     submit(console, "python train.py --api-key planted-key")
 
     expect(console.locator(".rjw-reason")).to_contain_text("The module yamlx is missing")
@@ -59,6 +60,7 @@ def test_from_a_typo_through_a_failure_to_code(notebook):
         expect(entrypoint).to_have_value(text)
 
 
+@pytest.mark.extended
 def test_an_upload_shows_progress_and_can_be_cancelled(notebook, proxy):
     async def hold_uploads(request):
         if request.method == "PUT":

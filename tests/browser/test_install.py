@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.test_console import CONSOLE, submit
@@ -30,6 +31,7 @@ def test_the_demo_from_a_wheel_runs_the_main_job(tmp_path, page):
         expect(console.get_by_label("Search the log")).to_be_visible()
 
 
+@pytest.mark.extended
 def test_notebook_7_under_a_base_url(tmp_path, page, cluster):
     cell = f"import rayjob_widgets as rw; client = rw.RayJobClient({cluster.address!r})\n{CONSOLE}"
     options = {"env": {"RAY_AUTH_TOKEN": cluster.token}, "base_url": "/notebook/team/name/"}

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.test_console import button, submit
@@ -99,6 +100,7 @@ def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, ope
     expect(panel).to_contain_text(f"Its cluster {cluster} is removed too")
 
 
+@pytest.mark.extended
 def test_edit_restores_the_place_and_the_code_runs(notebook, plane, objects, operator, tmp_path):
     operator.add_cluster("main")
     operator.kueue.has_quota = False

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from aiohttp import web
 from playwright.sync_api import expect
 
@@ -37,6 +38,7 @@ def sign_in(view, token):
     field.press("Enter")
 
 
+@pytest.mark.extended
 def test_a_cluster_outlasts_a_wrong_token_a_cell_run_and_a_restart(notebook, scripted, lab):
     demand(scripted, planted="GET POST PUT")
     book = notebook("rw.JobConsole()", "pass")

@@ -3,6 +3,7 @@
 import re
 import time
 
+import pytest
 from aiohttp import web
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
@@ -32,6 +33,7 @@ def assert_accessible(book):
         assert [(v["id"], [node["html"] for node in v["nodes"]]) for v in violations] == []
 
 
+@pytest.mark.extended
 def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, tmp_path):
     other = Puppet(tmp_path)
     theirs = client.submit(rw.JobSpec(other.entrypoint, name="daily <b>theirs</b>"))
@@ -134,6 +136,7 @@ def test_a_running_jobs_duration_is_by_the_clusters_clock(notebook, scripted):
     expect(rows(table).get_by_role("cell").nth(4)).to_have_text(re.compile(r"^(1m )?\d+s$"))
 
 
+@pytest.mark.extended
 def test_progress_from_tasks_and_from_ray_data(notebook, tmp_path):
     code = f"""
         import os, time, ray
@@ -155,6 +158,7 @@ def test_progress_from_tasks_and_from_ray_data(notebook, tmp_path):
             (tmp_path / stage).touch()
 
 
+@pytest.mark.extended
 def test_five_thousand_jobs_and_a_cluster_that_goes(notebook):
     """Ray would need hours to run so many, so a stand-in lists them."""
     now = int(time.time() * 1000)

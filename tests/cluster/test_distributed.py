@@ -31,6 +31,7 @@ def are_gone(pids):
     return not any(psutil.pid_exists(p) and psutil.Process(p).status() != "zombie" for p in pids)
 
 
+@pytest.mark.extended
 def test_a_two_rank_all_reduce_with_a_private_index(client, tmp_path, monkeypatch):
     if not find_spec("torch"):
         missing("PyTorch", "Install its CPU build in .venv-tests, or name it in TEST_PACKAGES.")
@@ -53,6 +54,7 @@ def test_a_two_rank_all_reduce_with_a_private_index(client, tmp_path, monkeypatc
     ]
 
 
+@pytest.mark.extended
 def test_ranks_get_torchruns_variables_and_their_nodes_gpus():
     command = (
         "printf '\\r1%%\\r'; echo $RANK/$WORLD_SIZE $LOCAL_RANK $MASTER_ADDR $CUDA_VISIBLE_DEVICES"

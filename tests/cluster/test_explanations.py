@@ -100,6 +100,7 @@ def failures(cluster, tmp_path_factory):
             return dict(zip(specs, pool.map(run, specs.values()), strict=True))
 
 
+@pytest.mark.extended
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_failure_leads_with_its_cause(failures, name):
@@ -107,12 +108,14 @@ def test_a_failure_leads_with_its_cause(failures, name):
     assert re.match(EXPECTED[name], status.reason), status.message
 
 
+@pytest.mark.extended
 def test_every_rule_has_its_failure(failures):
     reasons = [job.status().reason for job in failures.values()]
     for rule in diagnosis._RULES:
         assert any(reason.startswith(rule.reason.partition("{")[0]) for reason in reasons), rule
 
 
+@pytest.mark.extended
 def test_a_failure_that_is_found_in_a_list_is_explained_too(failures, proxy):
     jobs = {job.id: job for job in rw.RayJobClient(proxy.address).jobs()}
     assert jobs[failures["driver"].id].status().reason == failures["driver"].status().reason

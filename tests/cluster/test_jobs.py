@@ -151,6 +151,7 @@ def test_files_are_uploaded_once_per_content(proxy, tmp_path):
     assert "0.5" in str(client.get_job_info(reattached.id).metadata)
 
 
+@pytest.mark.extended
 def test_a_wheel_a_zip_and_a_single_module_are_uploaded(client, tmp_path):
     name, content = wheel("only_here", "from a wheel")
     (tmp_path / name).write_bytes(content)

@@ -33,6 +33,7 @@ def test_a_job_with_its_own_cluster(objects, kubeconfig, operator, puppet, capsy
     assert job.status() == (State.UNKNOWN, False)
 
 
+@pytest.mark.extended
 def test_a_lone_script_is_sent_and_an_ended_job_runs_again(
     objects, kubeconfig, operator, tmp_path, monkeypatch
 ):

@@ -70,6 +70,7 @@ def test_a_failure_and_a_taken_id(place, request):
         submit(spec)
 
 
+@pytest.mark.extended
 def test_a_private_index_reaches_a_rayjob_and_its_password_stays_out(kube, operator):
     with pip_index("rjwkube", "through a RayJob", login="me:planted-password") as index:
         spec = rw.JobSpec(

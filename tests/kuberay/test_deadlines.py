@@ -4,6 +4,8 @@ import json
 import time
 from pathlib import Path
 
+import pytest
+
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay import deferred_upload, manifest
 from tests.support.jobs import own_output, running
@@ -69,6 +71,7 @@ def test_the_first_releases_late_pod_is_removed(kube, operator):
     assert (operator.objects.list("Job"), head.submissions) == ([], [])
 
 
+@pytest.mark.extended
 def test_stop_ends_a_driver_that_started_late(kube, operator):
     head, name = operator.add_cluster("main"), "existing-cluster"
     operator.submitters.is_pulling = True
@@ -81,6 +84,7 @@ def test_stop_ends_a_driver_that_started_late(kube, operator):
     wait_until(lambda: head.job_info(ray_id)["status"] == "STOPPED")
 
 
+@pytest.mark.extended
 def test_waiting_for_nodes_does_not_use_up_the_uploads_deadline(
     kube, operator, puppet, large_folder, monkeypatch
 ):

@@ -133,6 +133,7 @@ def test_a_refused_submitter_says_why(kube, operator):
     assert status.reason.startswith("The submitter pod failed. Ray's dashboard: HTTP Error 401")
 
 
+@pytest.mark.extended
 def test_a_large_folder_goes_to_an_existing_clusters_dashboard(kube, operator, large_folder):
     operator.add_cluster("main")
     job = kube.submit(rw.JobSpec("wc -c < data", working_dir=large_folder), cluster="main")
@@ -158,6 +159,7 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
     assert "activeDeadlineSeconds" not in operator.objects.get("RayJob", job.id)["spec"]
 
 
+@pytest.mark.extended
 def test_a_deferred_upload_that_fails_leaves_nothing(kube, operator, large_folder, monkeypatch):
     monkeypatch.setattr(deferred_upload, "DASHBOARD_TIMEOUT_SECONDS", 0)
     operator.clusters.makes_routes = False

@@ -89,6 +89,7 @@ def test_a_damaged_kubeconfig_is_named_and_not_quoted(kubeconfig):
     assert "planted" not in str(refusal.value)
 
 
+@pytest.mark.extended
 def test_missing_operators_are_named(tmp_path, monkeypatch):
     with ControlPlane(tmp_path) as plane:
         monkeypatch.setenv("KUBECONFIG", plane.kubeconfig(tmp_path / "config", "admin", "default"))

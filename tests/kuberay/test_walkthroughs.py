@@ -36,6 +36,7 @@ def test_the_scripts_and_styles_are_installed(programs):
     assert assets(programs.parent) == assets(ROOT / "rayjob_widgets") != set()
 
 
+@pytest.mark.extended
 @pytest.mark.timeout(600)
 def test_the_walkthroughs_run(programs, tmp_path, objects, kubeconfig, operator):
     """They share a kernel, and so one start of Ray, but no variables."""

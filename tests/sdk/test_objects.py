@@ -32,15 +32,15 @@ def signed_in(plane, objects, tmp_path_factory, monkeypatch):
     return path
 
 
-def made_by_codeflare(operator, configuration, **settings):
-    cluster = sdk.Cluster(configuration(name="main", namespace=operator.objects.name, **settings))
+def made_by_codeflare(operator, **settings):
+    configuration = sdk.ClusterConfiguration("main", operator.objects.name, **settings)
+    cluster = sdk.Cluster(configuration)
     operator.add_cluster("main", **cluster.resource_yaml["spec"])
     return cluster
 
 
-@pytest.mark.parametrize("configuration", [sdk.ClusterConfiguration, ours.ClusterConfiguration])
-def test_a_cluster_brings_its_namespace_and_its_sign_in(signed_in, plane, operator, configuration):
-    cluster = made_by_codeflare(operator, configuration)
+def test_a_cluster_brings_its_namespace_and_its_sign_in(signed_in, plane, operator):
+    cluster = made_by_codeflare(operator)
     elsewhere = rw.KubeRayClient("elsewhere", server=plane.url, token="expired", verify=plane.ca)
     job = elsewhere.submit(rw.JobSpec("echo ran"), cluster=cluster)
     assert own_output(collect(job.tail())) == "ran\n"
@@ -65,7 +65,7 @@ def test_a_sign_in_by_token_is_used(signed_in, plane, objects):
 
 
 def test_a_ddp_job_fills_the_clusters_workers(signed_in, operator, tmp_path, monkeypatch):
-    cluster = made_by_codeflare(operator, sdk.ClusterConfiguration, num_workers=2)
+    cluster = made_by_codeflare(operator, num_workers=2)
     monkeypatch.chdir(write_files(tmp_path, {"a.py": "import os; print(os.environ['WORLD_SIZE'])"}))
     job = ours.DDPJobDefinition(name="ddp", script="a.py", j="1x2").submit(cluster)
     assert own_output(collect(job.tail())).count("2\n") == 2
@@ -109,6 +109,8 @@ def test_a_configuration_gives_the_pods_that_codeflare_would_make(signed_in, obj
     ours.RayJob("a", "true", cluster_config=configuration).submit()
     made = objects.get("RayJob", "a")["spec"]["rayClusterSpec"]
     assert list(essentials(made)) == list(essentials(theirs))
+    ours_alike = ours.ClusterConfiguration(**vars(configuration))
+    assert sdk.Cluster(ours_alike).resource_yaml["spec"] == theirs
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     assert SUPPORTED_PYTHON_VERSIONS[python] in str(made)
 
@@ -155,10 +157,8 @@ def test_a_cluster_of_the_codeflare_entry_point(signed_in, plane, operator):
         method="openshift", k8s_api_host=plane.url, token=plane.tokens["admin"], ca_cert=plane.ca
     )
     entry = sdk.Codeflare(sdk.SDKConfig(auth=settings, namespace=operator.objects.name))
-    cluster = entry.clusters.create(sdk.ClusterConfiguration(name="main"))
-    cluster.apply(timeout=0)
+    entry.clusters.create(sdk.ClusterConfiguration(name="main")).apply(timeout=0)
     auth.api_client = auth.config_path = None  # The cluster has its own.
-    for each in (cluster, entry.clusters.get("main")):
-        job = ours.RayJob(f"job-{id(each)}", "true", client=each)
-        job.submit()
-        assert job.job.wait(60).phase is rw.Phase.SUCCEEDED
+    job = ours.RayJob("a", "true", client=entry.clusters.get("main"))
+    job.submit()
+    assert job.job.wait(60).phase is rw.Phase.SUCCEEDED

@@ -12,6 +12,8 @@ import pytest
 import rayjob_widgets as rw
 from rayjob_widgets.logs.storage.record import LogRecord
 from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.runs.record import RunRecord
+from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.state import JobState
 from rayjob_widgets.stored_json import job_digest
 
@@ -51,6 +53,19 @@ def test_each_format_still_opens(cache, sample):
     assert (status.phase, status.exit_code, status.is_saved_copy) == (rw.Phase.FAILED, 3, True)
     assert (status.name, status.duration) == ("Sample run", timedelta(seconds=90))
     assert job.logs() == "\x1b[31mred\x1b[0m\r\n█ \ufffd\n"
+
+
+def test_listing_runs_does_not_replace_the_record_of_one_that_has_just_begun(cache, monkeypatch):
+    read_logs = LogStore.records
+
+    def begin_a_run(store, digest):
+        shutil.copytree(SAMPLES / "saved_log_v2", cache)
+        [log] = read_logs(store, digest)
+        RunStore().add(RunRecord(status=log.status, stops_at_start=True))
+        return [log]
+
+    monkeypatch.setattr(LogStore, "records", begin_a_run)
+    assert [run.stops_at_start for run in RunStore().all()] == [True]
 
 
 def test_only_the_owner_can_read(cache):
