@@ -34,22 +34,22 @@ class ClusterSection(Section):
         )
         super().__init__(
             "New cluster",
-            "It is removed when the job ends. Commas separate the items of a list. "
-            "More takes any argument of ClusterSpec.",
+            "The cluster is removed when the job ends, or after Keep for. "
+            "Commas separate the items of a list. More takes any argument of ClusterSpec.",
             _field("image", "Image", _default_image()),
             _field("workers", "Workers", "1"),
-            ChoiceField("accelerators", "Worker GPUs", "such as 1", _clean, "Kind…", _with_kind),
+            ChoiceField("accelerators", "Worker GPUs", "such as 1", _clean, "Kind", _with_kind),
             _field("cpu", "Worker CPUs", "1"),
             _field("memory", "Worker RAM", "4Gi"),
             _field("head_cpu", "Head CPUs", "2"),
             _field("head_memory", "Head RAM", "8Gi"),
             _list_field("volumes", "Volumes", "claim:/mount/path, or claim:/path:ro"),
-            _list_field("env_from_secrets", "Connections", "Secrets whose keys become variables"),
+            _list_field("env_from_secrets", "Connections", "Secrets, as variables"),
             _list_field("tolerations", "Tolerations", "taints, as key or key=value"),
             _list_field("node_selector", "Node labels", "key=value, for the workers' nodes"),
             _list_field("pull_secrets", "Pull secrets", "for a private image"),
             ChoiceField(
-                "service_account", "Run as", "a service account", _clean, "Pick…", _replaced
+                "service_account", "Run as", "a service account", _clean, "Pick", _replaced
             ),
             self._queue,
             _field("priority", "Priority", "a Kueue priority class"),
@@ -159,7 +159,7 @@ def _field(name: str, label: str, placeholder: str) -> Field:
 
 
 def _list_field(name: str, label: str, placeholder: str) -> ChoiceField:
-    return ChoiceField(name, label, placeholder, _clean, "Add…", _with_item)
+    return ChoiceField(name, label, placeholder, _clean, "Add", _with_item)
 
 
 def _default_image() -> str:

@@ -133,7 +133,7 @@ class SubmitForm(JobWidget):
             if placement is None:
                 warning = "This job's cluster settings are not on record. Fill in New cluster."
             elif variant.taint:
-                warning = f"Press Submit to run it with the toleration, and stop {status.job_id}."
+                warning = f"The toleration is added. Stop {status.job_id}, and then press Submit."
         self._feedback.value = parts.warning_html(warning) if warning else ""
 
     def _on_edit(self) -> None:
