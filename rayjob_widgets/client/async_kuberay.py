@@ -13,11 +13,13 @@ from rayjob_widgets.backends.kuberay.login import LoginSource
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.client.async_client import AsyncClient, require_spec
+from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.connection import Connection
 from rayjob_widgets.client.saved_targets import SavedTarget
 from rayjob_widgets.client.signing_in import lent_endpoints
 from rayjob_widgets.client.target import FixedTarget
-from rayjob_widgets.errors import JobNotFoundError, RayJobError
+from rayjob_widgets.errors import RayJobError, UnreachableError
+from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Offers, Placement, Queues
@@ -69,25 +71,43 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
     async def dashboard(self, cluster: str) -> AsyncClient[RayBackend]:
         return AsyncClient(FixedTarget((await self._backend.dashboards.find(cluster)).endpoint))
 
-    async def find(self, name: str) -> JobState | None:
-        """The job that has this name now, whatever is on record."""
-        try:
-            return await self._backend.status(name)
-        except JobNotFoundError:
+    async def find(self, name: str, cluster: str | None) -> AsyncJob | None:
+        """The RayJob that has this name now, or else such a job on that existing ``cluster``."""
+        asked_at = loop_time()
+        if (status := await self._named(name, cluster)) is None:
             return None
+        return self.job_of(self._connection, self._connection.watcher_for(status, asked_at))
 
-    async def remove(self, name: str) -> bool:
+    async def remove(self, name: str, cluster: str | None) -> bool:
         """Delete a job even if it runs, and wait until it is gone. Its record stays."""
-        if (status := await self.find(name)) is None:
+        if (status := await self._named(name, cluster)) is None:
             return False
         await self._backend.delete(status, even_if_active=True)
         deadline = loop_time() + _DELETION_SECONDS
-        while loop_time() < deadline:
-            if await self.find(name) is None:
-                return True
+        while (left := await self._backend.rayjob_named(name)) and left.run == status.run:
+            if loop_time() > deadline:
+                raise RayJobError(f"The RayJob {name} is still being deleted. Does KubeRay run?")
             await asyncio.sleep(0.5)
-        raise RayJobError(f"The RayJob {name} is still being deleted. Does KubeRay run?")
+        return True
+
+    async def _named(self, name: str, cluster: str | None) -> JobState | None:
+        if (status := await self._backend.rayjob_named(name)) or not cluster:
+            return status
+        try:
+            return await self._backend.direct_job_named(name, cluster)
+        except UnreachableError:
+            # Many dashboards are always out of reach. That matters only if we have sent it there.
+            record = await asyncio.to_thread(
+                RunStore().latest, name, self._backend.endpoint.address
+            )
+            if record and record.status.is_direct:
+                raise
+            return None
+
+    @property
+    def _connection(self) -> Connection[KubeRayBackend]:
+        return cast(Connection[KubeRayBackend], self.connection())
 
     @property
     def _backend(self) -> KubeRayBackend:
-        return cast(Connection[KubeRayBackend], self.connection()).backend
+        return self._connection.backend

@@ -19,6 +19,14 @@ def is_codeflare_cluster(value: object) -> TypeGuard[CodeFlareCluster]:
     )
 
 
+def refuse_cluster(value: object, taker: str) -> None:
+    if is_codeflare_cluster(value):
+        raise InvalidInputError(
+            f"{taker} is not made from a Cluster. Use JobConsole(cluster), "
+            "KubeRayClient().submit(spec, cluster=cluster) or KubeRayClient().dashboard(cluster)."
+        )
+
+
 def name_and_login(cluster: CodeFlareCluster, fallback: LoginSource) -> tuple[str, LoginSource]:
     """``fallback`` serves where CodeFlare has no sign-in or namespace of its own."""
     if (config := cluster.config) is None:

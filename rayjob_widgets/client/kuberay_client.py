@@ -12,6 +12,7 @@ from rayjob_widgets.client.codeflare_cluster import (
     CodeFlareCluster,
     is_codeflare_cluster,
     name_and_login,
+    refuse_cluster,
 )
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
@@ -55,6 +56,7 @@ class KubeRayClient(JobClient):
         api_client: Any = None,
         verify: Verify = None,
     ) -> None:
+        refuse_cluster(namespace, "A KubeRayClient")
         self._async = AsyncKubeRayClient(LoginSource(namespace, token, server, api_client, verify))
 
     @property

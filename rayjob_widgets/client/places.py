@@ -31,7 +31,9 @@ def client_and_cluster(given: object, taker: str) -> tuple[JobClient, str | None
 
 
 def _capacity_problems(spec: JobSpec, given: object, cluster: Any) -> list[Problem]:
-    client, name = client_and_cluster(given, "check")
+    if not (given or is_codeflare_cluster(cluster)):
+        return []
+    client, name = client_and_cluster(given or cluster, "check")
     if not isinstance(client, KubeRayClient):
         return loop.run(async_client(client).capacity_problems(spec, cluster))
     kube, place = resolve(client, cluster or name)

@@ -18,6 +18,7 @@ from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo, masked
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
+from rayjob_widgets.client.codeflare_cluster import refuse_cluster
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.job_client import JobClient
@@ -78,6 +79,7 @@ class RayJobClient(JobClient):
         *,
         token: Token | None = None,
     ) -> None:
+        refuse_cluster(address, "A RayJobClient")
         metadata = clean_field("metadata", metadata)
         found = address_in_environment() if address is None else parse_address(address)
         target: Target[RayBackend] = ray_process.shared

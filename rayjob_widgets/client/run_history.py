@@ -10,6 +10,7 @@ from rayjob_widgets.backends.kuberay.login import LoginSource
 from rayjob_widgets.backends.ray.backend import RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.client.async_job import AsyncJob, Origin
+from rayjob_widgets.client.codeflare_cluster import codeflares_sign_in
 from rayjob_widgets.client.connection import connections_to
 from rayjob_widgets.client.local import ray_process
 from rayjob_widgets.client.target import Target
@@ -41,8 +42,14 @@ def _endpoint_of(record: RunRecord) -> Endpoint[Backend]:
         return connections[-1].backend.endpoint
     server, is_kuberay, namespace = address.rpartition(NAMESPACE_PATH)
     if is_kuberay and "/" not in namespace:
-        return KubeRayEndpoint(
-            KubeApi(LoginSource(namespace, server=server, may_be_anonymous=True))
-        )
+        return _namespace_endpoint(server, namespace)
     dashboard = Dashboard(address, Credentials(), use_proxy=not record.is_ephemeral)
     return RayEndpoint(dashboard, is_ephemeral=record.is_ephemeral)
+
+
+def _namespace_endpoint(server: str, namespace: str) -> KubeRayEndpoint:
+    if api_client := codeflares_sign_in():
+        api = KubeApi(LoginSource(namespace, api_client=api_client))
+        if api.login.server == server:
+            return KubeRayEndpoint(api)
+    return KubeRayEndpoint(KubeApi(LoginSource(namespace, server=server, may_be_anonymous=True)))

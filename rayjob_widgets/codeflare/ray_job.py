@@ -54,6 +54,7 @@ _STATES = {
     Phase.SUSPENDED: CodeflareRayJobStatus.SUSPENDED,
     Phase.SUCCEEDED: CodeflareRayJobStatus.COMPLETE,
     Phase.FAILED: CodeflareRayJobStatus.FAILED,
+    Phase.LOST: CodeflareRayJobStatus.FAILED,
     Phase.STOPPED: CodeflareRayJobStatus.STOPPED,
 }
 
@@ -142,8 +143,8 @@ class RayJob:
     @property
     def cluster_name(self) -> str | None:
         """The existing cluster, or the job's own once KubeRay has named it."""
-        if existing := self._placement.existing_cluster:
-            return existing
+        if self._existing:
+            return self._existing
         return job.status().cluster if (job := self._current()) else None
 
     def submit(self) -> str:
@@ -153,7 +154,8 @@ class RayJob:
             submitting = client.submit(spec, Path.cwd(), Feedback(), self._placement)
             self._job = Job(loop.run(submitting))
         if spec is not self._spec:  # Its folder was temporary, so run it again from the Secret.
-            self._job = self._client.job(self.name)
+            self._job = None
+            self._current()
         return self.name
 
     def stop(self) -> bool:
@@ -182,7 +184,7 @@ class RayJob:
     def delete(self) -> bool:
         """Delete the RayJob, even if it runs. False means that there was none."""
         self._job = None
-        return loop.run(async_kuberay(self._client).remove(self.name))
+        return loop.run(async_kuberay(self._client).remove(self.name, self._existing))
 
     def status(self, print_to_console: bool = True) -> tuple[CodeflareRayJobStatus, bool]:
         """Return the state, and whether the job has succeeded.
@@ -209,18 +211,26 @@ class RayJob:
         else:
             print(f"{self!r} has not been submitted.")
 
+    @property
+    def _existing(self) -> str | None:
+        return self._placement.existing_cluster
+
     def _current(self) -> Job | None:
         """The job that has this name now. The record of an earlier one does not count."""
-        found = loop.run(async_kuberay(self._client).find(self.name))
+        found = loop.run(async_kuberay(self._client).find(self.name, self._existing))
         if found is None:
-            # A stop may have had to delete the RayJob.
-            is_stopped = (
-                self._has_stopped and self._job and self._job.status().phase is Phase.STOPPED
-            )
-            return self._job if is_stopped else None
-        if self._job is None or async_job(self._job).status.run != found.run:
-            self._job = self._client.job(self.name)
+            return self._job if self._job and self._ended_by_vanishing(self._job) else None
+        if self._job is None or async_job(self._job).status.run != found.status.run:
+            loop.call(found.open)
+            self._job = Job(found)
         return self._job
+
+    def _ended_by_vanishing(self, job: Job) -> bool:
+        """A stop may have to delete a RayJob, and a job that has none goes with its cluster."""
+        if self._has_stopped and job.status().phase is Phase.STOPPED:
+            return True
+        status = async_job(job).status
+        return status.is_direct and not status.has_ended
 
     def _can_suspend(self) -> bool:
         job = async_job(self.job)

@@ -23,6 +23,8 @@ RAY_NAMES = {
     "huawei.com/Ascend910": "NPU",
 }
 MAIN_GROUP = "workers"
+TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
 # What a further group of workers does not take from the cluster.
 _GROUP_DEFAULTS: dict[str, Any] = {
     "workers": 1,
@@ -145,7 +147,12 @@ def groups_of(cluster: ClusterSpec) -> dict[str, ClusterSpec]:
                 f"The name {group['name']!r} is taken. Give that worker group another.",
                 "worker_groups",
             )
-        groups[group["name"]] = replace(cluster, worker_groups=(), **_GROUP_DEFAULTS | own | merged)
+        try:
+            settings = _GROUP_DEFAULTS | own | merged
+            groups[group["name"]] = replace(cluster, worker_groups=(), **settings)
+        except InvalidInputError as error:
+            message = f"In the worker group {group['name']}: {error}"
+            raise InvalidInputError(message, "worker_groups") from None
     return {name: group for name, group in groups.items() if worker_bounds(group)[1]}
 
 
@@ -204,7 +211,8 @@ def clean_cluster_field(name: str, value: Any) -> Any:
             pairs = values.mapping(value, name).items()
             return {key: kube_names.label_value(ray_name, name) for key, ray_name in pairs}
         case "tolerations" | "volumes" | "volume_mounts":
-            return tuple(_kubernetes_object(item, name) for item in values.items(value, name))
+            items = [value] if isinstance(value, Mapping) else values.items(value, name)
+            return tuple(_pod_setting(item, name) for item in items)
         case "pull_secrets" | "env_from_secrets":
             return tuple(kube_names.object_name(item, name) for item in values.items(value, name))
         case "env":
@@ -234,7 +242,8 @@ def _check_workers(cluster: ClusterSpec) -> None:
     least, most = worker_bounds(cluster)
     if not least <= cluster.workers <= most:
         raise InvalidInputError(
-            f"workers is {cluster.workers}, which must lie between min_workers and max_workers.",
+            f"workers, the number at the start, is {cluster.workers}. "
+            "Set it between min_workers and max_workers.",
             "min_workers" if least > cluster.workers else "max_workers",
         )
     if not most and any(cluster.accelerators.values()):
@@ -276,9 +285,18 @@ def _amount(value: object, name: str) -> Amount:
     return request if request == limit else (request, limit)
 
 
-def _kubernetes_object(item: object, name: str) -> dict[str, Any]:
+def _pod_setting(item: object, name: str) -> dict[str, Any]:
+    """A RayJob's schema lets through much that no pod may have."""
     if type(item).__module__.startswith("kubernetes."):
         from kubernetes.client import ApiClient
 
         item = ApiClient().sanitize_for_serialization(item)
-    return values.mapping(item, name)
+    if not isinstance(item, Mapping):
+        raise InvalidInputError(f"{name} takes a list of dicts, as in a pod's spec.", name)
+    setting = values.mapping(item, name)
+    if name.startswith("volume"):
+        kube_names.volume(setting.get("name"), name)
+    for key, choices in (("effect", TAINT_EFFECTS), ("operator", _TOLERATION_OPERATORS)):
+        if setting.get(key) and setting[key] not in choices:
+            raise InvalidInputError(f"A toleration's {key} is one of {', '.join(choices)}.", name)
+    return setting

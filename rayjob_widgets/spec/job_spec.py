@@ -63,10 +63,7 @@ class JobSpec(JobFields):
                 compared with what its cluster has.
             cluster: For a ``KubeRayClient``, the cluster as it would be given to ``submit``.
         """
-        problems = find_problems(self, Path.cwd())
-        if client:
-            problems += self._compare(client, cluster)
-        return problems
+        return find_problems(self, Path.cwd()) + self._compare(client, cluster)
 
     def to_yaml(self) -> str:
         """Return the text of a job file. Secrets become references to environment variables.

@@ -23,6 +23,11 @@ def object_name(name: object, field: str) -> str:
     return _checked(name, _DOMAIN, field, "a Kubernetes name", advice)
 
 
+def volume(name: object, field: str) -> str:
+    advice = "Use at most 63 lower-case letters, digits and '-'"
+    return _checked(name, _LABEL, field, "a volume's name", advice)
+
+
 def group(name: object, field: str) -> str:
     advice = "Use at most 63 lower-case letters, digits and '-'"
     return _checked(name, _LABEL, field, "a worker group's name", advice)
@@ -39,7 +44,7 @@ def label_key(name: object, field: str) -> str:
 
 
 def label_value(name: object, field: str) -> str:
-    advice = "Use at most 63 letters, digits, '-', '_' and '.'"
+    advice = "Use text of at most 63 letters, digits, '-', '_' and '.'"
     return _checked(name, f"(?:{_WORD})?", field, "a label's value", advice)
 
 

@@ -8,12 +8,10 @@ from typing import Any
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec import kube_names
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster_spec import TAINT_EFFECTS, ClusterSpec
 
 # Arguments of ClusterSpec.
 Settings = dict[str, Any]
-
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 @dataclass(frozen=True)
@@ -87,9 +85,9 @@ def _write_volumes(settings: Mapping[str, Any]) -> list[str]:
 def _toleration(item: str) -> dict[str, str]:
     taint, _, effect = (part.strip() for part in item.partition(":"))
     key, has_value, value = (part.strip() for part in taint.partition("="))
-    if effect and effect not in _EFFECTS:
+    if effect and effect not in TAINT_EFFECTS:
         raise _miswritten(
-            item, f"key=value, and after a colon one of {', '.join(_EFFECTS)}", "tolerations"
+            item, f"key=value, and after a colon one of {', '.join(TAINT_EFFECTS)}", "tolerations"
         )
     toleration = {"key": kube_names.label_key(key, "tolerations"), "operator": "Exists"}
     if has_value:

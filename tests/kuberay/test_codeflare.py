@@ -7,6 +7,7 @@ from rayjob_widgets.codeflare import ClusterConfiguration, ManagedClusterConfig,
 from rayjob_widgets.codeflare import CodeflareRayJobStatus as State
 from tests.support.files import write_files
 from tests.support.jobs import own_output
+from tests.support.proxy import always
 from tests.support.waiting import wait_until
 
 
@@ -61,6 +62,30 @@ def test_an_earlier_job_of_the_same_name_does_not_count(objects, kubeconfig):
     assert first.status() == new_job().status() == (State.UNKNOWN, False)
     new_job().submit()
     assert first.status() == (State.STARTING, False)
+
+
+def test_a_job_that_went_to_the_dashboard_is_not_mistaken_for_none(kubeconfig, objects, operator):
+    objects.create("LocalQueue", "default", spec={})
+    head = operator.add_cluster("main")
+    job = RayJob("direct", "sleep 600", cluster_name="main")
+    job.submit()
+    with pytest.raises(rw.DuplicateJobError, match="The cluster main already has"):
+        job.submit()
+    with operator.paused:
+        namesake = RayJob("direct", "true", cluster_config=ClusterConfiguration())
+        namesake.submit()
+        assert (namesake.delete(), namesake.status()) == (True, (State.UNKNOWN, False))
+
+    head.fault = always(503)
+    for call in (job.status, RayJob("direct", "true", cluster_name="main").delete):
+        with pytest.raises(rw.UnreachableError):
+            call()
+    assert RayJob("unsent", "true", cluster_name="main").status() == (State.UNKNOWN, False)
+    objects.delete("RayCluster", "main")
+    wait_until(lambda: not operator.clusters.heads)
+    operator.add_cluster("main")
+    wait_until(lambda: job.status(False) == (State.FAILED, False))
+    assert job.job.status().reason == "Its cluster main was deleted."
 
 
 @pytest.mark.parametrize("field", ["enable_gcs_ft", "write_to_file", "appwrapper"])

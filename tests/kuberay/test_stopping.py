@@ -48,6 +48,16 @@ def test_a_kept_cluster_stays_after_a_stop_and_is_shown_until_the_delete(kube, o
     wait_until(lambda: operator.objects.list("RayCluster") == [])
 
 
+def test_a_cluster_that_is_gone_is_not_promised_or_waited_for(kube, objects):
+    job = kube.submit(rw.JobSpec("true"), retries=1, ttl_seconds=600)
+    state = {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING", "rayClusterName": "gone"}
+    objects.set_status("RayJob", job.id, **state, jobId="id")
+    assert job.status().reason.startswith("Its cluster gone was deleted. KubeRay tries again")
+    assert "kept" not in question(job)
+    job.stop()
+    assert objects.get("RayJob", job.id)["spec"]["suspend"]
+
+
 def test_a_queued_job_stops_without_the_right_to_its_workload(
     bare_objects, kubeconfig, operator, puppet
 ):

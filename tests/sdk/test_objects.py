@@ -13,6 +13,7 @@ import rayjob_widgets as rw
 from rayjob_widgets import codeflare as ours
 from tests.support.files import write_files
 from tests.support.jobs import own_output
+from tests.support.kernels import new_kernel
 from tests.support.waiting import collect
 
 pytestmark = pytest.mark.oldest
@@ -52,9 +53,15 @@ def test_a_cluster_brings_its_namespace_and_its_sign_in(signed_in, plane, operat
     assert console._form._picker.choice.cluster == "main"
     console.close()
 
+    [lack] = rw.JobSpec("true", num_gpus=9).check(cluster=cluster)
+    assert "9 GPU" in lack.message
+    with pytest.raises(rw.InvalidInputError, match="JobConsole"):
+        rw.KubeRayClient(cluster)
+
     rayjob = ours.RayJob("named", "true", cluster_name=cluster)
     rayjob.submit()
-    assert (rayjob.cluster_name, rayjob.job.wait(60).phase) == ("main", rw.Phase.SUCCEEDED)
+    new_kernel()
+    assert (rayjob.cluster_name, rw.history()[0].wait(60).phase) == ("main", rw.Phase.SUCCEEDED)
 
 
 def test_a_sign_in_by_token_is_used(signed_in, plane, objects):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from urllib.parse import quote
@@ -106,6 +107,14 @@ class KubeRayBackend:
                 hint = f"It could be on a dashboard that does not answer: that of {unasked}."
                 raise JobNotFoundError(f"{error} {hint}") from None
             raise
+
+    async def rayjob_named(self, name: str) -> JobState | None:
+        with suppress(JobNotFoundError):
+            return await self._rayjobs.status(name)
+        return None
+
+    async def direct_job_named(self, name: str, cluster: str) -> JobState | None:
+        return await self._direct.named(name, cluster)
 
     def is_listed(self, status: JobState) -> bool:
         return self._direct.is_listed(status) if status.is_direct else status.is_confirmed

@@ -41,11 +41,12 @@ class Dashboards:
         # For each cluster that has one, the address at which a browser finds it.
         self.links: dict[str, str] = {}
 
-    async def find(self, cluster: str | None) -> RayBackend:
+    async def find(self, cluster: str | None, *, afresh: bool = False) -> RayBackend:
+        """With ``afresh``, a search that has just failed is made again."""
         if cluster is None:
             raise NoSuchClusterError("This job has no cluster now.")
         search = self._searches.get(kube_names.object_name(cluster, "cluster"))
-        if search is None or _is_stale(search):
+        if search is None or _is_stale(search, 0 if afresh else _FAILURE_MEMORY_SECONDS):
             search = self._searches[cluster] = _Search(asyncio.create_task(self._search(cluster)))
             search.task.add_done_callback(lambda task: _note_end(search))
         return await asyncio.shield(search.task)
@@ -141,7 +142,7 @@ def _has_failed(search: _Search) -> bool:
     return search.task.cancelled() or search.task.exception() is not None
 
 
-def _is_stale(search: _Search) -> bool:
+def _is_stale(search: _Search, after_seconds: float) -> bool:
     if search.ended_at is None or not _has_failed(search):
         return False
-    return loop_time() > search.ended_at + _FAILURE_MEMORY_SECONDS
+    return loop_time() >= search.ended_at + after_seconds

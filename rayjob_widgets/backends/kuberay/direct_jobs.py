@@ -28,6 +28,7 @@ from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.backends.ray.job_info import DIRECT_KEY, JobInfo
 from rayjob_widgets.errors import (
+    DuplicateJobError,
     JobLostError,
     JobNotFoundError,
     NoListenerError,
@@ -73,13 +74,19 @@ class DirectJobs:
         )
         await self.require_dashboard(name)
         async with self._dashboards.using(name) as ray:
-            status = await ray.submit(replace(submission, spec=spec))
+            try:
+                status = await ray.submit(replace(submission, spec=spec))
+            except DuplicateJobError:
+                raise DuplicateJobError(
+                    f"The cluster {name} already has a job {spec.submission_id!r}. "
+                    "Delete it, or choose another name."
+                ) from None
         self._listings.pop(name, None)
         return self._in_namespace(status, name, deadline)
 
     async def require_dashboard(self, name: str) -> RayBackend:
         try:
-            return await self._dashboards.find(name)
+            return await self._dashboards.find(name, afresh=True)
         except UnreachableError as error:
             trouble = cluster_health.trouble(
                 await cluster_health.find_cluster(self._api, name), name
@@ -109,6 +116,15 @@ class DirectJobs:
         listed = await self.statuses(clusters, is_urgent=True)
         status = next((each for each in listed if each.job_id == job_id), None)
         return await self.explain(status) if status else None
+
+    async def named(self, job_id: str, cluster: str) -> JobState | None:
+        with suppress(NoSuchClusterError, JobNotFoundError):
+            await self._dashboards.find(cluster, afresh=True)
+            async with self._dashboards.using(cluster) as ray:
+                info = await ray.api.info(job_id)
+            if DIRECT_KEY in (info.get("metadata") or {}):
+                return await self.explain(self._listed(info, cluster))
+        return None
 
     async def statuses(self, clusters: list[Json], *, is_urgent: bool = False) -> list[JobState]:
         """Those of a cluster that does not answer are as last seen."""

@@ -192,8 +192,9 @@ class Stopper:
 
 def _removes_cluster(status: JobState) -> bool:
     """A cluster that is to be kept is kept only for a job that has run on it."""
+    is_between_attempts = status.phase in {Phase.QUEUED, Phase.STARTING}
     is_kept = status.rayjob.ttl_seconds and status.ray_state is RayState.RUNNING
-    return status.rayjob.has_own_cluster and (not is_kept or status.phase is Phase.QUEUED)
+    return status.rayjob.has_own_cluster and (is_between_attempts or not is_kept)
 
 
 def _last_resort(status: JobState) -> str:
