@@ -26,7 +26,6 @@ def submit(console, entrypoint):
     button(console, "Submit").click()
 
 
-@pytest.mark.oldest
 def test_from_no_cluster_to_a_finished_job(notebook):
     book = notebook("import rayjob_widgets\nrayjob_widgets.JobConsole()")
     shutil.copy(SCRIPTS.parents[1] / "notebooks/train.py", book.folder)
@@ -80,6 +79,7 @@ def test_a_failure_run_again_and_delete(notebook, client):
     assert client.jobs()[0].id == first
 
 
+@pytest.mark.oldest
 def test_stop_asks_first_and_waits_for_ray(notebook):
     console = notebook(CONSOLE).run(0)
     submit(console, "trap '' TERM; echo $((6 * 7)) ready; sleep 600")

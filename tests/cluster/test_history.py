@@ -1,6 +1,5 @@
 """Run records, on a real Ray."""
 
-import pytest
 
 import rayjob_widgets as rw
 from tests.support.files import write_files
@@ -9,7 +8,6 @@ from tests.support.kernels import new_kernel
 from tests.support.waiting import collect, wait_until
 
 
-@pytest.mark.oldest
 def test_an_unwatched_run_is_kept_and_runs_again(cluster, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(write_files(tmp_path, {"words": "first\n"}))
     spec = rw.JobSpec("cat words; echo $HF_TOKEN", working_dir=".", env={"HF_TOKEN": "planted"})
