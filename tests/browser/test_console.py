@@ -193,6 +193,7 @@ def test_a_job_shown_by_a_cell_that_then_waits_for_it(notebook, puppet):
     expect(view.get_by_text("Reattach with")).to_be_hidden()
 
 
+@pytest.mark.extended
 def test_status_and_log_return_after_a_reload(notebook, puppet):
     book = notebook(CONSOLE)
     console = book.run(0)

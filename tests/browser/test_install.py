@@ -12,6 +12,7 @@ from tests.support.environments import copy_source, install
 from tests.support.lab import Lab, Notebook
 
 
+@pytest.mark.extended
 def test_the_demo_from_a_wheel_runs_the_main_job(tmp_path, page):
     source = copy_source(tmp_path / "source")
     subprocess.run(

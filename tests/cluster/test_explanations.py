@@ -141,6 +141,7 @@ def test_tasks_that_need_a_gpu(client):
     job.stop()
 
 
+@pytest.mark.extended
 def test_installing_names_packages_and_index_and_uv_uses_the_index(client):
     with pip_index("rjwuv", "through uv", login="me:planted") as index:
         url = index.address.replace("//", "//me:planted@")

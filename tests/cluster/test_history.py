@@ -1,6 +1,5 @@
 """Run records, on a real Ray."""
 
-
 import rayjob_widgets as rw
 from tests.support.files import write_files
 from tests.support.jobs import own_output

@@ -109,7 +109,10 @@ class Lab:
 
     def __exit__(self, *_):
         self._process.terminate()
-        self._process.wait(60)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(20)
+        self._process.kill()  # Its kernels end with it.
+        self._process.wait()
 
     def _is_up(self):
         assert self._process.poll() is None, self.log.read_text()
