@@ -24,13 +24,11 @@ def object_name(name: object, field: str) -> str:
 
 
 def volume(name: object, field: str) -> str:
-    advice = "Use at most 63 lower-case letters, digits and '-'"
-    return _checked(name, _LABEL, field, "a volume's name", advice)
+    return _dns_label(name, field, "a volume's name")
 
 
 def group(name: object, field: str) -> str:
-    advice = "Use at most 63 lower-case letters, digits and '-'"
-    return _checked(name, _LABEL, field, "a worker group's name", advice)
+    return _dns_label(name, field, "a worker group's name")
 
 
 def resource(name: object, field: str) -> str:
@@ -51,6 +49,10 @@ def label_value(name: object, field: str) -> str:
 def variable(name: object, field: str) -> str:
     advice = "Use letters, digits and '_'"
     return _checked(name, r"[-A-Za-z_.][-\w.]{0,200}", field, "a variable's name", advice)
+
+
+def _dns_label(name: object, field: str, kind: str) -> str:
+    return _checked(name, _LABEL, field, kind, "Use at most 63 lower-case letters, digits and '-'")
 
 
 def _checked(name: object, pattern: str, field: str, kind: str, advice: str) -> str:

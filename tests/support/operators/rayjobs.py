@@ -1,4 +1,4 @@
-"""KubeRay's RayJob controller. It acts as 1.6 does, or as 1.4 if `is_old` is set."""
+"""KubeRay's RayJob controller. It acts as 1.6 does."""
 
 import secrets
 from copy import deepcopy
@@ -16,9 +16,8 @@ _TOKEN_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
 
 class RayJobs:
     def __init__(self, objects, clusters, submitters):
-        self.is_old = False
         self._objects, self._heads, self._submitters = objects, clusters.heads, submitters
-        self._known, self._warned = {}, set()
+        self._known = {}
 
     def reconcile(self, listed):
         rayjobs = {each["metadata"]["uid"]: each for each in listed}
@@ -34,7 +33,8 @@ class RayJobs:
     def _advance(self, rayjob):
         spec, status = rayjob["spec"], rayjob["status"]
         if message := objection(rayjob):
-            return self._rejection(rayjob, message)
+            failed = dict.fromkeys(["jobDeploymentStatus", "reason"], "ValidationFailed")
+            return {**failed, "message": f"The RayJob spec is invalid: {message}"}
         state = status.get("jobDeploymentStatus")
         if state in {"Initializing", "Running"}:
             if spec.get("suspend"):
@@ -62,15 +62,6 @@ class RayJobs:
                     self._remove_cluster(rayjob)
         return None
 
-    def _rejection(self, rayjob, message):
-        if not self.is_old:
-            failed = dict.fromkeys(["jobDeploymentStatus", "reason"], "ValidationFailed")
-            return {**failed, "message": f"The RayJob spec is invalid: {message}"}
-        if (uid := rayjob["metadata"]["uid"]) not in self._warned:
-            self._warned.add(uid)
-            self._objects.warn(rayjob, "InvalidRayJobSpec", message)
-        return None
-
     def _cluster(self, rayjob):
         """A job's own cluster is made again whenever it is missing."""
         name, spec = rayjob["status"]["rayClusterName"], rayjob["spec"].get("rayClusterSpec")
@@ -93,7 +84,7 @@ class RayJobs:
     def _follow(self, rayjob):
         """If the cluster is gone or has forgotten the job, the status stays as it was."""
         status, outcome = rayjob["status"], self._submitters.outcome(rayjob["metadata"]["name"])
-        if not self._cluster(rayjob) and not self.is_old:
+        if not self._cluster(rayjob):
             return None
         if outcome == "Failed":
             return _failure(rayjob, "SubmissionFailed", message="Job submission has failed.")
