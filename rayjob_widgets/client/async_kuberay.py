@@ -97,10 +97,8 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
             return await self._backend.direct_job_named(name, cluster)
         except UnreachableError:
             # Many dashboards are always out of reach. That matters only if we have sent it there.
-            record = await asyncio.to_thread(
-                RunStore().latest, name, self._backend.endpoint.address
-            )
-            if record and record.status.is_direct:
+            runs = await asyncio.to_thread(RunStore().named, name, self._backend.endpoint.address)
+            if any(run.status.is_direct and run.status.cluster == cluster for run in runs):
                 raise
             return None
 

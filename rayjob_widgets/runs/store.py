@@ -27,9 +27,12 @@ class RunStore:
     def get(self, status: JobState) -> RunRecord | None:
         return _read(self._path(status))
 
+    def named(self, job_id: str, address: str) -> list[RunRecord]:
+        """Each run that has had this id."""
+        return self._records(job_digest(address, job_id))
+
     def latest(self, job_id: str, address: str) -> RunRecord | None:
-        records = self._records(job_digest(address, job_id))
-        return max(records, key=lambda record: record.status.run, default=None)
+        return max(self.named(job_id, address), key=lambda record: record.status.run, default=None)
 
     def all(self) -> list[RunRecord]:
         """Newest first."""

@@ -1,5 +1,7 @@
 """A CodeFlare notebook, with its import changed."""
 
+import time
+
 import pytest
 
 import rayjob_widgets as rw
@@ -71,6 +73,9 @@ def test_a_job_that_went_to_the_dashboard_is_not_mistaken_for_none(kubeconfig, o
     job.submit()
     with pytest.raises(rw.DuplicateJobError, match="The cluster main already has"):
         job.submit()
+    # A RayJob's time is in whole seconds, and the namesake is to be the later run.
+    started_at = job.job.status().started_at.timestamp()
+    wait_until(lambda: time.time() > started_at + 1)
     with operator.paused:
         namesake = RayJob("direct", "true", cluster_config=ClusterConfiguration())
         namesake.submit()
