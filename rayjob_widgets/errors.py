@@ -121,7 +121,23 @@ class LogBlockedError(RayJobError):
 
 
 class LogGoneError(RayJobError):
-    """The cluster no longer has the log."""
+    """The cluster no longer has the log, or the runner's files."""
+
+
+class NoSuchFileError(LogGoneError):
+    """The job's node answers, and does not have this file."""
+
+
+class UnreadableReportError(RayJobError):
+    """What a job's runner has written cannot be used."""
+
+
+class DiskError(RayJobError):
+    """A file cannot be written on this machine."""
+
+
+class FilesInTheWayError(InvalidInputError):
+    """A download would replace files of other content."""
 
 
 class UploadGoneError(InvalidInputError):

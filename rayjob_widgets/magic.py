@@ -1,9 +1,10 @@
 """``%%rayjob``, which runs a cell's code as a job."""
 
 import argparse
-import ast
 import itertools
+import logging
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,13 +17,15 @@ from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.places import client_and_cluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.errors import InvalidInputError, RayJobError
-from rayjob_widgets.spec.job_files import scratch_folder
+from rayjob_widgets.spec.calls.capture import capture, variable_problems
+from rayjob_widgets.spec.calls.cell import parse_cell, undefined_names
+from rayjob_widgets.spec.calls.function import call_modules
+from rayjob_widgets.spec.calls.imports import imports_in
+from rayjob_widgets.spec.job_fields import CALL_COMMAND
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.pip import typed_packages
 
-_MODULE = "notebook_cell"
-# Each cell's code stays on disk until the kernel ends, so that its job can be run again.
-_folders: list[object] = []
+_logger = logging.getLogger(__name__)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> _Parser:
     parser = _Parser(
         prog="%%rayjob",
-        description="Run this cell's code as a Ray job. It sees none of the notebook's variables.",
+        description="Run this cell as a Ray job. job.result() is the value of its last line.",
         add_help=False,
         allow_abbrev=False,
     )
@@ -50,6 +53,8 @@ def _parser() -> _Parser:
     add("--memory")
     add("--nodes")
     add("--processes", dest="processes_per_node", help="on each node")
+    add("--use", nargs="+", action="extend", default=[], metavar="VARIABLE", help="of the notebook")
+    add("--outputs", nargs="+", action="extend", default=[], metavar="PATTERN")
     add("--var", metavar="VARIABLE", help="where to store the Job")
     return parser
 
@@ -79,10 +84,12 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
         raise InvalidInputError("--env takes NAME=VALUE.")
     fields["env"] = dict(pair.split("=", 1) for pair in fields["env"])
     fields["pip"] = typed_packages.parse_packages("\n".join(fields["pip"]))
-    spec = JobSpec(
-        f"python -m {_MODULE}",
-        py_modules=[_saved(cell)],
-        **{**fields, "name": fields["name"] or "cell"},
+    used = fields.pop("use")
+    spec = _with_cell(
+        JobSpec(f"{CALL_COMMAND}cell", **{**fields, "name": fields["name"] or "cell"}),
+        cell,
+        used,
+        variables,
     )
     job = client.submit(spec, **({"cluster": cluster} if cluster else {}))
     if target:
@@ -112,16 +119,17 @@ def _place(
     return client, cluster or own_cluster
 
 
-def _saved(cell: str) -> Path:
+def _with_cell(spec: JobSpec, cell: str, used: list[str], variables: dict[str, Any]) -> JobSpec:
     code = f"\n{cell}"  # A traceback's line numbers are then the cell's.
-    try:
-        ast.parse(code)
-    except SyntaxError as error:
-        raise InvalidInputError(
-            f"Line {error.lineno} is not plain Python: {error.msg}. A job cannot use % or ! lines."
-        ) from None
-    folder = scratch_folder()
-    _folders.append(folder)
-    path = Path(folder.name, f"{_MODULE}.py")
-    path.write_text(code, "utf-8")
-    return path
+    tree = parse_cell(code)
+    if unknown := [name for name in used if name not in variables]:
+        raise InvalidInputError(f"The notebook has no variable {unknown[0]}. Run its cell first.")
+    if missing := [name for name in undefined_names(code) if name not in used]:
+        known = " ".join(name for name in missing if name in variables)
+        fix = f"Add --use {known}, or set it in the cell." if known else "Set or import it there."
+        raise InvalidInputError(f"The cell uses {', '.join(missing)} without setting it. {fix}")
+    call = capture(None, {name: variables[name] for name in used})
+    call.modules.update(imports_in(tree))
+    for problem in variable_problems(call, {}):
+        _logger.warning("%s", problem.message)
+    return replace(spec, py_modules=call_modules(call, spec, Path.cwd(), code))

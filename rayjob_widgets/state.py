@@ -89,6 +89,9 @@ class JobState(JobStatus):
     # Ray's hexadecimal id, once the driver has connected.
     ray_job_id: str | None = None
     driver_node_id: str | None = None
+    has_runner: bool = False
+    # Tells the runner's files from those of an earlier job with this id.
+    nonce: str = ""
     rayjob: RayJobFacts = RayJobFacts()
     # The node taints that keep its pods waiting, each as key or key=value.
     taints: tuple[str, ...] = ()

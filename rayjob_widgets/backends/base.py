@@ -82,6 +82,8 @@ class ClusterView(Protocol):
 
     async def nodes(self) -> list[Resources]: ...
 
+    async def python_version(self) -> str | None: ...
+
     async def work_done(self, ray_job_id: str) -> WorkDone | None: ...
 
 
@@ -96,6 +98,14 @@ class LogRoutes(Protocol):
         self, status: JobState, lines: int | None
     ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
         """The exact bytes of the log's last ``lines`` lines, or of all of it."""
+
+    def runner_file(
+        self, status: JobState, name: str, lines: int | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        """As ``read``, for a file of the job's runner. Raises ``NoSuchFileError`` without one."""
+
+    async def carried_files(self, status: JobState) -> dict[str, bytes]:
+        """Those of the runner's files that are kept apart from the cluster, as ``fallback``."""
 
     def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
         """The log from its start, each line ending made LF, for when ``read`` is blocked.
@@ -173,6 +183,9 @@ class Backend(Protocol):
 
     async def held_cluster(self, status: JobState) -> str | None:
         """Describes an ended job's own cluster, if that is still there."""
+
+    def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
+        """Inside this block, an ended job's own cluster is not removed."""
 
     def can_suspend(self, status: JobState) -> bool: ...
 

@@ -9,12 +9,12 @@ from typing import Any, Generic
 from rayjob_widgets.backends.base import Backend, Backend_co, ignore_progress
 from rayjob_widgets.backends.kuberay import manifest
 from rayjob_widgets.backends.packing import pack_files, scan_files
-from rayjob_widgets.client import preflight, run_history, signing_in, submitting
+from rayjob_widgets.client import preflight, result_checks, run_history, signing_in, submitting
 from rayjob_widgets.client.async_job import AsyncJob, Origin
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.saved_targets import SavedTarget
 from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.client.target import Target
+from rayjob_widgets.client.target import Target, is_on_this_machine
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
 from rayjob_widgets.runs.record import RunRecord
@@ -25,6 +25,7 @@ from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_files import scratch_folder
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.lowering import as_command
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
 
@@ -136,7 +137,12 @@ class AsyncClient(Generic[Backend_co]):
         self, spec: JobSpec, cluster: str | ClusterSpec | None
     ) -> list[Problem]:
         backend = connection.backend if (connection := self.connection()) else None
-        return await preflight.capacity_problems(spec, backend, cluster)
+        return [
+            *await preflight.capacity_problems(spec, backend, cluster),
+            *await result_checks.problems(
+                spec, Path.cwd(), backend, cluster, is_local=is_on_this_machine(self.target)
+            ),
+        ]
 
     async def usage(self, cluster: str | None = None) -> Usage:
         connection = self.connection()
@@ -148,6 +154,7 @@ class AsyncClient(Generic[Backend_co]):
 
 async def offline_manifest(spec: JobSpec, base: Path) -> dict[str, Any]:
     """A RayJob for a default cluster, made without asking any."""
+    spec = await asyncio.to_thread(as_command, spec, base)
     files = await scan_files(spec, base, ignore_progress)
     with scratch_folder() as scratch:
         packed = await pack_files(files, Path(scratch), ignore_progress)

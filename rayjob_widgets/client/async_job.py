@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractContextManager, aclosing, suppress
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, aclosing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
+from typing import Any
 
 from rayjob_widgets.backends.base import Backend, Endpoint
 from rayjob_widgets.backends.http.clock import loop_time
@@ -13,7 +15,10 @@ from rayjob_widgets.client import signing_in
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.logs import metrics, text
 from rayjob_widgets.client.logs.follower import Reader
+from rayjob_widgets.client.logs.head import read_head
 from rayjob_widgets.client.resubmitting import Files, Resubmitter
+from rayjob_widgets.client.results.results import Results
+from rayjob_widgets.client.results.value import PickledValue, fetch_value
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.submitting import Feedback, Submitted
 from rayjob_widgets.client.target import Target
@@ -25,8 +30,10 @@ from rayjob_widgets.errors import (
     WaitTimeoutError,
 )
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
+from rayjob_widgets.runs.report import OutputFile
 from rayjob_widgets.runs.request import Request, portable_spec
 from rayjob_widgets.spec.capacity import Usage, WorkDone
+from rayjob_widgets.spec.job_fields import is_call
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.state import JobState
@@ -197,9 +204,52 @@ class AsyncJob:
 
     async def activity(self) -> tuple[WorkDone | None, Usage]:
         """How far a running job has got, and how busy its cluster is."""
-        view = await self._backend.cluster_view(self.status.cluster)
-        ray_job_id = self.status.ray_job_id
-        return await view.work_done(ray_job_id) if ray_job_id else None, await view.usage()
+        status, work = self.status, None
+        view = await self._backend.cluster_view(status.cluster)
+        if status.has_runner:
+            with suppress(RayJobError):
+                head = await read_head(self._backend.logs, status, with_tail=False)
+                work = head.progress if head else None
+        if status.ray_job_id and not work:
+            work = await view.work_done(status.ray_job_id)
+        return work, await view.usage()
+
+    @property
+    def has_results(self) -> bool:
+        """Whether a runner has had the chance to leave any."""
+        return self.status.has_runner and self._backend.logs.exists(self.status)
+
+    async def expects_results(self) -> bool:
+        with suppress(RayJobError):
+            spec = (await self._resubmitter.request()).spec
+            return bool(spec.outputs) or is_call(spec)
+        return False
+
+    @property
+    def results(self) -> Results:
+        return self._connection.keeper.results(self._opened())
+
+    async def files(self, warn: Callable[[str], None]) -> list[OutputFile]:
+        """``warn`` hears of all that is missing."""
+        await self.refresh()
+        report = await self.results.report()
+        for note in report.notes:
+            warn(note)
+        return [each for each in report.files if each.is_users]
+
+    async def download(self, folder: Path, feedback: Feedback, *, overwrite: bool) -> None:
+        with self._showing_transfer(feedback) as results:
+            await results.download(await self.files(feedback.warn), folder, overwrite=overwrite)
+
+    async def value(self, timeout: float | None, feedback: Feedback) -> PickledValue:
+        with self._showing_transfer(feedback) as results:
+            return await fetch_value(results, await self.wait(timeout))
+
+    @contextmanager
+    def _showing_transfer(self, feedback: Feedback) -> Iterator[Results]:
+        results = self.results
+        with results.changed.listening(lambda: feedback.progress(str(results.transfer or ""))):
+            yield results
 
     async def held_cluster(self) -> str | None:
         """Describes an ended job's own cluster, if that is still there."""
@@ -253,6 +303,9 @@ class AsyncJob:
     async def spec(self) -> JobSpec:
         return portable_spec(await self._resubmitter.request())
 
+    async def params(self) -> dict[str, Any]:
+        return await self._resubmitter.params()
+
     async def placement(self) -> Placement | None:
         """None for a job on a dashboard, and for a RayJob whose own cluster is not on record."""
         return (await self._resubmitter.request()).placement
@@ -262,8 +315,12 @@ class AsyncJob:
         changed = None if self._origin.request else await self._resubmitter.changed_files(feedback)
         return str(changed) if changed else ""
 
-    async def resubmit(self, files: Files | None, feedback: Feedback) -> "AsyncJob":
-        return self.of(await self._resubmitter.run(files, feedback), self._origin.local)
+    async def resubmit(
+        self, files: Files | None, feedback: Feedback, params: Mapping[str, Any] | None = None
+    ) -> "AsyncJob":
+        again = self._resubmitter
+        running = again.run_with(params, files, feedback) if params else again.run(files, feedback)
+        return self.of(await running, self._origin.local)
 
     async def submit_variant(self, variant: Variant, feedback: Feedback) -> "AsyncJob":
         """If this job has not ended, the new one takes its place."""

@@ -22,6 +22,7 @@ from rayjob_widgets.errors import RayJobError, UnreachableError
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.lowering import as_command
 from rayjob_widgets.spec.placement import Offers, Placement, Queues
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.state import JobState
@@ -55,7 +56,8 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
         return await super().capacity_problems(spec, cluster or ClusterSpec())
 
     async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> dict[str, Any]:
-        files = await scan_files(require_spec(spec), base, ignore_progress)
+        spec = await asyncio.to_thread(as_command, require_spec(spec), base)
+        files = await scan_files(spec, base, ignore_progress)
         return await self._backend.submitter.manifest(spec, files, placement)
 
     async def clusters(self) -> dict[str, str | None]:

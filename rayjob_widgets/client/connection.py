@@ -33,7 +33,8 @@ class Connection(Generic[Backend_co]):
         self.keeper = Keeper(self.followers)
         # Whether the cluster ends with this process.
         self.owns_cluster = False
-        self.has_warned_of_exposure = False
+        # The warnings that are given only once.
+        self.warned_of: set[str] = set()
         self._poller = Poller(backend)
         self._post_mortem = PostMortem()
         self._watchers: WeakValueDictionary[tuple[str, Run], Watcher] = WeakValueDictionary()

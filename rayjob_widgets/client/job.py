@@ -1,15 +1,20 @@
 """The blocking handle of one job, and the history of all."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncIterator, Callable, Generator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from rayjob_widgets.client import loop, run_history
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.progress_line import run_with_progress
+from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec import values
+from rayjob_widgets.spec.job_fields import PathLike
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.status import JobStatus
 
 _logger = logging.getLogger(__name__)
@@ -51,6 +56,13 @@ class Job:
         """
         return loop.run(self._async.spec())
 
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters that it was given. A function's large ones are not on record, so in
+        another kernel each reads like ``"<DataFrame>"``.
+        """
+        return loop.run(self._async.params())
+
     def status(self) -> JobStatus:
         """Return the status now, or the last known one with its ``connection_error`` set."""
         return loop.run(self._async.refresh()).public()
@@ -65,6 +77,55 @@ class Job:
             WaitTimeoutError: The time ran out. The job runs on.
         """
         return loop.run(self._async.wait(timeout)).public()
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the job's end, and return its function's value, or raise its exception.
+
+        This unpickles what the cluster sends, which can run any code. Call it only on a job
+        that you trust. With several ranks, the value is rank 0's.
+
+        Args:
+            timeout: The most seconds to wait for the end. By default there is no limit.
+
+        Raises:
+            WaitTimeoutError: The time ran out. The job runs on.
+            RayJobError: The job ended without a value, or the value does not load here.
+
+        Example:
+            >>> client.run(pow, 2, 10).result()
+            1024
+        """
+        return run_with_progress(lambda feedback: self._async.value(timeout, feedback)).load()
+
+    def files(self) -> dict[str, int]:
+        """Return the names of an ended job's outputs, each with its size in bytes.
+
+        It logs a warning for anything that is missing, such as a pattern that matched nothing.
+
+        Raises:
+            RayJobError: The job has not ended, or its cluster went before they were listed.
+        """
+        return {each.name: each.size for each in loop.run(self._async.files(Feedback().warn))}
+
+    def download(self, to: PathLike, *, overwrite: bool = False) -> Path:
+        """Write an ended job's outputs under a folder, by their names, and return that folder.
+
+        After a cut or an interrupt, calling it again goes on where it was.
+
+        Args:
+            to: The folder, which is made if need be.
+            overwrite: Whether to replace files there that have other content.
+
+        Raises:
+            InvalidInputError: Files are in the way. Nothing was written.
+            RayJobError: The job has not ended, or some files cannot be had. The rest are written.
+
+        Example:
+            >>> weights = torch.load(job.download("run-1") / "model.pt")
+        """
+        folder = local_path(values.text(to, "to"), Path.cwd())
+        run_with_progress(lambda told: self._async.download(folder, told, overwrite=overwrite))
+        return folder
 
     def logs(self) -> str:
         """Return all the output so far. A line in the text marks anything that is missing.
@@ -119,7 +180,7 @@ class Job:
         return loop.run(self._async.set_suspended(False)).public()
 
     def delete(self, *, local_only: bool = False) -> None:
-        """Remove an ended job from the cluster, and its record and saved log from this machine.
+        """Remove an ended job from the cluster, and its record and saved copies from this machine.
 
         Args:
             local_only: Leave the cluster alone, as for one that is gone for good.
@@ -129,10 +190,16 @@ class Job:
         """
         loop.run(self._async.forget() if local_only else self._async.delete())
 
-    def resubmit(self, *, files: Literal["current", "original"] | None = None) -> "Job":
+    def resubmit(
+        self,
+        *,
+        params: Mapping[str, Any] | None = None,
+        files: Literal["current", "original"] | None = None,
+    ) -> "Job":
         """Run the same job again in the same place, under a new id.
 
         Args:
+            params: Parameters to change. The others stay as they were.
             files: ``"current"`` uploads the folder as it is now, and ``"original"`` runs the
                 files that the job had. The default is ``"current"`` for a handle that was
                 returned by a submit of current files. For any other it is ``"original"``,
@@ -142,7 +209,9 @@ class Job:
             InvalidInputError: Those files are not to be had, or a secret is no longer known.
             RayJobError: The cluster cannot be reached, or refuses.
         """
-        return Job(run_with_progress(lambda feedback: self._async.resubmit(files, feedback)))
+        return Job(
+            run_with_progress(lambda feedback: self._async.resubmit(files, feedback, params))
+        )
 
     def __await__(self) -> Generator[Any, None, JobStatus]:
         status = yield from loop.run_async(self._async.wait()).__await__()

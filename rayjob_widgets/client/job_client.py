@@ -1,12 +1,16 @@
 """What every blocking client can do: submit a job, find one again, list them all."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.progress_line import run_with_progress
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec.calls.function import as_keywords
 from rayjob_widgets.spec.job_spec import JobSpec
 
 
@@ -27,6 +31,25 @@ class JobClient:
         """
         base = Path.cwd()
         return Job(run_with_progress(lambda feedback: self._async.submit(spec, base, feedback)))
+
+    def run(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Job:
+        """Submit a call of a function. For packages or resources, ``submit`` a ``JobSpec`` of it.
+
+        Args:
+            function: It takes along its helpers, its globals and the local modules it imports.
+            arguments: The function's.
+            keywords: The function's. ``submit`` names the errors.
+
+        Example:
+            >>> client.run(score, frame, k=5).result()
+        """
+        if not callable(function):
+            raise InvalidInputError(
+                "run takes a function, and then its arguments: run(train, lr=0.1). "
+                'For a command, use submit(JobSpec("python train.py")).'
+            )
+        function, params = as_keywords(function, arguments, keywords)
+        return self.submit(JobSpec(function, params=params))
 
     def job(self, job_id: str) -> Job:
         """Reattach to a job. If the cluster cannot tell of it, open it from its record.

@@ -1,4 +1,5 @@
-"""Follows each job that was submitted or opened to its end, so that its outcome and log are kept.
+"""Follows each job that was submitted or opened to its end, so that its outcome, log and results
+are kept.
 
 It works slowly, and holds no file open between two visits to a log.
 """
@@ -6,12 +7,13 @@ It works slowly, and holds no file open between two visits to a log.
 import asyncio
 from contextlib import suppress
 from functools import partial
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.logs.followers import Followers
 from rayjob_widgets.client.recorder import Recorder
 from rayjob_widgets.client.recovery import recovering
+from rayjob_widgets.client.results.results import Results
 from rayjob_widgets.client.signals import Pacer, Wakeup
 from rayjob_widgets.client.watcher import Interest, Watcher
 from rayjob_widgets.errors import RayJobError
@@ -40,6 +42,7 @@ class Keeper:
         self._followers = followers
         self._recorded: WeakSet[Watcher] = WeakSet()
         self._tasks: dict[Watcher, asyncio.Task[None]] = {}
+        self._results: WeakValueDictionary[Watcher, Results] = WeakValueDictionary()
         self._running_lane, self._ended_lane = _Lane(per_second=1), _Lane(per_second=5)
 
     def __contains__(self, watcher: Watcher) -> bool:
@@ -53,6 +56,10 @@ class Keeper:
             watcher.changed.connect(start := partial(self._start, watcher, recorder))
             start()
 
+    def results(self, watcher: Watcher) -> Results:
+        """The same for all who use it at one time, so that no file is fetched twice."""
+        return self._results.setdefault(watcher, Results(watcher))
+
     async def grace(self, watcher: Watcher) -> None:
         """Allow a moment for saving the log of a job that has just ended."""
         task = self._tasks.get(watcher)
@@ -60,9 +67,9 @@ class Keeper:
             await asyncio.wait([task], timeout=watcher.steady_since + _GRACE_SECONDS - loop_time())
 
     async def flush(self, *, with_running: bool) -> None:
-        """Save logs now, out of turn."""
+        """Save logs and results now, out of turn."""
         watchers = list(self._tasks) if with_running else self._endings()
-        await asyncio.gather(*map(self._save_log, watchers))
+        await asyncio.gather(*map(self._save_log, watchers), *map(self._save_results, watchers))
 
     def _endings(self) -> list[Watcher]:
         return [
@@ -101,11 +108,14 @@ class Keeper:
             )
             return None if watcher.is_gone_for_good or is_confirmed else _GIVE_UP_SECONDS
         if status.has_ended:
-            async with self._ended_lane.turns:
+            async with asyncio.TaskGroup() as group, self._ended_lane.turns:
                 await self._ended_lane.pacer.turn()
+                # Outputs can take long, so they go on outside the lane.
+                results = group.create_task(self._save_results(watcher))
                 await watcher.examine()
-                if watcher.is_deleted or await self._save_log(watcher) is None:
-                    return None
+                has_log = watcher.is_deleted or await self._save_log(watcher) is None
+            if has_log and results.result():
+                return None
             return min(_VISIT_SECONDS + unchanged_for, _GIVE_UP_SECONDS)
         is_reachable = not (status.connection_error or status.is_saved_copy)
         if is_reachable and watcher.backend.logs.exists(status) and watcher not in self._followers:
@@ -114,6 +124,10 @@ class Keeper:
                 if not watcher.status.phase.is_final:
                     return await self._save_log(watcher) or _GIVE_UP_SECONDS
         return _VISIT_SECONDS
+
+    async def _save_results(self, watcher: Watcher) -> bool:
+        """Returns whether another try would be no use."""
+        return not watcher.status.has_ended or await self.results(watcher).keep()
 
     async def _save_log(self, watcher: Watcher) -> float | None:
         """Returns the pause that this visit has earned, or None if another would be no use."""

@@ -15,7 +15,7 @@ from rayjob_widgets.backends.ray.address import (
 )
 from rayjob_widgets.backends.ray.backend import RayBackend, RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
-from rayjob_widgets.backends.ray.job_info import JobInfo, masked
+from rayjob_widgets.backends.ray.job_info import JobInfo, masked, without_runner
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.codeflare_cluster import refuse_cluster
@@ -150,6 +150,7 @@ class RayJobClient(JobClient):
             memory=entrypoint_memory,
             resources=entrypoint_resources or {},
             label_selector=entrypoint_label_selector or {},
+            runner=False,
         )
         return self.submit(spec).id
 
@@ -244,4 +245,4 @@ def _known_endpoint(address: str, *, may_borrow: bool) -> RayEndpoint | None:
 def _details(info: JobInfo) -> "JobDetails":
     from ray.job_submission import JobDetails  # Slow, and only these methods need it.
 
-    return JobDetails(**masked(info))
+    return JobDetails(**masked(without_runner(info)))

@@ -1,9 +1,11 @@
 """Runs a job again, with its files as they were or as they are."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.backends.packing import scan_files
@@ -16,8 +18,11 @@ from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import InvalidInputError, RayJobError, UploadGoneError
 from rayjob_widgets.runs.request import Request, has_secrets, restored
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.checks import unused_params
+from rayjob_widgets.spec.job_fields import command_of, setting
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.lowering import as_command
+from rayjob_widgets.spec.params import clean_params
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.upload.survey import Tally
 
@@ -55,13 +60,33 @@ class Resubmitter:
             return replace(request, placement=Placement(cluster, deadline_seconds=deadline))
         return request
 
+    async def params(self) -> dict[str, Any]:
+        record = None if self.own_request else RunStore().get(self.watcher.status)
+        described = record.request.params if record and record.request else None
+        return dict((await self.request()).spec.params if described is None else described)
+
     async def run(self, files: Files | None, feedback: Feedback) -> Submitted:
-        match files or ("current" if self.own_request else "original"):
-            case "current":
-                return await self._run_current(feedback)
-            case "original":
-                return await self._run_original(feedback, is_chosen=files is not None)
-        raise InvalidInputError('files takes "current" or "original".', "files")
+        if _chosen(files, self.own_request) == "current":
+            return await self._run_current(feedback)
+        return await self._run_original(feedback, is_chosen=files is not None)
+
+    async def run_with(
+        self, params: Mapping[str, Any], files: Files | None, feedback: Feedback
+    ) -> Submitted:
+        """Run it with some of its parameters changed."""
+        request = await self.request()
+        spec = replace(request.spec, params={**request.spec.params, **clean_params(params)})
+        if unused := unused_params(spec, request.base or Path.cwd()):
+            raise InvalidInputError(f"The command has no {{{unused[0]}}} to replace.", "params")
+        if _chosen(files, self.own_request) == "original" and _has_uploads(spec):
+            changed = await self.changed_files(feedback)
+            if changed is None or changed.count:
+                raise InvalidInputError(
+                    "Other parameters need the job's files from here, and these may have changed. "
+                    'Pass files="current" to run them as they are now.',
+                    "files",
+                )
+        return await self._submit(replace(request, spec=spec), feedback)
 
     async def run_variant(self, variant: Variant, feedback: Feedback) -> Submitted:
         """Submit a changed job to the same place, with the files as they are now."""
@@ -124,14 +149,23 @@ class Resubmitter:
         before = await asyncio.to_thread(RunStore().hashes, self.watcher.status)
         with suppress(RayJobError):
             if before is not None and (request := await self.request()).base:
-                now = (await scan_files(request.spec, request.base, feedback.progress)).hashes
+                spec = await asyncio.to_thread(
+                    as_command, request.spec, request.base, is_local=self.watcher.is_ephemeral
+                )
+                now = (await scan_files(spec, request.base, feedback.progress)).hashes
                 changed = Tally()
                 for name in sorted({name for name, _ in before.items() ^ now.items()}):
                     # Jupyter saves the open notebook all the time, with its outputs.
-                    if not name.endswith(".ipynb") or name in request.spec.entrypoint:
+                    if not name.endswith(".ipynb") or name.rpartition("/")[2] in command_of(spec):
                         changed.add(name)
                 return changed
         return None
+
+
+def _chosen(files: Files | None, own_request: Request | None) -> Files:
+    if files not in {None, "current", "original"}:
+        raise InvalidInputError('files takes "current" or "original".', "files")
+    return files or ("current" if own_request else "original")
 
 
 def _has_uploads(spec: JobSpec) -> bool:

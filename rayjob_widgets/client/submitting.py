@@ -9,19 +9,22 @@ from pathlib import Path
 from rayjob_widgets.backends.base import Backend, OnSending, Progress, Submission, ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.packing import scan_files
-from rayjob_widgets.client import preflight
+from rayjob_widgets.client import preflight, result_checks
 from rayjob_widgets.client.connection import Connection, connection_to
-from rayjob_widgets.client.target import Target
+from rayjob_widgets.client.target import Target, is_on_this_machine
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import UnreachableError
 from rayjob_widgets.runs.record import RunRecord, StoredRequest
 from rayjob_widgets.runs.request import Request, stored
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.checks import upload_warnings
-from rayjob_widgets.spec.job_fields import job_secrets
+from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.job_fields import command_of, job_secrets
 from rayjob_widgets.spec.job_files import JobFiles
+from rayjob_widgets.spec.lowering import as_command
 from rayjob_widgets.spec.masking import EXPOSURE, mask_text
 from rayjob_widgets.spec.upload.source import Source
+from rayjob_widgets.spec.wrappers import shown_command
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
 
@@ -63,28 +66,36 @@ class _Draft:
 async def submit(target: Target[Backend], request: Request, feedback: Feedback) -> Submitted:
     spec, placement, progress = request.spec, request.placement, feedback.progress
     base = request.base or Path.cwd()
+    is_local = is_on_this_machine(target)
     progress("Checking…")
     warnings = await preflight.refuse_mistakes(spec, placement, base)
     began = loop_time()
+    spec = await asyncio.to_thread(as_command, spec, base, is_local=is_local)
     files, on_record = await asyncio.gather(
-        scan_files(spec, base, progress), asyncio.to_thread(stored, request)
+        scan_files(spec, base, progress), asyncio.to_thread(stored, request, spec)
     )
     reading_seconds = loop_time() - began
     connection = connection_to(await target.connect(progress))
-    if placement is None or placement.existing_cluster:
-        cluster = placement.existing_cluster if placement else None
+    cluster = placement.cluster if placement else None
+    if not isinstance(cluster, ClusterSpec):
         lacks = await preflight.capacity_problems(spec, connection.backend, cluster)
         warnings += preflight.refuse_errors(lacks)
+    found = await result_checks.problems(
+        request.spec, base, connection.backend, cluster, is_local=is_local
+    )
+    warnings += preflight.refuse_errors(found)
     if feedback.repeats_checks:
         if isinstance(files.working_dir, Source):
             warnings += upload_warnings(files.working_dir.survey)
         for warning in warnings:
             feedback.warn(warning.message)
-        is_exposed = job_secrets(spec) and not connection.backend.endpoint.is_ephemeral
-        if is_exposed and not connection.has_warned_of_exposure:
-            connection.has_warned_of_exposure = True
-            feedback.warn(EXPOSURE)
-    draft = _Draft(spec.name, mask_text(spec.entrypoint, job_secrets(spec)), on_record, None)
+        exposures = {EXPOSURE: job_secrets(spec), result_checks.EXPOSURE: spec.outputs}
+        for warning_text, applies in exposures.items():
+            if applies and not is_local and warning_text not in connection.warned_of:
+                connection.warned_of.add(warning_text)
+                feedback.warn(warning_text)
+    command = mask_text(shown_command(command_of(spec)), job_secrets(spec))
+    draft = _Draft(spec.name, command, on_record, None)
     began = loop_time()
     watcher = await _send(
         connection,

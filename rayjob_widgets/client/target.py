@@ -2,7 +2,7 @@
 
 from typing import Generic, Protocol
 
-from rayjob_widgets.backends.base import Backend_co, Endpoint, Progress
+from rayjob_widgets.backends.base import Backend, Backend_co, Endpoint, Progress
 
 
 class Target(Protocol[Backend_co]):
@@ -33,3 +33,8 @@ class FixedTarget(Generic[Backend_co]):
 
     async def connect(self, progress: Progress) -> Endpoint[Backend_co]:
         return self.endpoint
+
+
+def is_on_this_machine(target: Target[Backend]) -> bool:
+    """Also for a client that was given a local cluster's address."""
+    return target.is_local or bool(target.endpoint and target.endpoint.is_ephemeral)

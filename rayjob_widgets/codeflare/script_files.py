@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from rayjob_widgets.spec.entrypoint import script_of
+from rayjob_widgets.spec.job_fields import command_of
 from rayjob_widgets.spec.job_files import scratch_folder
 from rayjob_widgets.spec.job_spec import JobSpec
 
 
 @contextmanager
 def with_script(spec: JobSpec, base: Path) -> Iterator[JobSpec]:
-    script = script_of(spec.entrypoint)
+    script = script_of(command_of(spec))
     if spec.runtime_env.get("working_dir") or not script or not (base / script).is_file():
         yield spec
         return

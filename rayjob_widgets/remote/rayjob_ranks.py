@@ -18,6 +18,8 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ray
@@ -38,6 +40,23 @@ class Node:
     def __init__(self) -> None:
         # Bounded, so that a rank that prints too fast waits instead of filling memory.
         self.events: queue.Queue[tuple[int, bytes | int]] = queue.Queue(1000)
+        self.folders: Any = None
+
+    def enter(self, driver_folders: Any) -> None:
+        from rayjob_runner.ranks import NodeFolders
+
+        self.folders = NodeFolders(driver_folders)
+        os.chdir(self.folders.cwd)
+        os.environ.update(self.folders.variables)
+
+    def outputs(self) -> Any:
+        return self.folders.outputs()
+
+    def read_output(self, name: str, offset: int) -> Any:
+        return self.folders.read(name, offset)
+
+    def leave(self) -> None:
+        self.folders.remove()
 
     def meeting_point(self) -> tuple[str, int]:
         with socket.socket() as free:
@@ -128,6 +147,23 @@ def follow(nodes: list[Any], ranks: int) -> int:
     return int(failure[1]) if failure else 0
 
 
+@contextmanager
+def in_the_runners_folders(nodes: list[Any]) -> Iterator[None]:
+    """The first node's outputs come to the driver afterwards, if it has a runner."""
+    if "RAYJOB_OUTPUT_DIR" not in os.environ:
+        yield
+        return
+    from rayjob_runner.ranks import DriverFolders
+
+    folders, first = DriverFolders.here(), nodes[0]
+    ray.get([node.enter.remote(folders) for node in nodes])
+    yield
+    folders.receive(
+        ray.get(first.outputs.remote()), lambda *place: ray.get(first.read_output.remote(*place))
+    )
+    ray.get([node.leave.remote() for node in nodes])
+
+
 def main(node_count: int, per_node: int, resources: dict[str, float], command: str) -> int:
     ray.init(logging_level=logging.WARNING, log_to_driver=False)
     nodes = place(node_count, resources)
@@ -141,13 +177,14 @@ def main(node_count: int, per_node: int, resources: dict[str, float], command: s
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS")
         or max(int(resources.get("CPU", 1) / per_node), 1),
     }
-    starts = []
-    for index, node in enumerate(nodes):
-        for local in range(per_node):
-            own = {"RANK": index * per_node + local, "LOCAL_RANK": local, "GROUP_RANK": index}
-            starts.append(node.start.remote(command, {**shared, **own, "NODE_RANK": index}))
-    ray.get(starts)
-    return follow(nodes, node_count * per_node)
+    with in_the_runners_folders(nodes):
+        starts = []
+        for index, node in enumerate(nodes):
+            for local in range(per_node):
+                own = {"RANK": index * per_node + local, "LOCAL_RANK": local, "GROUP_RANK": index}
+                starts.append(node.start.remote(command, {**shared, **own, "NODE_RANK": index}))
+        ray.get(starts)
+        return follow(nodes, node_count * per_node)
 
 
 if __name__ == "__main__":

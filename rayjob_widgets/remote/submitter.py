@@ -1,4 +1,4 @@
-"""Runs in a RayJob's submitter pod: submits the job, and prints its log until it ends.
+"""Runs in a RayJob's submitter pod: submits the job, and prints its log and its small results.
 
 KubeRay's own command would hand the entrypoint to this pod's shell. This needs only the
 standard library, and holds no dollar sign, which Kubernetes would expand.
@@ -6,6 +6,9 @@ standard library, and holds no dollar sign, which Kubernetes would expand.
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import io
 import json
 import os
 import sys
@@ -13,11 +16,16 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 BANNER = b"rayjob_widgets: the job's output follows.\n"
+RESULTS_START = b"\x1erayjob_widgets: the job's results follow.\n"
+RESULTS_END = b"\x1erayjob_widgets: that is all.\n"
+# A kubelet keeps only the last 10 MiB of a pod's log.
+CARRIED_BYTES, CARRIED_FILES = 1000**2, 200
 TIMEOUT_SECONDS = 300
 ENDS = {"SUCCEEDED", "FAILED", "STOPPED"}
 
@@ -52,12 +60,44 @@ def exists(route: str) -> bool:
 
 
 def submit(job_id: str, payload: Any, files: Path) -> None:
+    packages = {name: base64.b64decode(text) for name, text in payload["inline"].items()}
     for number, name in enumerate(payload["packages"]):
-        route = "/api/packages/gcs/" + urllib.parse.quote(name)
-        if not exists(route):
-            call("PUT", route, (files / f"package-{number}").read_bytes()).close()
+        packages[name] = (files / f"package-{number}").read_bytes()
+    for name, content in packages.items():
+        if not exists(route := "/api/packages/gcs/" + urllib.parse.quote(name)):
+            call("PUT", route, content).close()
     request = {**payload["request"], "submission_id": job_id}
     call("POST", "/api/jobs/", json.dumps(request).encode()).close()
+
+
+def open_file(node_id: str, filename: str) -> Any:
+    query = {"node_id": node_id, "filename": filename, "lines": -1, "timeout": 1800}
+    return call("GET", "/api/v0/logs/file?" + urllib.parse.urlencode(query))
+
+
+def print_results(job_id: str, node_id: str) -> bool:
+    """Print the runner's report and smallest files. Returns whether any are only on the node."""
+    folder = "rayjob_widgets/" + hashlib.sha256(f"{job_id}/".encode()).hexdigest()[:24]
+    bundle, size, count = io.BytesIO(), 0, 0
+    with zipfile.ZipFile(bundle, "w", zipfile.ZIP_DEFLATED) as archive:
+
+        def carry(name: str) -> Any:
+            with open_file(node_id, f"{folder}/{name}") as answer:
+                archive.writestr(name, content := answer.read())
+            return content
+
+        report = json.loads(carry("report.json"))
+        files = report["files"]
+        for file in sorted(files, key=lambda f: (not f["name"].startswith(".rayjob/"), f["size"])):
+            if size + file["size"] <= CARRIED_BYTES and count < CARRIED_FILES:
+                size, count = size + file["size"], count + 1
+                for part in file["parts"]:
+                    carry(part["name"])
+    text = base64.b64encode(bundle.getvalue())
+    lines = [text[start : start + 8000] + b"\n" for start in range(0, len(text), 8000)]
+    sys.stdout.buffer.write(b"".join([RESULTS_START, *lines, RESULTS_END]))
+    sys.stdout.flush()
+    return count < len(files) and not report.get("volume")
 
 
 class Log:
@@ -67,9 +107,8 @@ class Log:
     def print_more(self, node_id: str) -> None:
         # The route has no offset, so a longer log is read less often.
         self.due = time.monotonic() + self.printed / 1e6
-        query = {"node_id": node_id, "filename": self.filename, "lines": -1, "timeout": 1800}
         offset = 0
-        with call("GET", "/api/v0/logs/file?" + urllib.parse.urlencode(query)) as answer:
+        with open_file(node_id, self.filename) as answer:
             while chunk := answer.read(1 << 20):
                 self.printed += sys.stdout.buffer.write(chunk[max(0, self.printed - offset) :])
                 offset += len(chunk)
@@ -104,7 +143,17 @@ class Job:
             call("POST", self.route + "/stop").close()
         if info.get("driver_node_id") and (has_ended or time.monotonic() >= self.log.due):
             self.log.print_more(info["driver_node_id"])
+            if has_ended and self.payload["inline"]:
+                self.pass_on_results(info["driver_node_id"])
         return has_ended
+
+    def pass_on_results(self, node_id: str) -> None:
+        try:
+            if print_results(self.id, node_id):
+                time.sleep(self.payload["linger"])  # KubeRay keeps the cluster while this pod runs.
+        except urllib.error.HTTPError as error:
+            if b"file is not found" not in error.read():  # Or else the runner could not work.
+                raise
 
     def weigh(self, error: Exception) -> None:
         """Raises unless ``error`` may pass."""

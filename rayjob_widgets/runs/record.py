@@ -26,6 +26,8 @@ class StoredRequest:
     base: str | None = None
     folder: str | None = None
     git: GitState | None = None
+    # A function's, as far as they can be shown. ``spec`` is then the command that makes the call.
+    params: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

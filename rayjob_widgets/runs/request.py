@@ -11,7 +11,7 @@ from rayjob_widgets.runs.git import git_state
 from rayjob_widgets.runs.record import StoredRequest
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.export import references
-from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.job_fields import setting, shown_params
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import MASK, holds_secret, mask_data
@@ -27,9 +27,10 @@ class Request:
     base: Path | None
 
 
-def stored(request: Request) -> StoredRequest:
-    """It blocks while git looks at the folder."""
-    spec, base = request.spec, request.base
+def stored(request: Request, as_command: JobSpec | None = None) -> StoredRequest:
+    """A function is stored ``as_command``. It blocks while git looks at the folder."""
+    function = request.spec if callable(request.spec.entrypoint) else None
+    spec, base = as_command if function and as_command else request.spec, request.base
     paths = {key: setting(spec, key) for key in {"working_dir", "py_modules"} & {*spec.runtime_env}}
     plain = json.loads(json.dumps({**spec.runtime_env, **paths}, default=str))
     folder = local_folder(spec, base) if base else None
@@ -39,6 +40,7 @@ def stored(request: Request) -> StoredRequest:
         base=str(base) if base else None,
         folder=str(folder) if folder else None,
         git=git_state(folder) if folder else None,
+        params=json.loads(json.dumps(shown_params(function))) if function else None,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.runs.record import FORMAT_VERSION, FileHashes, RunRecord
+from rayjob_widgets.runs.saved_results import SavedResults
 from rayjob_widgets.state import JobState
 from rayjob_widgets.stored_json import job_digest, read_json, write_json
 from rayjob_widgets.user_folders import data_folder
@@ -45,6 +46,9 @@ class RunStore:
         stored = read_json(_hashes_beside(self._path(status)), FileHashes, FORMAT_VERSION)
         return stored.sha256 if stored else None
 
+    def results(self, status: JobState) -> SavedResults:
+        return SavedResults(self._root.with_name("results") / self._path(status).stem)
+
     def add(self, record: RunRecord, hashes: Mapping[str, str] | None = None) -> None:
         path = self._path(record.status)
         try:
@@ -75,6 +79,7 @@ class RunStore:
         with suppress(OSError):
             path.unlink(missing_ok=True)
             _hashes_beside(path).unlink(missing_ok=True)
+        self.results(status).remove()
 
     def _records(self, digest: str) -> list[RunRecord]:
         # Logs first: a run that begins meanwhile has its record before it has a log.

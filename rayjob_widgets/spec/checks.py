@@ -1,27 +1,50 @@
 """Finds the mistakes in a job that can be seen from this machine."""
 
 import difflib
+import importlib.util
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from yarl import URL
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec.calls import notebook, package
+from rayjob_widgets.spec.calls.function import function_problems
 from rayjob_widgets.spec.entrypoint import script_of
-from rayjob_widgets.spec.job_fields import JobFields, job_variables, setting
+from rayjob_widgets.spec.job_fields import (
+    CALL_COMMAND,
+    JobFields,
+    command_of,
+    job_variables,
+    setting,
+    shown_params,
+)
 from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.masking import MASK, texts_in
+from rayjob_widgets.spec.params import fill_in
 from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.runtime_env import local_folder, settings_of
 from rayjob_widgets.spec.upload.folder import Folder
 from rayjob_widgets.spec.upload.rules import CHECKPOINTS
 from rayjob_widgets.spec.upload.survey import Survey, survey
+from rayjob_widgets.spec.wrappers import uses_runner
 
 
 def find_problems(spec: JobFields, base: Path, *, walks_folder: bool = True) -> list[Problem]:
     """Errors come first. Relative paths start at ``base``."""
     problems: list[Problem] = []
-    checks = [_script, _settings, _modules, _index, *([_upload] if walks_folder else [])]
+    checks = [
+        _entrypoint,
+        _script,
+        _runner,
+        _settings,
+        _modules,
+        _index,
+        *([_upload] if walks_folder else []),
+    ]
     for check in checks:
         try:
             problems += check(spec, base)
@@ -47,13 +70,66 @@ def upload_warnings(found: Survey) -> Iterator[Problem]:
         yield Problem(text, "working_dir")
 
 
+def listed_packages(spec: JobFields, base: Path) -> set[str]:
+    settings = settings_of(spec, base)
+    lines = (settings.get("pip") or settings.get("uv") or {}).get("packages", [])
+    return {canonicalize_name(name[0]) for line in lines if (name := re.match(r"\w[\w.-]*", line))}
+
+
+def missing_libraries(spec: JobFields, base: Path, *, is_local: bool) -> list[str]:
+    """What a notebook needs in order to run, and the job may lack. A local one has ours."""
+    listed = listed_packages(spec, base)
+    is_at_hand = importlib.util.find_spec if is_local else lambda _name: False
+    return [name for name in notebook.LIBRARIES if not (name in listed or is_at_hand(name))]
+
+
+def unused_params(spec: JobFields, base: Path) -> list[str]:
+    """Those for which a command has no place."""
+    command = command_of(spec)
+    if command.startswith(CALL_COMMAND) or notebook.notebook_of(spec, base):
+        return []
+    return [name for name in spec.params if f"{{{name}}}" not in command]
+
+
+def _entrypoint(spec: JobFields, base: Path) -> Iterator[Problem]:
+    if callable(spec.entrypoint):
+        yield from function_problems(spec.entrypoint, spec)
+        return
+    for name, value in shown_params(spec).items():
+        if any(MASK in text for text in texts_in(value)):
+            text = f"The parameter {name} seems to hold a secret, which everyone would see."
+            yield Problem(f"{text} Pass it in env, or list it in not_secrets.", "params", True)
+    if path := notebook.notebook_of(spec, base):
+        yield from notebook.Notebook(path, spec.params).problems()
+    elif spec.params and spec.entrypoint.startswith(CALL_COMMAND):
+        text = "This call is already packed. To change its parameters, submit its function again."
+        yield Problem(text, "params", is_error=True)
+    elif unused := unused_params(spec, base):
+        text = f"The command has no {{{unused[0]}}}, so that parameter has no effect. Add it."
+        yield Problem(text, "params")
+
+
+def _runner(spec: JobFields, base: Path) -> Iterator[Problem]:
+    is_call = callable(spec.entrypoint) or notebook.notebook_of(spec, base)
+    if not uses_runner(spec) and (is_call or spec.outputs or spec.output_volume):
+        if spec.runner:
+            text = "Ray allows no runner beside a container image, so nothing can come back."
+            yield Problem(f"{text} Make it the cluster's image.", "runtime_env", bool(is_call))
+        else:
+            text = "An executed notebook comes back through the runner. Leave out runner=False."
+            yield Problem(text, "runner", is_error=True)
+
+
 def _upload(spec: JobFields, base: Path) -> Iterator[Problem]:
     if folder := folder_of(spec, base):
         yield from upload_warnings(survey(folder))
 
 
 def _script(spec: JobFields, base: Path) -> Iterator[Problem]:
-    folder, script = folder_of(spec, base), script_of(spec.entrypoint)
+    command = command_of(spec)
+    if not callable(spec.entrypoint):
+        command = fill_in(command, spec.params)
+    folder, script = folder_of(spec, base), script_of(command)
     if script is None:
         return
     if not setting(spec, "working_dir") and os.path.lexists(base / script):
@@ -93,7 +169,10 @@ def _settings(spec: JobFields, base: Path) -> Iterator[Problem]:
 def _modules(spec: JobFields, base: Path) -> Iterator[Problem]:
     for module in setting(spec, "py_modules"):
         if "://" not in module and not os.path.lexists(path := local_path(module, base)):
-            yield Problem(f"There is nothing at {path}. Correct the path.", "py_modules", True)
+            text = f"There is nothing at {path}. Correct the path."
+            if path.name == package.NAME:
+                text = "This job's code was in the memory of an earlier kernel. Run its cell again."
+            yield Problem(text, "py_modules", is_error=True)
 
 
 def _index(spec: JobFields, _base: Path) -> Iterator[Problem]:

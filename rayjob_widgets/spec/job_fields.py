@@ -2,27 +2,39 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import partial
+from pathlib import PurePosixPath
 from types import ModuleType
 from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec import typed_text, values
 from rayjob_widgets.spec.job_id import check_job_id
-from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
+from rayjob_widgets.spec.masking import MASK, Marks, is_secret, marks_of, mask_data, secrets_in
+from rayjob_widgets.spec.params import Opaque, Params, clean_params, described, plain_params
 from rayjob_widgets.spec.pip.index import INDEX_VARIABLES, check_index_url, trusted_host
 from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
 
 PathLike = str | os.PathLike[str]
 
+# Runs a function, a cell or a notebook. A label follows.
+CALL_COMMAND = "python3 -m rayjob_call "
+_NOTEBOOK = re.compile(r"""\S+\.ipynb|(["']).+\.ipynb\1""")
 _MAX_RANKS_EACH_WAY = 1024
+_MAX_OUTPUT_PATTERNS, _LONGEST_OUTPUT_PATTERN = 100, 300
 
 
 @dataclass(frozen=True, repr=False)
 class JobFields:
-    entrypoint: str
+    entrypoint: str | Callable[..., Any]
     _: KW_ONLY
+    params: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    outputs: Sequence[PathLike] = ()
+    output_volume: PathLike | None = None
     name: str | None = None
     working_dir: PathLike | None = None
     py_modules: Sequence[PathLike | ModuleType] = ()
@@ -45,17 +57,27 @@ class JobFields:
     runtime_env: Mapping[str, Any] = field(default_factory=dict, hash=False)
     metadata: Mapping[str, str] = field(default_factory=dict, hash=False)
     submission_id: str | None = None
+    runner: bool = True
 
     def __post_init__(self) -> None:
         for spec_field in fields(self):
             name = spec_field.name
             object.__setattr__(self, name, clean_field(name, getattr(self, name)))
+        if isinstance(self.entrypoint, str):
+            object.__setattr__(self, "params", Params(plain_params(self.params)))
         self._refuse_double_settings()
+        if not self.runner and (self.outputs or self.output_volume or callable(self.entrypoint)):
+            raise InvalidInputError(
+                "Outputs and results come back through the runner. Leave out runner=False.",
+                "runner",
+            )
 
     def __repr__(self) -> str:
         secrets, marks = job_secrets(self), secret_marks(self)
         given = given_fields(self).items()
         shown = [f"{name}={mask_data(value, secrets, marks)!r}" for name, value in given]
+        if callable(self.entrypoint):
+            shown[0] = function_name(self.entrypoint)
         return f"JobSpec({', '.join(shown).removeprefix('entrypoint=')})"
 
     def _refuse_double_settings(self) -> None:
@@ -95,9 +117,43 @@ def is_distributed(spec: JobFields) -> bool:
     return bool(spec.nodes or spec.processes_per_node)
 
 
+def function_name(function: Callable[..., Any]) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def command_of(spec: JobFields) -> str:
+    if isinstance(spec.entrypoint, str):
+        return spec.entrypoint
+    arguments = (
+        f"{name}={value if isinstance(value, Opaque) else shorten(repr(value), 40)}"
+        for name, value in shown_params(spec).items()
+    )
+    label = f"{function_name(spec.entrypoint)}({shorten(', '.join(arguments))})"
+    return CALL_COMMAND + shlex.quote(label.replace(MASK, "…"))
+
+
+def is_call(spec: JobFields) -> bool:
+    """Whether it looks like a function, a cell or a notebook, which leave something unasked."""
+    command = command_of(spec)
+    return command.startswith(CALL_COMMAND) or bool(_NOTEBOOK.fullmatch(command))
+
+
+def shown_params(spec: JobFields) -> dict[str, Any]:
+    secrets, marks = job_secrets(spec), secret_marks(spec)
+    return {
+        name: value if isinstance(value, Opaque) else mask_data({name: value}, secrets, marks)[name]
+        for name, value in described(spec.params).items()
+    }
+
+
 def job_secrets(spec: JobFields) -> list[str]:
     given = {**spec.runtime_env, "env_vars": job_variables(spec), "fields": given_fields(spec)}
-    return secrets_in(spec.entrypoint, given, secret_marks(spec))
+    marks, command = secret_marks(spec), spec.entrypoint if isinstance(spec.entrypoint, str) else ""
+    texts = {name: value for name, value in spec.params.items() if isinstance(value, str) and value}
+    in_params = [value for name, value in texts.items() if is_secret(name, value, marks)]
+    return secrets_in(command, given, marks) + in_params
 
 
 def secret_marks(spec: JobFields) -> Marks:
@@ -105,7 +161,10 @@ def secret_marks(spec: JobFields) -> Marks:
 
 
 def given_fields(spec: JobFields) -> dict[str, Any]:
+    """Those that are not as by default. A function's large parameters are only described."""
     every = {each.name: getattr(spec, each.name) for each in fields(spec)}
+    every["params"] = described(spec.params) if callable(spec.entrypoint) else dict(spec.params)
+    every["runner"] = None if spec.runner else False
     return {name: value for name, value in every.items() if value or value == 0}
 
 
@@ -121,6 +180,16 @@ def clean_field(name: str, value: Any) -> Any:
     match name:
         case "entrypoint" if value is None:
             raise InvalidInputError("Give a command to run, such as: python train.py", name)
+        case "entrypoint" if callable(value):
+            return value
+        case "params":
+            return clean_params(value)
+        case "outputs":
+            return _output_patterns(value)
+        case "runner" if str(value).lower() in {"true", "false", "none"}:
+            return str(value).lower() != "false"
+        case "runner":
+            raise InvalidInputError("runner takes True or False.", name)
         case "py_modules":
             return tuple(_module_path(module) for module in values.items(value, name))
         case "excludes" | "includes" | "secrets":
@@ -157,12 +226,36 @@ def clean_field(name: str, value: Any) -> Any:
             if (count := parse_whole(value, name, least=1)) > _MAX_RANKS_EACH_WAY:
                 raise InvalidInputError(f"{name} is over the limit of 1,024. Lower it.", name)
             return count
+        case "output_volume" if not values.text(value, name).strip().startswith("/"):
+            raise InvalidInputError(
+                "output_volume takes a folder on the cluster, such as /mnt/results.", name
+            )
         case "memory":
             return parse_bytes(value, name)
         case "submission_id":
             return check_job_id(value, name)
         case _:
             return values.text(value, name).strip()
+
+
+def _output_patterns(value: object) -> tuple[str, ...]:
+    patterns = [values.text(each, "outputs") for each in values.items(value, "outputs")]
+    if len(patterns) > _MAX_OUTPUT_PATTERNS or any(
+        len(p) > _LONGEST_OUTPUT_PATTERN for p in patterns
+    ):
+        raise InvalidInputError(
+            f"outputs is over the limit of {_MAX_OUTPUT_PATTERNS} patterns of "
+            f"{_LONGEST_OUTPUT_PATTERN} characters. Name a folder, or use *.",
+            "outputs",
+        )
+    for pattern in patterns:
+        if not pattern.strip() or pattern[0] in "/~$" or ".." in PurePosixPath(pattern).parts:
+            raise InvalidInputError(
+                f"The output {shorten(pattern, 60)!r} is not inside the job's folder. Give a "
+                "relative path, or have the job write into the folder $RAYJOB_OUTPUT_DIR.",
+                "outputs",
+            )
+    return tuple(str(PurePosixPath(pattern)) for pattern in patterns)
 
 
 def _words(value: object, field: str) -> list[str]:

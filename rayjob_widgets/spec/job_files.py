@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.spec.distributed import LAUNCHER
+from rayjob_widgets.spec.calls import package
 from rayjob_widgets.spec.job_fields import JobFields, is_distributed, setting
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import mask_data
@@ -18,6 +18,7 @@ from rayjob_widgets.spec.pip.requirements import UPLOADED_FOLDER
 from rayjob_widgets.spec.runtime_env import settings_of
 from rayjob_widgets.spec.upload.packaging import write_package
 from rayjob_widgets.spec.upload.source import FileProgress, Source, scan_source
+from rayjob_widgets.spec.wrappers import LAUNCHER, RUNNER, uses_runner
 
 _UPLOADED = "gcs://"
 
@@ -29,6 +30,10 @@ class JobFiles:
     settings: dict[str, Any]
     working_dir: Source | str | None
     modules: list[Source | str]
+
+    @property
+    def runner(self) -> Source | None:
+        return next((each for each in self.sources if each.root == RUNNER), None)
 
     @property
     def sources(self) -> list[Source]:
@@ -52,7 +57,7 @@ class JobFiles:
             f"{'py_modules/' * (source.field == 'py_modules')}{source.prefix}{name}": digest
             for source in self.sources
             for name, digest in source.hashes.items()
-            if (source.root, name) != (LAUNCHER.parent, LAUNCHER.name)
+            if source.root != RUNNER and (source.root, name) != (LAUNCHER.parent, LAUNCHER.name)
         }
         # A requirements file may lie outside the folder.
         lines = [line for line in _requirements(self.settings) if not line.startswith("#")]
@@ -81,10 +86,13 @@ def scan(spec: JobFields, base: Path, on_progress: FileProgress = ignore_file_pr
         if "://" in location:
             return location
         path = local_path(location, base)
+        if path.name in {RUNNER.name, package.NAME}:  # The user's rules are not for our files.
+            return scan_source(path, field, (), (), ignore_file_progress)
         return scan_source(path, field, setting(spec, "excludes"), spec.includes, on_progress)
 
     working_dir = setting(spec, "working_dir")
-    modules = [*setting(spec, "py_modules"), *([str(LAUNCHER)] if is_distributed(spec) else [])]
+    ours = [str(LAUNCHER)] * is_distributed(spec) + [str(RUNNER)] * uses_runner(spec)
+    modules = [*setting(spec, "py_modules"), *ours]
     return JobFiles(
         settings_of(spec, base),
         working_dir and source(working_dir, "working_dir"),

@@ -22,7 +22,12 @@ class JobSpec(JobFields):
     variant with ``dataclasses.replace``.
 
     Args:
-        entrypoint: A shell command.
+        entrypoint: A shell command, a function, or the path of a notebook.
+        params: A function's keywords, a notebook's parameters, or the values of each ``{name}``
+            in a command.
+        outputs: Files, folders and patterns to bring back, such as ``"plots/*.png"``. What the
+            job writes into the folder ``$RAYJOB_OUTPUT_DIR`` comes back as well.
+        output_volume: A folder on the cluster, such as a mounted volume, that gets a copy of them.
         name: Shown in the status, and the start of the job's id.
         working_dir: A folder or an archive to upload, or a remote URI. The job starts in it.
         py_modules: Folders, ``.py`` files, wheels, imported modules or URIs, to be importable.
@@ -45,12 +50,14 @@ class JobSpec(JobFields):
         runtime_env: Ray's own dict, for any other key.
         metadata: Text to store with the job.
         submission_id: The job's id. By default it is one such as ``train-4f2a9c``.
+        runner: False sends the bare command, as Ray's client would. Only its log comes back.
 
     Raises:
         InvalidInputError: A value cannot be used. Its ``field`` names the argument.
 
     Example:
         >>> spec = JobSpec("python train.py", working_dir=".", pip=["torch"], num_gpus=1)
+        >>> spec = JobSpec(train, params={"lr": 0.01}, outputs=["model.pt"])
     """
 
     _compare: ClassVar[Callable[["JobSpec", object, object], list[Problem]]]
@@ -69,7 +76,7 @@ class JobSpec(JobFields):
         """Return the text of a job file. Secrets become references to environment variables.
 
         Raises:
-            InvalidInputError: ``runtime_env`` holds something other than plain data.
+            InvalidInputError: The job is a function, or holds something other than plain data.
         """
         return job_file.to_yaml(self)
 

@@ -32,8 +32,12 @@ def read_text(path: Path, field: str) -> str:
         ) from None
     if len(data) > _MAX_BYTES:
         raise InvalidInputError(f"{path} is over the limit of 2 MiB. Is it the right file?", field)
-    # No threshold: tokens and hashes look like noise, and are text all the same.
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
-    if match is None or "\0" in (text := str(match)):
+    if (text := decode_text(data)) is None:
         raise InvalidInputError(f"{path} is not a text file. Save it as UTF-8.", field)
     return text
+
+
+def decode_text(data: bytes) -> str | None:
+    # No threshold: tokens and hashes look like noise, and are text all the same.
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    return None if match is None or "\0" in str(match) else str(match)

@@ -31,6 +31,8 @@ class Field(ipywidgets.Box):
         self.name = name
         self._parse, self._unparse, self._clean = parse, unparse, clean
         self._mask = mask or SecretMask()
+        # For a field that has any: the values that pieces of its text stand for.
+        self.objects: dict[str, Any] = {}
         self._draft: str | None = None
         self._error: Exception | None = None
         self._problems: Sequence[Problem] = ()

@@ -1,4 +1,4 @@
-"""A status panel, charts and a log pane: what a ``Job`` shows as a cell's value."""
+"""A status panel, results, charts and a log pane: what a ``Job`` shows as a cell's value."""
 
 import traitlets
 from IPython.core.getipython import get_ipython
@@ -8,6 +8,7 @@ from rayjob_widgets.client.job import Job, show_jobs_with
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.charts import Charts
 from rayjob_widgets.widgets.console_parts import ConsoleParts
+from rayjob_widgets.widgets.files import FilesView
 from rayjob_widgets.widgets.logs import LogPane
 from rayjob_widgets.widgets.status import PanelInConsole, StatusPanel
 
@@ -19,10 +20,11 @@ class JobView(JobWidget):
         self.panel = PanelInConsole(job, console) if console else StatusPanel(job)
         # The pane comes before the charts, so that it can ask for a large log's end first.
         pane, self.charts = LogPane(job), Charts(job)
+        self.files = FilesView(job)
         traitlets.link((self, "job"), (self.panel, "job"))
-        for follower in (pane, self.charts):
+        for follower in (pane, self.charts, self.files):
             traitlets.dlink((self, "job"), (follower, "job"))
-        self.children = [self.panel, self.charts, pane]
+        self.children = [self.panel, self.files, self.charts, pane]
 
 
 def _show(job: Job) -> None:

@@ -15,6 +15,8 @@ _ADVICE_FOR_FORMS = {
     "pass a fresh token=...": "paste a fresh one under Token.",
     "Pass a fresh token=...": "Paste a fresh token",
     "Pass token=..., or set RAY_AUTH_TOKEN.": "Paste it under Token.",
+    "or pass overwrite=True.": "or press Overwrite.",
+    "give it as output_volume.": "name it under Outputs.",
     "give both server= and token=.": "give both the API server and a token.",
 }
 _P = ParamSpec("_P")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from html import escape
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.errors import RayJobError
@@ -50,7 +51,9 @@ async def show_activity(job: AsyncJob, show: Callable[[str], None], audience: Au
 
 
 def _progress_html(work: WorkDone) -> str:
+    count = f"{work.done:,} of {work.total:,}"
+    text = f"cell {count}" if work.what == "cell" else f"{count} {escape(work.what)}"
     return (
         f'<span class="rjw-work"><progress value="{work.done}" max="{work.total}" '
-        f'aria-label="Progress"></progress> {work.done:,} of {work.total:,} {work.what}</span>'
+        f'aria-label="Progress"></progress> {text}</span>'
     )

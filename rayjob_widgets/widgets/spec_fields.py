@@ -1,28 +1,42 @@
 """The fields that together hold a ``JobSpec``."""
 
 import os
-from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
 
+from rayjob_widgets.client import result_checks
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import typed_text
-from rayjob_widgets.spec.job_fields import clean_field
+from rayjob_widgets.spec.job_fields import clean_field, given_fields
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.masking import COMMAND_SECRET, EXPOSURE, is_secret
+from rayjob_widgets.spec.masking import EXPOSURE, is_secret
 from rayjob_widgets.spec.pip import typed_packages
 from rayjob_widgets.spec.pip.local_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem, as_problem
+from rayjob_widgets.widgets.call_fields import EntrypointField, ParamsField
 from rayjob_widgets.widgets.fields import Field, Section
 from rayjob_widgets.widgets.more_field import MoreField
 from rayjob_widgets.widgets.secret_mask import LOOSE_URL_SECRET, SecretMask
 
-_OTHER_SETTINGS = ("py_modules", "metadata", "label_selector", "runtime_env", "submission_id")
+_OTHER_SETTINGS = (
+    "py_modules",
+    "metadata",
+    "label_selector",
+    "runtime_env",
+    "submission_id",
+    "runner",
+)
+_PARAMS_HINT = (
+    "One name=value on each line. They replace {name} in a command, are injected into a notebook, "
+    "or are a function's keywords."
+)
 _INDEX_HINT = "pip does not check the certificates of trusted hosts."
 _PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
+
+Snapshot = tuple[list[tuple[str, dict[str, Any]]], list[bool], Collection[str]]
 
 
 class SpecFields:
@@ -31,10 +45,12 @@ class SpecFields:
             "more", _OTHER_SETTINGS, '{"metadata": {"team": "vision"}}', clean_field
         )
         more = Section("More", f"As JSON, any of: {', '.join(_OTHER_SETTINGS)}.", self._more)
-        self.main = _main_fields()
+        self.main = [EntrypointField(), *_main_fields()]
         self._index = _index_section()
         self.sections = [
             _files_section(),
+            Section("Parameters", _PARAMS_HINT, ParamsField()),
+            _outputs_section(),
             _environment_section(),
             self._index,
             _resource_section(),
@@ -61,7 +77,8 @@ class SpecFields:
             return None, [*problems, as_problem(error)]
 
     def write(self, spec: JobSpec) -> None:
-        more = {name: value for name in _OTHER_SETTINGS if (value := getattr(spec, name))}
+        given = given_fields(spec)
+        more = {name: given[name] for name in _OTHER_SETTINGS if name in given}
         self._more.secrets = spec.secrets
         variables = clean_field("env", spec.env)
         marked = {name: variables.pop(name) for name in spec.secrets if name in variables}
@@ -75,14 +92,14 @@ class SpecFields:
         """The field that holds a ``JobSpec`` argument."""
         return self._more if name in _OTHER_SETTINGS else self.by_name.get(name or "")
 
-    def snapshot(self) -> tuple[list[str], list[bool], Collection[str]]:
-        texts = [field.text for field in self.by_name.values()]
-        return texts, [section.opener.value for section in self.sections], self._more.secrets
+    def snapshot(self) -> Snapshot:
+        contents = [(field.text, field.objects) for field in self.by_name.values()]
+        return contents, [section.opener.value for section in self.sections], self._more.secrets
 
-    def restore(self, snapshot: tuple[list[str], list[bool], Collection[str]]) -> None:
-        texts, are_open, self._more.secrets = snapshot
-        for field, text in zip(self.by_name.values(), texts, strict=True):
-            field.text = text
+    def restore(self, snapshot: Snapshot) -> None:
+        contents, are_open, self._more.secrets = snapshot
+        for field, (text, objects) in zip(self.by_name.values(), contents, strict=True):
+            field.objects, field.text = objects, text
         for section, is_open in zip(self.sections, are_open, strict=True):
             section.opener.value = is_open
 
@@ -110,13 +127,6 @@ class SpecFields:
 
 def _main_fields() -> list[Field]:
     return [
-        Field(
-            "entrypoint",
-            "Entrypoint",
-            "python train.py --epochs 3",
-            is_multiline=True,
-            mask=SecretMask(also=[COMMAND_SECRET]),
-        ),
         Field("working_dir", "Folder", "nothing is uploaded"),
         Field(
             "pip",
@@ -137,6 +147,23 @@ def _files_section() -> Section:
         "One pattern on each line, as in .gitignore. Include beats every rule that leaves out.",
         lines("excludes", "Exclude", "data/"),
         lines("includes", "Include", "model.pkl"),
+    )
+
+
+def _outputs_section() -> Section:
+    return Section(
+        "Outputs",
+        "Files, folders or patterns to bring back, one on each line. What the job writes into the "
+        f"folder $RAYJOB_OUTPUT_DIR comes back too. {result_checks.EXPOSURE}",
+        Field(
+            "outputs",
+            "Bring back",
+            "model.pt",
+            parse=typed_text.parse_lines,
+            unparse="\n".join,
+            is_multiline=True,
+        ),
+        Field("output_volume", "Also copy to", "a volume on the cluster: /mnt/results"),
     )
 
 

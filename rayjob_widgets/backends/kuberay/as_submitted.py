@@ -37,6 +37,12 @@ def deadline_of(rayjob: Json) -> int | None:
     return seconds if isinstance(seconds, int) else None
 
 
+def ttl_of(rayjob: Json) -> int:
+    terms = _kept(rayjob)
+    seconds = dig(rayjob.get("spec") if terms is None else terms, "ttlSecondsAfterFinished")
+    return seconds if isinstance(seconds, int) else 0
+
+
 def is_kept(rayjob: Json) -> bool:
     return _kept(rayjob) is not None
 

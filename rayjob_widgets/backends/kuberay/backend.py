@@ -1,8 +1,8 @@
 """The jobs of one namespace: its RayJobs, and those that had to go to a dashboard instead."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Hashable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from urllib.parse import quote
@@ -15,7 +15,7 @@ from rayjob_widgets.backends.base import (
     Progress,
     Submission,
 )
-from rayjob_widgets.backends.kuberay import stopping
+from rayjob_widgets.backends.kuberay import cluster_hold, stopping
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
@@ -147,6 +147,15 @@ class KubeRayBackend:
 
     async def held_cluster(self, status: JobState) -> str | None:
         return await self._rayjobs.held_cluster(status)
+
+    @asynccontextmanager
+    async def holding_cluster(self, status: JobState) -> AsyncIterator[None]:
+        if not status.rayjob.has_own_cluster:
+            yield
+            return
+        await self.dashboards.find(status.cluster)  # Holding is no use without a way to it.
+        async with cluster_hold.holding(self.api, *await self._rayjobs.read(status)):
+            yield
 
     def can_suspend(self, status: JobState) -> bool:
         return stopping.can_suspend(status)

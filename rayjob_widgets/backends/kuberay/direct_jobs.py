@@ -36,9 +36,10 @@ from rayjob_widgets.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from rayjob_widgets.spec.distributed import with_time_limit
+from rayjob_widgets.spec.job_fields import command_of
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.wrappers import with_time_limit
 from rayjob_widgets.state import JobState, RayJobFacts, SubmissionMode
 from rayjob_widgets.status import Phase
 
@@ -67,9 +68,10 @@ class DirectJobs:
     async def submit(self, submission: Submission) -> JobState:
         placement, spec = submission.placement or Placement(), submission.spec
         name, deadline = placement.existing_cluster or "", placement.deadline_seconds
+        command = command_of(spec)
         spec = replace(
             spec,
-            entrypoint=with_time_limit(spec.entrypoint, deadline) if deadline else spec.entrypoint,
+            entrypoint=with_time_limit(command, deadline) if deadline else command,
             metadata={**spec.metadata, DIRECT_KEY: str(deadline or 0)},
         )
         await self.require_dashboard(name)

@@ -10,7 +10,13 @@ from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchClusterError
 from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets
 from rayjob_widgets.backends.ray.backend import RayBackend
-from rayjob_widgets.errors import JobNotFoundError, LogBlockedError, LogGoneError, RayJobError
+from rayjob_widgets.errors import (
+    JobNotFoundError,
+    LogBlockedError,
+    LogGoneError,
+    NoSuchFileError,
+    RayJobError,
+)
 from rayjob_widgets.state import Deployment, JobState
 
 
@@ -52,6 +58,18 @@ class KubeRayLogRoutes:
             async with ray.logs.read(ray_status, lines) as chunks:
                 yield chunks
 
+    @asynccontextmanager
+    async def runner_file(
+        self, status: JobState, name: str, lines: int | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        with self._noting_failures(status):
+            ray, ray_status = await self._ray_job(status)
+            async with ray.logs.runner_file(ray_status, name, lines) as chunks:
+                yield chunks
+
+    async def carried_files(self, status: JobState) -> dict[str, bytes]:
+        return await pod_log.carried_files(self._api, status)
+
     async def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
         with self._noting_failures(status):
             ray, ray_status = await self._ray_job(status)
@@ -85,7 +103,7 @@ class KubeRayLogRoutes:
         except (NoSuchClusterError, JobNotFoundError):
             raise LogGoneError("The job's cluster is gone, or has forgotten it.") from None
         except RayJobError as error:
-            if not isinstance(error, LogBlockedError):
+            if not isinstance(error, LogBlockedError | NoSuchFileError):
                 self._dashboards.forget(status.cluster or "")
             raise
 

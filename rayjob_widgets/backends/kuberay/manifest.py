@@ -27,7 +27,7 @@ from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
-from rayjob_widgets.spec.job_fields import job_secrets, secret_marks
+from rayjob_widgets.spec.job_fields import command_of, job_secrets, secret_marks
 from rayjob_widgets.spec.job_files import Packed
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -36,8 +36,11 @@ from rayjob_widgets.spec.placement import Placement
 
 # How long a new cluster outlasts the kernel that is to upload a large folder.
 UPLOAD_DEADLINE_SECONDS = 1800
+# With outputs too large for its log, the submitter pod waits so long for a kernel to hold the
+# cluster. KubeRay fails a RayJob whose submitter outlasts its job by five minutes.
+LINGER_SECONDS = 90
 _MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
-_MAX_VARIABLE_BYTES = 32 * 1024
+_MAX_VARIABLE_BYTES = 64 * 1024
 # With no submitter pod, the cluster holds the only copy of the log's end.
 _INTERACTIVE_TTL_SECONDS = 30
 
@@ -75,7 +78,7 @@ def plan(
     spec: JobSpec, packed: Packed, placement: Placement, namespace: str, existing: Json | None
 ) -> Plan:
     """``existing`` is the RayCluster that ``placement`` names, if it names one."""
-    name = spec.submission_id or rayjob_name(spec.name, spec.entrypoint)
+    name = spec.submission_id or rayjob_name(spec.name, command_of(spec))
     metadata = without_empty(
         name=kube_names.rayjob(name, "submission_id"),
         namespace=namespace,
@@ -106,11 +109,19 @@ def plan(
     else:
         body["clusterSelector"] = {CLUSTER_LABEL: placement.cluster}
 
-    size = len(json.dumps(request)) + sum(map(len, entries.values()))
+    # The runner travels in the request, so that a job with no files needs no Secret.
+    runner = packed.files.runner and packed.files.runner.package_name
+    inline = {
+        p.name: base64.b64encode(p.read_bytes()).decode()
+        for p in packed.packages
+        if p.name == runner
+    }
+    packages = [each for each in packed.packages if each.name != runner]
+    size = len(json.dumps([request, inline])) + sum(map(len, entries.values()))
     if size > _MAX_SECRET_BYTES:
         raise InvalidInputError("The job's settings are over the limit of 1 MB. Use files.", "env")
-    if size + sum(package.stat().st_size for package in packed.packages) <= _MAX_SECRET_BYTES:
-        delivery, packages = Delivery.WITH_THE_RAYJOB, packed.packages
+    if size + sum(package.stat().st_size for package in packages) <= _MAX_SECRET_BYTES:
+        delivery = Delivery.WITH_THE_RAYJOB
     else:
         delivery, packages = Delivery.UPLOAD_FIRST if existing else Delivery.UPLOAD_LATER, []
 
@@ -118,6 +129,10 @@ def plan(
         {
             "request": request,
             "packages": [each.name for each in packages],
+            "inline": inline,
+            "linger": 0
+            if existing or (placement.ttl_seconds or 0) >= LINGER_SECONDS
+            else LINGER_SECONDS,
             # At the deadline KubeRay only gives up, and a cluster that stays runs the job on.
             "deadline": placement.deadline_seconds if existing or placement.ttl_seconds else None,
         }

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from rayjob_widgets.backends.base import FallbackLog
-from rayjob_widgets.backends.kuberay import cluster_health, wait_reason
+from rayjob_widgets.backends.kuberay import cluster_health, pod_results, wait_reason
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError, RefusedObjectError
 from rayjob_widgets.backends.kuberay.objects import created_at, dig, name_of
 from rayjob_widgets.backends.kuberay.submitter_pod import SUBMITTER
@@ -38,7 +38,7 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
         if (follow or is_finishing) and skipped is not None:
             query["follow"] = "true"
         async with api.open("GET", api.pod_log_route(pod, query)) as response:
-            chunks = _after(skipped or 0, response.content.iter_any())
+            chunks = _after(skipped or 0, pod_results.before_results(response.content.iter_any()))
             yield FallbackLog(
                 f"the submitter pod {pod}", chunks, is_whole=skipped is not None, is_exact=is_ours
             )
@@ -46,6 +46,17 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
         raise LogGoneError("The submitter pod is gone.") from None
     except UnauthorizedError:
         raise LogGoneError("You may not read the submitter pod's log.") from None
+
+
+async def carried_files(api: KubeApi, status: JobState) -> dict[str, bytes]:
+    query = {"container": SUBMITTER, "tailLines": str(pod_results.TAIL_LINES)}
+    if status.ray_state in _ENDS:  # Then the pod is about to print them, if it has not yet.
+        with suppress(NoSuchObjectError, RefusedObjectError, UnauthorizedError):
+            for pod in (await _pods(api, status))[:1]:
+                route = api.pod_log_route(pod, {**query, "follow": "true"})
+                async with api.open("GET", route) as response:
+                    return await pod_results.files_in(response.content.iter_any())
+    raise LogGoneError("No submitter pod has the job's results.")
 
 
 async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:

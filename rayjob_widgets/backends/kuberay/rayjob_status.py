@@ -21,8 +21,8 @@ from rayjob_widgets.backends.kuberay.stored_spec import request_in
 from rayjob_widgets.backends.ray.job_info import failure_reason, secrets_of
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
-from rayjob_widgets.spec.distributed import own_command
 from rayjob_widgets.spec.masking import mask_text
+from rayjob_widgets.spec.wrappers import has_runner, shown_command
 from rayjob_widgets.state import Deployment, JobState, RayJobFacts, RayState, SubmissionMode
 from rayjob_widgets.status import Phase
 
@@ -85,7 +85,7 @@ def status_of(
         namespace=metadata.get("namespace"),
         cluster=state.get("rayClusterName") or facts.existing_cluster,
         submission_id=state.get("jobId") or None,
-        entrypoint=mask_text(own_command(spec.get("entrypoint") or ""), secrets),
+        entrypoint=mask_text(shown_command(spec.get("entrypoint") or ""), secrets),
         phase=phase,
         reason=reason,
         message=message,
@@ -96,6 +96,7 @@ def status_of(
         raw=_raw(rayjob),
         seen_at=now,
         ray_state=RayState(state["jobStatus"]) if state.get("jobStatus") else None,
+        has_runner=has_runner(spec.get("entrypoint") or ""),
         rayjob=facts,
     )
 

@@ -11,7 +11,7 @@ from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets, owned_secret
 from rayjob_widgets.backends.kuberay.losses import Losses, is_on_ray
-from rayjob_widgets.backends.kuberay.manifest import is_ours
+from rayjob_widgets.backends.kuberay.manifest import LINGER_SECONDS, is_ours
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
@@ -100,8 +100,12 @@ class RayJobs:
             return None
         if (cluster := await cluster_health.find_cluster(self._api, status.cluster or "")) is None:
             return None
+        with suppress(JobNotFoundError):  # A kernel that fetches outputs moves the time.
+            status = status if status.phase is Phase.LOST else (await self.read(status))[1]
         facts, until = status.rayjob, ""
-        if facts.shuts_down and status.phase is not Phase.LOST:
+        if facts.shuts_down and facts.deployment is Deployment.RUNNING and status.has_ended:
+            until = f" for {LINGER_SECONDS} s at most, and then while a kernel fetches its outputs"
+        elif facts.shuts_down and status.phase is not Phase.LOST:
             removal = (status.ended_at or status.seen_at) + timedelta(seconds=facts.ttl_seconds)
             is_due = removal < self._api.clock.now()
             until = (

@@ -18,7 +18,11 @@ def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
     stored = dig(secret, "data", submitter_pod.REQUEST_KEY)
     with suppress(ValueError, LookupError, TypeError):
         payload = json.loads(base64.b64decode(stored) if stored else public)
-        return {"request": dict(payload["request"]), "packages": list(payload["packages"])}
+        return {
+            "request": dict(payload["request"]),
+            "packages": list(payload["packages"]),
+            "inline": list(payload.get("inline", ())),
+        }
     return None
 
 

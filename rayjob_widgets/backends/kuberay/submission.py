@@ -102,7 +102,8 @@ class Submitter:
                 return await self._direct.run_uploaded(spec, placement, progress, on_sending)
         if payload:
             needed = uploads_in(request["runtime_env"])
-            if elsewhere := [name for name in needed if name not in payload["packages"]]:
+            brought = [*payload["packages"], *payload["inline"]]
+            if elsewhere := [name for name in needed if name not in brought]:
                 await (await self._dashboards.find(cluster)).submitter.upload(
                     elsewhere, [], progress
                 )

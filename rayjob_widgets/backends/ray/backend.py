@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Hashable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -135,6 +136,9 @@ class RayBackend:
 
     async def held_cluster(self, status: JobState) -> None:
         return None
+
+    def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     def can_suspend(self, status: JobState) -> bool:
         return False

@@ -44,6 +44,12 @@ class ClusterState:
         nodes = _rows(await self._ask("/api/v0/nodes?limit=10000"))
         return [node.get("resources_total") or {} for node in nodes if node.get("state") == "ALIVE"]
 
+    async def python_version(self) -> str | None:
+        try:
+            return str((await self._ask("/api/v0/cluster_metadata"))["data"]["pythonVersion"])
+        except (LookupError, TypeError):
+            return None
+
     async def waiting_tasks(self, ray_job_id: str) -> list[Resources]:
         """What each of a job's tasks and actors needs that has no node yet."""
         if not _load(await self._ask("/api/cluster_status"), "resourceDemand", []):

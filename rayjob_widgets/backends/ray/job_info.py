@@ -9,23 +9,23 @@ from typing import Any
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY, PREFIX, SETTINGS_KEY
 from rayjob_widgets.spec.capacity import Resources, format_amount, reservation
-from rayjob_widgets.spec.distributed import is_launched, own_command
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
+from rayjob_widgets.spec.wrappers import has_runner, our_module_count, own_command, shown_command
 from rayjob_widgets.state import JobState, RayState
 from rayjob_widgets.status import Phase
 
 JobInfo = Mapping[str, Any]
 
 NAME_KEY = "job_name"
-# What Ray does not report, and running a job again needs: such as what it reserved.
-SETTINGS_KEY = "rayjob_widgets"
 # Marks a job that a KubeRayClient sent here in place of a RayJob. It holds its deadline, or 0.
 DIRECT_KEY = "rayjob_widgets_direct"
 RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
 _SIZE_FIELDS = (*RESERVATION_FIELDS, "nodes", "processes_per_node")
-STORED_FIELDS = (*_SIZE_FIELDS, "secrets", "not_secrets")
+# Under SETTINGS_KEY: what Ray does not report, and the runner or running a job again needs.
+STORED_FIELDS = (*_SIZE_FIELDS, "secrets", "not_secrets", "outputs", "output_volume")
 
 _PHASES = {
     "PENDING": Phase.STARTING,
@@ -75,7 +75,7 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
         name=(info["metadata"] or {}).get(NAME_KEY) or job_id,
         address=address,
         submission_id=info.get("submission_id"),
-        entrypoint=own_command(info["entrypoint"] or ""),
+        entrypoint=shown_command(info["entrypoint"] or ""),
         phase=phase,
         reason=_reason(phase, info),
         message=plain(info["message"] or ""),
@@ -87,24 +87,42 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
         ray_state=RayState(info["status"]),
         ray_job_id=info.get("job_id") or None,
         driver_node_id=info.get("driver_node_id") or None,
+        has_runner=has_runner(info["entrypoint"] or ""),
+        nonce=str((info["metadata"] or {}).get(NONCE_KEY, "")),
     )
 
 
 def spec_of(info: JobInfo) -> JobSpec:
     metadata = dict(info.get("metadata") or {})
-    for key in (SETTINGS_KEY, DIRECT_KEY):
+    for key in (SETTINGS_KEY, DIRECT_KEY, NONCE_KEY):
         metadata.pop(key, None)
     settings = settings_of(info)
-    runtime_env = dict(info.get("runtime_env") or {})
-    if is_launched(info["entrypoint"]):
-        runtime_env["py_modules"] = runtime_env.get("py_modules", [])[:-1]  # The last is ours.
+    runtime_env = _without_our_modules(info, our_module_count(info["entrypoint"]))
     return JobSpec(
         own_command(info["entrypoint"]),
         name=metadata.pop(NAME_KEY, None),
         metadata=metadata,
+        runner=has_runner(info["entrypoint"])
+        or bool(settings.keys() & {"outputs", "output_volume"}),
         runtime_env={key: value for key, value in runtime_env.items() if key != "_ray_commit"},
         **{key: settings[key] for key in STORED_FIELDS if key in settings},
     )
+
+
+def without_runner(info: JobInfo) -> JobInfo:
+    """The record as it would be for the user's command alone."""
+    if not has_runner(entrypoint := info.get("entrypoint") or ""):
+        return info
+    metadata = {key: text for key, text in info["metadata"].items() if key != NONCE_KEY}
+    own = {"entrypoint": entrypoint.removeprefix(PREFIX), "metadata": metadata}
+    return {**info, **own, "runtime_env": _without_our_modules(info, 1)}
+
+
+def _without_our_modules(info: JobInfo, count: int) -> dict[str, Any]:
+    runtime_env = dict(info.get("runtime_env") or {})
+    if count and (theirs := runtime_env.pop("py_modules", [])[:-count]):
+        runtime_env["py_modules"] = theirs
+    return runtime_env
 
 
 def reservations_of(info: JobInfo) -> JobSpec:

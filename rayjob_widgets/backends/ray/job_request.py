@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayjob_widgets.backends.ray import job_info
-from rayjob_widgets.spec.distributed import launch_command
+from rayjob_widgets.remote.rayjob_runner.protocol import SETTINGS_KEY
 from rayjob_widgets.spec.job_fields import is_distributed
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.wrappers import launch_command
 
 
 def job_request(
@@ -17,7 +18,7 @@ def job_request(
     if default_env:
         runtime_env["env_vars"] = {**default_env, **runtime_env.get("env_vars", {})}
     settings = {key: value for key in job_info.STORED_FIELDS if (value := getattr(spec, key))}
-    ours = {job_info.NAME_KEY: spec.name, job_info.SETTINGS_KEY: settings and json.dumps(settings)}
+    ours = {job_info.NAME_KEY: spec.name, SETTINGS_KEY: settings and json.dumps(settings)}
     # The launcher reserves for its ranks, and needs nothing itself.
     reserved = ("label_selector",) if is_distributed(spec) else job_info.RESERVATION_FIELDS
     return {

@@ -14,7 +14,14 @@ from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.dashboard import TRANSFER_TIME_LIMIT, Dashboard
 from rayjob_widgets.backends.ray.jobs_api import job_route
 from rayjob_widgets.backends.ray.known_jobs import KnownJobs
-from rayjob_widgets.errors import JobNotFoundError, LogBlockedError, LogGoneError, UnauthorizedError
+from rayjob_widgets.errors import (
+    JobNotFoundError,
+    LogBlockedError,
+    LogGoneError,
+    NoSuchFileError,
+    UnauthorizedError,
+)
+from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from rayjob_widgets.state import JobState
 
 # The answer for a whole log as text is one JSON string, which must fit in memory.
@@ -36,13 +43,28 @@ class RayLogRoutes:
         except JobNotFoundError:
             raise LogGoneError("The cluster no longer knows this job.") from None
 
-    @asynccontextmanager
-    async def read(
+    def read(
         self, status: JobState, lines: int | None
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        return self._open(status, f"job-driver-{status.job_id}.log", lines)
+
+    def runner_file(
+        self, status: JobState, name: str, lines: int | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        if not self.exists(status):
+            raise NoSuchFileError("The job has not started.")
+        return self._open(status, f"{run_folder(status.job_id, status.nonce)}/{name}", lines)
+
+    async def carried_files(self, status: JobState) -> dict[str, bytes]:
+        raise LogGoneError("Ray keeps no second copy of a job's files.")
+
+    @asynccontextmanager
+    async def _open(
+        self, status: JobState, filename: str, lines: int | None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         query = {
             "node_id": status.driver_node_id,
-            "filename": f"job-driver-{status.job_id}.log",
+            "filename": filename,
             "lines": lines or -1,
             "timeout": TRANSFER_TIME_LIMIT,
             "format": "text",  # Before 2.45, Ray otherwise puts a digit before each chunk.
@@ -57,6 +79,8 @@ class RayLogRoutes:
                 await self._dashboard.call("GET", "/api/version")
                 raise LogBlockedError(str(error)) from None
             except RefusedRequestError as error:
+                if "file is not found" in error.text and "/" in filename:
+                    raise NoSuchFileError("The job's node no longer has it.") from None
                 if "file is not found" in error.text or "Agent for node" in error.text:
                     raise LogGoneError(
                         "The node that ran this job no longer has its log."

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,9 +27,12 @@ from rayjob_widgets.errors import (
     UnreachableError,
     UploadGoneError,
 )
+from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY
+from rayjob_widgets.spec.job_fields import command_of
 from rayjob_widgets.spec.job_files import JobFiles, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.wrappers import uses_runner
 
 _logger = logging.getLogger(__name__)
 
@@ -65,8 +69,11 @@ class Submitter:
         files = await self._send_files(submission.files, progress)
         await submission.on_sending(job_id, files)
         key = self._key(spec, files)
+        request = self._request(spec, files)
+        if uses_runner(spec) and spec.submission_id:  # An earlier job may have had this id.
+            request["metadata"][NONCE_KEY] = secrets.token_hex(4)
         try:
-            info = await self.create(job_id, self._request(spec, files), progress)
+            info = await self.create(job_id, request, progress)
         except asyncio.CancelledError:
             self._unanswered[key] = _Unanswered(job_id, was_interrupted=True)
             _logger.warning(
@@ -118,7 +125,7 @@ class Submitter:
             if unanswered.stands_for_the_next(info):
                 return unanswered.job_id, info
         for _ in range(3):  # Knowing that the id was free lets us recognise the job as ours later.
-            job_id = spec.submission_id or new_job_id(spec.name, spec.entrypoint)
+            job_id = spec.submission_id or new_job_id(spec.name, command_of(spec))
             if await self._find(job_id) is None:
                 return job_id, None
         raise self._api.duplicate(job_id)

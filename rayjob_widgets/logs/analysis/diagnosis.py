@@ -68,6 +68,11 @@ _RULES = (
         "Killed (exit code {0}), probably for lack of memory. Use less, or a larger node.",
     ),
     _Rule(
+        "end",
+        r"This code was pickled by Python ([\d.]+, and the job has Python \d+\.\d+)",
+        "The code is from Python {0}. Use a kernel or a cluster image of the other's version.",
+    ),
+    _Rule(
         "exception",
         r"Failed to merge the Job's runtime env",
         "The job and ray.init() set the same part of runtime_env. Remove it from one, or set the "
@@ -85,6 +90,7 @@ _RULES = (
     ),
 )
 _MISSING_MODULE = re.compile(r"No module named '?([A-Za-z]\w*)'?\)?$", re.MULTILINE)
+_FAILED_CELL = re.compile(r"The notebook failed in (?P<place>[\w ]+): .*")
 _PACKAGES = {
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
@@ -115,14 +121,18 @@ def diagnose(output: str, exit_code: int | None) -> Diagnosis | None:
                 "end": end.rpartition("\n")[2],
             }
             return Diagnosis(rule.reason.format(detail), landmarks.get(rule.evidence))
-    missing = _MISSING_MODULE.search(evidence["exception"] if chain else end)
+    in_cell = _FAILED_CELL.search(end)
+    missing = _MISSING_MODULE.search(evidence["exception"] if chain and not in_cell else end)
     if missing and missing[1] not in sys.stdlib_module_names:
         package = _PACKAGES.get(missing[1], missing[1])
         reason = (
             f"The module {missing[1]} is missing. Add its package (probably {package}), "
             "or if it is your own, upload it."
         )
-        return Diagnosis(reason, missing[0], package)
+        place = f"The notebook failed in {in_cell['place']}. " if in_cell else ""
+        return Diagnosis(place + reason, missing[0], package)
+    if in_cell:
+        return Diagnosis(f"{shorten(in_cell[0], 300).rstrip('.')}.", in_cell[0])
     return _from_exception(chain, exit_code) if chain else None
 
 

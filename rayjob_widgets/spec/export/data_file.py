@@ -1,7 +1,7 @@
 """Reads a job file's YAML or JSON as plain data, within limits.
 
-Values stay text as written, or 1.10 would become 1.1, and `no` False. Only ``runtime_env``,
-which is Ray's, keeps its types.
+Values stay text as written, or 1.10 would become 1.1, and `no` False. Only ``params``,
+and ``runtime_env``, which is Ray's, keep their types.
 """
 
 import json
@@ -119,6 +119,8 @@ class _Converter:
         for key, value in items:
             if key in mapping:
                 raise InvalidInputError(f"{self._path} has {shorten(key, 40)!r} twice. Keep one.")
-            is_typed = key == "runtime_env" or (keeps_types and key != "env_vars")
+            is_typed = (not depth and key in {"runtime_env", "params"}) or (
+                keeps_types and key != "env_vars"
+            )
             mapping[key] = self.plain(value, depth=depth + 1, keeps_types=is_typed)
         return mapping

@@ -14,7 +14,9 @@ from rayjob_widgets.spec.export import references
 from rayjob_widgets.spec.export.data_file import read_data
 from rayjob_widgets.spec.job_fields import JobFields
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A file without these is written as version 1, which earlier releases read too.
+_SINCE_VERSION_2 = {"params", "outputs", "output_volume", "runner"}
 _FIELDS = [each.name for each in fields(JobFields)]
 
 
@@ -36,9 +38,15 @@ def dump_yaml(data: object) -> str:
 
 
 def to_yaml(spec: JobFields) -> str:
+    if callable(spec.entrypoint):
+        raise InvalidInputError(
+            "A job file cannot hold a function. Put it in a script, and give that command.",
+            "entrypoint",
+        )
     written = references.with_references(spec, references.as_text)
+    version = FORMAT_VERSION if written.keys() & _SINCE_VERSION_2 else 1
     try:
-        return dump_yaml({"version": FORMAT_VERSION, **written})
+        return dump_yaml({"version": version, **written})
     except yaml.YAMLError:
         raise InvalidInputError(
             "runtime_env cannot be written. Use only text, numbers, lists and dicts.", "runtime_env"
@@ -50,9 +58,9 @@ def read_fields(path: Path) -> dict[str, Any]:
     data = read_data(path)
     if not isinstance(data, dict) or "version" not in data:
         raise InvalidInputError(f"{path} is not a job file. One begins with `version: 1`.")
-    if (version := data.pop("version")) != str(FORMAT_VERSION):
+    if (version := data.pop("version")) not in ("1", str(FORMAT_VERSION)):
         raise InvalidInputError(
-            f"{path} has version {shorten(str(version), 20)}, and this release reads version "
+            f"{path} has version {shorten(str(version), 20)}, and this release reads up to version "
             f"{FORMAT_VERSION}. Upgrade rayjob-widgets."
         )
     for key in sorted(data.keys() - _FIELDS):

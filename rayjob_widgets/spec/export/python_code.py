@@ -1,14 +1,16 @@
 """A job as the Python that makes it."""
 
 import json
+import math
 import re
 from dataclasses import fields
 from typing import Any
 
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
-from rayjob_widgets.spec.job_fields import JobFields
+from rayjob_widgets.spec.job_fields import JobFields, function_name
 from rayjob_widgets.spec.masking import holds_secret
+from rayjob_widgets.spec.params import Opaque
 from rayjob_widgets.spec.placement import Placement
 
 _WIDTH = 88
@@ -29,6 +31,11 @@ def to_python(spec: JobFields) -> str:
         return _Code(" + ".join(terms) or '""')
 
     given = with_references(spec, expression)
+    if callable(spec.entrypoint):
+        given["entrypoint"] = function_name(spec.entrypoint)
+        for name, value in given.get("params", {}).items():
+            if isinstance(value, Opaque):  # Only the notebook has it.
+                given["params"][name] = _Code(name)
     arguments = [given.pop("entrypoint"), *(f"{name}={_source(v, 1)}" for name, v in given.items())]
     imports = "import os\n\n" * needs_os + "import rayjob_widgets as rw\n"
     return f"{imports}\nspec = {_wrapped('rw.JobSpec(', arguments, ')', 0)}\n"
@@ -66,6 +73,8 @@ def _source(value: Any, depth: int) -> str:
             return value
         case str():
             return _text(value)
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
         case ClusterSpec():
             return _wrapped("rw.ClusterSpec(", _changed_arguments(value, ClusterSpec()), ")", depth)
         case dict():

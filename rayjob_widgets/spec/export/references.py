@@ -7,11 +7,13 @@ from typing import Any
 from rayjob_widgets.spec import masking
 from rayjob_widgets.spec.job_fields import (
     JobFields,
+    command_of,
     given_fields,
     job_secrets,
     job_variables,
     secret_marks,
 )
+from rayjob_widgets.spec.params import Opaque
 
 # In `$${env:NAME}` the first "$" escapes; so does each of a pair before a reference.
 REFERENCE = re.compile(r"(?<!\$)(?P<dollars>\$+)\{env:(?P<name>[^{}\s]+)\}")
@@ -41,7 +43,7 @@ def with_references(spec: JobFields, render: Callable[[Pieces], Any]) -> dict[st
             return {name: convert(item, name) for name, item in value.items()}
         if isinstance(value, list | tuple):
             return [convert(item) for item in value]
-        if not isinstance(value, str):
+        if not isinstance(value, str) or isinstance(value, Opaque):
             return value
         if value and isinstance(key, str) and masking.is_secret(key, value, secret_marks(spec)):
             return render([Variable(_as_name(key))])
@@ -105,7 +107,7 @@ def _variable_names(spec: JobFields, fields: Mapping[str, Any]) -> dict[str, str
         numbered = (f"{wanted}_{number}" for number in range(2, len(taken) + 3))
         names.setdefault(secret, next(each for each in (wanted, *numbered) if each not in taken))
 
-    for label, secret in masking.command_secrets(spec.entrypoint, secret_marks(spec)):
+    for label, secret in masking.command_secrets(command_of(spec), secret_marks(spec)):
         name(secret, _as_name(label).upper())
     for field, value in fields.items():
         for text in masking.texts_in(value):

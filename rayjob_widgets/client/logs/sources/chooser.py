@@ -6,6 +6,7 @@ from typing import Protocol
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.logs.sources.file import FileSource
 from rayjob_widgets.client.logs.sources.intake import Intake
+from rayjob_widgets.client.logs.sources.pieces import PieceSource
 from rayjob_widgets.client.logs.sources.pod import PodSource
 from rayjob_widgets.client.logs.sources.websocket import WebsocketSource
 from rayjob_widgets.errors import (
@@ -76,9 +77,8 @@ class SourceChooser:
 
     def _choose_afresh(self) -> None:
         intake = self._intake
-        self._ray: Source = (FileSource if intake.saved.record.is_exact else WebsocketSource)(
-            intake
-        )
+        exact = PieceSource if intake.status.has_runner else FileSource
+        self._ray: Source = (exact if intake.saved.record.is_exact else WebsocketSource)(intake)
         self._pod = PodSource(intake)
         self._failures = self._refusals = 0
         # Since when, and at which size, the file's route alone has failed.

@@ -1,4 +1,4 @@
-"""The usual source: the exact bytes of the log's file, from Ray's state API."""
+"""The source for any job: the exact bytes of the log's file, from Ray's state API."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -1,0 +1,97 @@
+"""The source for a job with a runner: pieces that never change, so nothing has to be guessed."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import pairwise
+
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.logs.head import Head, read_head
+from rayjob_widgets.client.logs.sources.file import FileSource
+from rayjob_widgets.client.logs.sources.intake import Intake
+from rayjob_widgets.errors import NoSuchFileError, UnreachableError
+from rayjob_widgets.logs.storage.merging import Read, first_difference
+from rayjob_widgets.remote.rayjob_runner.protocol import piece_name
+
+# Ray says that a job runs a moment before its runner has started, and copied the job's folder.
+_START_SECONDS = 15
+# Up to this size, one request for all of Ray's file costs less than several for pieces.
+_SMALL_BYTES = 64 * 1024
+
+
+class _MismatchError(Exception):
+    """The pieces are of another log than the one that we hold."""
+
+
+class PieceSource(FileSource):
+    """It reads Ray's own file as any other job's wherever the runner cannot serve."""
+
+    def __init__(self, intake: Intake) -> None:
+        super().__init__(intake)
+        self._give_up_at = loop_time() + _START_SECONDS
+        self._is_given_up = self._is_quiet = False
+
+    async def read(self, has_ended: bool) -> Read:
+        is_first_and_last = has_ended and not self._segment.size
+        if not (self._is_given_up or is_first_and_last):
+            with suppress(_MismatchError):
+                if read := await self._read_through_runner(has_ended):
+                    self._is_quiet = read.caught_up and not read.added
+                    return read
+                self._is_given_up = has_ended or loop_time() > self._give_up_at
+                return await super().read(has_ended)
+            self._is_given_up = True
+        return await super().read(has_ended)
+
+    async def _read_through_runner(self, has_ended: bool) -> Read | None:
+        routes, status, held = self._intake.routes, self._intake.status, self._segment.size
+        head = await read_head(routes, status, with_tail=not self._is_quiet)
+        if head and head.tail is None and head.size > held:
+            head = await read_head(routes, status, with_tail=True)
+        # A runner that was killed has not seen the log's end.
+        if head is None or (has_ended and not head.has_ended):
+            return None
+        self._give_up_at = -float("inf")
+        pieces = [(start, end) for start, end in pairwise(head.bounds) if end > held]
+        if held < head.bounds[0] or (len(pieces) > 2 and held < _SMALL_BYTES):
+            read = await self._mirror.read(whole=True)
+            read.is_complete = has_ended and read.caught_up and not read.is_short
+            return read
+        read = Read()
+        # Ray's own file may have brought us further than the runner has got.
+        with suppress(NoSuchFileError):  # A piece was merged, as the next head will tell.
+            if head.size > held:
+                await self._append(head, pieces, read, has_ended)
+            read.caught_up, read.is_complete = True, has_ended
+        return read
+
+    async def _append(
+        self, head: Head, pieces: list[tuple[int, int]], read: Read, has_ended: bool
+    ) -> None:
+        new = self._beyond_held(
+            self._chunks(head, pieces), pieces[0][0] if pieces else head.bounds[-1]
+        )
+        async for chunk in self._intake.masked(new, has_ended=has_ended):
+            self._segment.append(chunk)
+            read.added += len(chunk)
+
+    async def _beyond_held(self, chunks: AsyncIterator[bytes], offset: int) -> AsyncIterator[bytes]:
+        size = self._segment.size
+        async for chunk in chunks:
+            held = self._segment.read(offset, min(len(chunk), size - offset))
+            if first_difference(held, chunk) is not None:
+                raise _MismatchError
+            offset += len(chunk)
+            yield chunk[len(held) :]
+
+    async def _chunks(self, head: Head, pieces: list[tuple[int, int]]) -> AsyncIterator[bytes]:
+        for start, end in pieces:
+            left = end - start
+            opening = self._intake.routes.runner_file(self._intake.status, piece_name(start, end))
+            async with opening as chunks:
+                async for chunk in chunks:
+                    if (left := left - len(chunk)) < 0:
+                        raise _MismatchError
+                    yield chunk
+            if left:
+                raise UnreachableError("A piece of the log was cut short.")
+        yield head.tail or b""

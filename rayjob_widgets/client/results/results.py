@@ -1,0 +1,258 @@
+"""One run's report and files: from its saved copy, or else from its cluster."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rayjob_widgets.client.results.source import ResultSource
+from rayjob_widgets.client.results.targets import files_to_write
+from rayjob_widgets.client.results.transfer import draft_of, transfer
+from rayjob_widgets.client.signals import Signal
+from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.errors import (
+    DiskError,
+    JobActiveError,
+    LogBlockedError,
+    LogGoneError,
+    NoSuchFileError,
+    RayJobError,
+    UnreadableReportError,
+)
+from rayjob_widgets.formatting import format_size
+from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.remote.rayjob_call import ENVELOPE
+from rayjob_widgets.remote.rayjob_runner.protocol import REPORT
+from rayjob_widgets.remote.submitter import CARRIED_BYTES
+from rayjob_widgets.runs.report import (
+    MAX_REPORT_BYTES,
+    Envelope,
+    OutputFile,
+    Report,
+    parse_envelope,
+    parse_report,
+)
+from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.masking import MASK, mask_text
+from rayjob_widgets.spec.upload.survey import Tally
+from rayjob_widgets.state import RayState
+
+__all__ = ["Envelope", "OutputFile", "Report", "Results"]
+
+# What is fetched unasked from a cluster that stays. A function's value has its own allowance.
+SMALL_BYTES, SMALL_FILES, SMALL_VALUE_BYTES = 10 * 1000**2, 200, 100 * 1000**2
+_NO_RUNNER = (
+    "This job ran without the runner, so only its log comes back. Use submit(JobSpec(...))."
+)
+_NEVER_RAN = "The job's command never started."
+_NO_REPORT = (
+    "The runner left nothing on the job's node, so there are no outputs, result or versions. "
+    "It needs python3, Ray's log folder and free disk, and old runs' files are removed."
+)
+_LASTING = (LogGoneError, LogBlockedError, UnreadableReportError, DiskError)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    done: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"Fetching {format_size(self.done)} of {format_size(self.total)}…"
+
+
+class Results:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher, self._source = watcher, ResultSource(watcher)
+        self._saved = RunStore().results(watcher.status)
+        self._report: Report | None = None
+        self._reporting, self._fetching = asyncio.Lock(), asyncio.Lock()
+        self.transfer: Transfer | None = None
+        self.changed = Signal()
+
+    def is_saved(self, file: OutputFile) -> bool:
+        return self._saved.has(file)
+
+    async def report(self) -> Report:
+        status = self._watcher.status
+        if self._watcher.is_deleted:
+            raise LogGoneError(f"Job {status.job_id!r} was deleted, with its results.")
+        if not status.phase.is_final:
+            raise JobActiveError(
+                f"Job {status.job_id!r} is {status.phase}, and its outputs come at its end. "
+                "Call wait() first."
+            )
+        if not status.has_runner:
+            raise LogGoneError(_NO_RUNNER)
+        async with self._reporting:
+            self._report = self._report or self._saved.report()
+            return self._report or await self._fetch_report()
+
+    async def envelope(self) -> Envelope | None:
+        """It holds no secret, and nothing is unpickled for it."""
+        file = (await self.report()).find(ENVELOPE)
+        if (saved := self._saved.envelope()) or not (file and file.parts):
+            return saved
+        found = parse_envelope(await self._source.read(file.parts[0].name, MAX_REPORT_BYTES))
+        secrets = await self._watcher.backend.logs.secrets(self._watcher.status)
+        texts = {
+            name: MASK if secrets is None else mask_text(text, secrets)
+            for name in ("repr", "traceback", "pickling_error")
+            if (text := getattr(found, name))
+        }
+        found = replace(found, **texts)
+        if secrets is not None:
+            self._save(found)
+        return found
+
+    async def secrets(self) -> list[str]:
+        """What to mask in a preview. With the cluster gone, it is as far as this kernel knows."""
+        with suppress(RayJobError):
+            return await self._watcher.backend.logs.secrets(self._watcher.status) or []
+        return []
+
+    async def start_of(self, file: OutputFile, size: int) -> bytes:
+        """Up to ``size`` bytes, unchecked."""
+        if not size:
+            return b""
+        with suppress(OSError), self._saved.path_of(file).open("rb") as saved:
+            return saved.read(size)
+        async with self._source.open(file.parts[0].name) as chunks:
+            return (await peek(chunks, size))[0]
+
+    async def saved_path(self, file: OutputFile) -> Path:
+        """Of the saved copy, which is fetched if need be."""
+        if not self.is_saved(file):
+            async with self._turn(self._saved.folder):
+                self._saved.create()
+                wanted = [] if self.is_saved(file) else [(file, self._saved.path_of(file))]
+                await self._fetch_all(wanted)
+        return self._saved.path_of(file)
+
+    async def download(self, files: Sequence[OutputFile], folder: Path, *, overwrite: bool) -> None:
+        # A turn comes after `keep`, which may be holding the cluster for these very files.
+        async with self._turn(folder):
+            wanted = await asyncio.to_thread(files_to_write, files, folder, overwrite)
+            await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
+            async with self._holding(wanted):
+                await self._fetch_all([(each, folder / each.name) for each in wanted])
+
+    async def keep(self) -> bool:
+        """Save what is small, or is about to go. Returns whether another try would be no use."""
+        try:
+            report = await self.report()
+            await self.envelope()
+            async with self._turn(self._saved.folder):
+                wanted = self._worth_keeping(report)
+                async with self._holding(wanted):
+                    await self._fetch_all([(each, self._saved.path_of(each)) for each in wanted])
+        except RayJobError as error:
+            return isinstance(error, _LASTING) or self._watcher.is_deleted
+        finally:
+            if self._watcher.is_deleted:
+                self._saved.remove()
+        return True
+
+    async def _fetch_report(self) -> Report:
+        status = self._watcher.status
+        if status.has_ended and not (status.attempt or status.driver_node_id):
+            return Report(notes=(_NEVER_RAN,))
+        try:
+            report = parse_report(await self._source.read(REPORT, MAX_REPORT_BYTES))
+        except NoSuchFileError:
+            has_run = status.driver_node_id or status.exit_code is not None
+            report = Report(notes=(_NO_REPORT if has_run else _NEVER_RAN,))
+        except LogGoneError as error:
+            raise LogGoneError(f"{error} Its outputs had not been fetched.") from None
+        if status.ray_state not in {RayState.PENDING, RayState.RUNNING} or report.files:
+            self._report = report
+            self._save(report)
+        return report
+
+    def _save(self, value: Report | Envelope) -> None:
+        with suppress(OSError):  # The run's record has warned of this folder.
+            if not self._watcher.is_deleted:
+                self._saved.save(value)
+
+    def _worth_keeping(self, report: Report) -> list[OutputFile]:
+        status, room = self._watcher.status, self._saved.room()
+        record = RunStore().get(status)
+        is_ours = bool(record and record.request and record.request.base)
+        takes_all = is_ours and status.rayjob.has_own_cluster and not report.volume
+        kept: list[OutputFile] = []
+        allowance = SMALL_BYTES
+        for file in sorted(report.files, key=lambda each: (each.is_users, each.size)):
+            is_small = file.size <= (allowance if file.is_users else SMALL_VALUE_BYTES)
+            is_wanted = takes_all or (is_small and len(kept) < SMALL_FILES)
+            if is_wanted and file.name != ENVELOPE and file.size <= room:
+                kept.append(file)
+                room -= file.size
+                allowance -= file.size * file.is_users
+        return [each for each in kept if not self.is_saved(each)]
+
+    @asynccontextmanager
+    async def _turn(self, folder: Path) -> AsyncIterator[None]:
+        async with self._fetching:
+            try:
+                yield
+            except OSError as error:
+                raise DiskError(
+                    f"Cannot write {error.filename or folder}: {error.strerror}. "
+                    "Make room there, or choose another folder, and try again."
+                ) from None
+            finally:
+                self._show(None)
+
+    @asynccontextmanager
+    async def _holding(self, files: Sequence[OutputFile]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if sum(each.size for each in files if not self.is_saved(each)) > CARRIED_BYTES:
+                with suppress(RayJobError):  # The transfer will say what is wrong.
+                    await stack.enter_async_context(
+                        self._watcher.backend.holding_cluster(self._watcher.status)
+                    )
+            yield
+
+    async def _fetch_all(self, wanted: Sequence[tuple[OutputFile, Path]]) -> None:
+        """A file that is gone does not keep the others from coming."""
+        total, done, gone, cause = sum(file.size for file, _ in wanted), 0, Tally(), ""
+        volume = (await self.report()).volume
+        for file, target in wanted:
+            try:
+                await self._fetch(file, target, volume, Transfer(done, total))
+            except LogGoneError as error:
+                draft_of(file, target).unlink(missing_ok=True)
+                gone.add(file.name)
+                cause = str(error)
+            done += file.size
+        if gone.count:
+            elsewhere = f" The job wrote a copy to {volume} on its volume." if volume else ""
+            raise LogGoneError(f"Could not fetch {gone}. {cause}{elsewhere}")
+
+    async def _fetch(
+        self, file: OutputFile, target: Path, volume: str | None, at: Transfer
+    ) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self._show(at)
+        # The transfer checks a copy from this machine as it would the start of a cut one.
+        nearby = [self._saved.path_of(file), *([Path(volume, file.name)] if volume else [])]
+        if copy := next((each for each in nearby if _has_size(each, file.size)), None):
+            draft_of(file, target).unlink(missing_ok=True)
+            await asyncio.to_thread(shutil.copyfile, copy, draft_of(file, target))
+            if copy == nearby[0] and not file.is_hashed:
+                draft_of(file, target).replace(target)
+                return
+        await transfer(
+            file, self._source.open, target, lambda n: self._show(replace(at, done=at.done + n))
+        )
+
+    def _show(self, transfer: Transfer | None) -> None:
+        self.transfer = transfer
+        self.changed.notify()
+
+
+def _has_size(path: Path, size: int) -> bool:
+    return os.path.isfile(path) and path.stat().st_size == size

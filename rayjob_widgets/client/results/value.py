@@ -1,0 +1,74 @@
+"""A function's value or exception. Only ``Job.result`` unpickles, through this."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.client.results.results import Results
+from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.remote.rayjob_call import VALUE
+from rayjob_widgets.runs.report import Envelope
+from rayjob_widgets.state import JobState
+from rayjob_widgets.status import Phase
+
+
+class RemoteTraceback(Exception):  # noqa: N818 - As in concurrent.futures, which users know.
+    """The cause of an exception that a job raised. Its text is the traceback on the cluster."""
+
+
+@dataclass(frozen=True, repr=False)
+class PickledValue:
+    envelope: Envelope
+    # None if it could not be pickled.
+    path: Path | None
+
+    def load(self) -> Any:
+        """On the caller's thread, since it may import much, and run any code."""
+        text = self.envelope.traceback
+        cause = RemoteTraceback(f"\n\n{text.rstrip()}") if text else None
+        try:
+            value = self._unpickled()
+        except RayJobError as error:
+            raise error from cause or error.__cause__
+        if cause and isinstance(value, Exception):
+            raise value from cause
+        return value
+
+    def _unpickled(self) -> Any:
+        envelope = self.envelope
+        verb = "raised" if envelope.traceback else "returned"
+        what = f"The job {verb} a value of type {envelope.type}"
+        if self.path is None:
+            raise RayJobError(
+                f"{what}, which could not be pickled: {envelope.pickling_error}. "
+                f"Return plain data, or write a file. It was:\n{envelope.repr}"
+            )
+        try:
+            with self.path.open("rb") as file:
+                return pickle.load(file)
+        except Exception as error:
+            raise RayJobError(
+                f"{what}, which does not load here: {shorten(repr(error))}. Install the job's "
+                f"packages, and call result() again. The pickle is {self.path}. "
+                f"It holds:\n{envelope.repr}"
+            ) from error
+
+
+async def fetch_value(results: Results, status: JobState) -> PickledValue:
+    failure = f"Job {status.job_id!r} has no result, since it is {status.phase}. {status.reason}"
+    has_succeeded = status.phase is Phase.SUCCEEDED
+    try:
+        report, envelope = await results.report(), await results.envelope()
+    except RayJobError as error:
+        raise (error if has_succeeded else type(error)(f"{failure} {error}")) from None
+    # Another rank may have failed after the first had returned.
+    if not (has_succeeded or (envelope and envelope.traceback and status.phase is Phase.FAILED)):
+        raise RayJobError(failure)
+    if envelope is None:
+        hint = "Only a function or a %%rayjob cell returns one. job.files() lists its outputs."
+        raise RayJobError(f"Job {status.job_id!r} left no value. {' '.join(report.notes) or hint}")
+    if (file := report.find(VALUE)) is None and not envelope.pickling_error:
+        raise RayJobError(f"The job's value did not come back. {' '.join(report.notes)}")
+    return PickledValue(envelope, await results.saved_path(file) if file else None)

@@ -1,0 +1,93 @@
+"""Calls a pickled function, or runs a cell, and leaves its value or its exception."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import pickle
+import sys
+import traceback
+import types
+from collections.abc import Coroutine
+from typing import Any
+
+from . import CELL, FOLDER, PICKLE, VALUE
+from .outcome import output_path, write_envelope
+from .pickling import PortablePickler
+
+_LONGEST_REPR = 2000
+_LONGEST_TRACEBACK = 50_000
+
+
+def run_call(description: dict[str, Any]) -> int:
+    _restore_sources(description["sources"])
+    try:
+        with (FOLDER / PICKLE).open("rb") as file:
+            function, params = pickle.load(file)
+        value = _run_cell(params) if description["kind"] == "cell" else function(**params)
+        if isinstance(value, Coroutine):
+            import asyncio
+
+            value = asyncio.run(value)
+    except Exception as error:
+        text = _traceback_of(error)
+        print(text, end="", file=sys.stderr, flush=True)
+        # Ray's wrapper is a class that exists only in this process.
+        is_wrapped = type(error).__name__.startswith("RayTaskError")
+        _leave(getattr(error, "cause", error) if is_wrapped else error, text[-_LONGEST_TRACEBACK:])
+        return 1
+    _leave(value, None)
+    return 0
+
+
+def _run_cell(variables: dict[str, Any]) -> Any:
+    """As a script, whose value is that of its last line."""
+    path = FOLDER / CELL
+    tree = ast.parse(path.read_bytes())
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(variables, __file__=str(path))
+    exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
+    if not isinstance(last, ast.Expr):
+        return None
+    return eval(compile(ast.Expression(last.value), path, "eval", dont_inherit=True), vars(module))
+
+
+def _restore_sources(sources: dict[str, dict[str, str]]) -> None:
+    """A notebook's cells are no files here, and a traceback would show none of their lines."""
+    for filename, numbered in sources.items():
+        last = max(map(int, numbered), default=0)
+        lines = [numbered.get(str(number), "\n") for number in range(1, last + 1)]
+        linecache.cache[filename] = 0, None, lines, filename
+
+
+def _traceback_of(error: Exception) -> str:
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _leave(value: object, remote_traceback: str | None) -> None:
+    path, problem = output_path(VALUE), None
+    try:
+        with path.open("wb") as file:
+            PortablePickler(file).dump(value)
+    except Exception as error:
+        problem = _described(error)
+        if path.is_file():
+            path.unlink()
+    write_envelope(
+        type=type(value).__qualname__,
+        repr=_described(value),
+        traceback=remote_traceback,
+        pickling_error=problem,
+    )
+
+
+def _described(value: object) -> str:
+    try:
+        text = repr(value)
+    except Exception:
+        text = object.__repr__(value)
+    return text if len(text) <= _LONGEST_REPR else f"{text[:_LONGEST_REPR]}…"

@@ -1,0 +1,51 @@
+"""Reads what Ray tells an entrypoint of its job, and takes the runner out of it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from .protocol import NONCE_KEY, SETTINGS_KEY, run_folder
+
+_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
+
+class JobConfig:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._config = json.loads(env[_VARIABLE])
+        metadata = self._config["metadata"]
+        settings = json.loads(metadata.get(SETTINGS_KEY, "{}"))
+        self.id: str = metadata["job_submission_id"]
+        self.folder = run_folder(self.id, metadata.get(NONCE_KEY, ""))
+        self.outputs: list[str] = settings.get("outputs", [])
+        self.volume: str | None = settings.get("output_volume")
+        self._has_ranks = bool(settings.keys() & {"nodes", "processes_per_node"})
+        self._paths = env.get("PYTHONPATH", "").split(os.pathsep)
+
+    @property
+    def is_call(self) -> bool:
+        """Whether the job is a function, a cell or a notebook."""
+        return bool(self._paths_with("rayjob_call"))
+
+    def users_environment(self) -> dict[str, str]:
+        """Ray refuses ``ray.init(py_modules=...)`` in a job that has any, so ours are hidden."""
+        env = dict(self._env)
+        if self._has_ranks:  # Other nodes need them.
+            return env
+        runner = self._paths_with("rayjob_runner")
+        packages = {Path(path).name for path in runner + self._paths_with("rayjob_call")}
+        runtime_env = dict(self._config["runtime_env"])
+        modules = runtime_env.pop("py_modules", [])
+        if theirs := [uri for uri in modules if Path(uri).stem not in packages]:
+            runtime_env["py_modules"] = theirs
+        env[_VARIABLE] = json.dumps({**self._config, "runtime_env": runtime_env})
+        env["PYTHONPATH"] = os.pathsep.join(path for path in self._paths if path not in runner)
+        if not env["PYTHONPATH"]:
+            del env["PYTHONPATH"]
+        return env
+
+    def _paths_with(self, package: str) -> list[str]:
+        return [path for path in self._paths if path and os.path.isdir(f"{path}/{package}")]

@@ -1,0 +1,32 @@
+"""The names that the runner and its clients share. docs/runner.md describes the files."""
+
+from __future__ import annotations
+
+import hashlib
+
+VERSION = 1
+# Stands before the user's command. If it prints nothing, the shell goes on to that command.
+PREFIX = 'eval "$(python3 -Sm rayjob_runner 2>/dev/null)"; '
+# Keys of the job's metadata: its settings as JSON, and what tells apart the runs of one id.
+SETTINGS_KEY = "rayjob_widgets"
+NONCE_KEY = "rayjob_widgets_run"
+OUTPUT_VARIABLE = "RAYJOB_OUTPUT_DIR"
+
+HEAD = "head"
+REPORT = "report.json"
+# Inside the output folder: what a function or a notebook leaves for the client.
+OWN_FOLDER = ".rayjob"
+PROGRESS = f"{OWN_FOLDER}/progress.json"
+
+MAX_OUTPUT_BYTES = 50 * 1000**3
+MAX_OUTPUT_FILES = 10_000
+
+
+def run_folder(submission_id: str, nonce: str) -> str:
+    """Where a run's files are, below the log folder."""
+    digest = hashlib.sha256(f"{submission_id}/{nonce}".encode()).hexdigest()
+    return f"rayjob_widgets/{digest[:24]}"
+
+
+def piece_name(start: int, end: int) -> str:
+    return f"log/{start}-{end}"

@@ -1,0 +1,138 @@
+"""Runs the user's command as Ray would have, serves its log, and collects its outputs."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from .job_config import JobConfig
+from .log_pieces import LogPieces
+from .protocol import OUTPUT_VARIABLE, PREFIX, PROGRESS
+from .report import Report
+from .storage import RunFolders, log_path
+from .workspace import Workspace
+
+_SHELL = "/bin/sh"
+_TICK_SECONDS = 0.02
+# Of the time between a stop and the kill, this much is for publishing the outputs.
+_PUBLISHING_SECONDS = 0.7
+# Ray sends one of these to each process of the job, so they are not passed on.
+_STOPS = (signal.SIGTERM, signal.SIGINT)
+# A command may send these to its whole group.
+_OTHERS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class Supervisor:
+    def __init__(self, config: JobConfig) -> None:
+        self._config, log = config, log_path()
+        self._folders = RunFolders(log.parent, config.folder)
+        self._folders.create()
+        self._workspace = Workspace(self._folders.private, config.outputs, is_fresh=config.is_call)
+        self._report = Report(self._folders.public, self._workspace.notes)
+        self._log = LogPieces(log, self._folders.public)
+        self._log.update()
+        self._publish_by: float | None = None
+
+    def run(self, command: str, env: dict[str, str]) -> int:
+        process = subprocess.Popen(
+            [_SHELL, "-c", command],
+            cwd=self._workspace.cwd,
+            env={**env, **self._workspace.variables(env)},
+        )
+        for number in _STOPS:
+            signal.signal(number, self._on_stop)
+        for number in _OTHERS:
+            signal.signal(number, signal.SIG_IGN)
+        threading.Thread(target=self._prune, daemon=True).start()
+        with suppress(Exception):  # No fault of ours may change how the job ends.
+            self._follow(process)
+            self._collect()
+        with suppress(Exception):
+            self._log.update(has_ended=process.returncode is not None)
+            self._folders.note_end()
+        return process.wait()
+
+    def _on_stop(self, *_: object) -> None:
+        allowed = float(os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", 3))
+        self._publish_by = self._publish_by or time.monotonic() + allowed - _PUBLISHING_SECONDS
+
+    def _follow(self, process: subprocess.Popen[bytes]) -> None:
+        is_published = False
+        # At a stop the shell goes at once, while its children may be saving their work.
+        while process.poll() is None or (self._publish_by and not is_published and _has_company()):
+            self._log.update(self._progress())
+            if self._publish_by and not is_published and time.monotonic() > self._publish_by:
+                self._report.link(*self._workspace.find_outputs())
+                is_published = True
+            time.sleep(_TICK_SECONDS)
+        while is_published and _has_company():
+            self._log.update()
+            time.sleep(_TICK_SECONDS)
+
+    def _progress(self) -> object:
+        with suppress(OSError, ValueError):
+            return json.loads((self._workspace.outputs / PROGRESS).read_bytes())
+        return None
+
+    def _collect(self) -> None:
+        found, notes = self._workspace.find_outputs()
+        self._report.link(found, notes)
+        if self._config.volume and found:
+            self._show_progress(0, len(found))
+            self._report.copy_to_volume(found, Path(self._config.volume), self._config.id)
+        self._workspace.tidy(self._report.copy(found, self._show_progress))
+
+    def _show_progress(self, done: int, total: int) -> None:
+        self._log.update({"done": done, "total": total, "what": "outputs collected"})
+
+    def _prune(self) -> None:
+        with suppress(OSError):
+            self._folders.prune_others()
+
+
+def _has_company() -> bool:
+    """Whether another process of the job is alive. Ray makes us the leader of a session."""
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, _, _, session = (path / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+            if int(session) == os.getpid() != int(path.name) and state != b"Z":
+                return True
+    return False
+
+
+def _end_as(code: int) -> NoReturn:
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    sys.exit(code)
+
+
+def _run_alone(command: str, env: dict[str, str]) -> NoReturn:
+    with suppress(OSError):  # The command may count on the folder, though nothing comes back.
+        env[OUTPUT_VARIABLE] = tempfile.mkdtemp(prefix="rayjob-")
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(_SHELL, [_SHELL, "-c", command], env)
+
+
+def main(entrypoint: str) -> NoReturn:
+    command, env = entrypoint.partition(PREFIX)[2], dict(os.environ)
+    try:
+        config = JobConfig(env)
+        env = config.users_environment()
+        supervisor = Supervisor(config)
+    except Exception:
+        _run_alone(command, env)
+    _end_as(supervisor.run(command, env))

@@ -1,0 +1,1 @@
+"""Functions, cells and notebooks, which `remote/rayjob_call` runs as jobs."""

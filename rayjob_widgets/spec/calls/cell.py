@@ -1,0 +1,45 @@
+"""Checks the code of a ``%%rayjob`` cell."""
+
+import ast
+import builtins
+import symtable
+from collections.abc import Iterator
+
+from rayjob_widgets.errors import InvalidInputError
+
+_GIVEN = {*dir(builtins), "__file__", "__builtins__", "__annotations__"}
+# IPython adds these to the built-in names, and a job has no IPython.
+_GIVEN -= {"display", "get_ipython", "__IPYTHON__"}
+# With any of these, code may define or test a name in a way that cannot be seen.
+_DYNAMIC = {"exec", "globals", "vars", "locals", "NameError", "builtins"}
+
+
+def parse_cell(code: str) -> ast.Module:
+    try:
+        symtable.symtable(code, "cell", "exec")
+        return ast.parse(code)
+    except SyntaxError as error:
+        raise InvalidInputError(
+            f"Line {error.lineno} is not plain Python: {error.msg}. A job cannot use % or ! lines."
+        ) from None
+
+
+def undefined_names(code: str) -> list[str]:
+    """The global names that the code reads, and never sets."""
+    top = symtable.symtable(code, "cell", "exec")
+    symbols = [
+        each
+        for table in _tables_within(top)
+        for each in table.get_symbols()
+        if table is top or each.is_global()
+    ]
+    read = {each.get_name() for each in symbols if each.is_referenced()}
+    bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
+    has_star = any(isinstance(n, ast.alias) and n.name == "*" for n in ast.walk(ast.parse(code)))
+    return [] if has_star or read & _DYNAMIC else sorted(read - bound - _GIVEN)
+
+
+def _tables_within(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
+    yield table
+    for child in table.get_children():
+        yield from _tables_within(child)

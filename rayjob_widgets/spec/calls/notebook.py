@@ -1,0 +1,138 @@
+"""Prepares the copy of a notebook that runs as a job."""
+
+import json
+import math
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec.calls.own_statements import OwnStatements, assigned_names
+from rayjob_widgets.spec.job_fields import JobFields
+from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.runtime_env import local_folder
+
+LIBRARIES = ("nbclient", "ipykernel")
+_MAX_BYTES = 200 * 1000**2
+_PARAMETERS, _INJECTED = "parameters", "injected-parameters"
+
+Cell = dict[str, Any]
+
+
+def notebook_of(spec: JobFields, base: Path) -> Path | None:
+    """The file that the entrypoint names, if it is nothing but the path of a notebook."""
+    if not isinstance(text := spec.entrypoint, str) or not text.rstrip("'\"").endswith(".ipynb"):
+        return None
+    folder = local_folder(spec, base)
+    folder = folder if folder and folder.is_dir() else base
+    if os.path.isfile(path := local_path(text, folder)):
+        return path
+    with suppress(ValueError):
+        [name] = shlex.split(text)
+        return local_path(name, folder)
+    return None
+
+
+class Notebook:
+    """It has no old outputs, has its parameters, and does nothing with this package."""
+
+    def __init__(self, path: Path, params: Mapping[str, Any]) -> None:
+        self._name, self._params = path.name, params
+        self._fields = _read(path)
+        self._cells = [each for each in self._fields["cells"] if _INJECTED not in _tags(each)]
+        self._changed_cells = []
+        own = OwnStatements()
+        for number, cell in enumerate((c for c in self._cells if c["cell_type"] == "code"), 1):
+            source = "".join(cell["source"])
+            cell.update(source=own.left_out_of(source), outputs=[], execution_count=None)
+            cell["metadata"] = {"tags": _tags(cell)}
+            self._changed_cells += [str(number)] * (cell["source"] != source)
+        self._defaults = next((each for each in self._cells if _PARAMETERS in _tags(each)), None)
+
+    def content(self) -> bytes:
+        cells = list(self._cells)
+        if self._params:
+            after = next((n for n, cell in enumerate(cells, 1) if cell is self._defaults), 0)
+            cells.insert(after, self._injected_cell())
+        # Saved widget state is old output too.
+        metadata = {key: v for key, v in self._fields["metadata"].items() if key != "widgets"}
+        return json.dumps({**self._fields, "cells": cells, "metadata": metadata}).encode()
+
+    def problems(self) -> Iterator[Problem]:
+        if numbers := ", ".join(self._changed_cells):
+            yield Problem(
+                "So that it submits nothing from the cluster, what uses rayjob_widgets is left "
+                f"out of code cell{'s' * (len(self._changed_cells) > 1)} {numbers}.",
+                "entrypoint",
+            )
+        if self._params and self._defaults is None:
+            yield Problem(
+                f'{self._name} has no cell with the tag "parameters", so they are set at its top, '
+                "where its own values would replace them. Tag the cell that sets the defaults.",
+                "params",
+            )
+        elif self._defaults:
+            known = assigned_names("".join(self._defaults["source"]))
+            if unknown := ", ".join(name for name in self._params if name not in known):
+                yield Problem(
+                    f"The parameters cell does not set {unknown}. Is it misspelt?", "params"
+                )
+
+    def _injected_cell(self) -> Cell:
+        lines = (f"{name} = {_literal(value)}\n" for name, value in self._params.items())
+        return {
+            **({"id": _INJECTED} if self._fields.get("nbformat_minor", 0) >= 5 else {}),
+            "cell_type": "code",
+            "metadata": {"tags": [_INJECTED]},
+            "source": f"# Parameters\n{''.join(lines)}",
+            "outputs": [],
+            "execution_count": None,
+        }
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InvalidInputError(
+                f"{path} is over the limit of 200 MB. Clear its outputs.", "entrypoint"
+            )
+        content = path.read_bytes()
+    except OSError as error:
+        raise InvalidInputError(
+            f"Cannot read the notebook {path}: {error.strerror}. Correct its path, or the folder.",
+            "entrypoint",
+        ) from None
+    try:
+        fields: dict[str, Any] = json.loads(content)
+        language = fields["metadata"].get("kernelspec", {}).get("language", "python").lower()
+        for cell in fields["cells"]:
+            _tags(cell), cell["cell_type"], "".join(cell["source"])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise InvalidInputError(
+            f"{path} is not a notebook of format 4. Open it in Jupyter, and save it.", "entrypoint"
+        ) from None
+    if language != "python":
+        raise InvalidInputError(
+            f"{path} is not in Python. Give a command that runs it.", "entrypoint"
+        )
+    return fields
+
+
+def _tags(cell: Cell) -> list[str]:
+    return list(cell.get("metadata", {}).get("tags") or ())
+
+
+def _literal(value: object) -> str:
+    match value:
+        case float() if not math.isfinite(value):
+            return f'float("{value}")'
+        case list():
+            return f"[{', '.join(map(_literal, value))}]"
+        case dict():
+            return f"{{{', '.join(f'{key!r}: {_literal(item)}' for key, item in value.items())}}}"
+        case _:
+            return repr(value)

@@ -1,0 +1,59 @@
+"""Wraps a job's command in our runner, our launcher or a time limit, and finds it there again."""
+
+import json
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from rayjob_widgets import remote
+from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
+from rayjob_widgets.spec.capacity import reservation
+from rayjob_widgets.spec.job_fields import CALL_COMMAND, JobFields, command_of, is_distributed
+
+LAUNCHER = Path(remote.__file__).resolve().with_name("rayjob_ranks.py")
+RUNNER = LAUNCHER.with_name("rayjob_runner")
+_START = f"python -m {LAUNCHER.stem} "
+_TIME_LIMIT = "exec timeout --kill-after=10 "
+
+
+def uses_runner(spec: JobFields) -> bool:
+    """Ray allows a container image no modules beside it."""
+    return spec.runner and not any(map(spec.runtime_env.get, ("image_uri", "container")))
+
+
+def launch_command(spec: JobFields) -> str:
+    command = command_of(spec)
+    if is_distributed(spec):
+        shape = [str(spec.nodes or 1), str(spec.processes_per_node or 1)]
+        command = _START + shlex.join([*shape, json.dumps(reservation(spec)), command])
+    return PREFIX * uses_runner(spec) + command
+
+
+def with_time_limit(command: str, seconds: int) -> str:
+    return _TIME_LIMIT + shlex.join([str(seconds), "sh", "-c", command])
+
+
+def has_runner(entrypoint: str) -> bool:
+    return entrypoint.startswith(PREFIX)
+
+
+def our_module_count(entrypoint: str) -> int:
+    """How many of a job's last ``py_modules`` its wrappers have added."""
+    return has_runner(entrypoint) + entrypoint.removeprefix(PREFIX).startswith(_START)
+
+
+def own_command(entrypoint: str) -> str:
+    return _unwrapped(entrypoint.removeprefix(PREFIX), _START, _TIME_LIMIT)
+
+
+def shown_command(entrypoint: str) -> str:
+    """For a function, the call as Python would write it."""
+    return _unwrapped(own_command(entrypoint), CALL_COMMAND)
+
+
+def _unwrapped(command: str, *wrappers: str) -> str:
+    for wrapper in wrappers:
+        if command.startswith(wrapper):
+            with suppress(ValueError):
+                command = shlex.split(command)[-1]
+    return command
