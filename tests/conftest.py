@@ -12,7 +12,7 @@ from tests.support.proxy import Proxy
 
 _TOGETHER = {"browser", "kuberay"}
 
-pytest_plugins = ["tests.support.kube_fixtures", "tests.support.world"]
+pytest_plugins = ["tests.support.kube_fixtures", "tests.support.node", "tests.support.world"]
 
 settings.register_profile(
     "seeded",

@@ -43,7 +43,7 @@ class ParamsField(Field):
     def __init__(self) -> None:
         super().__init__(
             "params",
-            "Parameters",
+            "Values",
             "lr=0.01",
             parse=self._params_in,
             unparse=self._text_of,

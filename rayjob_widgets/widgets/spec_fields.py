@@ -1,6 +1,7 @@
 """The fields that together hold a ``JobSpec``."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from html import escape

@@ -1,6 +1,8 @@
 """A dashboard whose jobs do only what a test tells them to. It answers as Ray 2.61 does."""
 
+import platform
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import formatdate
 
@@ -34,6 +36,9 @@ class ScriptedRay:
         self.packages = {}
         # How far its clock is ahead of the client's.
         self.skew = 0
+        # A folder to serve as the node's log folder, in place of the jobs' scripted logs.
+        self.logs = None
+        self.python = platform.python_version()
         self._clock = clock
 
     def milliseconds(self):
@@ -69,6 +74,13 @@ class ScriptedRay:
             case "PUT", ["packages", "gcs", name]:
                 self.packages[name] = await request.content.read()
                 return web.Response()
+            case "GET", ["v0", "cluster_metadata"]:
+                return web.json_response({"data": {"pythonVersion": self.python}})
+            case "GET", ["v0", "logs", "file"] if self.logs:
+                with suppress(OSError):
+                    content = (self.logs / request.query["filename"]).read_bytes()
+                    return web.Response(body=last_lines(content, int(request.query["lines"])))
+                return web.Response(status=500, text="A file is not found at: ...")
             case "GET", ["v0", "logs", "file"]:
                 job_id = request.query["filename"].removeprefix("job-driver-").removesuffix(".log")
                 if job_id not in self.jobs:

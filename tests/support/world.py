@@ -56,7 +56,8 @@ class World:
         return async_client(rw.KubeRayClient("team", server=KUBE, token=token))
 
     async def submit(self, spec="python train.py", client=None, placement=None):
-        spec = rw.JobSpec(spec) if isinstance(spec, str) else spec
+        """A bare command goes without a runner, since a scripted job runs nothing."""
+        spec = rw.JobSpec(spec, runner=False) if isinstance(spec, str) else spec
         return await (client or self.client()).submit(spec, Path.cwd(), Feedback(), placement)
 
     async def running(self, spec="python train.py"):

@@ -21,7 +21,7 @@ def project(tmp_path):
 @pytest.fixture
 def prepared(project, tmp_path_factory):
     def prepare(**fields):
-        files = job_files.scan(rw.JobSpec("x", **fields), project)
+        files = job_files.scan(rw.JobSpec("x", runner=False, **fields), project)
         packed = job_files.pack(files, tmp_path_factory.mktemp("zip"))
         return SimpleNamespace(runtime_env=packed.files.runtime_env, packages=packed.packages)
 

@@ -76,7 +76,9 @@ class Follower:
         self._watcher, self._pacer = watcher, pacer
         self._store = LogStore()
         self._saved = self._store.open(LogRecord(watcher.status, is_ephemeral=watcher.is_ephemeral))
-        self._sources = SourceChooser(Intake(watcher, self._saved, self._on_data, self._on_rewind))
+        self._sources = SourceChooser(
+            Intake(watcher, self._saved, pacer, self._on_data, self._on_rewind)
+        )
         self._wakeup = Wakeup()
         self._phase = watcher.status.phase
         self._grew_at = self._failing_since = loop_time()

@@ -95,7 +95,7 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
     is_literal = os.path.lexists(folder / pattern)
     wanted = f"{glob.escape(str(folder))}/{glob.escape(pattern) if is_literal else pattern}"
     # Unlike Path.glob, this takes "**" at the end, and leaves out hidden files as a shell does.
-    tops = glob.glob(wanted, recursive=True)  # noqa: PTH207
+    tops = filter(os.path.lexists, glob.glob(wanted, recursive=True))  # noqa: PTH207
     return list(dict.fromkeys(path for top in tops for path in _files_in(Path(top))))
 
 

@@ -315,7 +315,8 @@ async def test_an_unchanged_folder_is_walked_once_and_not_packed(world, project,
     monkeypatch.setattr(folder, "walk", lambda self: walks.append(self) or walk(self))
     monkeypatch.delattr(zipfile, "ZipFile")
     await world.submit(SPEC)
-    assert (len(walks), len(world.requests(method="PUT"))) == (1, 1)
+    assert [each.root for each in walks].count(project) == 1
+    assert len(world.requests(method="PUT")) == 2  # The folder, and the runner.
 
 
 async def interrupted(world, *, arrives):

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
 
 from rayjob_widgets.backends.base import LogRoutes
+from rayjob_widgets.client.signals import Pacer
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.logs.storage.redaction import redacted
 from rayjob_widgets.logs.storage.saved_log import SavedLog
@@ -14,6 +15,8 @@ from rayjob_widgets.state import JobState
 class Intake:
     watcher: Watcher
     saved: SavedLog
+    # A source takes a turn for each request after the first of a read.
+    pacer: Pacer
     on_data: Callable[[], None]
     # Hears the offset from which the log's bytes were replaced.
     on_rewind: Callable[[int], None]

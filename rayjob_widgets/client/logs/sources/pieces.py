@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.logs.head import Head, read_head
+from rayjob_widgets.client.logs.pace import QUIET_AFTER_SECONDS
 from rayjob_widgets.client.logs.sources.file import FileSource
 from rayjob_widgets.client.logs.sources.intake import Intake
 from rayjob_widgets.errors import NoSuchFileError, UnreachableError
@@ -28,24 +29,28 @@ class PieceSource(FileSource):
     def __init__(self, intake: Intake) -> None:
         super().__init__(intake)
         self._give_up_at = loop_time() + _START_SECONDS
-        self._is_given_up = self._is_quiet = False
+        self._is_given_up = False
+        self._grew_at = loop_time()
 
     async def read(self, has_ended: bool) -> Read:
         is_first_and_last = has_ended and not self._segment.size
         if not (self._is_given_up or is_first_and_last):
             with suppress(_MismatchError):
                 if read := await self._read_through_runner(has_ended):
-                    self._is_quiet = read.caught_up and not read.added
+                    self._grew_at = loop_time() if read.added else self._grew_at
                     return read
                 self._is_given_up = has_ended or loop_time() > self._give_up_at
+                await self._intake.pacer.turn()
                 return await super().read(has_ended)
             self._is_given_up = True
         return await super().read(has_ended)
 
     async def _read_through_runner(self, has_ended: bool) -> Read | None:
         routes, status, held = self._intake.routes, self._intake.status, self._segment.size
-        head = await read_head(routes, status, with_tail=not self._is_quiet)
+        is_busy = loop_time() < self._grew_at + QUIET_AFTER_SECONDS
+        head = await read_head(routes, status, with_tail=is_busy)
         if head and head.tail is None and head.size > held:
+            await self._intake.pacer.turn()
             head = await read_head(routes, status, with_tail=True)
         # A runner that was killed has not seen the log's end.
         if head is None or (has_ended and not head.has_ended):
@@ -86,6 +91,7 @@ class PieceSource(FileSource):
     async def _chunks(self, head: Head, pieces: list[tuple[int, int]]) -> AsyncIterator[bytes]:
         for start, end in pieces:
             left = end - start
+            await self._intake.pacer.turn()
             opening = self._intake.routes.runner_file(self._intake.status, piece_name(start, end))
             async with opening as chunks:
                 async for chunk in chunks:

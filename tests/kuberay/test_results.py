@@ -1,0 +1,66 @@
+"""Results of a job whose own cluster is removed at its end."""
+
+import asyncio
+import threading
+
+import pytest
+
+import rayjob_widgets as rw
+from rayjob_widgets.backends.kuberay import manifest
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.job import async_job
+from tests.support.jobs import own_output
+from tests.support.kernels import new_kernel
+from tests.support.waiting import wait_until
+
+
+def test_with_no_kernel_a_small_result_comes_in_the_pods_log(kube, operator, monkeypatch, tmp_path):
+    def work():
+        for name, size in (("small", 10), ("large", 2_000_000)):
+            __import__("pathlib").Path(name).write_bytes(b"x" * size)
+        print("no line end", end="")
+        return {"loss": 0.5}
+
+    monkeypatch.setattr(manifest, "LINGER_SECONDS", 1)
+    spec = rw.JobSpec(work, outputs=["small", "large"])
+    assert "only if this kernel is running" in spec.check(kube)[0].message
+    job_id = kube.submit(spec).id
+    new_kernel()
+    wait_until(lambda: operator.objects.get("RayJob", job_id).get("status", {}).get("endTime"))
+    wait_until(lambda: not operator.clusters.heads)
+
+    job = kube.job(job_id)
+    assert (job.result(60), own_output(job.logs())) == ({"loss": 0.5}, "no line end")
+    with pytest.raises(rw.RayJobError, match=r"Could not fetch large\. The job's cluster"):
+        job.download(tmp_path)
+    assert (tmp_path / "small").read_bytes() == b"x" * 10
+
+
+def test_the_cluster_is_held_while_the_kernel_fetches(kube, operator, monkeypatch, tmp_path):
+    monkeypatch.setattr(manifest, "LINGER_SECONDS", 12)
+    job = kube.submit(rw.JobSpec("head -c 3000000 /dev/zero > $RAYJOB_OUTPUT_DIR/model.pt"))
+    [head] = wait_until(lambda: list(operator.clusters.heads.values()))
+    may_pass = threading.Event()
+
+    async def slow_files(request):
+        while "/files/" in request.query.get("filename", "") and not may_pass.is_set():
+            await asyncio.sleep(0.05)
+
+    head.fault = slow_files
+    job.wait(60)
+    wait_until(lambda: operator.objects.get("RayJob", job.id)["status"].get("endTime"))
+    assert " until 20" in loop.run(async_job(job).held_cluster())
+    may_pass.set()
+    wait_until(lambda: not operator.clusters.heads)
+    assert (job.download(tmp_path) / "model.pt").stat().st_size == 3_000_000
+
+
+def test_an_output_volume_must_be_mounted(kube):
+    spec = rw.JobSpec("true", outputs=["a"], output_volume="/mnt/results/mine")
+    with pytest.raises(rw.InvalidInputError, match="No volume is mounted"):
+        kube.submit(spec)
+    cluster = rw.ClusterSpec(
+        volumes=[{"name": "results", "persistentVolumeClaim": {"claimName": "results"}}],
+        volume_mounts=[{"name": "results", "mountPath": "/mnt/results"}],
+    )
+    assert spec.check(kube, cluster=cluster) == []

@@ -1,0 +1,110 @@
+"""A scripted dashboard whose jobs really run, as Ray's supervisor runs them, but start at once."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from aiohttp import web
+
+import rayjob_widgets as rw
+from tests.support.proxy import Proxy
+from tests.support.scripted_ray import ScriptedRay
+
+STOP_SECONDS = 3
+
+
+class Node(ScriptedRay):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.logs = folder, folder / "logs"
+        self.logs.mkdir()
+        # What the node's own environment adds to each job's.
+        self.env = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+        self._processes = {}
+        self._stopped = set()
+
+    def close(self):
+        for process in self._processes.values():
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def _create(self, body):
+        response = super()._create(body)
+        if response.status == 200:
+            self._start(body["submission_id"], body)
+        return response
+
+    def _start(self, job_id, body):
+        runtime_env = body["runtime_env"]
+        paths = [self._unpacked(uri, "py_modules") for uri in runtime_env.get("py_modules", [])]
+        if uri := runtime_env.get("working_dir"):
+            paths.append(self._unpacked(uri, "working_dir"))
+        metadata = {"job_submission_id": job_id, **body["metadata"]}
+        env = {**self.env, **runtime_env.get("env_vars", {}), "PYTHONUNBUFFERED": "1"}
+        env["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(
+            {"runtime_env": runtime_env, "metadata": metadata}
+        )
+        if python_path := [*paths, *filter(None, [env.get("PYTHONPATH")])]:
+            env["PYTHONPATH"] = os.pathsep.join(python_path)
+        with (self.logs / f"job-driver-{job_id}.log").open("a") as log:
+            self._processes[job_id] = subprocess.Popen(
+                body["entrypoint"],
+                shell=True,
+                start_new_session=True,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env=env,
+                cwd=paths[-1] if uri else self.folder,
+            )
+        threading.Thread(target=self._await_end, args=(job_id,), daemon=True).start()
+
+    def _unpacked(self, uri, kind):
+        name = uri.removeprefix("gcs://")
+        if not (folder := self.folder / f"{kind}_files" / Path(name).stem).exists():
+            folder.mkdir(parents=True)
+            zipfile.ZipFile(io.BytesIO(self.packages[name])).extractall(folder)
+        return str(folder)
+
+    def _await_end(self, job_id):
+        code = self._processes[job_id].wait()
+        if job_id not in self._stopped:
+            self.jobs[job_id].end("FAILED" if code else "SUCCEEDED", code)
+
+    async def _answer_for_job(self, request, method, job_id, action):
+        if action != ["stop"]:
+            return await super()._answer_for_job(request, method, job_id, action)
+        self._stopped.add(job_id)
+        threading.Thread(target=self._stop, args=(job_id,), daemon=True).start()
+        return web.json_response({"stopped": True})
+
+    def _stop(self, job_id):
+        leader = psutil.Process(self._processes[job_id].pid)
+        processes = [leader, *leader.children(recursive=True)]
+        for process in processes:
+            with suppress(psutil.Error):
+                process.terminate()
+        for process in psutil.wait_procs(processes, STOP_SECONDS)[1]:
+            with suppress(psutil.Error):
+                process.kill()
+        self.jobs[job_id].end("STOPPED", None)
+
+
+@pytest.fixture
+def node(tmp_path_factory, tmp_path, monkeypatch):
+    """With its `client`, and its `server`, whose `fault` must end in `node.handle`."""
+    monkeypatch.chdir(tmp_path)
+    node = Node(tmp_path_factory.mktemp("node"))
+    with Proxy() as node.server:
+        node.server.fault = node.handle
+        node.client = rw.RayJobClient(node.server.address)
+        yield node
+        node.close()

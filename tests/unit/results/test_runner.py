@@ -1,0 +1,133 @@
+"""A command behaves under the runner as it does without."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+import rayjob_widgets as rw
+from rayjob_widgets.remote.rayjob_runner import storage
+from rayjob_widgets.remote.rayjob_runner.ranks import DriverFolders, NodeFolders
+from tests.support.files import write_files
+from tests.support.jobs import python, wait_for_output
+
+
+def outcome(node, command, **fields):
+    job = node.client.submit(rw.JobSpec(command, **fields))
+    return job.wait(60).exit_code, (node.logs / f"job-driver-{job.id}.log").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        r"""printf 'a\r\377\n'; echo "it's $((1 + 1))" >&2; exit 3 # why""",
+        "cat <<'E'\n$x `y` é\nE\necho $0 $#",
+        "kill -9 $$",
+        "kill -TERM $$",
+        "trap '' USR1; kill -USR1 0; echo alive",
+        "yes | head -1; grep SigIgn /proc/self/status; ls /proc/self/fd; pwd",
+        "no-such-program",
+        "env | grep -v -e ^RAYJOB_OUTPUT_DIR= -e ^RAY_JOB_CONFIG -e ^LC_CTYPE -e ^OLDPWD | sort",
+        "echo early; echo late > /dev/stdout",
+    ],
+)
+def test_exit_code_and_output_are_the_same(node, command):
+    assert outcome(node, command) == outcome(node, command, runner=False)
+
+
+def test_only_the_users_own_command_and_modules_show(node, tmp_path):
+    write_files(tmp_path, {"mine.py": "", "signal.py": "raise SystemExit('not the runner')"})
+    command = "echo $RAY_JOB_CONFIG_JSON_ENV_VAR"
+    job = node.client.submit(rw.JobSpec(command, working_dir=".", py_modules=["mine.py"]))
+    assert job.wait(60).entrypoint == command
+    assert len(json.loads(job.logs())["runtime_env"]["py_modules"]) == 1
+    assert node.jobs[job.id].info["entrypoint"].endswith(f"; {command}")
+    assert job.files() == {}
+
+
+def test_submit_job_sends_what_rays_client_would(node):
+    info = node.jobs[node.client.submit_job("true")].info
+    assert (info["entrypoint"], info["runtime_env"], node.packages) == ("true", {}, {})
+    with pytest.raises(rw.RayJobError, match="without the runner"):
+        node.client.job(info["submission_id"]).result(60)
+
+
+def test_a_second_run_does_not_find_the_first_ones_checkpoint(node, tmp_path):
+    write_files(tmp_path, {"data": "old"})
+    spec = rw.JobSpec("ls; cat data; touch checkpoint; echo new > data", working_dir=".")
+    first, second = (outcome(node, spec.entrypoint, working_dir=".") for _ in range(2))
+    assert first == second == (0, b"data\nold")
+    # What a run wrote and did not send back stays on the node for a while.
+    assert len([*node.folder.glob("rayjob_widgets/*/work/checkpoint")]) == 2
+
+
+@pytest.mark.parametrize("lack", ["python3", "disk"])
+def test_a_job_runs_where_the_runner_cannot(node, lack, caplog, tmp_path):
+    if lack == "python3":
+        node.env["PATH"] = str(tmp_path)
+    else:
+        (node.logs / "rayjob_widgets").touch()
+    job = node.client.submit(rw.JobSpec("echo ran; exit 4", outputs=["model.pt"]))
+    assert (job.wait(60).exit_code, job.logs(), job.files()) == (4, "ran\n", {})
+    assert "The runner left nothing" in caplog.text
+
+
+def test_a_container_image_goes_without_the_runner(node):
+    spec = rw.JobSpec("true", runtime_env={"image_uri": "example.com/ray"}, outputs=["a"])
+    assert "nothing can come back" in spec.check()[0].message
+    assert node.jobs[node.client.submit(spec).id].info["entrypoint"] == "true"
+
+
+@pytest.mark.parametrize("then", ["sys.exit()", "time.sleep(600)"])
+def test_what_a_stop_handler_saves_comes_back(node, then):
+    code = f"""
+        import signal, sys, time
+        def save(*_):
+            time.sleep(0.5)
+            with open("model.pt", "w") as file:
+                file.write("weights")
+            print("saved")
+            {then}
+        signal.signal(signal.SIGTERM, save)
+        print("ready")
+        time.sleep(600)
+    """
+    job = node.client.submit(rw.JobSpec(f"{python(code)}; true", outputs=["model.pt"]))
+    wait_for_output(job, "ready")
+    job.stop()
+    assert job.wait(60).phase is rw.Phase.STOPPED
+    assert job.logs().endswith("saved\n")
+    assert (job.download("out") / "model.pt").read_text() == "weights"
+
+
+def test_old_runs_are_removed_and_running_or_recent_ones_are_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "KEPT_BYTES", 380_000)
+    runs = {}
+    for name, hours in {"running": 9, "oldest": 5, "old": 3, "recent": 0.5, "new": 0}.items():
+        run = runs[name] = storage.RunFolders(tmp_path / "logs", f"runs/{name}")
+        run.create()
+        write_files(run.public, {"head": "", "log/0-1": "", "files/1": "x" * 100_000})
+        if name != "running":
+            run.note_end()
+            os.utime(run.private / "size", (time.time() - hours * 3600,) * 2)
+    runs["new"].prune_others()
+    kept = {name: run for name, run in runs.items() if run.public.exists()}
+    assert [*kept] == ["running", "old", "recent", "new"]
+    assert [name for name in kept if (kept[name].public / "log").exists()] == ["running", "new"]
+
+
+def test_outputs_of_a_rank_on_another_node_reach_the_driver(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path / "working_dir_files", {"train.py": ""}))
+    driver = DriverFolders("/nowhere", str(tmp_path / "outputs"), "", ["*.pt"])
+    far = NodeFolders(driver)
+    write_files(Path(far.cwd), {"model.pt": "weights", "other": ""})
+    write_files(Path(far.variables["RAYJOB_OUTPUT_DIR"]), {"a/b": "plot"})
+    driver.receive(far.outputs(), far.read)
+    far.remove()
+    assert [(tmp_path / "outputs" / n).read_text() for n in ("model.pt", "a/b")] == [
+        "weights",
+        "plot",
+    ]
+    assert not Path(far.cwd).exists()
