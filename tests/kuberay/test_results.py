@@ -43,8 +43,8 @@ def test_the_cluster_is_held_while_the_kernel_fetches(kube, operator, monkeypatc
     may_pass = threading.Event()
 
     async def slow_files(request):
-        while "/files/" in request.query.get("filename", "") and not may_pass.is_set():
-            await asyncio.sleep(0.05)
+        if "/files/" in request.query.get("filename", ""):
+            await asyncio.to_thread(may_pass.wait, 120)
 
     head.fault = slow_files
     job.wait(60)

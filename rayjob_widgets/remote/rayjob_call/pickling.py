@@ -25,8 +25,11 @@ class PortablePickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Later cloudpickles drop the file's name, by which a traceback finds its lines.
             rebuild, fields = self.dispatch_table[CodeType](value)
             return rebuild, tuple(value.co_filename if f == "<dynamic-code>" else f for f in fields)
-        if type(value).__module__.startswith("numpy.random"):
+        module = f"{type(value).__module__}."
+        if module.startswith("numpy.random."):
             return _reduce_random(value) or NotImplemented
+        if module.startswith("pandas."):
+            return _reduce_pandas(value) or NotImplemented
         return super().reducer_override(value)
 
 
@@ -40,6 +43,19 @@ def _can_be_rebuilt(error: BaseException) -> bool:
 
 def _new_exception(kind: type[BaseException]) -> Any:
     return next(base for base in kind.__mro__ if base.__module__ == "builtins").__new__
+
+
+def _reduce_pandas(value: Any) -> tuple[Any, ...] | None:
+    pandas = sys.modules["pandas"]
+    # pandas 2 brings pytz, and pandas 3 does not.
+    if isinstance(value, pandas.DatetimeTZDtype) and (zone := getattr(value.tz, "zone", None)):
+        return pandas.DatetimeTZDtype, (value.unit, zone)
+    if isinstance(value, pandas.api.extensions.ExtensionArray) and hasattr(value, "_ndarray"):
+        rebuild, arguments, *rest = value.__reduce_ex__(_PROTOCOL)
+        # pandas 3 leaves out an empty dict of attributes, without which pandas 2 refuses it.
+        if len(rest) == 1 and isinstance(state := rest[0], tuple) and len(state) == 2:
+            return rebuild, arguments, (*state, {})
+    return None
 
 
 def _reduce_random(value: Any) -> tuple[Any, ...] | None:

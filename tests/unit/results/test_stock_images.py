@@ -23,6 +23,8 @@ def frame():
             "kind": pd.Categorical(["a", "b"]), "maybe": pd.array([1, None], "Int64"),
             "when": pd.to_datetime(["2026-01-01", "2026-01-02"], utc=True),
             "took": pd.to_timedelta([1, 2], "s"), "text": pd.array(["a", None], "string"),
+            "bare": pd.array(["a", None], "string[python]"),
+            "local": pd.to_datetime([0, 10**18], utc=True).tz_convert("Europe/Paris"),
         },
         index=pd.Index(["x", "y"], name="row"),
     )
