@@ -98,7 +98,8 @@ def read(bench):
     job.wait()
     runs = [[asyncio.run(seconds(c)) for c in (bench.client, rays_client)] for _ in range(5)]
     ours, rays = map(statistics.median, zip(*runs, strict=True))
-    return f"{ours:.2f} s against Ray's {rays:.2f} s: {rays / ours:.1f}x faster"
+    least = min(theirs / mine for mine, theirs in runs)
+    return f"{ours:.2f} s against Ray's {rays:.2f} s: {rays / ours:.1f}x faster, least {least:.1f}x"
 
 
 def screen(bench):

@@ -1,0 +1,53 @@
+"""What earlier releases have left, here and on clusters, still opens."""
+
+import json
+import shutil
+from pathlib import Path
+
+import rayjob_widgets as rw
+from rayjob_widgets.backends.kuberay.stored_spec import request_in
+from rayjob_widgets.backends.ray.job_info import spec_of
+from tests.support.jobs import numbered
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+
+
+def assert_is_whole(job, folder):
+    assert job.result(10) == {"loss": 0.25}
+    assert (job.download(folder) / "plots/loss.csv").read_text() == "loss\n0.25\n"
+    assert job.files() == {"plots/loss.csv": 10}
+
+
+def test_a_runners_files_of_version_1(scripted, tmp_path):
+    scripted.ray.logs = SAMPLES / "runner_v1"
+    info = json.loads((SAMPLES / "runner_v1/info.json").read_text())
+    remote = scripted.ray.add("sample", **{**info, "status": "RUNNING"})
+    job = rw.RayJobClient(scripted.address).job("sample")
+    assert job.logs() == numbered(0, 500)  # The sample has only the pieces, and not Ray's file.
+    remote.end()
+    assert_is_whole(job, tmp_path)
+    assert (job.status().entrypoint, job.spec.outputs) == ("train(lr=0.01)", ("plots",))
+
+
+def test_saved_results_of_version_1(home, tmp_path):
+    shutil.copytree(SAMPLES / "results_v1", home / "data")
+    [job] = rw.history()
+    assert_is_whole(job, tmp_path)
+    assert job.params == {"lr": 0.01}
+
+
+def test_a_job_file_of_version_2():
+    spec = rw.JobSpec.from_file(path := SAMPLES / "job_file_v2/job.yaml")
+    assert spec.params == {"lr": 1e-05, "tag": "1.10", "layers": [32, 64], "resume": False}
+    assert (spec.outputs, spec.output_volume) == (("model.pt", "plots/*.png"), "/mnt/results")
+    assert spec.to_yaml() == path.read_text()
+
+
+def test_a_job_file_keeps_the_choice_of_no_runner(tmp_path):
+    (tmp_path / "job.yaml").write_text((spec := rw.JobSpec("true", runner=False)).to_yaml())
+    assert rw.JobSpec.from_file(tmp_path / "job.yaml") == spec
+
+
+def test_a_rayjob_with_a_runner():
+    rayjob = json.loads((SAMPLES / "rayjob_v2/own-cluster.json").read_text())
+    assert spec_of(request_in(rayjob, None)) == rw.JobSpec("python train.py", outputs=["model.pt"])
