@@ -1,5 +1,6 @@
 """A followed log as text, for code to read. Anything missing is marked in the text."""
 
+import asyncio
 import codecs
 import logging
 from collections.abc import AsyncGenerator
@@ -10,6 +11,7 @@ from rayjob_widgets.logs.storage.markers import marker
 
 _REWIND_NOTE = "Some output above had to be read again. The log resumes from that place."
 _CHUNK_BYTES = 1024**2
+_FLOOD_BYTES, _GATHERING_SECONDS = 32 * 1024, 0.01
 
 _logger = logging.getLogger(__name__)
 
@@ -26,6 +28,9 @@ async def tail(reader: Reader) -> AsyncGenerator[str, None]:
             await reader.wakeup.wait()
         elif text := decoder.decode(reader.read(_CHUNK_BYTES)):
             yield text
+            # In a flood, handing over each small chunk would cost more than reading it.
+            if len(text) > _FLOOD_BYTES and reader.backlog < _CHUNK_BYTES and not follower.is_over:
+                await asyncio.sleep(_GATHERING_SECONDS)
     if text := decoder.decode(b"", final=True):
         yield text
     if follower.gap:

@@ -131,7 +131,7 @@ class Mirror:
             if new := chunk[len(held) :]:
                 self._file.append(new)
                 read.added += len(new)
-                read.added_lines += new.count(b"\n")
+                read.added_lines += 0 if is_whole else new.count(b"\n")  # Only a window needs it.
             read.reread += len(held)
             offset += len(chunk)
             if is_whole:
