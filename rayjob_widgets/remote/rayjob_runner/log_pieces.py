@@ -16,6 +16,8 @@ from .storage import write_whole
 # Fewer bytes than this travel in the head.
 SMALLEST_PIECE = 4096
 LARGEST_PIECE = 8 * 1024**2
+# Longer ones would save few requests, and copy a flood many times.
+_LARGEST_MERGED = 1024**2
 # A reader that is further behind starts again from Ray's own file.
 KEPT_BYTES = 256 * 1024**2
 _WITNESS_BYTES = 64
@@ -75,7 +77,7 @@ class LogPieces:
         bounds = self._bounds
         for index in range(len(bounds) - 2, 0, -1):
             start, _, end = pair = bounds[index - 1 : index + 2]
-            if end - start <= min(LARGEST_PIECE, (self._size - end) // 2):
+            if end - start <= min(_LARGEST_MERGED, (self._size - end) // 2):
                 self._write(start, end)
                 self._remove(pair)
                 del bounds[index]

@@ -23,7 +23,9 @@ from .storage import RunFolders, log_path
 from .workspace import Workspace
 
 _SHELL = "/bin/sh"
-_TICK_SECONDS = 0.02
+_TICK_SECONDS, _LONGEST_TICK_SECONDS = 0.02, 0.15
+# In a flood the ticks grow longer, so that serving the log takes about this much of one CPU.
+_CPU_SHARE = 0.02
 # Of the time between a stop and the kill, this much is for publishing the outputs.
 _PUBLISHING_SECONDS = 0.7
 # Ray sends one of these to each process of the job, so they are not passed on.
@@ -70,11 +72,13 @@ class Supervisor:
         is_published = False
         # At a stop the shell goes at once, while its children may be saving their work.
         while process.poll() is None or (self._publish_by and not is_published and _has_company()):
+            began = time.thread_time()
             self._log.update(self._progress())
+            pause = (time.thread_time() - began) / _CPU_SHARE
             if self._publish_by and not is_published and time.monotonic() > self._publish_by:
                 self._report.link(*self._workspace.find_outputs())
                 is_published = True
-            time.sleep(_TICK_SECONDS)
+            time.sleep(min(max(pause, _TICK_SECONDS), _LONGEST_TICK_SECONDS))
         while is_published and _has_company():
             self._log.update()
             time.sleep(_TICK_SECONDS)

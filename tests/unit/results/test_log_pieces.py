@@ -75,6 +75,7 @@ async def test_rays_own_file_makes_up_for_what_the_runner_lacks(
     world, tmp_path, monkeypatch, fault
 ):
     monkeypatch.setattr(log_pieces, "LARGEST_PIECE", 20_000)
+    monkeypatch.setattr(log_pieces, "_LARGEST_MERGED", 20_000)
     monkeypatch.setattr(log_pieces, "KEPT_BYTES", 100_000)
     job, remote, log = await served_job(world, tmp_path)
     log.say(numbered(0, 9000))
