@@ -19,8 +19,9 @@ from rayjob_widgets.runs.request import Request, stored
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.checks import upload_warnings
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
-from rayjob_widgets.spec.job_fields import command_of, job_secrets
+from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets
 from rayjob_widgets.spec.job_files import JobFiles
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import as_command
 from rayjob_widgets.spec.masking import EXPOSURE, mask_text
 from rayjob_widgets.spec.upload.source import Source
@@ -87,13 +88,13 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
     if feedback.repeats_checks:
         if isinstance(files.working_dir, Source):
             warnings += upload_warnings(files.working_dir.survey)
-        for warning in warnings:
-            feedback.warn(warning.message)
-        exposures = {EXPOSURE: job_secrets(spec), result_checks.EXPOSURE: spec.outputs}
-        for warning_text, applies in exposures.items():
-            if applies and not is_local and warning_text not in connection.warned_of:
-                connection.warned_of.add(warning_text)
-                feedback.warn(warning_text)
+        # These hold for a cluster, and need not come with each submit.
+        standing = {each.message for each in found if each.field == "pip"}
+        exposures = [] if is_local else _exposures(spec)
+        for text in [*(each.message for each in warnings), *exposures]:
+            if text not in connection.warned_of:
+                feedback.warn(text)
+        connection.warned_of |= {*standing, *exposures}
     command = mask_text(shown_command(command_of(spec)), job_secrets(spec))
     draft = _Draft(spec.name, command, on_record, None)
     began = loop_time()
@@ -106,6 +107,11 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
     )
     watcher.timeline.upload_seconds = reading_seconds + loop_time() - began
     return Submitted(connection, watcher, request)
+
+
+def _exposures(spec: JobSpec) -> list[str]:
+    has_results = bool(spec.outputs) or is_call(spec)
+    return [EXPOSURE] * bool(job_secrets(spec)) + [result_checks.EXPOSURE] * has_results
 
 
 async def rerun(connection: Connection[Backend], status: JobState, progress: Progress) -> Submitted:

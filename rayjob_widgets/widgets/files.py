@@ -122,7 +122,7 @@ class FilesView(JobWidget):
         remote = sum(not results.is_saved(each) for each in files)
         facts = [
             format_size(sum(each.size for each in files)),
-            f"{remote:,} only on the cluster until downloaded" if remote else "kept with the run",
+            f"{remote:,} only on the cluster" if remote else "kept with the run",
             f"the first {_LISTED_FILES:,} are listed" * (len(files) > _LISTED_FILES),
         ]
         self._summary.value = (

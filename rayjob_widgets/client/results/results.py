@@ -11,7 +11,7 @@ from pathlib import Path
 from rayjob_widgets.client.results.source import ResultSource
 from rayjob_widgets.client.results.targets import files_to_write
 from rayjob_widgets.client.results.transfer import draft_of, transfer
-from rayjob_widgets.client.signals import Signal
+from rayjob_widgets.client.signals import Signal, Wakeup
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import (
     DiskError,
@@ -125,6 +125,10 @@ class Results:
 
     async def saved_path(self, file: OutputFile) -> Path:
         """Of the saved copy, which is fetched if need be."""
+        # `keep` fetches a value first, and may then go on with gigabytes.
+        with self.changed.listening((wakeup := Wakeup()).set):
+            while self._fetching.locked() and not self.is_saved(file):
+                await wakeup.wait()
         if not self.is_saved(file):
             async with self._turn(self._saved.folder):
                 self._saved.create()

@@ -74,6 +74,8 @@ class Report:
                     entry["size"] = sum(part["size"] for part in entry["parts"])
                     copied.append(name)
             except OSError as error:
+                for part in self._folder.glob(f"{entry['link']}-*"):
+                    part.unlink()
                 if entry["parts"] is None:
                     self._left_out[f"they could not be copied ({error.strerror})"].append(name)
                     del self._entries[name]
