@@ -191,8 +191,9 @@ def flood(bench):
     )
 
 
-def main():
-    measures = {each.__name__: each for each in (delay, read, screen, attach, memory, flood)}
+def run(*functions):
+    """Those that the command line names, or all."""
+    measures = {each.__name__: each for each in functions}
     with tempfile.TemporaryDirectory() as folder, rw.LocalCluster() as cluster:
         os.environ["RAYJOB_WIDGETS_CACHE_DIR"] = f"{folder}/cache"
         os.environ["RAYJOB_WIDGETS_DATA_DIR"] = f"{folder}/data"
@@ -202,4 +203,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run(delay, read, screen, attach, memory, flood)

@@ -4,9 +4,7 @@ It needs the tests' environment. docs/performance.md describes each measure.
 """
 
 import asyncio
-import os
 import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +13,7 @@ import psutil
 import requests
 
 import rayjob_widgets as rw
-from benchmarks.logs import PRINT_LINES, Bench
+from benchmarks.logs import PRINT_LINES, run
 from tests.support.jobs import Puppet, python, wait_for_output
 from tests.support.proxy import LOG_ROUTE, Proxy
 from tests.support.waiting import Tail, wait_until
@@ -128,15 +126,5 @@ def growing(bench):
         return f"{fetched(proxy) / 1e9:.3f} GB fetched for {size / 1e9:.3f} GB"
 
 
-def main():
-    measures = {each.__name__: each for each in (round_trip, overhead, download, bar, growing)}
-    with tempfile.TemporaryDirectory() as folder, rw.LocalCluster() as cluster:
-        os.environ["RAYJOB_WIDGETS_CACHE_DIR"] = f"{folder}/cache"
-        os.environ["RAYJOB_WIDGETS_DATA_DIR"] = f"{folder}/data"
-        os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": cluster.token}
-        for name in sys.argv[1:] or measures:
-            print(f"{name}: {measures[name](Bench(cluster, folder))}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run(round_trip, overhead, download, bar, growing)

@@ -128,6 +128,10 @@ class NoSuchFileError(LogGoneError):
     """The job's node answers, and does not have this file."""
 
 
+class FilesGoneError(LogGoneError):
+    """Output files went with their cluster before they were fetched."""
+
+
 class UnreadableReportError(RayJobError):
     """What a job's runner has written cannot be used."""
 

@@ -84,7 +84,7 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
         raise InvalidInputError("--env takes NAME=VALUE.")
     fields["env"] = dict(pair.split("=", 1) for pair in fields["env"])
     fields["pip"] = typed_packages.parse_packages("\n".join(fields["pip"]))
-    used = fields.pop("use")
+    used = " ".join(fields.pop("use")).replace(",", " ").split()
     spec = _with_cell(
         JobSpec(f"{CALL_COMMAND}cell", **{**fields, "name": fields["name"] or "cell"}),
         cell,

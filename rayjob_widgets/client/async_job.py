@@ -239,7 +239,9 @@ class AsyncJob:
 
     async def download(self, folder: Path, feedback: Feedback, *, overwrite: bool) -> None:
         with self._showing_transfer(feedback) as results:
-            await results.download(await self.files(feedback.warn), folder, overwrite=overwrite)
+            if not (files := await self.files(feedback.warn)):
+                feedback.warn("No files came back. Name those that should in outputs=[...].")
+            await results.download(files, folder, overwrite=overwrite)
 
     async def value(self, timeout: float | None, feedback: Feedback) -> PickledValue:
         with self._showing_transfer(feedback) as results:

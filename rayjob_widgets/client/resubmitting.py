@@ -18,8 +18,8 @@ from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import InvalidInputError, RayJobError, UploadGoneError
 from rayjob_widgets.runs.request import Request, has_secrets, restored
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.spec.checks import unused_params
-from rayjob_widgets.spec.job_fields import command_of, setting
+from rayjob_widgets.spec.checks import ALREADY_PACKED, unused_params
+from rayjob_widgets.spec.job_fields import CALL_COMMAND, command_of, setting
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import as_command
 from rayjob_widgets.spec.params import clean_params
@@ -76,6 +76,8 @@ class Resubmitter:
         """Run it with some of its parameters changed."""
         request = await self.request()
         spec = replace(request.spec, params={**request.spec.params, **clean_params(params)})
+        if isinstance(spec.entrypoint, str) and spec.entrypoint.startswith(CALL_COMMAND):
+            raise InvalidInputError(ALREADY_PACKED, "params")
         if unused := unused_params(spec, request.base or Path.cwd()):
             raise InvalidInputError(f"The command has no {{{unused[0]}}} to replace.", "params")
         if _chosen(files, self.own_request) == "original" and _has_uploads(spec):
@@ -118,6 +120,11 @@ class Resubmitter:
                     f"{changed}. {_USE_CURRENT}"
                 ) from None
             request = await self.request()
+            if changed is None and command_of(request.spec).startswith(CALL_COMMAND):
+                raise UploadGoneError(
+                    "The cluster no longer has this job's code, which an earlier kernel packed. "
+                    "Run its cell again."
+                ) from None
             if changed is None and _has_uploads(request.spec):
                 raise UploadGoneError(
                     "The cluster no longer has this job's files, and their folder cannot be read "

@@ -24,13 +24,18 @@ from rayjob_widgets.spec.job_fields import (
 )
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import MASK, texts_in
-from rayjob_widgets.spec.params import fill_in
+from rayjob_widgets.spec.params import fill_in, unfilled_names
 from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.runtime_env import local_folder, settings_of
 from rayjob_widgets.spec.upload.folder import Folder
 from rayjob_widgets.spec.upload.rules import CHECKPOINTS
 from rayjob_widgets.spec.upload.survey import Survey, survey
 from rayjob_widgets.spec.wrappers import uses_runner
+
+ALREADY_PACKED = (
+    "This job's parameters are packed with its code, which only the handle from its submit can "
+    "pack anew. Change them in its cell, and run that again."
+)
 
 
 def find_problems(spec: JobFields, base: Path, *, walks_folder: bool = True) -> list[Problem]:
@@ -88,7 +93,8 @@ def unused_params(spec: JobFields, base: Path) -> list[str]:
     command = command_of(spec)
     if command.startswith(CALL_COMMAND) or notebook.notebook_of(spec, base):
         return []
-    return [name for name in spec.params if f"{{{name}}}" not in command]
+    places = " ".join([command, *map(str, spec.outputs)])
+    return [name for name in spec.params if f"{{{name}}}" not in places]
 
 
 def _entrypoint(spec: JobFields, base: Path) -> Iterator[Problem]:
@@ -102,14 +108,17 @@ def _entrypoint(spec: JobFields, base: Path) -> Iterator[Problem]:
     if path := notebook.notebook_of(spec, base):
         yield from notebook.Notebook(path, spec.params).problems()
     elif spec.params and spec.entrypoint.startswith(CALL_COMMAND):
-        text = "This call is already packed. To change its parameters, submit its function again."
-        yield Problem(text, "params", is_error=True)
+        yield Problem(ALREADY_PACKED, "params", is_error=True)
     elif unused := unused_params(spec, base):
         text = f"The command has no {{{unused[0]}}}, so that parameter has no effect. Add it."
         yield Problem(text, "params")
+    elif spec.params and (unfilled := unfilled_names(spec.entrypoint, spec.params)):
+        yield Problem(f"No parameter is named {unfilled[0]}, so its braces stay as text.", "params")
 
 
 def _runner(spec: JobFields, base: Path) -> Iterator[Problem]:
+    for pattern in (str(each) for each in spec.outputs if ", " in str(each)):
+        yield Problem(f"{pattern!r} is taken as one name. List several one by one.", "outputs")
     is_call = callable(spec.entrypoint) or notebook.notebook_of(spec, base)
     if not uses_runner(spec) and (is_call or spec.outputs or spec.output_volume):
         if spec.runner:

@@ -1,5 +1,6 @@
 """Turns any job into one that is a plain command, which is all that a back end sees."""
 
+import os
 import re
 import shlex
 from dataclasses import replace
@@ -12,14 +13,22 @@ from rayjob_widgets.spec.calls.notebook import Notebook, notebook_of
 from rayjob_widgets.spec.calls.package import write_call
 from rayjob_widgets.spec.checks import missing_libraries
 from rayjob_widgets.spec.editing import as_fields, with_package
-from rayjob_widgets.spec.job_fields import CALL_COMMAND, command_of, function_name, setting
+from rayjob_widgets.spec.job_fields import (
+    CALL_COMMAND,
+    command_of,
+    function_name,
+    setting,
+    shown_params,
+)
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.params import fill_in
+from rayjob_widgets.spec.params import fill_in, fill_in_path
 from rayjob_widgets.spec.runtime_env import local_folder
 
 
 def as_command(spec: JobSpec, base: Path, *, is_local: bool = False) -> JobSpec:
     """It blocks while it pickles a function, or reads a notebook."""
+    params = shown_params(spec)
+    spec = replace(spec, outputs=[fill_in_path(os.fspath(each), params) for each in spec.outputs])
     if callable(function := spec.entrypoint):
         modules = call_modules(capture(function, spec.params), spec, base)
         return _as_call(spec, command_of(spec), function_name(function), modules)

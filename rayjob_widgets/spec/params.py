@@ -1,5 +1,6 @@
 """A job's parameters: their checks, their short form, and their place in a command."""
 
+import copy
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from rayjob_widgets.spec import values
 
 _MOST_SHOWN_VALUES, _LONGEST_SHOWN_TEXT = 100, 1000
 _MOST_PLAIN_VALUES, _DEEPEST = 20_000, 15
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 _SHELL_TOKEN = re.compile(r"""\{(?P<name>\w+)\}|\$\{|\$\(|<<|[\\'"`\n]|(?<!\S)#""")
 
 
@@ -40,7 +42,9 @@ class Params(dict[str, Any]):
 
 def clean_params(given: object) -> Params:
     params = Params(values.mapping(given, "params"))
-    for name in params:
+    for name, value in params.items():
+        if _is_small(value):  # A loop may go on to change the dict that it has passed.
+            params[name] = copy.deepcopy(value)
         if not name.isidentifier():
             raise InvalidInputError(
                 f"The parameter {shorten(name, 40)!r} needs a name such as learning_rate.", "params"
@@ -61,7 +65,8 @@ def plain_params(params: Mapping[str, Any]) -> dict[str, Any]:
             plain[name] = _plain(value, iter(range(_MOST_PLAIN_VALUES)), _DEEPEST)
         except TypeError:
             raise InvalidInputError(
-                f"The parameter {name} is no small value of text, numbers, lists and dicts. "
+                f"The parameter {name} is no small value of text, numbers, lists and dicts "
+                "with text keys. "
                 "Save it to a file in the job's folder, or run a function.",
                 "params",
             ) from None
@@ -97,6 +102,14 @@ def fill_in(command: str, params: Mapping[str, Any]) -> str:
         return text
 
     return _SHELL_TOKEN.sub(replacement, command) if params else command
+
+
+def unfilled_names(command: str, params: Mapping[str, Any]) -> list[str]:
+    return [name for name in _PLACEHOLDER.findall(command) if name not in params]
+
+
+def fill_in_path(path: str, params: Mapping[str, Any]) -> str:
+    return _PLACEHOLDER.sub(lambda m: str(params[m[1]]) if m[1] in params else m[0], path)
 
 
 def _as_word(value: object) -> str:

@@ -1,7 +1,8 @@
 """The fields for an entrypoint and its parameters, which may hold what cannot be typed."""
 
 import ast
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from rayjob_widgets.spec.typed_text import check_length, parse_lines
 from rayjob_widgets.widgets.fields import Field
 from rayjob_widgets.widgets.secret_mask import SecretMask
 
+_SECOND_PARAMETER = re.compile(r"[\w.+-]+[,; ] *\w+ ?=")
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -40,7 +42,8 @@ class EntrypointField(Field):
 class ParamsField(Field):
     """``name=value`` lines. A line that has not been edited means the very value it came from."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_a_command: Callable[[], bool]) -> None:
+        self._is_for_a_command = is_for_a_command
         super().__init__(
             "params",
             "Values",
@@ -61,13 +64,19 @@ class ParamsField(Field):
         params = {}
         for number, line in enumerate(parse_lines(text), 1):
             name, has_value, value = map(str.strip, line.partition("="))
-            if not has_value or name in params:
+            if not has_value or name in params or _SECOND_PARAMETER.match(value):
                 raise InvalidInputError(
-                    f"Line {number} is not name=value with a name of its own. Correct it.",
+                    f"Line {number} is not one name=value, with a name of its own. Correct it.",
                     self.name,
                 )
-            params[name] = self.objects[line] if line in self.objects else _as_value(value)
+            params[name] = self.objects[line] if line in self.objects else self._value_of(value)
         return params
+
+    def _value_of(self, text: str) -> Any:
+        """A command gets what was typed: 3.10 is not 3.1, and 0,1 is no list."""
+        value = _as_value(text)
+        is_changed = not isinstance(value, str) and str(value) != text
+        return text if is_changed and self._is_for_a_command() else value
 
 
 def _as_value(text: str) -> Any:

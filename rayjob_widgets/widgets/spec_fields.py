@@ -11,7 +11,7 @@ from typing import Any
 from rayjob_widgets.client import result_checks
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import typed_text
-from rayjob_widgets.spec.job_fields import clean_field, given_fields
+from rayjob_widgets.spec.job_fields import clean_field, given_fields, is_call
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import EXPOSURE, is_secret
 from rayjob_widgets.spec.pip import typed_packages
@@ -50,7 +50,7 @@ class SpecFields:
         self._index = _index_section()
         self.sections = [
             _files_section(),
-            Section("Parameters", _PARAMS_HINT, ParamsField()),
+            Section("Parameters", _PARAMS_HINT, ParamsField(self._is_a_command)),
             _outputs_section(),
             _environment_section(),
             self._index,
@@ -111,6 +111,11 @@ class SpecFields:
                 self.by_name[name].write(clean_field(name, " ".join(values)))
                 self._index.hint.value = _PREFILLED_HINT
         self._open_filled_sections()
+
+    def _is_a_command(self) -> bool:
+        with suppress(InvalidInputError):
+            return not is_call(JobSpec(self.main[0].read(with_draft=True)))
+        return True
 
     def _open_filled_sections(self) -> None:
         for section in self.sections:

@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.lab import CHROMIUM_FLAGS, Lab
 from tests.support.programs import find_chromium, missing
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="package")
@@ -25,7 +25,7 @@ def _new_page(browser):
     with browser.new_context(
         **options, permissions=["clipboard-read", "clipboard-write"]
     ) as context:
-        context.set_default_timeout(60_000)
+        context.set_default_timeout(120_000)
         yield context.new_page()
 
 

@@ -11,6 +11,7 @@ from tests.browser.test_console import CONSOLE, button, submit
 from tests.support.files import write_files
 
 
+@pytest.mark.extended
 def test_from_a_typo_through_a_failure_to_code(notebook):
     book = notebook(CONSOLE)
     index = "https://me:planted-password@pip.example.com/simple"

@@ -57,6 +57,7 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
     assert plane.tokens["scientist"] not in json.dumps(book.save())
 
 
+@pytest.mark.extended
 def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, operator, tmp_path):
     size = {"resources": {"requests": {"storage": "1Gi"}}}
     objects.create("PersistentVolumeClaim", "data", spec={"accessModes": ["ReadWriteMany"], **size})

@@ -37,7 +37,7 @@ def test_outputs_are_listed_previewed_and_downloaded(notebook, node):
 
     console.get_by_label("Save to").fill("out")
     button(console, "Download all").click()
-    expect(console).to_contain_text("already has other content as scores.csv")
+    expect(console).to_contain_text("has different files named scores.csv")
     assert (book.folder / "out/scores.csv").read_text() == "mine"
     button(console, "Overwrite").click()
     expect(console).to_contain_text("Saved 2 files")

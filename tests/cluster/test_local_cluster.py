@@ -52,6 +52,7 @@ def is_loopback(host):
     return host in {"localhost", "None"}
 
 
+@pytest.mark.extended
 def test_it_keeps_to_itself_and_goes_with_a_killed_owner(client, tmp_path):
     home = tmp_path / "home"
     home.mkdir()

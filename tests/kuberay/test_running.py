@@ -101,6 +101,7 @@ def test_a_preempted_job_is_queued_and_runs_again(kube, operator, puppet):
     assert (log.count("work\n"), log.count("A new attempt")) == (2, 1)
 
 
+@pytest.mark.extended
 def test_suspend_saves_the_log_and_resume_runs_again(kube, operator, puppet, cache):
     job = kube.submit(rw.JobSpec(f"echo before && {puppet.entrypoint}"))
     status = running(job)

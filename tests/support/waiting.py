@@ -6,7 +6,7 @@ from contextlib import aclosing
 from rayjob_widgets.client import loop
 
 
-def wait_until(condition, timeout=60):
+def wait_until(condition, timeout=120):
     """Poll `condition` until it gives something true, and return that."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):

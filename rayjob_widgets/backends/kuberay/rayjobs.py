@@ -103,7 +103,8 @@ class RayJobs:
         with suppress(JobNotFoundError):  # A kernel that fetches outputs moves the time.
             status = status if status.phase is Phase.LOST else (await self.read(status))[1]
         facts, until = status.rayjob, ""
-        if facts.shuts_down and facts.deployment is Deployment.RUNNING and status.has_ended:
+        is_lingering = facts.deployment is Deployment.RUNNING and status.has_ended
+        if facts.shuts_down and is_lingering and facts.ttl_seconds < LINGER_SECONDS:
             until = f" for {LINGER_SECONDS} s at most, and then while a kernel fetches its outputs"
         elif facts.shuts_down and status.phase is not Phase.LOST:
             removal = (status.ended_at or status.seen_at) + timedelta(seconds=facts.ttl_seconds)

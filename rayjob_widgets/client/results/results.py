@@ -15,6 +15,7 @@ from rayjob_widgets.client.signals import Signal, Wakeup
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import (
     DiskError,
+    FilesGoneError,
     JobActiveError,
     LogBlockedError,
     LogGoneError,
@@ -170,7 +171,7 @@ class Results:
             has_run = status.driver_node_id or status.exit_code is not None
             report = Report(notes=(_NO_REPORT if has_run else _NEVER_RAN,))
         except LogGoneError as error:
-            raise LogGoneError(f"{error} Its outputs had not been fetched.") from None
+            raise FilesGoneError(f"{error} Its outputs had not been fetched.") from None
         if status.ray_state not in {RayState.PENDING, RayState.RUNNING} or report.files:
             self._report = report
             self._save(report)
@@ -234,7 +235,8 @@ class Results:
             done += file.size
         if gone.count:
             elsewhere = f" The job wrote a copy to {volume} on its volume." if volume else ""
-            raise LogGoneError(f"Could not fetch {gone}. {cause}{elsewhere}")
+            others = " The other files were written." * (gone.count < len(wanted))
+            raise FilesGoneError(f"Could not fetch {gone}. {cause}{elsewhere}{others}")
 
     async def _fetch(
         self, file: OutputFile, target: Path, volume: str | None, at: Transfer

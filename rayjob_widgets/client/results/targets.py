@@ -12,6 +12,8 @@ from rayjob_widgets.spec.upload.survey import Tally
 
 def files_to_write(files: Sequence[OutputFile], folder: Path, overwrite: bool) -> list[OutputFile]:
     """Those that ``folder`` does not have yet. It blocks while it compares."""
+    if os.path.isfile(folder):
+        raise InvalidInputError(f"{folder} is a file. Give a folder to download into.", "to")
     wanted, in_the_way = [], Tally()
     for file in files:
         path = folder / file.name
@@ -26,7 +28,7 @@ def files_to_write(files: Sequence[OutputFile], folder: Path, overwrite: bool) -
         wanted.append(file)
     if in_the_way.count and not overwrite:
         raise FilesInTheWayError(
-            f"{folder} already has other content as {in_the_way}. Nothing was written. "
+            f"Nothing was written, since {folder} has different files named {in_the_way}. "
             "Choose another folder, or pass overwrite=True.",
             "to",
         )

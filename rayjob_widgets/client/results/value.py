@@ -67,7 +67,7 @@ async def fetch_value(results: Results, status: JobState) -> PickledValue:
     if not (has_succeeded or (envelope and envelope.traceback and status.phase is Phase.FAILED)):
         raise RayJobError(failure)
     if envelope is None:
-        hint = "Only a function or a %%rayjob cell returns one. job.files() lists its outputs."
+        hint = "Only a function or a %%rayjob cell that returns, and does not exit, has one."
         raise RayJobError(f"Job {status.job_id!r} left no value. {' '.join(report.notes) or hint}")
     if (file := report.find(VALUE)) is None and not envelope.pickling_error:
         raise RayJobError(f"The job's value did not come back. {' '.join(report.notes)}")

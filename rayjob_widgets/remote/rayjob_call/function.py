@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 import pickle
+import signal
 import sys
 import traceback
 import types
@@ -21,10 +22,18 @@ _LONGEST_TRACEBACK = 50_000
 
 def run_call(description: dict[str, Any]) -> int:
     _restore_sources(description["sources"])
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
     try:
         with (FOLDER / PICKLE).open("rb") as file:
-            function, params = pickle.load(file)
-        value = _run_cell(params) if description["kind"] == "cell" else function(**params)
+            unpickler = pickle.Unpickler(file)
+            function, params = unpickler.load()
+            vars(main).update(unpickler.load())
+        if description["kind"] == "cell":
+            value = _run_cell(main, params)
+        else:
+            # So that a stop runs the function's `finally` blocks.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            value = function(**params)
         if isinstance(value, Coroutine):
             import asyncio
 
@@ -40,12 +49,11 @@ def run_call(description: dict[str, Any]) -> int:
     return 0
 
 
-def _run_cell(variables: dict[str, Any]) -> Any:
+def _run_cell(module: types.ModuleType, variables: dict[str, Any]) -> Any:
     """As a script, whose value is that of its last line."""
     path = FOLDER / CELL
     tree = ast.parse(path.read_bytes())
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(module).update(variables, __file__=str(path))
     exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
     if not isinstance(last, ast.Expr):

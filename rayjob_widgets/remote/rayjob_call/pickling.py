@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType
 from typing import IO, Any
 
@@ -12,6 +12,7 @@ import cloudpickle
 
 # At protocol 5, numpy 2 names a module that numpy 1 lacks.
 _PROTOCOL = 4
+_CACHED = type(lru_cache(len))
 
 
 class PortablePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -25,6 +26,8 @@ class PortablePickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Later cloudpickles drop the file's name, by which a traceback finds its lines.
             rebuild, fields = self.dispatch_table[CodeType](value)
             return rebuild, tuple(value.co_filename if f == "<dynamic-code>" else f for f in fields)
+        if isinstance(value, _CACHED) and value.__module__ == "__main__":  # Else it goes by name.
+            return lru_cache(**value.cache_parameters()), (value.__wrapped__,)
         module = f"{type(value).__module__}."
         if module.startswith("numpy.random."):
             return _reduce_random(value) or NotImplemented

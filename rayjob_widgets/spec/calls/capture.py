@@ -54,9 +54,14 @@ class _NotingPickler(PortablePickler):
     def __init__(self, file: io.BytesIO, found: Capture) -> None:
         super().__init__(file)
         self._found = found
+        # The job puts these into its own __main__, where `pickle` and `torch.save` look for them.
+        self.main_members: dict[str, Any] = {}
 
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
+        name = getattr(value, "__qualname__", None) if callable(value) else None
+        if isinstance(name, str) and vars(sys.modules["__main__"]).get(name) is value:
+            self.main_members[name] = value
         if isinstance(value, ModuleType):
             self._found.modules.add(value.__name__)
         elif isinstance(value, FunctionType) and reduced is not NotImplemented:
@@ -90,7 +95,9 @@ def capture(function: object, params: Mapping[str, Any]) -> Capture:
     """Raises if the call cannot travel, and names the variable that is why."""
     found, file = Capture(variables=list(params.items())), _BoundedBuffer()
     try:
-        _NotingPickler(file, found).dump((function, dict(params)))
+        pickler = _NotingPickler(file, found)
+        pickler.dump((function, dict(params)))
+        pickler.dump(dict(pickler.main_members))
     except Exception as error:
         name, cause = next(_unpicklable(found), ("The function", error))
         field = "params" if name in params else "entrypoint"

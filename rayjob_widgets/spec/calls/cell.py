@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import re
 import symtable
 from collections.abc import Iterator
 
@@ -25,7 +26,7 @@ def parse_cell(code: str) -> ast.Module:
 
 
 def undefined_names(code: str) -> list[str]:
-    """The global names that the code reads, and never sets."""
+    """The global names that the code reads, before it has set them."""
     top = symtable.symtable(code, "cell", "exec")
     symbols = [
         each
@@ -35,8 +36,26 @@ def undefined_names(code: str) -> list[str]:
     ]
     read = {each.get_name() for each in symbols if each.is_referenced()}
     bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
-    has_star = any(isinstance(n, ast.alias) and n.name == "*" for n in ast.walk(ast.parse(code)))
+    declared = {each.get_name() for each in symbols if each.is_declared_global()}
+    updated = set(_updated_first(tree := ast.parse(code))) - declared
+    read, bound = read | updated, bound - updated
+    has_star = any(isinstance(n, ast.alias) and n.name == "*" for n in ast.walk(tree))
     return [] if has_star or read & _DYNAMIC else sorted(read - bound - _GIVEN)
+
+
+def _updated_first(tree: ast.Module) -> Iterator[str]:
+    """Names whose first mention is as in ``n += 1`` or ``frame = frame.dropna()``."""
+    mentioned: set[str] = set()
+    for statement in tree.body:
+        match statement:
+            case ast.AugAssign(ast.Name(name)) if name not in mentioned:
+                yield name
+            case ast.Assign([ast.Name(name)], value) if name not in mentioned:
+                nodes = list(ast.walk(value))
+                has_scope = any(isinstance(n, ast.Lambda | ast.comprehension) for n in nodes)
+                if not has_scope and any(isinstance(n, ast.Name) and n.id == name for n in nodes):
+                    yield name
+        mentioned.update(re.findall(r"\w+", ast.unparse(statement)))
 
 
 def _tables_within(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:

@@ -34,6 +34,9 @@ def as_keywords(
 
 
 def function_problems(function: Callable[..., Any], spec: JobFields) -> Iterator[Problem]:
+    if type(function).__module__.startswith("ray.") and hasattr(function, "remote"):
+        text = "A job's function is called directly. Leave out @ray.remote, or call it from one."
+        raise InvalidInputError(text, "entrypoint")
     try:
         inspect.signature(function, follow_wrapped=False).bind(**spec.params)
     except TypeError as error:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.formatting import format_count, shorten
 from rayjob_widgets.spec.calls.own_statements import OwnStatements, assigned_names
 from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.local_files import local_path
@@ -17,6 +18,7 @@ from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import local_folder
 
 LIBRARIES = ("nbclient", "ipykernel")
+_NAMED_STATEMENTS = 8
 _MAX_BYTES = 200 * 1000**2
 _PARAMETERS, _INJECTED = "parameters", "injected-parameters"
 
@@ -44,13 +46,12 @@ class Notebook:
         self._name, self._params = path.name, params
         self._fields = _read(path)
         self._cells = [each for each in self._fields["cells"] if _INJECTED not in _tags(each)]
-        self._changed_cells = []
         own = OwnStatements()
-        for number, cell in enumerate((c for c in self._cells if c["cell_type"] == "code"), 1):
-            source = "".join(cell["source"])
-            cell.update(source=own.left_out_of(source), outputs=[], execution_count=None)
+        for cell in (each for each in self._cells if each["cell_type"] == "code"):
+            source = own.left_out_of("".join(cell["source"]))
+            cell.update(source=source, outputs=[], execution_count=None)
             cell["metadata"] = {"tags": _tags(cell)}
-            self._changed_cells += [str(number)] * (cell["source"] != source)
+        self._left_out = own.left_out
         self._defaults = next((each for each in self._cells if _PARAMETERS in _tags(each)), None)
 
     def content(self) -> bytes:
@@ -63,10 +64,13 @@ class Notebook:
         return json.dumps({**self._fields, "cells": cells, "metadata": metadata}).encode()
 
     def problems(self) -> Iterator[Problem]:
-        if numbers := ", ".join(self._changed_cells):
+        if self._left_out:
+            shown = "; ".join(shorten(each, 60) for each in self._left_out[:_NAMED_STATEMENTS])
             yield Problem(
-                "So that it submits nothing from the cluster, what uses rayjob_widgets is left "
-                f"out of code cell{'s' * (len(self._changed_cells) > 1)} {numbers}.",
+                "So that it submits nothing from the cluster, the job leaves out "
+                f"{format_count(len(self._left_out), 'statement')} using rayjob_widgets: {shown}"
+                + "; …"
+                * (len(self._left_out) > _NAMED_STATEMENTS),
                 "entrypoint",
             )
         if self._params and self._defaults is None:

@@ -1,18 +1,20 @@
-"""Finds the statements of a notebook that use this package, directly or through its objects."""
+"""Takes out of a notebook the statements that use this package, directly or through its objects."""
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rayjob_widgets.spec.calls.imports import imports_in
 
 _PACKAGE = "rayjob_widgets"
+_TIMED_LINE = re.compile(r"^([ \t]*)%time +", re.MULTILINE)
 _MAGIC_LINE = re.compile(r"^([ \t]*(?:[\w, ]+=[ \t]*)?)[%!](?=[%!\w./]).*", re.MULTILINE)
-_OUR_MAGIC_LINE = re.compile(
-    r"^[%!](?:(?:re)?load_ext|pip install).*rayjob[-_]widgets.*", re.MULTILINE
-)
+_OUR_MAGIC_LINE = re.compile(r"[%!](?:(?:re)?load_ext|pip install).*rayjob[-_]widgets")
 _OUR_CELL = re.compile(r"\s*%%rayjob\b(?:.*--var[ =](?P<job>\w+))?")
 _MARK = "# Left out of the job: "
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_BLOCKS = (ast.stmt, ast.ExceptHandler, ast.match_case)
+_COLLECTING = {"append", "add", "extend", "insert", "setdefault", "update"}
 
 
 class OwnStatements:
@@ -20,61 +22,111 @@ class OwnStatements:
 
     def __init__(self) -> None:
         self._names: set[str] = set()
+        # The first line of each statement that was left out, but for imports.
+        self.left_out: list[str] = []
 
     def left_out_of(self, source: str) -> str:
         """The cell, with those statements made into comments."""
-        lines = _OUR_MAGIC_LINE.sub(rf"{_MARK}\g<0>", source).split("\n")
+        lines = source.split("\n")
         if magic := _OUR_CELL.match(source):
             self._names.add(magic["job"] or "")
+            self.left_out.append("%%rayjob")
             return "\n".join(_MARK + line for line in lines)
-        left_out: set[int] = set()
-        for statement in _statements(source):
-            read = {node.id for node in _names(statement) if isinstance(node.ctx, ast.Load)}
-            modules = {name.partition(".")[0] for name in imports_in(statement)}
-            bound = set(_bound_by(statement))
-            # A function's own variables may be named like the notebook's.
-            is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
-            if _PACKAGE in modules or (read - _locals_of(statement, is_definition)) & self._names:
-                self._names |= bound
-                first = min(
-                    each.lineno for each in [statement, *getattr(statement, "decorator_list", ())]
-                )
-                left_out.update(range(first - 1, statement.end_lineno or first))
+        found = list(self._ours_among(_statements(source)))
+        self.left_out += [
+            lines[each.lineno - 1].strip()
+            for each in found
+            if not isinstance(each, ast.Import | ast.ImportFrom)
+        ]
+        for statement in reversed(found):
+            _take_out(statement, lines)
+        return "\n".join(_MARK * bool(_OUR_MAGIC_LINE.match(line)) + line for line in lines)
+
+    def _ours_among(self, nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
+        for node in nodes:
+            parts = [] if isinstance(node, _DEFINITIONS) else list(ast.iter_child_nodes(node))
+            blocks = [each for each in parts if isinstance(each, _BLOCKS)]
+            # Of a loop or a condition, only the head decides whether all of it goes.
+            head = [each for each in parts if each not in blocks] if blocks else [node]
+            if isinstance(node, ast.stmt) and any(map(self._is_ours, head)):
+                self._names.update(_made_ours_by(node))
+                yield node
             else:
-                self._names -= bound
-        return "\n".join(_MARK * (number in left_out) + line for number, line in enumerate(lines))
+                self._names -= {name for each in head for name in _bound_by(each)}
+                yield from self._ours_among(blocks)
+
+    def _is_ours(self, node: ast.AST) -> bool:
+        return any(map(_is_our_module, imports_in(node))) or bool(_read_by(node) & self._names)
 
 
 def assigned_names(source: str) -> set[str]:
     return {name for statement in _statements(source) for name in _bound_by(statement)}
 
 
+def _take_out(statement: ast.stmt, lines: list[str]) -> None:
+    first = min(each.lineno for each in [statement, *getattr(statement, "decorator_list", ())]) - 1
+    end = statement.end_lineno or first + 1
+    kept = "pass"
+    if isinstance(statement, ast.Import):
+        others = [each for each in statement.names if not _is_our_module(each.name)]
+        kept = ast.unparse(ast.Import(others)) if others else kept
+    # Offsets count bytes.
+    before = lines[first].encode()[: statement.col_offset].decode(errors="replace")
+    after = lines[end - 1].encode()[statement.end_col_offset :].decode(errors="replace")
+    if before.strip() or after.lstrip().startswith(";") or kept != "pass":
+        lines[first:end] = [f"{before}{kept}{after}"]
+    else:
+        lines[first:end] = [_MARK + line for line in lines[first:end]]
+        lines[first] = f"{before}pass  " * bool(before) + lines[first]
+
+
 def _statements(source: str) -> list[ast.stmt]:
     try:
-        return ast.parse(_MAGIC_LINE.sub(r"\1None", source)).body
+        return ast.parse(_MAGIC_LINE.sub(r"\1None", _TIMED_LINE.sub(r"\1", source))).body
     except (SyntaxError, ValueError):
         return []
 
 
-def _names(statement: ast.stmt) -> list[ast.Name]:
-    return [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+def _is_our_module(name: str) -> bool:
+    return name.partition(".")[0] == _PACKAGE
 
 
-def _locals_of(statement: ast.stmt, is_definition: bool) -> set[str]:
-    arguments = {node.arg for node in ast.walk(statement) if isinstance(node, ast.arg)}
-    if is_definition or isinstance(statement, ast.For | ast.With):
-        return arguments | {
-            each.id for each in _names(statement) if isinstance(each.ctx, ast.Store)
-        }
-    return arguments
+def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, context)}
 
 
-def _bound_by(statement: ast.stmt) -> Iterator[str]:
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        yield statement.name
-        return
-    for node in ast.walk(statement):
-        if isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0]
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id
+def _read_by(node: ast.AST) -> set[str]:
+    """The variables of a function or a comprehension may be named like the notebook's."""
+    own = {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+    for each in ast.walk(node):
+        if isinstance(each, (*_DEFINITIONS, ast.comprehension)):
+            own |= _names(each, ast.Store)
+    return _names(node, ast.Load) - own
+
+
+def _bound_by(node: ast.AST) -> set[str]:
+    if isinstance(node, _DEFINITIONS):
+        return {node.name}
+    aliases = [each for each in ast.walk(node) if isinstance(each, ast.alias)]
+    inner = [
+        _names(n.target, ast.Store) for n in ast.walk(node) if isinstance(n, ast.comprehension)
+    ]
+    return _names(node, ast.Store).difference(*inner) | set(map(_name_of, aliases))
+
+
+def _made_ours_by(statement: ast.stmt) -> set[str]:
+    """Also a list or a dict that it puts our objects in."""
+    if isinstance(statement, ast.Import):
+        return {_name_of(each) for each in statement.names if _is_our_module(each.name)}
+    names = _bound_by(statement)
+    for node in [] if isinstance(statement, _DEFINITIONS) else ast.walk(statement):
+        match node:
+            case ast.Attribute(ast.Name(name), method) if method in _COLLECTING:
+                names.add(name)
+            case ast.Subscript(ast.Name(name), _, ast.Store()):
+                names.add(name)
+    return names
+
+
+def _name_of(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]

@@ -12,6 +12,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import rayjob_widgets as rw
 from tests.support.files import write_files
+from tests.support.jobs import wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
@@ -49,7 +50,7 @@ def test_a_function_takes_along_its_helpers_globals_and_local_modules(cell, node
     new_kernel()
     again = rw.history()[1]
     assert (again.result().value, again.params) == (62, {"values": "<range>", "k": 2})
-    with pytest.raises(rw.InvalidInputError, match="submit its function again"):
+    with pytest.raises(rw.InvalidInputError, match="Change them in its cell"):
         again.resubmit(params={"k": 4}, files="current")
 
 
@@ -75,6 +76,24 @@ def test_an_exception_keeps_its_type_and_shows_the_remote_lines(cell):
 )
 def test_any_callable_will_do(cell, function, arguments, value):
     assert cell(f"import asyncio\nclient.run({function}, {arguments}).result(60)") == value
+
+
+def test_a_cells_classes_and_cached_functions_work_as_in_the_kernel(cell):
+    cell("import functools, multiprocessing, pickle\nclass Net: pass")
+    cell("@functools.cache\ndef fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)")
+    cell("def work():\n    return pickle.dumps(Net()), multiprocessing.Pool(1).map(fib, [80])")
+    saved, numbers = cell("client.run(work).result(60)")
+    assert (type(pickle.loads(saved)), numbers) == (cell("Net"), [23416728348467685])
+
+
+def test_a_stop_runs_finally_and_outputs_may_name_a_parameter(cell):
+    cell(
+        "import time\ndef work(lr):\n try: print('up'); time.sleep(600)\n finally: open('m1', 'w')"
+    )
+    job = cell("client.submit(rw.JobSpec(work, params={'lr': 1}, outputs=['m{lr}']))")
+    wait_for_output(job, "up")
+    job.stop()
+    assert (job.wait(60).phase, job.files()) == (rw.Phase.STOPPED, {"m1": 0})
 
 
 def test_a_value_that_cannot_come_back_still_shows(cell, node, tmp_path):
@@ -155,7 +174,8 @@ def test_a_cell_takes_variables_and_returns_its_last_line(cell):
     [
         ("", "def f():\n    return rate", "Add --use rate"),
         ("", "x = 1\nprint(x, rtae)", "uses rtae without setting it"),
-        ("--use nope", "1", "no variable nope"),
+        ("", "rate = rate * 2", "Add --use rate"),
+        ("--use rate,nope", "1", "no variable nope"),
     ],
 )
 def test_a_name_that_a_cell_lacks_is_caught(cell, node, options, code, words):

@@ -36,7 +36,7 @@ def test_it_runs_with_its_parameters_and_comes_back_after_a_failure(node, tmp_pa
     params = {"day": 3, "tags": ["it's", float("inf")]}
     job = node.client.submit(rw.JobSpec("my [1].ipynb", working_dir=".", params=params))
     assert "its packages get nbclient and ipykernel" in caplog.text
-    assert "left out of code cells 1, 2" in caplog.text
+    assert "2 statements using rayjob_widgets: job = rw.RayJobClient()" in caplog.text
     archives = [zipfile.ZipFile(io.BytesIO(each)) for each in node.packages.values()]
     assert not [n for each in archives for n in each.namelist() if b"an old" in each.read(n)]
 
@@ -79,12 +79,25 @@ def test_a_stopped_notebook_comes_back_as_far_as_it_got(node, tmp_path):
             ["import rayjob_widgets as rw\ndef f(rw): return rw\nf(1)"],
             ["def f(rw): return rw", "f(1)"],
         ),
+        (
+            ["import os, rayjob_widgets as rw; é = 1; rw.x()", "os.x"],
+            ["import os; é = 1; pass", "os.x"],
+        ),
+        (
+            [
+                "import rayjob_widgets as rw\njobs = []",
+                "for n in 1, 2:\n  n\n  if n: jobs.append(rw.x())",
+                "jobs[0]\nn",
+            ],
+            ["jobs = []", "for n in 1, 2:", "  n", "  if n: pass", "n"],
+        ),
+        (["import rayjob_widgets as rw\nif 1:\n  %time x = rw.x()\nx"], ["if 1:", "  pass"]),
     ],
 )
 def test_only_what_uses_this_package_is_left_out(cells, kept):
     own = OwnStatements()
     lines = "\n".join(map(own.left_out_of, cells)).split("\n")
-    assert [line for line in lines if not line.startswith("#")] == kept
+    assert [line.split("  #")[0] for line in lines if not line.startswith("#")] == kept
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_with_the_node_gone_the_rest_is_written_and_a_volume_serves(node, tmp_pa
 def test_no_local_file_is_overwritten_unasked_or_reached_through_a_link(node, tmp_path):
     job = ended(node, "mkdir d; echo new | tee a b d/c", outputs=["a", "b", "d"])
     folder = write_files(tmp_path / "out", {"b": "mine"})
-    with pytest.raises(rw.InvalidInputError, match="other content as b"):
+    with pytest.raises(rw.InvalidInputError, match="different files named b"):
         job.download(folder)
     assert contents(folder) == {"b": "mine"}
     assert job.download(folder, overwrite=True) == job.download(folder) == folder
