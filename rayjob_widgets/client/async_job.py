@@ -33,8 +33,9 @@ from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
 from rayjob_widgets.runs.report import OutputFile
 from rayjob_widgets.runs.request import Request, portable_spec
 from rayjob_widgets.spec.capacity import Usage, WorkDone
-from rayjob_widgets.spec.job_fields import is_call
+from rayjob_widgets.spec.job_fields import given_fields, is_call, job_secrets
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.masking import MASK, texts_in
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
@@ -218,6 +219,14 @@ class AsyncJob:
     def has_results(self) -> bool:
         """Whether a runner has had the chance to leave any."""
         return self.status.has_runner and self._backend.logs.exists(self.status)
+
+    async def secrets(self) -> list[str] | None:
+        """None if the job has any that are no longer known, and so cannot be masked."""
+        with suppress(RayJobError):
+            spec = (await self._resubmitter.request()).spec
+            if not any(MASK in text for text in texts_in(given_fields(spec))):
+                return job_secrets(spec)
+        return None
 
     async def expects_results(self) -> bool:
         with suppress(RayJobError):

@@ -36,7 +36,7 @@ def bytes_to_preview(name: str, size: int) -> int:
     return 0 if _suffix(name) == ".ipynb" else min(size, _TEXT_BYTES)
 
 
-def preview_html(name: str, size: int, start: bytes, secrets: Iterable[str]) -> str:
+def preview_html(name: str, size: int, start: bytes, secrets: Iterable[str] | None) -> str:
     if not size:
         return _remark("This file is empty.")
     if _suffix(name) == ".ipynb":
@@ -48,6 +48,8 @@ def preview_html(name: str, size: int, start: bytes, secrets: Iterable[str]) -> 
         start = start.rpartition(b"\n")[0] or start.rpartition(b" ")[0] or start
     if (text := decode_text(start)) is None:
         return _remark("This kind of file has no preview.")
+    if secrets is None:
+        return _remark("The job's secrets are no longer known and cannot be masked. Download it.")
     text = mask_text(text, secrets)
     if _suffix(name) in {".csv", ".tsv"}:
         with suppress(csv.Error):

@@ -122,11 +122,11 @@ class FilesView(JobWidget):
         remote = sum(not results.is_saved(each) for each in files)
         facts = [
             format_size(sum(each.size for each in files)),
-            f"{remote:,} only on the cluster" if remote else "kept with the run",
+            f"{remote:,} not kept with the run" if remote else "kept with the run",
             f"the first {_LISTED_FILES:,} are listed" * (len(files) > _LISTED_FILES),
         ]
         self._summary.value = (
-            f"<b>{format_count(len(files), 'file')}</b> "
+            f"<strong>{format_count(len(files), 'file')}</strong> "
             f'<span class="rjw-muted">{" · ".join(filter(None, facts))}</span>'
         )
 
@@ -134,17 +134,17 @@ class FilesView(JobWidget):
         return [] if self._list.index is None else self._files[self._list.index :][:1]
 
     async def _show_preview(self) -> None:
-        self._preview.value, results = "", self._results
-        for file in self._selected() if results else []:
-            assert results
-            try:
-                wanted = file_preview.bytes_to_preview(file.name, file.size)
-                start, secrets = await results.start_of(file, wanted), await results.secrets()
-                self._preview.value = file_preview.preview_html(
-                    file.name, file.size, start, secrets
-                )
-            except RayJobError as error:
-                self._preview.value = parts.warning_html(error)
+        self._preview.value, results, job = "", self._results, self.job
+        if not (results and job and (selected := self._selected())):
+            return
+        name, size = selected[0].name, selected[0].size
+        try:
+            start = await results.start_of(selected[0], file_preview.bytes_to_preview(name, size))
+        except RayJobError as error:
+            self._preview.value = parts.warning_html(error)
+        else:
+            secrets = await async_job(job).secrets()
+            self._preview.value = file_preview.preview_html(name, size, start, secrets)
 
     def _download(self, files: list[OutputFile], *, overwrite: bool = False) -> None:
         if self._results and not (self._downloading and not self._downloading.done()):
@@ -178,7 +178,7 @@ def _value_html(envelope: Envelope | None) -> str:
     """An exception is in the status and the log already."""
     if envelope is None or envelope.traceback or envelope.type == "NoneType":
         return ""
-    html = f'<b>Result</b> <pre tabindex="0">{escape(envelope.repr[:4000])}</pre>'
+    html = f'<strong>Result</strong> <pre tabindex="0">{escape(envelope.repr[:4000])}</pre>'
     if problem := envelope.pickling_error:
         html += parts.warning_html(
             f"It could not be pickled, so only this text came back: {problem}"

@@ -104,16 +104,8 @@ class Results:
             for name in ("repr", "traceback", "pickling_error")
             if (text := getattr(found, name))
         }
-        found = replace(found, **texts)
-        if secrets is not None:
-            self._save(found)
+        self._save(found := replace(found, **texts))
         return found
-
-    async def secrets(self) -> list[str]:
-        """What to mask in a preview. With the cluster gone, it is as far as this kernel knows."""
-        with suppress(RayJobError):
-            return await self._watcher.backend.logs.secrets(self._watcher.status) or []
-        return []
 
     async def start_of(self, file: OutputFile, size: int) -> bytes:
         """Up to ``size`` bytes, unchecked."""

@@ -46,15 +46,17 @@ class Supervisor:
         self._publish_by: float | None = None
 
     def run(self, command: str, env: dict[str, str]) -> int:
+        for number in (*_STOPS, *_OTHERS):
+            # The command inherits an ignored signal, and no handler.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
         process = subprocess.Popen(
             [_SHELL, "-c", command],
             cwd=self._workspace.cwd,
             env={**env, **self._workspace.variables(env)},
         )
-        for number in _STOPS:
-            signal.signal(number, self._on_stop)
-        for number in _OTHERS:
-            signal.signal(number, signal.SIG_IGN)
+        if self._publish_by:  # The stop came before there was a command to get it.
+            process.terminate()
         threading.Thread(target=self._prune, daemon=True).start()
         with suppress(Exception):  # No fault of ours may change how the job ends.
             self._follow(process)
@@ -64,9 +66,10 @@ class Supervisor:
             self._folders.note_end()
         return process.wait()
 
-    def _on_stop(self, *_: object) -> None:
-        allowed = float(os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", 3))
-        self._publish_by = self._publish_by or time.monotonic() + allowed - _PUBLISHING_SECONDS
+    def _on_signal(self, number: int, _frame: object) -> None:
+        if number in _STOPS and not self._publish_by:
+            allowed = float(os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", 3))
+            self._publish_by = time.monotonic() + allowed - _PUBLISHING_SECONDS
 
     def _follow(self, process: subprocess.Popen[bytes]) -> None:
         is_published = False

@@ -341,7 +341,7 @@ async def test_an_interrupted_submit_names_its_job(world, caplog):
     assert (await world.submit()).status.job_id == job_id
     await asyncio.sleep(30)
     [job] = history()
-    assert (job.status.phase, await job.spec()) == ("RUNNING", rw.JobSpec("python train.py"))
+    assert (job.status.phase, (await job.spec()).entrypoint) == ("RUNNING", "python train.py")
 
 
 async def test_after_stopping_an_interrupted_submit_the_next_one_runs(world):

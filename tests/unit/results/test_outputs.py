@@ -13,6 +13,7 @@ from rayjob_widgets.client.results import results
 from rayjob_widgets.remote.rayjob_runner import report
 from rayjob_widgets.runs.report import parse_report
 from rayjob_widgets.widgets.file_preview import preview_html
+from rayjob_widgets.widgets.files import FilesView
 from tests.support.files import write_files
 from tests.support.kernels import new_kernel
 from tests.support.proxy import drop
@@ -57,6 +58,21 @@ def test_a_reused_id_has_only_its_own_files(node, monkeypatch):
     ended(node, "touch $RAYJOB_OUTPUT_DIR/first", submission_id="nightly").delete()
     job = ended(node, "touch $RAYJOB_OUTPUT_DIR/second", submission_id="nightly")
     assert job.files() == {"second": 0}
+
+
+def test_a_preview_holds_no_secret_even_when_that_is_forgotten(node):
+    def preview(job):
+        view = FilesView(job)
+        shown = wait_until(lambda: view._preview.value)
+        view.close()
+        return shown
+
+    job = ended(node, "echo $HF_TOKEN > a.txt", outputs=["a.txt"], env={"HF_TOKEN": "hf_abcdefgh"})
+    assert "••••••" in preview(job)
+    wait_until(lambda: rw.runs.store.RunStore().all()[0].is_settled)
+    node.server.stop()
+    new_kernel()
+    assert "cannot be masked" in preview(rw.history()[0])
 
 
 def test_a_running_job_says_to_wait(node):
