@@ -9,6 +9,8 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.logs.analysis import diagnosis
+from rayjob_widgets.spec.calls import capture
+from rayjob_widgets.spec.lowering import as_command
 from tests.support.files import write_files
 from tests.support.jobs import python
 from tests.support.pip_index import pip_index, server_tls
@@ -43,6 +45,7 @@ EXPECTED = {
     "caught": "Exited with code 3, perhaps because of ZeroDivisionError",
     "clash": r"The job and ray.init\(\) set the same .* RAY_OVERRIDE_JOB_RUNTIME_ENV",
     "script": "The script nope.py was not found",
+    "python": "The code is from Python 3.9, and the job has Python 3.1",
     "command": "The command pyhton was not found",
     "killed": r"Killed \(exit code (137|-9)\), probably for lack of memory",
     "unknown": "The package index has no rjwnope for",
@@ -89,6 +92,9 @@ def failures(cluster, tmp_path_factory):
                 config={"setup_timeout_seconds": 1},
             ),
         }
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(capture, "PYTHON", "3.9")
+            specs["python"] = as_command(rw.JobSpec(lambda: 1), folder)
         client = cluster.client()
 
         def run(spec):

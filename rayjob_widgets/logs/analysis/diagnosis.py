@@ -80,7 +80,7 @@ _RULES = (
     ),
     _Rule(
         "end",
-        r"can't open file '(?:.*/_ray_pkg_\w+/)?(.+)': \[Errno 2\]",
+        r"can't open file '(?:.*/_ray_pkg_\w+/|.*/rayjob_widgets/\w+/work/)?(.+)': \[Errno 2\]",
         "The script {0} was not found. Check its name, and that its folder is uploaded.",
     ),
     _Rule(
