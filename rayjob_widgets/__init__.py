@@ -4,10 +4,15 @@ The names in ``__all__`` are the public API. So is ``rayjob_widgets.codeflare``;
 submodule is private.
 """
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from rayjob_widgets.client import job as _job
 from rayjob_widgets.client.job import Job, history
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
+from rayjob_widgets.client.sweep import Sweep
 from rayjob_widgets.errors import (
     CertificateError,
     DuplicateJobError,
@@ -23,11 +28,13 @@ from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.status import JobStatus, Phase
-from rayjob_widgets.widgets.console import JobConsole
-from rayjob_widgets.widgets.form import SubmitForm
-from rayjob_widgets.widgets.logs import LogPane
-from rayjob_widgets.widgets.status import StatusPanel
-from rayjob_widgets.widgets.table import JobTable
+
+if TYPE_CHECKING:
+    from rayjob_widgets.widgets.console import JobConsole
+    from rayjob_widgets.widgets.form import SubmitForm
+    from rayjob_widgets.widgets.logs import LogPane
+    from rayjob_widgets.widgets.status import StatusPanel
+    from rayjob_widgets.widgets.table import JobTable
 
 __all__ = [
     "CertificateError",
@@ -50,11 +57,35 @@ __all__ = [
     "SignInExpiredError",
     "StatusPanel",
     "SubmitForm",
+    "Sweep",
     "UnauthorizedError",
     "UnreachableError",
     "WaitTimeoutError",
     "history",
 ]
+
+# Widgets are imported at their first use, so that scripts and the command line do without them.
+_WIDGET_MODULES = {
+    "JobConsole": "console",
+    "JobTable": "table",
+    "LogPane": "logs",
+    "StatusPanel": "status",
+    "SubmitForm": "form",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _WIDGET_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import_module(f"{__name__}.widgets.{_WIDGET_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+_job.show_jobs_with(lambda job: _import_module(f"{__name__}.widgets.job_view").show(job))
 
 
 def load_ipython_extension(ipython: object) -> None:

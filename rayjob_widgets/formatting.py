@@ -1,5 +1,6 @@
 """Numbers and times as people read them."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 
@@ -31,6 +32,15 @@ def format_time(moment: datetime) -> str:
 
 def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_params(params: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={shorten(str(value), 40)}" for name, value in params.items())
+
+
+def format_number(number: float) -> str:
+    """Seven digits, or all of those before the point."""
+    return f"{number:.0f}" if 1e7 <= abs(number) < 1e15 else f"{number:.7g}"
 
 
 def shorten(text: str, limit: int = 200) -> str:

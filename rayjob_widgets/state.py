@@ -1,11 +1,12 @@
 """A job's status with the typed facts that our own logic reads. Users get only the status."""
 
 import enum
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.sweep_facts import SweepFacts
 
 # Tells apart, and orders, the jobs that have had one id.
 Run = tuple[float, str]
@@ -82,6 +83,17 @@ class RayJobFacts:
         return bool(self.queue) and not self.existing_cluster
 
 
+@dataclass(frozen=True)
+class TrialFacts:
+    """What only a sweep's trial has."""
+
+    sweep_id: str
+    sweep_run: Run
+    number: int
+    # With secrets masked.
+    params: dict[str, Any] = field(hash=False)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class JobState(JobStatus):
     # None until a RayJob has reached Ray.
@@ -97,6 +109,9 @@ class JobState(JobStatus):
     taints: tuple[str, ...] = ()
     # Whether it has ended and its own cluster is still there. Only a list tells.
     holds_cluster: bool = False
+    # Set for the job that coordinates a sweep, and for each of its trials.
+    sweep: SweepFacts | None = None
+    trial: TrialFacts | None = None
 
     def __post_init__(self) -> None:
         for name in _FREE_TEXTS:
@@ -108,6 +123,8 @@ class JobState(JobStatus):
 
     @property
     def run(self) -> Run:
+        if self.trial:  # It is known before it has a start.
+            return self.trial.sweep_run
         return self.started_at.timestamp() if self.started_at else 0.0, self.rayjob.uid
 
     @property
@@ -128,7 +145,7 @@ class JobState(JobStatus):
     @property
     def is_confirmed(self) -> bool:
         """False for a job that was asked for, and that the cluster has not yet told of."""
-        return self.started_at is not None or self.ray_state is not None
+        return any(each is not None for each in (self.started_at, self.ray_state, self.trial))
 
     @property
     def has_ended(self) -> bool:
@@ -137,6 +154,12 @@ class JobState(JobStatus):
 
     def as_saved(self) -> Self:
         return replace(self, is_saved_copy=True, connection_error=None)
+
+    def on_ray(self) -> Self:
+        """A trial as its cluster knows it."""
+        if self.trial is None:
+            return self
+        return replace(self, job_id=self.submission_id or self.job_id, trial=None)
 
     def public(self) -> JobStatus:
         return JobStatus(**{name: getattr(self, name) for name in _STATUS_FIELDS})

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import rayjob_widgets as rw
 from tests.support.environments import borrowing_environment
-from tests.support.jobs import Puppet
+from tests.support.jobs import Gate, Puppet
 from tests.support.kernels import new_kernel
 from tests.support.proxy import Proxy
 
@@ -95,3 +95,10 @@ def puppet(tmp_path_factory):
     puppet = Puppet(tmp_path_factory.mktemp("puppet"))
     yield puppet
     puppet.end()
+
+
+@pytest.fixture
+def gate(tmp_path_factory):
+    gate = Gate(tmp_path_factory.mktemp("gate"))
+    yield gate
+    gate.open()

@@ -122,7 +122,9 @@ class LogRoutes(Protocol):
         """Raises unless the job's dashboard answers on its other routes."""
 
 
-class Backend(Protocol):
+class JobBackend(Protocol):
+    """All that it takes to follow one job."""
+
     @property
     def endpoint(self) -> Endpoint["Backend"]: ...
 
@@ -133,41 +135,13 @@ class Backend(Protocol):
     def logs(self) -> LogRoutes: ...
 
     @property
-    def poll_seconds(self) -> float:
-        """The longest pause between two status requests, while someone waits."""
-
-    @property
     def stop_may_remove_log(self) -> bool: ...
-
-    async def check(self) -> None:
-        """Raises unless the cluster answers, and lets us see its jobs."""
-
-    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
-        """Whether the cluster accepted the credentials themselves."""
-
-    async def sign_in(self, token: str) -> None:
-        """Use ``token`` from now on."""
-
-    async def submit(self, submission: Submission) -> JobState:
-        """Create exactly one job."""
-
-    async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
-        """Run a job again with the files that it had, or raise ``UploadGoneError``."""
 
     async def status(self, job_id: str, known: JobState | None = None) -> JobState:
         """One job, explained. An earlier status, ``known``, tells where to look."""
 
-    def is_listed(self, status: JobState) -> bool:
-        """Whether ``statuses`` has this job for as long as it exists."""
-
-    async def statuses(self) -> list[JobState]:
-        """Every submitted job, newest first, from one request."""
-
     async def explain(self, status: JobState) -> JobState:
         """One of ``statuses``, with the reason that takes further requests to find."""
-
-    def changes(self) -> AsyncGenerator[str | None, None]:
-        """Yields the id of a job that has changed, or None if any may have."""
 
     def ending_of(self, status: JobState) -> JobState | None:
         """How a job ended that is gone because we had to remove it."""
@@ -198,3 +172,33 @@ class Backend(Protocol):
         """Of the Ray that a status's ``cluster`` names."""
 
     def job_url(self, status: JobState) -> str | None: ...
+
+
+class Backend(JobBackend, Protocol):
+    @property
+    def poll_seconds(self) -> float:
+        """The longest pause between two status requests, while someone waits."""
+
+    async def check(self) -> None:
+        """Raises unless the cluster answers, and lets us see its jobs."""
+
+    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
+        """Whether the cluster accepted the credentials themselves."""
+
+    async def sign_in(self, token: str) -> None:
+        """Use ``token`` from now on."""
+
+    async def submit(self, submission: Submission) -> JobState:
+        """Create exactly one job."""
+
+    async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
+        """Run a job again with the files that it had, or raise ``UploadGoneError``."""
+
+    def is_listed(self, status: JobState) -> bool:
+        """Whether ``statuses`` has this job for as long as it exists."""
+
+    async def statuses(self) -> list[JobState]:
+        """Every submitted job, newest first, from one request."""
+
+    def changes(self) -> AsyncGenerator[str | None, None]:
+        """Yields the id of a job that has changed, or None if any may have."""

@@ -28,6 +28,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import as_command
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.sweep import Trials
 
 
 class AsyncClient(Generic[Backend_co]):
@@ -85,12 +86,19 @@ class AsyncClient(Generic[Backend_co]):
         return connection.backend
 
     async def submit(
-        self, spec: JobSpec, base: Path, feedback: Feedback, placement: Placement | None = None
+        self,
+        spec: JobSpec,
+        base: Path,
+        feedback: Feedback,
+        placement: Placement | None = None,
+        trials: Trials | None = None,
     ) -> AsyncJob:
         spec = require_spec(spec)
         if self._metadata:
             spec = replace(spec, metadata={**spec.metadata, **self._metadata})
-        submitted = await submitting.submit(self.target, Request(spec, placement, base), feedback)
+        submitted = await submitting.submit(
+            self.target, Request(spec, placement, base, trials), feedback
+        )
         submitted.connection.catch_up()
         return AsyncJob.of(submitted, self.target if self.target.is_local else None)
 
@@ -124,11 +132,14 @@ class AsyncClient(Generic[Backend_co]):
         origin = Origin(lambda: watcher.backend.endpoint, local, is_opened=is_opened)
         return AsyncJob.on(connection, watcher, origin)
 
-    async def records(self) -> list[RunRecord]:
-        """This cluster's, newest first. All local clusters count as one."""
+    async def records(self, latest: int | None = None) -> list[RunRecord]:
+        """This cluster's, newest first. All local clusters count as one.
+
+        ``latest`` looks only at so many of those that were written last.
+        """
         return [
             record
-            for record in await asyncio.to_thread(RunStore().all)
+            for record in await asyncio.to_thread(RunStore().all, latest)
             if record.status.address == self.address
             or (self.target.is_local and record.is_ephemeral)
         ]

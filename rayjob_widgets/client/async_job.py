@@ -9,11 +9,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.backends.base import Backend, Endpoint
+from rayjob_widgets.backends.base import Backend, Endpoint, JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client import signing_in
 from rayjob_widgets.client.connection import Connection, connection_to
-from rayjob_widgets.client.logs import metrics, text
+from rayjob_widgets.client.job_metrics import JobMetrics
+from rayjob_widgets.client.logs import text
 from rayjob_widgets.client.logs.follower import Reader
 from rayjob_widgets.client.logs.head import read_head
 from rayjob_widgets.client.resubmitting import Files, Resubmitter
@@ -22,6 +23,7 @@ from rayjob_widgets.client.results.value import PickledValue, fetch_value
 from rayjob_widgets.client.signals import Wakeup
 from rayjob_widgets.client.submitting import Feedback, Submitted
 from rayjob_widgets.client.target import Target
+from rayjob_widgets.client.trials.board import Board
 from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.client.watcher import Interest, Watcher
 from rayjob_widgets.errors import (
@@ -30,6 +32,7 @@ from rayjob_widgets.errors import (
     WaitTimeoutError,
 )
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
+from rayjob_widgets.logs.analysis.readings import Row
 from rayjob_widgets.runs.report import OutputFile
 from rayjob_widgets.runs.request import Request, portable_spec
 from rayjob_widgets.spec.capacity import Usage, WorkDone
@@ -37,8 +40,10 @@ from rayjob_widgets.spec.job_fields import given_fields, is_call, job_secrets
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import MASK, texts_in
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
+from rayjob_widgets.sweep_facts import Retry
 
 _SAVE_SECONDS = 30
 
@@ -123,7 +128,8 @@ class AsyncJob:
 
     @property
     def reattach_code(self) -> str:
-        return f"{self._backend.endpoint.client_code()}.job({self.status.job_id!r})"
+        method = "sweep" if self.status.sweep else "job"
+        return f"{self._backend.endpoint.client_code()}.{method}({self.status.job_id!r})"
 
     def now(self) -> datetime:
         """By the cluster's clock."""
@@ -198,10 +204,37 @@ class AsyncJob:
                 async for piece in pieces:
                     yield piece
 
-    async def metrics(self) -> list[dict[str, float | str]]:
+    async def metrics(self) -> list[Row]:
         await self._opened().refresh()
-        async with self._connection.followers.caught_up(self._watcher) as (follower, gap):
-            return await metrics.read_rows(follower, gap)
+        log = await self.measured.read()
+        if notes := " ".join(log.notes):
+            _logger.warning("These metrics may be incomplete. The log says: %s", notes)
+        return await asyncio.to_thread(log.rows) if self.status.has_ended else log.rows()
+
+    @property
+    def measured(self) -> JobMetrics:
+        return self._connection.metrics(self._watcher)
+
+    @property
+    def board(self) -> Board:
+        """Of a sweep."""
+        return self._connection.trials(self._opened()).board
+
+    def trials(self) -> list["AsyncJob"]:
+        """Those that this sweep's job runs."""
+        connection, request = self._connection, self._origin.request
+
+        def handle(watcher: Watcher) -> AsyncJob:
+            trial = watcher.status.trial
+            own = request.of_trial(trial.number) if request and trial else None
+            return self.on(connection, watcher, replace(self._origin, request=own, is_opened=False))
+
+        return list(map(handle, connection.trials(self._opened()).watchers()))
+
+    async def neighbour(self, job_id: str) -> "AsyncJob":
+        """Another job of the same cluster."""
+        watcher = await self._connection.open(job_id)
+        return self.on(self._connection, watcher, replace(self._origin, request=None))
 
     async def activity(self) -> tuple[WorkDone | None, Usage]:
         """How far a running job has got, and how busy its cluster is."""
@@ -304,6 +337,8 @@ class AsyncJob:
             status = await self._backend.status(self.status.job_id, self.status)
             if watcher.is_about(status):
                 watcher.observe_listed(status, asked_at)
+                if status.sweep:
+                    await self._connection.trials(watcher).delete()
                 await self._backend.delete(status)
         except RayJobError as error:
             if not watcher.means_gone(error):
@@ -317,14 +352,16 @@ class AsyncJob:
     async def params(self) -> dict[str, Any]:
         return await self._resubmitter.params()
 
+    async def planned_trials(self) -> Trials | None:
+        return (await self._resubmitter.request()).trials
+
     async def placement(self) -> Placement | None:
         """None for a job on a dashboard, and for a RayJob whose own cluster is not on record."""
         return (await self._resubmitter.request()).placement
 
     async def changes_to_ask_about(self, feedback: Feedback) -> str:
         """The files that have changed, if ``resubmit`` would by default run the old ones."""
-        changed = None if self._origin.request else await self._resubmitter.changed_files(feedback)
-        return str(changed) if changed else ""
+        return "" if self._origin.request else await self.changed_files(feedback)
 
     async def resubmit(
         self, files: Files | None, feedback: Feedback, params: Mapping[str, Any] | None = None
@@ -332,6 +369,14 @@ class AsyncJob:
         again = self._resubmitter
         running = again.run_with(params, files, feedback) if params else again.run(files, feedback)
         return self.of(await running, self._origin.local)
+
+    async def retry(self, retry: Retry, files: Files | None, feedback: Feedback) -> "AsyncJob":
+        again = replace(self._resubmitter, retry=retry)
+        return self.of(await again.run(files or "original", feedback), self._origin.local)
+
+    async def changed_files(self, feedback: Feedback) -> str:
+        changed = await self._resubmitter.changed_files(feedback)
+        return str(changed) if changed else ""
 
     async def submit_variant(self, variant: Variant, feedback: Feedback) -> "AsyncJob":
         """If this job has not ended, the new one takes its place."""
@@ -356,7 +401,7 @@ class AsyncJob:
         return self._binding()[1]
 
     @property
-    def _backend(self) -> Backend:
+    def _backend(self) -> JobBackend:
         return self._watcher.backend
 
     def _binding(self) -> tuple[Connection[Backend], Watcher]:
@@ -370,7 +415,7 @@ class AsyncJob:
         watcher, renewal = self._bound[1], self._origin.renewal
         is_unproven = watcher.is_refused or watcher.status.is_saved_copy
         if renewal and is_unproven and not watcher.was_submitted_here and (latest := renewal()):
-            watcher.backend = connection_to(latest).backend
+            self._bound[0].lend(watcher, connection_to(latest).backend)
         return self._bound
 
     def _opened(self) -> Watcher:

@@ -8,12 +8,15 @@ from weakref import WeakValueDictionary
 from rayjob_widgets.backends.base import Backend, Backend_co, Endpoint
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.network import close_session
+from rayjob_widgets.client.job_metrics import JobMetrics
 from rayjob_widgets.client.keeper import Keeper
 from rayjob_widgets.client.logs.followers import Followers
 from rayjob_widgets.client.poller import Poller
 from rayjob_widgets.client.post_mortem import PostMortem
+from rayjob_widgets.client.trials.board import Board
+from rayjob_widgets.client.trials.trials import SweepTrials
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import CertificateError, RayJobError, UnauthorizedError
+from rayjob_widgets.errors import CertificateError, JobNotFoundError, RayJobError, UnauthorizedError
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.state import JobState, Run
@@ -30,7 +33,7 @@ class Connection(Generic[Backend_co]):
         self.backend = backend
         self.loop = asyncio.get_running_loop()
         self.followers = Followers()
-        self.keeper = Keeper(self.followers)
+        self.keeper = Keeper(self.followers, self._keep_trials)
         # Whether the cluster ends with this process.
         self.owns_cluster = False
         # The warnings that are given only once.
@@ -46,11 +49,28 @@ class Connection(Generic[Backend_co]):
     def watcher_for(self, status: JobState, asked_at: float | None = None) -> Watcher:
         """``asked_at`` is given for a status that has just come from the cluster."""
         if (watcher := self.find(status)) is None:
-            watcher = Watcher(self.backend, status, self._post_mortem, self._poller.note_interest)
+            sweep = self._sweep_of(status)
+            backend = self.trials(sweep).backend if sweep else self.backend
+            watcher = Watcher(backend, status, self._post_mortem, self._poller.note_interest)
             self._watchers[status.job_id, status.run] = watcher
         elif asked_at is not None:
             watcher.observe_listed(status, asked_at)
         return watcher
+
+    def trials(self, sweep: Watcher) -> SweepTrials:
+        return sweep.part(
+            SweepTrials,
+            lambda: SweepTrials(Board(sweep, self.keeper.results(sweep)), self.watcher_for),
+        )
+
+    def metrics(self, watcher: Watcher) -> JobMetrics:
+        return watcher.part(
+            JobMetrics, lambda: JobMetrics(watcher, self.followers, self.keeper.results(watcher))
+        )
+
+    def lend(self, watcher: Watcher, backend: Backend) -> None:
+        """Have a job asked about with other credentials."""
+        (self._sweep_of(watcher.status) or watcher).backend = backend
 
     async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
         return await self._poller.statuses(max_age)
@@ -61,6 +81,8 @@ class Connection(Generic[Backend_co]):
 
     async def open(self, job_id: str) -> Watcher:
         """The job from the cluster, or else from its record."""
+        if trial := await self._open_trial(job_id):
+            return trial
         asked_at = loop_time()
         try:
             status = await self.backend.status(job_id)
@@ -93,6 +115,8 @@ class Connection(Generic[Backend_co]):
 
     async def forget(self, watcher: Watcher, unfinished: Phase) -> None:
         """Remove all that this machine has of a job. If it had not ended, it is ``unfinished``."""
+        for trial in self.trials(watcher).watchers() if watcher.status.sweep else ():
+            await self.forget(trial, unfinished)
         for each in {watcher, *(twin for _, twin in self._twins(watcher.status))}:
             each.observe_deletion(unfinished)
         RunStore().remove(watcher.status)
@@ -110,6 +134,33 @@ class Connection(Generic[Backend_co]):
             self.owns_cluster = False
             for watcher in list(self._watchers.values()):
                 watcher.observe_shutdown()
+
+    def _sweep_of(self, status: JobState) -> Watcher | None:
+        if status.trial is None:
+            return None
+        if sweep := self._watchers.get((status.trial.sweep_id, status.run)):
+            return sweep
+        return self.watcher_for(record.status) if (record := RunStore().sweep_of(status)) else None
+
+    async def _open_trial(self, job_id: str) -> Watcher | None:
+        sweep_id, _, number = job_id.rpartition("-trial-")
+        with suppress(JobNotFoundError):
+            if (
+                sweep_id
+                and number.isdecimal()
+                and (sweep := await self.open(sweep_id)).status.sweep
+            ):
+                await (trials := self.trials(sweep)).board.refresh()
+                return next((w for w in trials.watchers() if w.status.job_id == job_id), None)
+        return None
+
+    async def _keep_trials(self, sweep: Watcher) -> bool:
+        """Returns whether there is no more to learn of them."""
+        await (trials := self.trials(sweep)).board.refresh(trials.board.usual_age)
+        for trial in trials.watchers():
+            if trial.status.submission_id:
+                self.keeper.keep(trial)
+        return trials.board.has_ended
 
     async def _take_over_refused(self, status: JobState) -> None:
         """Lend our credentials to this job's other handles, if theirs no longer work."""

@@ -33,7 +33,7 @@ class Job:
         >>> print(job.logs())
     """
 
-    # Set by the widget layer, which this one must not import.
+    # Set by the package, since this layer must not import the widgets.
     _show: ClassVar[Callable[["Job"], None]]
 
     def __init__(self, job: AsyncJob) -> None:
@@ -224,7 +224,7 @@ class Job:
         return f"<Job {self.id} {'last seen ' if is_stale else ''}{status.phase} {place}>"
 
     def _ipython_display_(self) -> None:
-        Job._show(self)
+        show_job(self)
 
 
 def history() -> list[Job]:
@@ -250,6 +250,10 @@ def history() -> list[Job]:
 
 def async_job(job: Job) -> AsyncJob:
     return job._async  # noqa: SLF001 - The async API stays unexported.
+
+
+def show_job(job: Job) -> None:
+    Job._show(job)  # noqa: SLF001
 
 
 def show_jobs_with(show: Callable[[Job], None]) -> None:

@@ -1,5 +1,7 @@
 """All the jobs of one client: those on its cluster, and those of which only a record is left."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,15 +12,51 @@ from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.runs.record import RunRecord
+from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
 
 _DISK_SECONDS = 15
+# So many records are read for the first look, and the rest right after.
+_FIRST_RECORDS = 100
 
 
 def key_of(status: JobState) -> str:
     """Tells apart jobs of one id, such as those of two local clusters."""
     return f"{status.job_id}/{status.run[0]:.3f}"
+
+
+class GivenJobs:
+    """Jobs of any clusters. Those that are opened or ticked keep their statuses fresh."""
+
+    problem = None
+    is_partial = False
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._listed = list(jobs)
+        self._jobs = {key_of(async_job(job).status): job for job in jobs}
+        self._asked: set[Job] = set()
+
+    def now(self) -> None:
+        return None
+
+    async def refresh(self, max_age: float = 0) -> dict[str, JobState]:
+        jobs = (
+            job for job in self._listed if not (job in self._asked and async_job(job).is_deleted)
+        )
+        return {key_of(status): status for job in jobs if (status := async_job(job).status)}
+
+    def followed_earlier(self) -> None:
+        return None
+
+    def remember(self, job: Job) -> str:
+        self._jobs[key := key_of(async_job(job).status)] = job
+        return key
+
+    async def job(self, key: str) -> Job | None:
+        if job := self._jobs.get(key):
+            self._asked.add(job)
+        return job
 
 
 class JobList:
@@ -30,6 +68,8 @@ class JobList:
         self._disk_due = -float("inf")
         self._jobs: dict[str, Job] = {}
         self.problem: RayJobError | None = None
+        # Whether older records are still to come.
+        self.is_partial = False
 
     def now(self) -> datetime | None:
         """By the cluster's clock."""
@@ -45,12 +85,7 @@ class JobList:
         except RayJobError as error:
             self.problem = error
         if loop_time() > self._disk_due or before - self._live.keys():
-            self._saved = {
-                key_of(record.status): record
-                for record in await self._client.records()
-                if record.status.is_confirmed
-            }
-            self._disk_due = loop_time() + _DISK_SECONDS
+            await self._read_records()
         statuses = {key: self._as_left(each.status) for key, each in self._saved.items()}
         statuses |= self._live
         if self.problem:
@@ -93,6 +128,17 @@ class JobList:
             await job.refresh()
         return self._jobs.setdefault(key, Job(job))
 
+    async def _read_records(self) -> None:
+        is_first = self._disk_due == -float("inf") and not self.is_partial
+        self.is_partial = is_first and await asyncio.to_thread(RunStore().count) > _FIRST_RECORDS
+        self._saved = {
+            key_of(record.status): record
+            for record in await self._client.records(_FIRST_RECORDS if self.is_partial else None)
+            if record.status.is_confirmed and not record.status.trial
+        }
+        if not self.is_partial:
+            self._disk_due = loop_time() + _DISK_SECONDS
+
     def _as_left(self, status: JobState) -> JobState:
         if status.phase.is_final or self.problem:
             return status
@@ -102,3 +148,6 @@ class JobList:
             return status
         # Another kernel's local cluster may still be running it.
         return replace(status, phase=Phase.LOST if is_ours else Phase.UNKNOWN)
+
+
+Listing = JobList | GivenJobs

@@ -5,11 +5,13 @@ It works slowly, and holds no file open between two visits to a log.
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet
 
 from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.logs.follower import Follower
 from rayjob_widgets.client.logs.followers import Followers
 from rayjob_widgets.client.recorder import Recorder
 from rayjob_widgets.client.recovery import recovering
@@ -17,6 +19,8 @@ from rayjob_widgets.client.results.results import Results
 from rayjob_widgets.client.signals import Pacer, Wakeup
 from rayjob_widgets.client.watcher import Interest, Watcher
 from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
+from rayjob_widgets.logs.analysis.tune import failed_trials
 from rayjob_widgets.runs.request import Request, stored
 from rayjob_widgets.status import Phase
 
@@ -26,6 +30,7 @@ _VISITS_AT_ONCE = 2
 # How long a lost job is asked for, and the longest pause before a failed visit is repeated.
 _GIVE_UP_SECONDS = 600
 _GRACE_SECONDS = 1.0
+_TALLY_BYTES = 1024**2
 _MOST_ENDINGS_WITH_GRACE = 5
 
 
@@ -38,11 +43,12 @@ class _Lane:
 
 
 class Keeper:
-    def __init__(self, followers: Followers) -> None:
-        self._followers = followers
+    def __init__(
+        self, followers: Followers, keep_trials: Callable[[Watcher], Awaitable[bool]]
+    ) -> None:
+        self._followers, self._keep_trials = followers, keep_trials
         self._recorded: WeakSet[Watcher] = WeakSet()
         self._tasks: dict[Watcher, asyncio.Task[None]] = {}
-        self._results: WeakValueDictionary[Watcher, Results] = WeakValueDictionary()
         self._running_lane, self._ended_lane = _Lane(per_second=1), _Lane(per_second=5)
 
     def __contains__(self, watcher: Watcher) -> bool:
@@ -57,8 +63,8 @@ class Keeper:
             start()
 
     def results(self, watcher: Watcher) -> Results:
-        """The same for all who use it at one time, so that no file is fetched twice."""
-        return self._results.setdefault(watcher, Results(watcher))
+        """The same for all who use it, so that no file is fetched twice."""
+        return watcher.part(Results, partial(Results, watcher))
 
     async def grace(self, watcher: Watcher) -> None:
         """Allow a moment for saving the log of a job that has just ended."""
@@ -68,6 +74,9 @@ class Keeper:
 
     async def flush(self, *, with_running: bool) -> None:
         """Save logs and results now, out of turn."""
+        await asyncio.gather(
+            *(self._keep_trials(each) for each in self._tasks if each.status.sweep)
+        )
         watchers = list(self._tasks) if with_running else self._endings()
         await asyncio.gather(*map(self._save_log, watchers), *map(self._save_results, watchers))
 
@@ -94,7 +103,10 @@ class Keeper:
         with watcher.watched(Interest.BACKGROUND), watcher.changed.listening(on_change):
             while not (watcher.is_deleted or recorder.is_removed):
                 await _record_request(watcher, recorder)
-                if (pause := await self._visit(watcher, recorder)) is None:
+                pause = await self._visit(watcher, recorder)
+                if watcher.status.sweep and not await self._keep_trials(watcher):
+                    pause = _VISIT_SECONDS
+                if pause is None:
                     break
                 await wakeup.wait(pause)
         recorder.settle()
@@ -133,10 +145,19 @@ class Keeper:
         """Returns the pause that this visit has earned, or None if another would be no use."""
         with suppress(RayJobError):
             async with self._followers.caught_up(watcher, Interest.BACKGROUND) as (follower, _):
+                _note_failed_trials(watcher, follower)
                 if follower.is_over or not follower.is_worth_keeping:
                     return None
                 return max(_VISIT_SECONDS, follower.reread_bytes / _REREAD_BYTES_PER_SECOND)
         return _VISIT_SECONDS
+
+
+def _note_failed_trials(watcher: Watcher, follower: Follower) -> None:
+    """Tune and a sweep both succeed with trials that did not."""
+    if follower.is_over and watcher.status.phase is Phase.SUCCEEDED and not watcher.is_deleted:
+        end = follower.file.read(max(follower.file.size - _TALLY_BYTES, 0), _TALLY_BYTES)
+        if failed := failed_trials(end):
+            watcher.observe_diagnosis(Diagnosis(f"Succeeded; {failed}."))
 
 
 async def _record_request(watcher: Watcher, recorder: Recorder) -> None:

@@ -18,10 +18,12 @@ from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.ray_client import RayJobClient, blocking_client
+from rayjob_widgets.client.sweep import Sweep
 from rayjob_widgets.spec import kube_names
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.sweep import Grid, Trials
 
 
 class KubeRayClient(JobClient):
@@ -97,6 +99,42 @@ class KubeRayClient(JobClient):
         placement = Placement(place, queue, priority, ttl_seconds, deadline_seconds, retries)
         base = Path.cwd()
         return Job(run_with_progress(lambda told: client.submit(spec, base, told, placement)))
+
+    def submit_sweep(
+        self,
+        spec: JobSpec,
+        grid: Grid,
+        *,
+        max_parallel: int | None = None,
+        cluster: str | ClusterSpec | CodeFlareCluster | None = None,
+        **options: Any,
+    ) -> Sweep:
+        """Run a job once for each set of parameters. The folder is packed only now.
+
+        Args:
+            spec: What to run. Each trial's parameters are added to its ``params``.
+            grid: For each parameter a list of values, of which every combination runs; or a
+                list of dicts, one for each trial. The limit is 1,000 trials.
+            max_parallel: The most trials to run at once. By default it is as many as fit.
+            cluster: As for ``submit``. One cluster, and one place in the queue, serve all trials.
+            options: The other arguments of ``submit``. They hold for the whole sweep.
+
+        Raises:
+            InvalidInputError: The spec or the grid cannot be used. ``submit`` names the others.
+
+        Example:
+            >>> spec = JobSpec("python train.py --lr {lr}", working_dir=".")
+            >>> sweep = client.submit_sweep(spec, {"lr": [0.1, 0.01]}, cluster="shared")
+        """
+        client, place = resolve(self, cluster)
+        base, placement, trials = (
+            Path.cwd(),
+            Placement(place, **options),
+            Trials.of(grid, max_parallel),
+        )
+        return Sweep(
+            run_with_progress(lambda told: client.submit(spec, base, told, placement, trials))
+        )
 
     def manifest(
         self,

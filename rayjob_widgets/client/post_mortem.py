@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from rayjob_widgets.backends.base import Backend, LogRoutes
+from rayjob_widgets.backends.base import JobBackend, LogRoutes
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis, diagnose
 from rayjob_widgets.logs.storage.redaction import redacted
@@ -24,7 +24,7 @@ class PostMortem:
     def __init__(self) -> None:
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def examine(self, backend: Backend, status: JobState) -> Diagnosis | None:
+    async def examine(self, backend: JobBackend, status: JobState) -> Diagnosis | None:
         # Other failures are Kubernetes's own, and already have their reason.
         if status.ray_state is not RayState.FAILED:
             return None

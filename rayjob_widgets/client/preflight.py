@@ -14,6 +14,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import MASK, texts_in
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.sweep import Trials
 
 _TIMEOUT_SECONDS = 3
 
@@ -36,6 +37,15 @@ async def refuse_mistakes(spec: JobSpec, placement: Placement | None, base: Path
                 name,
             )
     return refuse_errors(await asyncio.to_thread(find_problems, spec, base, walks_folder=False))
+
+
+def refuse_masked_trials(trials: Trials | None) -> None:
+    if trials and any(MASK in text for text in texts_in(trials.points)):
+        raise InvalidInputError(
+            "A secret among the sweep's values is masked, because secrets are never stored. "
+            "Submit the sweep again from its code.",
+            "params",
+        )
 
 
 def refuse_errors(problems: list[Problem]) -> list[Problem]:

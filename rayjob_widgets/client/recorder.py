@@ -30,7 +30,7 @@ class Recorder:
             )
         record = self._store.get(status)
         self._was_stored = record is not None
-        self.has_request = bool(record and record.request)
+        self.has_request = self._store.request(status) is not None
         self.is_settled = bool(record and record.is_settled)
         # A loss that an earlier kernel saw too is not waited out again.
         self.was_lost_before = bool(record and record.status.phase is Phase.LOST)

@@ -13,6 +13,7 @@ from rayjob_widgets.client import submitting
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.client.submitting import Feedback, Submitted
 from rayjob_widgets.client.target import FixedTarget, Target
+from rayjob_widgets.client.trials.plan import lowered
 from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import InvalidInputError, RayJobError, UploadGoneError
@@ -21,10 +22,11 @@ from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.checks import ALREADY_PACKED, unused_params
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, command_of, setting
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.lowering import as_command
+from rayjob_widgets.spec.lowering import with_params
 from rayjob_widgets.spec.params import clean_params
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.upload.survey import Tally
+from rayjob_widgets.sweep_facts import Retry
 
 Files = Literal["current", "original"]
 
@@ -39,30 +41,33 @@ class Resubmitter:
     own_request: Request | None
     # For a job of a local cluster: where it can run again.
     local: Target[Backend] | None
+    # For a sweep: the only trials to run.
+    retry: Retry | None = None
 
     async def request(self) -> Request:
         """What was asked for: from memory, else from the run's record, else from the cluster."""
         if self.own_request:
             return self.own_request
         backend, status = self.watcher.backend, self.watcher.status
-        record = RunStore().get(status)
-        if record is None or record.request is None:
+        if (on_record := RunStore().request(status)) is None:
             request = Request(await backend.spec_of(status), None, None)
         else:
             on_cluster = None
-            if has_secrets(record.request):
+            if has_secrets(on_record):
                 with suppress(RayJobError, TimeoutError):
                     async with asyncio.timeout(_TIMEOUT_SECONDS):
                         on_cluster = await backend.spec_of(status)
-            request = restored(record.request, on_cluster)
+            request = restored(on_record, on_cluster)
         if request.placement is None and (cluster := status.rayjob.existing_cluster):
             deadline = status.rayjob.deadline_seconds
             return replace(request, placement=Placement(cluster, deadline_seconds=deadline))
         return request
 
     async def params(self) -> dict[str, Any]:
-        record = None if self.own_request else RunStore().get(self.watcher.status)
-        described = record.request.params if record and record.request else None
+        on_record = None if self.own_request else RunStore().request(self.watcher.status)
+        described = on_record.params if on_record else None
+        if (trial := self.watcher.status.trial) and not (on_record or self.own_request):
+            described = trial.params
         return dict((await self.request()).spec.params if described is None else described)
 
     async def run(self, files: Files | None, feedback: Feedback) -> Submitted:
@@ -75,7 +80,7 @@ class Resubmitter:
     ) -> Submitted:
         """Run it with some of its parameters changed."""
         request = await self.request()
-        spec = replace(request.spec, params={**request.spec.params, **clean_params(params)})
+        spec = with_params(request.spec, clean_params(params))
         if isinstance(spec.entrypoint, str) and spec.entrypoint.startswith(CALL_COMMAND):
             raise InvalidInputError(ALREADY_PACKED, "params")
         if unused := unused_params(spec, request.base or Path.cwd()):
@@ -110,7 +115,9 @@ class Resubmitter:
         watcher, changed = self.watcher, await self.changed_files(feedback)
         connection = connection_to(watcher.backend.endpoint)
         try:
-            submitted = await submitting.rerun(connection, watcher.status, feedback.progress)
+            submitted = await submitting.rerun(
+                connection, watcher.status, feedback.progress, self.retry
+            )
         except RayJobError as error:
             if not (isinstance(error, UploadGoneError) or watcher.means_gone(error)):
                 raise
@@ -145,6 +152,14 @@ class Resubmitter:
                 "This job was not submitted from here, so its cluster's settings are in its "
                 "RayJob alone. Submit job.spec, and give the cluster."
             )
+        if request.trials:
+            facts = self.watcher.status.sweep
+            retry = self.retry or (facts.retry if facts else None)
+            request = replace(request, trials=replace(request.trials, retry=retry))
+        elif self.retry:
+            raise InvalidInputError(
+                "This sweep was not submitted from here. Submit its failed trials as a new sweep."
+            )
         return await submitting.submit(
             self.local or FixedTarget(self.watcher.backend.endpoint),
             replace(request, spec=replace(request.spec, submission_id=None)),
@@ -156,8 +171,8 @@ class Resubmitter:
         before = await asyncio.to_thread(RunStore().hashes, self.watcher.status)
         with suppress(RayJobError):
             if before is not None and (request := await self.request()).base:
-                spec = await asyncio.to_thread(
-                    as_command, request.spec, request.base, is_local=self.watcher.is_ephemeral
+                spec, _ = await asyncio.to_thread(
+                    lowered, request, request.base, is_local=self.watcher.is_ephemeral
                 )
                 now = (await scan_files(spec, request.base, feedback.progress)).hashes
                 changed = Tally()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rayjob_widgets.backends.base import Backend, OnSending, Progress, Submission, ignore_progress
@@ -12,8 +12,9 @@ from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.client import preflight, result_checks
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.target import Target, is_on_this_machine
+from rayjob_widgets.client.trials.plan import lowered
 from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import UnreachableError
+from rayjob_widgets.errors import UnreachableError, UploadGoneError
 from rayjob_widgets.runs.record import RunRecord, StoredRequest
 from rayjob_widgets.runs.request import Request, stored
 from rayjob_widgets.runs.store import RunStore
@@ -22,12 +23,13 @@ from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.lowering import as_command
 from rayjob_widgets.spec.masking import EXPOSURE, mask_text
+from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.upload.source import Source
 from rayjob_widgets.spec.wrappers import shown_command
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
+from rayjob_widgets.sweep_facts import Retry, SweepFacts
 
 _logger = logging.getLogger(__name__)
 
@@ -65,24 +67,25 @@ class _Draft:
 
 
 async def submit(target: Target[Backend], request: Request, feedback: Feedback) -> Submitted:
-    spec, placement, progress = request.spec, request.placement, feedback.progress
+    given, placement, progress = request.first_spec, request.placement, feedback.progress
     base = request.base or Path.cwd()
     is_local = is_on_this_machine(target)
     progress("Checking…")
-    warnings = await preflight.refuse_mistakes(spec, placement, base)
+    warnings = await preflight.refuse_mistakes(given, placement, base)
+    preflight.refuse_masked_trials(request.trials)
     began = loop_time()
-    spec = await asyncio.to_thread(as_command, spec, base, is_local=is_local)
+    spec, work = await asyncio.to_thread(lowered, request, base, is_local=is_local)
     files, on_record = await asyncio.gather(
-        scan_files(spec, base, progress), asyncio.to_thread(stored, request, spec)
+        scan_files(spec, base, progress), asyncio.to_thread(stored, request, work)
     )
     reading_seconds = loop_time() - began
     connection = connection_to(await target.connect(progress))
     cluster = placement.cluster if placement else None
     if not isinstance(cluster, ClusterSpec):
-        lacks = await preflight.capacity_problems(spec, connection.backend, cluster)
+        lacks = await preflight.capacity_problems(work, connection.backend, cluster)
         warnings += preflight.refuse_errors(lacks)
     found = await result_checks.problems(
-        request.spec, base, connection.backend, cluster, is_local=is_local
+        given, base, connection.backend, cluster, is_local=is_local
     )
     warnings += preflight.refuse_errors(found)
     if feedback.repeats_checks:
@@ -90,7 +93,7 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
             warnings += upload_warnings(files.working_dir.survey)
         # These hold for a cluster, and need not come with each submit.
         standing = {each.message for each in found if each.field == "pip"}
-        exposures = [] if is_local else _exposures(spec)
+        exposures = [] if is_local else _exposures(work)
         for text in [*(each.message for each in warnings), *exposures]:
             if text not in connection.warned_of:
                 feedback.warn(text)
@@ -114,16 +117,31 @@ def _exposures(spec: JobSpec) -> list[str]:
     return [EXPOSURE] * bool(job_secrets(spec)) + [result_checks.EXPOSURE] * has_results
 
 
-async def rerun(connection: Connection[Backend], status: JobState, progress: Progress) -> Submitted:
+async def rerun(
+    connection: Connection[Backend], status: JobState, progress: Progress, retry: Retry | None
+) -> Submitted:
     """Run a job again as its cluster has it. The new record takes after the old one."""
-    store = RunStore()
-    record, hashes = store.get(status), await asyncio.to_thread(store.hashes, status)
+    store, backend = RunStore(), connection.backend
     name = None if status.name == status.job_id else status.name
-    draft = _Draft(name, status.entrypoint, record.request if record else None, hashes)
-    watcher = await _send(
-        connection, draft, lambda on_sending: connection.backend.rerun(status, progress, on_sending)
-    )
-    return Submitted(connection, watcher)
+    hashes = await asyncio.to_thread(store.hashes, status)
+
+    async def send(on_sending: OnSending) -> JobState:
+        if not (retry and status.sweep):
+            return await backend.rerun(status.on_ray(), progress, on_sending)
+        if status.is_rayjob:
+            raise UploadGoneError("A RayJob can be copied only whole.")
+        label = status.entrypoint.removeprefix(SweepFacts.LABEL)
+        command = replace(status.sweep, retry=retry).command(label)
+        spec = replace(await backend.spec_of(status), entrypoint=command)
+        files = await scan_files(spec, Path.cwd(), progress)
+        deadline = status.rayjob.deadline_seconds
+        place = Placement(status.cluster, deadline_seconds=deadline) if status.cluster else None
+        return await backend.submit(
+            Submission(spec, files, place, progress, lambda job_id, _: on_sending(job_id, None))
+        )
+
+    draft = _Draft(name, status.entrypoint, store.request(status), hashes)
+    return Submitted(connection, await _send(connection, draft, send))
 
 
 async def _send(

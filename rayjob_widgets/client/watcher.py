@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any, TypeVar, cast
 
-from rayjob_widgets.backends.base import Backend, PendingStop
+from rayjob_widgets.backends.base import JobBackend, PendingStop
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.post_mortem import PostMortem
 from rayjob_widgets.client.signals import Signal
@@ -31,6 +32,8 @@ _SECOND_ASK_SECONDS = 0.3
 # An ``asked_at`` that makes the next request due at once.
 OVERDUE = -float("inf")
 
+_T = TypeVar("_T")
+
 
 class Interest(enum.IntEnum):
     """How closely a job is watched."""
@@ -45,7 +48,7 @@ class Watcher:
 
     def __init__(
         self,
-        backend: Backend,
+        backend: JobBackend,
         status: JobState,
         post_mortem: PostMortem,
         on_interest: Callable[["Watcher"], None],
@@ -74,6 +77,13 @@ class Watcher:
         self._stop_requested_at = 0.0
         self.stops_at_start = False
         self._stopping: asyncio.Task[None] | None = None
+        self._parts: dict[type, Any] = {}
+
+    def part(self, kind: type[_T], make: Callable[[], _T]) -> _T:
+        """This run's one object of a kind, which lives as long as the watcher does."""
+        if kind not in self._parts:
+            self._parts[kind] = make()
+        return cast(_T, self._parts[kind])
 
     @property
     def interest(self) -> Interest | None:
@@ -128,9 +138,12 @@ class Watcher:
         """Take from the run's record what the cluster cannot tell, or not cheaply."""
         self.is_ephemeral |= record.is_ephemeral
         self.stops_at_start |= record.stops_at_start
-        if record.diagnosis and self.status.phase is Phase.FAILED:
-            self.diagnosis, self._is_examined = record.diagnosis, True
-            self._publish(replace(self.status, reason=record.diagnosis.reason))
+        if record.diagnosis and self.status.has_ended:
+            self.observe_diagnosis(record.diagnosis)
+
+    def observe_diagnosis(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis, self._is_examined = diagnosis, True
+        self._publish(replace(self.status, reason=diagnosis.reason))
 
     def means_gone(self, error: RayJobError) -> bool:
         is_shut_down = self.is_ephemeral and isinstance(error, NoListenerError)
@@ -207,7 +220,7 @@ class Watcher:
             if is_overdue and stop.is_early and status.phase is Phase.STARTING:
                 reason = f"{status.reason} {reason}"
             status = replace(status, phase=Phase.STOPPING, reason=reason)
-        elif self.diagnosis and status.phase is Phase.FAILED:
+        elif self.diagnosis and status.has_ended:
             status = replace(status, reason=self.diagnosis.reason)
         self._publish(status)
 

@@ -75,6 +75,12 @@ def open_file(node_id: str, filename: str) -> Any:
     return call("GET", "/api/v0/logs/file?" + urllib.parse.urlencode(query))
 
 
+def urgency(file: Any) -> tuple[bool, bool, int]:
+    """A value or a sweep's state comes first, and then the smallest."""
+    name = file["name"]
+    return not name.startswith(".rayjob/"), name.startswith(".rayjob/trials/"), file["size"]
+
+
 def print_results(job_id: str, node_id: str) -> bool:
     """Print the runner's report and smallest files. Returns whether any are only on the node."""
     folder = "rayjob_widgets/" + hashlib.sha256(f"{job_id}/".encode()).hexdigest()[:24]
@@ -88,7 +94,7 @@ def print_results(job_id: str, node_id: str) -> bool:
 
         report = json.loads(carry("report.json"))
         files = report["files"]
-        for file in sorted(files, key=lambda f: (not f["name"].startswith(".rayjob/"), f["size"])):
+        for file in sorted(files, key=urgency):
             if size + file["size"] <= CARRIED_BYTES and count < CARRIED_FILES:
                 size, count = size + file["size"], count + 1
                 for part in file["parts"]:

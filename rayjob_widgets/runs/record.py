@@ -28,6 +28,9 @@ class StoredRequest:
     git: GitState | None = None
     # A function's, as far as they can be shown. ``spec`` is then the command that makes the call.
     params: dict[str, Any] | None = None
+    # For a sweep: what each trial changes, as far as that can be shown.
+    trial_params: list[dict[str, Any]] | None = None
+    max_parallel: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,6 +66,8 @@ class Envelope:
     repr: str
     traceback: str | None = None
     pickling_error: str | None = None
+    # The value if it is a number, or the numbers in it if it is a dict.
+    numbers: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

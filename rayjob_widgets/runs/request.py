@@ -11,12 +11,16 @@ from rayjob_widgets.runs.git import git_state
 from rayjob_widgets.runs.record import StoredRequest
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.export import references
-from rayjob_widgets.spec.job_fields import setting, shown_params
+from rayjob_widgets.spec.job_fields import job_secrets, secret_marks, setting, shown_params
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.lowering import trial_call, with_params
 from rayjob_widgets.spec.masking import MASK, holds_secret, mask_data
+from rayjob_widgets.spec.params import described, plain_params
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.runtime_env import local_folder
+from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.state import JobState
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,12 +29,24 @@ class Request:
     placement: Placement | None
     # Where relative paths start. None if the job was read back from its cluster.
     base: Path | None
+    trials: Trials | None = None
+
+    @property
+    def first_spec(self) -> JobSpec:
+        """For a sweep, that of its first trial."""
+        return with_params(self.spec, self.trials.points[0]) if self.trials else self.spec
+
+    def of_trial(self, number: int) -> "Request":
+        assert self.trials is not None
+        spec = with_params(self.spec, self.trials.points[number - 1])
+        return Request(replace(spec, submission_id=None), self.placement, self.base)
 
 
 def stored(request: Request, as_command: JobSpec | None = None) -> StoredRequest:
     """A function is stored ``as_command``. It blocks while git looks at the folder."""
     function = request.spec if callable(request.spec.entrypoint) else None
     spec, base = as_command if function and as_command else request.spec, request.base
+    trials = request.trials
     paths = {key: setting(spec, key) for key in {"working_dir", "py_modules"} & {*spec.runtime_env}}
     plain = json.loads(json.dumps({**spec.runtime_env, **paths}, default=str))
     folder = local_folder(spec, base) if base else None
@@ -41,7 +57,30 @@ def stored(request: Request, as_command: JobSpec | None = None) -> StoredRequest
         folder=str(folder) if folder else None,
         git=git_state(folder) if folder else None,
         params=json.loads(json.dumps(shown_params(function))) if function else None,
+        trial_params=_shown_points(request.spec, trials) if trials else None,
+        max_parallel=trials.max_parallel if trials else None,
     )
+
+
+def _shown_points(spec: JobSpec, trials: Trials) -> list[dict[str, Any]]:
+    secrets, marks = job_secrets(spec), secret_marks(spec)
+    # A command's and a notebook's are kept whole, so that they can run again.
+    plain = described if callable(spec.entrypoint) else plain_params
+    points = [mask_data(plain(point), secrets, marks) for point in trials.points]
+    return list(json.loads(json.dumps(points)))
+
+
+def of_trial(sweep: StoredRequest, status: JobState) -> StoredRequest | None:
+    """A trial's request is not stored, since its sweep's says it all."""
+    if not (status.trial and sweep.trial_params):
+        return None
+    point = sweep.trial_params[status.trial.number - 1]
+    spec: dict[str, Any] = {**sweep.spec, "submission_id": None}
+    alone = replace(sweep, trial_params=None, max_parallel=None)
+    if sweep.params is None:
+        return replace(alone, spec={**spec, "params": {**spec.get("params", {}), **point}})
+    call = trial_call(status.trial.number, status.entrypoint)
+    return replace(alone, spec={**spec, "entrypoint": call}, params={**sweep.params, **point})
 
 
 def has_secrets(request: StoredRequest) -> bool:
@@ -61,6 +100,7 @@ def restored(request: StoredRequest, on_cluster: JobSpec | None) -> Request:
         JobSpec(**references.resolved(request.spec, look_up)),
         _placement(request.placement, look_up) if request.placement else None,
         Path(request.base) if request.base else None,
+        Trials(request.trial_params, request.max_parallel) if request.trial_params else None,
     )
 
 

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
+from rayjob_widgets.logs.analysis.figures import Summary
 from rayjob_widgets.runs.report import Envelope, OutputFile, Report
 from rayjob_widgets.stored_json import read_json, write_json
 
@@ -23,10 +24,12 @@ class SavedResults:
     def envelope(self) -> Envelope | None:
         return read_json(self.folder / "envelope.json", Envelope, FORMAT_VERSION)
 
-    def save(self, value: Report | Envelope) -> None:
+    def summary(self) -> Summary | None:
+        return read_json(self.folder / "summary.json", Summary, FORMAT_VERSION)
+
+    def save(self, value: Report | Envelope | Summary) -> None:
         self.create()
-        name = "report.json" if isinstance(value, Report) else "envelope.json"
-        write_json(self.folder / name, value, FORMAT_VERSION)
+        write_json(self.folder / f"{type(value).__name__.lower()}.json", value, FORMAT_VERSION)
 
     def path_of(self, file: OutputFile) -> Path:
         """Not under its own name, which may be too long here, or differ only in case."""

@@ -1,7 +1,9 @@
 """Keeps run records in the user's data folder, one small file for each."""
 
 import hashlib
+import heapq
 import logging
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.logs.storage.store import LogStore
-from rayjob_widgets.runs.record import FORMAT_VERSION, FileHashes, RunRecord
+from rayjob_widgets.runs.record import FORMAT_VERSION, FileHashes, RunRecord, StoredRequest
+from rayjob_widgets.runs.request import of_trial
 from rayjob_widgets.runs.saved_results import SavedResults
 from rayjob_widgets.state import JobState
 from rayjob_widgets.stored_json import job_digest, read_json, write_json
@@ -28,6 +31,15 @@ class RunStore:
     def get(self, status: JobState) -> RunRecord | None:
         return _read(self._path(status))
 
+    def request(self, status: JobState) -> StoredRequest | None:
+        sweep = _read(self._sweeps_path(status)) if status.trial else None
+        if request := sweep and sweep.request and of_trial(sweep.request, status):
+            return request
+        return record.request if (record := self.get(status)) else None
+
+    def sweep_of(self, trial: JobState) -> RunRecord | None:
+        return _read(self._sweeps_path(trial))
+
     def named(self, job_id: str, address: str) -> list[RunRecord]:
         """Each run that has had this id."""
         return self._records(job_digest(address, job_id))
@@ -35,15 +47,23 @@ class RunStore:
     def latest(self, job_id: str, address: str) -> RunRecord | None:
         return max(self.named(job_id, address), key=lambda record: record.status.run, default=None)
 
-    def all(self) -> list[RunRecord]:
-        """Newest first."""
-        return sorted(self._records("*"), key=lambda record: record.submitted_at, reverse=True)
+    def count(self) -> int:
+        return len(self._entries())
+
+    def all(self, latest: int | None = None) -> list[RunRecord]:
+        """Newest first. ``latest`` asks only for so many of those that were written last."""
+        if latest is None:
+            records = self._records("*")
+        else:
+            entries = heapq.nlargest(latest, self._entries(), key=_written_at)
+            records = list(filter(None, (_read(Path(each)) for each in entries)))
+        return sorted(records, key=lambda record: record.submitted_at, reverse=True)
 
     def unreadable(self) -> list[Path]:
         return [path for path in self._root.glob("*.json") if _read(path) is None]
 
     def hashes(self, status: JobState) -> dict[str, str] | None:
-        stored = read_json(_hashes_beside(self._path(status)), FileHashes, FORMAT_VERSION)
+        stored = read_json(_hashes_beside(self._sweeps_path(status)), FileHashes, FORMAT_VERSION)
         return stored.sha256 if stored else None
 
     def results(self, status: JobState) -> SavedResults:
@@ -81,6 +101,11 @@ class RunStore:
             _hashes_beside(path).unlink(missing_ok=True)
         self.results(status).remove()
 
+    def _entries(self) -> list[os.DirEntry[str]]:
+        with suppress(OSError), os.scandir(self._root) as entries:
+            return [each for each in entries if each.name.endswith(".json")]
+        return []
+
     def _records(self, digest: str) -> list[RunRecord]:
         # Logs first: a run that begins meanwhile has its record before it has a log.
         logs = LogStore().records(digest)
@@ -101,8 +126,21 @@ class RunStore:
         return list(filter(None, records.values()))
 
     def _path(self, status: JobState) -> Path:
+        return self._path_for(status.job_id, status)
+
+    def _sweeps_path(self, status: JobState) -> Path:
+        """A job that is no trial stands for itself."""
+        return self._path_for(status.trial.sweep_id if status.trial else status.job_id, status)
+
+    def _path_for(self, job_id: str, status: JobState) -> Path:
         run = hashlib.sha256(repr(status.run).encode()).hexdigest()[:12]
-        return self._root / f"{job_digest(status.address, status.job_id)}-{run}.json"
+        return self._root / f"{job_digest(status.address, job_id)}-{run}.json"
+
+
+def _written_at(entry: os.DirEntry[str]) -> float:
+    with suppress(OSError):
+        return entry.stat().st_mtime
+    return 0
 
 
 def _hashes_beside(path: Path) -> Path:

@@ -11,7 +11,8 @@ from packaging.utils import canonicalize_name
 from yarl import URL
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.calls import notebook, package
+from rayjob_widgets.remote import rayjob_call
+from rayjob_widgets.spec.calls import notebook
 from rayjob_widgets.spec.calls.function import function_problems
 from rayjob_widgets.spec.entrypoint import script_of
 from rayjob_widgets.spec.job_fields import (
@@ -179,7 +180,7 @@ def _modules(spec: JobFields, base: Path) -> Iterator[Problem]:
     for module in setting(spec, "py_modules"):
         if "://" not in module and not os.path.lexists(path := local_path(module, base)):
             text = f"There is nothing at {path}. Correct the path."
-            if path.name == package.NAME:
+            if path.name == rayjob_call.FOLDER.name:
                 text = "This job's code was in the memory of an earlier kernel. Run its cell again."
             yield Problem(text, "py_modules", is_error=True)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.spec.calls import package
+from rayjob_widgets.remote import rayjob_call, rayjob_sweep
 from rayjob_widgets.spec.job_fields import JobFields, is_distributed, setting
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import mask_data
@@ -21,6 +21,7 @@ from rayjob_widgets.spec.upload.source import FileProgress, Source, scan_source
 from rayjob_widgets.spec.wrappers import LAUNCHER, RUNNER, uses_runner
 
 _UPLOADED = "gcs://"
+_OUR_PACKAGES = {RUNNER.name, rayjob_call.FOLDER.name, rayjob_sweep.FOLDER.name}
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +58,8 @@ class JobFiles:
             f"{'py_modules/' * (source.field == 'py_modules')}{source.prefix}{name}": digest
             for source in self.sources
             for name, digest in source.hashes.items()
-            if source.root != RUNNER and (source.root, name) != (LAUNCHER.parent, LAUNCHER.name)
+            if source.root.name not in {RUNNER.name, rayjob_sweep.FOLDER.name}
+            and (source.root, name) != (LAUNCHER.parent, LAUNCHER.name)
         }
         # A requirements file may lie outside the folder.
         lines = [line for line in _requirements(self.settings) if not line.startswith("#")]
@@ -86,7 +88,7 @@ def scan(spec: JobFields, base: Path, on_progress: FileProgress = ignore_file_pr
         if "://" in location:
             return location
         path = local_path(location, base)
-        if path.name in {RUNNER.name, package.NAME}:  # The user's rules are not for our files.
+        if path.name in _OUR_PACKAGES:  # The user's rules are not for our files.
             return scan_source(path, field, (), (), ignore_file_progress)
         return scan_source(path, field, setting(spec, "excludes"), spec.includes, on_progress)
 

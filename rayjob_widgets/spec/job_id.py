@@ -31,9 +31,13 @@ def check_job_id(job_id: object, field: str = "job_id") -> str:
     )
 
 
+def name_in_command(command: str) -> str | None:
+    script = _SCRIPT.search(command)
+    return script and (script[1] or script[2])
+
+
 def new_job_id(name: str | None, entrypoint: str) -> str:
     """Make an id such as ``train-4f2a9c`` from the job's name, or else from its script's."""
-    if not name and (script := _SCRIPT.search(entrypoint)):
-        name = script[1] or script[2]
+    name = name or name_in_command(entrypoint)
     slug = re.sub(r"[^a-z0-9]+", "-", (name or "").lower())[:32].strip("-")
     return f"{slug or 'job'}-{secrets.token_hex(3)}"

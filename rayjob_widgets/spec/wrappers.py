@@ -9,6 +9,7 @@ from rayjob_widgets import remote
 from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
 from rayjob_widgets.spec.capacity import reservation
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, JobFields, command_of, is_distributed
+from rayjob_widgets.sweep_facts import SWEEP_COMMAND, SweepFacts
 
 LAUNCHER = Path(remote.__file__).resolve().with_name("rayjob_ranks.py")
 RUNNER = LAUNCHER.with_name("rayjob_runner")
@@ -48,7 +49,11 @@ def own_command(entrypoint: str) -> str:
 
 def shown_command(entrypoint: str) -> str:
     """For a function, the call as Python would write it."""
-    return _unwrapped(own_command(entrypoint), CALL_COMMAND)
+    return _unwrapped(own_command(entrypoint), CALL_COMMAND, SWEEP_COMMAND)
+
+
+def sweep_facts(entrypoint: str) -> SweepFacts | None:
+    return SweepFacts.of(own_command(entrypoint))
 
 
 def _unwrapped(command: str, *wrappers: str) -> str:

@@ -119,14 +119,19 @@ class JobWidget(ipywidgets.VBox):
             if isinstance(child, JobWidget):
                 child._on_display()  # noqa: SLF001 - It is of this class.
 
+    def _picture(self) -> str:
+        """What a saved notebook is to show of this widget, as HTML with no script."""
+        return "".join(each._picture() for each in self.children if isinstance(each, JobWidget))  # noqa: SLF001
+
     def _ipython_display_(self) -> None:
         if self._is_closed:
             print(f"This {type(self).__name__} is closed. Create a new one.")
             return
         lifetime.keep_if_outdated(self)
         loop.call(self._on_display)
-        display(self._repr_mimebundle_(), raw=True)
-        self._note = self._note or SavedNote()
+        # Where widgets cannot be shown, the note below stands for this one.
+        display({**self._repr_mimebundle_(), "text/html": "<span></span>"}, raw=True)
+        self._note = self._note or SavedNote(self._picture)
         self._note.display(async_job(self.job) if self.job else None)
         self._keep_note_current()
 

@@ -15,6 +15,7 @@ from rayjob_widgets.spec.export.job_file import dump_yaml
 from rayjob_widgets.spec.export.python_code import to_script
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.fields import Section
 
@@ -56,12 +57,16 @@ class CodeSection(Section):
             parts.on_edit(widget, on_change)
 
     async def show(
-        self, spec: JobSpec, client: JobClient | None, placement: Placement | None
+        self,
+        spec: JobSpec,
+        trials: Trials | None,
+        client: JobClient | None,
+        placement: Placement | None,
     ) -> None:
         if not self.opener.value:
             return
         try:
-            text = await self._text(spec, client, placement)
+            text = await self._text(spec, trials, client, placement)
         except RayJobError as error:
             self.show_error(error)
         else:
@@ -96,12 +101,20 @@ class CodeSection(Section):
             self._saved.value = escape(f"Saved to {path}.")
 
     async def _text(
-        self, spec: JobSpec, client: JobClient | None, placement: Placement | None
+        self,
+        spec: JobSpec,
+        trials: Trials | None,
+        client: JobClient | None,
+        placement: Placement | None,
     ) -> str:
         if self._kind.value == _PYTHON:
             if client is None:
                 raise InvalidInputError("Connect to a cluster first.")
-            return to_script(spec, async_client(client).code(), placement)
+            return to_script(spec, async_client(client).code(), placement, trials)
+        if trials:
+            raise InvalidInputError(
+                "This holds one job. Show the sweep as Python, or give each parameter one value."
+            )
         if self._kind.value == _JOB_FILE:
             return spec.to_yaml()
         base = await asyncio.to_thread(Path.cwd)

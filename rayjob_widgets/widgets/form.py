@@ -31,6 +31,7 @@ from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.cluster_section import ClusterSection
@@ -43,6 +44,7 @@ from rayjob_widgets.widgets.targets import Choice
 from rayjob_widgets.widgets.upload_preview import preview_of
 
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
+_NO_GRID = "This sweep's trials are a list, which the form cannot hold. It has the first trial."
 _ANSWERS_AGAIN = "The last submit failed, but the cluster answers now."
 # Longer than an answer from the cluster is reused for.
 _RECOVERY_SECONDS = 4.5
@@ -106,7 +108,7 @@ class SubmitForm(JobWidget):
 
     @property
     def spec(self) -> JobSpec:
-        """The job as the form describes it. Raises ``InvalidInputError`` if it cannot."""
+        """The form's job, or its sweep's first. Raises ``InvalidInputError`` if it has none."""
         return self._fields.read()
 
     @spec.setter
@@ -115,16 +117,18 @@ class SubmitForm(JobWidget):
         self._fields.write(require_spec(spec))
         self._review_soon()
 
-    def _edit(self, spec: JobSpec) -> None:
-        self.spec = spec
+    def _edit(self, spec: JobSpec, trials: Trials | None = None) -> None:
+        self._fields.write(spec, trials)
+        self._review_soon()
         self._fields.main[0].input.focus()
 
     async def _edit_job(self, job: AsyncJob, variant: Variant) -> None:
         """Fill in all that the job was submitted with, and say what is not known of that."""
         spec, status = variant.of_spec(as_fields(await job.spec())), job.status
         placement = variant.of_placement(await job.placement())
-        self._edit(spec)
-        cluster, warning = status.rayjob.existing_cluster, None
+        self._edit(spec, trials := await job.planned_trials())
+        cluster = status.rayjob.existing_cluster
+        warning = _NO_GRID if trials and trials.as_grid() is None else None
         if not self._picker.choose_place(status.address, cluster, is_local=job.is_local):
             warning = f"This job ran on {status.address}, which is not under Run on."
         elif self._makes_cluster:
@@ -225,6 +229,7 @@ class SubmitForm(JobWidget):
 
     async def _find_errors(self) -> bool:
         spec, problems = await asyncio.to_thread(self._fields.read_draft)
+        self._fields.main[0].note.value = escape(self._fields.describe_sweep())
         if spec:
             problems += await self._local_problems(spec)
             with suppress(InvalidInputError):  # The cluster's fields show their own errors.
@@ -239,7 +244,7 @@ class SubmitForm(JobWidget):
 
     async def _show_code(self) -> None:
         try:
-            await self._code.show(self.spec, self._client, self._placement())
+            await self._code.show(*self._fields.read_request(), self._client, self._placement())
         except InvalidInputError as error:
             self._code.show_error(error)
 
@@ -276,22 +281,23 @@ class SubmitForm(JobWidget):
             invalid[0].input.focus()
             return
         try:
-            spec, client, placement = self.spec, self._client, self._placement()
-            if client is None:
+            (spec, trials), placement = self._fields.read_request(), self._placement()
+            if (client := self._client) is None:
                 raise InvalidInputError("Connect to a cluster first.")
         except InvalidInputError as error:
             self._show_error(error)
             return
         self._set_busy(True)
-        self._submitting = self._act(partial(self._submit_job, client, spec, placement))
+        self._submitting = self._act(partial(self._submit_job, client, spec, placement, trials))
         self._submitting.add_done_callback(lambda _: self._set_busy(False))
 
     async def _submit_job(
-        self, client: JobClient, spec: JobSpec, placement: Placement | None
+        self, client: JobClient, spec: JobSpec, placement: Placement | None, trials: Trials | None
     ) -> None:
         try:
             feedback = Feedback(self._show_progress, repeats_checks=False)
-            job = Job(await async_client(client).submit(spec, Path.cwd(), feedback, placement))
+            submit = async_client(client).submit
+            job = Job(await submit(spec, Path.cwd(), feedback, placement, trials))
         except asyncio.CancelledError:
             self._feedback.value = _CANCELLED
             raise

@@ -1,13 +1,15 @@
 """A status panel, results, charts and a log pane: what a ``Job`` shows as a cell's value."""
 
+from functools import partial
+
 import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from rayjob_widgets.client.job import Job, show_jobs_with
+from rayjob_widgets.client.job import Job
 from rayjob_widgets.widgets.base import JobWidget
-from rayjob_widgets.widgets.charts import Charts
 from rayjob_widgets.widgets.console_parts import ConsoleParts
+from rayjob_widgets.widgets.experiment import Experiment
 from rayjob_widgets.widgets.files import FilesView
 from rayjob_widgets.widgets.logs import LogPane
 from rayjob_widgets.widgets.status import PanelInConsole, StatusPanel
@@ -19,7 +21,7 @@ class JobView(JobWidget):
         self.job = job
         self.panel = PanelInConsole(job, console) if console else StatusPanel(job)
         # The pane comes before the charts, so that it can ask for a large log's end first.
-        pane, self.charts = LogPane(job), Charts(job)
+        pane, self.charts = LogPane(job), Experiment(job, partial(setattr, self, "job"))
         self.files = FilesView(job)
         traitlets.link((self, "job"), (self.panel, "job"))
         for follower in (pane, self.charts, self.files):
@@ -27,8 +29,5 @@ class JobView(JobWidget):
         self.children = [self.panel, self.files, self.charts, pane]
 
 
-def _show(job: Job) -> None:
+def show(job: Job) -> None:
     display(JobView(job) if hasattr(get_ipython(), "kernel") else job.status())
-
-
-show_jobs_with(_show)

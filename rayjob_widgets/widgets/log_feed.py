@@ -27,6 +27,8 @@ _MAX_VIEWS = 16
 class LogFeed:
     def __init__(self, job: AsyncJob, post: Callable[[Message], None], audience: Audience) -> None:
         self.is_over = False
+        # Whether the rows are known to hold none of the job's secrets.
+        self.is_masked = False
         self._job = job
         self._post = post
         self._audience = audience
@@ -107,6 +109,7 @@ class LogFeed:
         if reader.was_rewound or (self.is_over and reader.backlog):
             self._start_over(reader)
             return
+        self.is_masked = reader.follower.is_masked
         if reader.backlog:
             transcript.add(reader.read(_DECODE_BYTES))
         if reader.follower.is_over and not reader.backlog and not self.is_over:

@@ -8,13 +8,14 @@ import traitlets
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.job import Job, async_job
-from rayjob_widgets.logs.view.styles import spans
+from rayjob_widgets.logs.view.styles import plain, spans
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget, require_job
 from rayjob_widgets.widgets.hosted import Hosted, Message
 from rayjob_widgets.widgets.log_feed import LogFeed
 
 _PLAIN_ROWS = 40
+_SAVED_ROWS, _SAVED_COLUMNS = 15, 300
 _PLAIN_SECONDS = 0.5
 
 
@@ -65,6 +66,12 @@ class LogPane(JobWidget):
     def _on_display(self) -> None:
         if self._feed:
             self._feed.expect_view()
+
+    def _picture(self) -> str:
+        feed = self._feed if self.job else None
+        rows = feed.last_rows(_SAVED_ROWS) if feed and feed.is_masked else []
+        text = escape("\n".join(plain(row)[:_SAVED_COLUMNS] for row in rows))
+        return f"<div>The log's end:</div><pre>{text}</pre>" if text.strip() else ""
 
     def _update_plain(self, feed: LogFeed) -> float | None:
         # The last lines are set even under a rich view, for a notebook saved with its state.

@@ -1,8 +1,10 @@
 """The fields that together hold a ``JobSpec``."""
 
+import math
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -17,6 +19,9 @@ from rayjob_widgets.spec.masking import EXPOSURE, is_secret
 from rayjob_widgets.spec.pip import typed_packages
 from rayjob_widgets.spec.pip.local_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem, as_problem
+from rayjob_widgets.spec.quantities import parse_whole
+from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.spec.typed_params import fixed_params, swept_params
 from rayjob_widgets.widgets.call_fields import EntrypointField, ParamsField
 from rayjob_widgets.widgets.fields import Field, Section
 from rayjob_widgets.widgets.more_field import MoreField
@@ -32,7 +37,8 @@ _OTHER_SETTINGS = (
 )
 _PARAMS_HINT = (
     "One name=value on each line. They replace {name} in a command, are injected into a notebook, "
-    "or are a function's keywords."
+    "or are a function's keywords. Values with commas between them make a sweep of every "
+    "combination; quote a value that has a comma of its own."
 )
 _INDEX_HINT = "pip does not check the certificates of trusted hosts."
 _PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
@@ -50,7 +56,12 @@ class SpecFields:
         self._index = _index_section()
         self.sections = [
             _files_section(),
-            Section("Parameters", _PARAMS_HINT, ParamsField(self._is_a_command)),
+            Section(
+                "Parameters",
+                _PARAMS_HINT,
+                ParamsField(self._is_a_command),
+                Field("max_parallel", "At once", "a sweep's trials that fit", clean=_whole_or_none),
+            ),
             _outputs_section(),
             _environment_section(),
             self._index,
@@ -61,7 +72,26 @@ class SpecFields:
         self.by_name = {field.name: field for field in [*self.main, *folded]}
 
     def read(self) -> JobSpec:
+        """For a sweep, that of its first trial."""
         return self._spec({name: field.read() for name, field in self.by_name.items()})
+
+    def read_request(self) -> tuple[JobSpec, Trials | None]:
+        """What to submit. A sweep's spec has only the parameters that all its trials share."""
+        spec, choices = self.read(), self.by_name["params"].read()
+        if not (grid := swept_params(choices)):
+            return spec, None
+        trials = Trials.of(grid, self.by_name["max_parallel"].read())
+        return replace(spec, params=fixed_params(choices)), trials
+
+    def describe_sweep(self) -> str:
+        """As far as it is typed."""
+        with suppress(InvalidInputError):
+            if grid := swept_params(self.by_name["params"].read(with_draft=True)):
+                factors = " and ".join(
+                    f"{len(each)} values of {name}" for name, each in grid.items()
+                )
+                return f"This is a sweep of {math.prod(map(len, grid.values())):,} jobs: {factors}."
+        return ""
 
     def read_draft(self) -> tuple[JobSpec | None, list[Problem]]:
         """The job as far as it is typed and valid, and what is not valid."""
@@ -77,14 +107,19 @@ class SpecFields:
         except InvalidInputError as error:
             return None, [*problems, as_problem(error)]
 
-    def write(self, spec: JobSpec) -> None:
+    def write(self, spec: JobSpec, trials: Trials | None = None) -> None:
+        """Of trials that are no grid, it takes the first."""
+        params = {**spec.params, **(trials.points[0] if trials else {})}
+        choices = {name: [value] for name, value in params.items()}
+        choices |= (trials and trials.as_grid()) or {}
         given = given_fields(spec)
         more = {name: given[name] for name in _OTHER_SETTINGS if name in given}
         self._more.secrets = spec.secrets
         variables = clean_field("env", spec.env)
         marked = {name: variables.pop(name) for name in spec.secrets if name in variables}
+        own: dict[str, object] = {"env": variables, "secrets": marked, "more": more}
+        own |= {"params": choices, "max_parallel": trials and trials.max_parallel}
         for name, field in self.by_name.items():
-            own = {"env": variables, "secrets": marked, "more": more}
             field.write(own[name] if name in own else getattr(spec, name))
         self._index.hint.value = _INDEX_HINT
         self._open_filled_sections()
@@ -126,6 +161,8 @@ class SpecFields:
         if twice := sorted(variables.keys() & marked.keys()):
             raise InvalidInputError(f"{twice[0]} is also among the variables. Keep one.", "secrets")
         more, values["pip"] = values.pop("more", {}), values.get("pip") or None
+        values["params"] = {name: each[0] for name, each in values.get("params", {}).items()}
+        values.pop("max_parallel", None)
         elsewhere = more.get("runtime_env", {}).get("env_vars") or {}
         names = [*marked, *(name for name in self._more.secrets if name in elsewhere)]
         return JobSpec(**values, **more, env=variables | marked, secrets=names)
@@ -144,6 +181,10 @@ def _main_fields() -> list[Field]:
         ),
         Field("name", "Name", "optional"),
     ]
+
+
+def _whole_or_none(field: str, text: str) -> int | None:
+    return parse_whole(text, field, least=1) if text.strip() else None
 
 
 def _files_section() -> Section:

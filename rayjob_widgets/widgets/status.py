@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from functools import partial
+from html import escape
 
 import ipywidgets
 import traitlets
 
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.async_sweep import FAILURES, AsyncSweep
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.job_list import key_of
 from rayjob_widgets.client.recovery import recovering
@@ -60,21 +62,29 @@ class StatusPanel(JobWidget):
         self._suspend = Confirmation("Suspend", "Suspend job", partial(self._set_suspended, True))
         self._resume = parts.button("Resume", partial(self._set_suspended, False))
         self._again: ipywidgets.Button = parts.button("Run again", partial(self._run_again, None))
-        self._which_files = RerunQuestion(self._run_again)
+        self._retry = parts.button("Retry failed", partial(self._run_again, None, is_retry=True))
+        self._to_sweep = parts.button("All trials", self._open_sweep)
+        self._is_retry = False
+        self._which_files = RerunQuestion(
+            lambda files: self._run_again(files, is_retry=self._is_retry)
+        )
         self._changed = ""
         self._token_row = self._console.token_row if self._console else TokenRow()
         self._token_row.signed_in.connect(self._clear_error)
         self._held = HeldCluster()
         self._remedy = parts.button("", self._on_remedy)
         self._edit = parts.button("Edit", partial(self._edit_job, Variant()))
-        parts.set_visible(self._edit, False)
+        for button in (self._edit, self._retry, self._to_sweep):
+            parts.set_visible(button, False)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
             self._notifier,
             self._resume,
             *(each.opener for each in self._questions),
+            self._retry,
             self._again,
             self._edit,
+            self._to_sweep,
             self._link,
         ]
         self._lay_out(
@@ -119,7 +129,8 @@ class StatusPanel(JobWidget):
         )
         job.open()
         try:
-            with job.listening(wakeup.set), audience.changed.listening(wakeup.set):
+            trials = job.board.changed.listening(wakeup.set) if job.status.sweep else nullcontext()
+            with job.listening(wakeup.set), audience.changed.listening(wakeup.set), trials:
                 while True:
                     is_seen = audience.is_present
                     # In a hidden page the background rate is enough for a notification.
@@ -127,6 +138,8 @@ class StatusPanel(JobWidget):
                         while is_seen == audience.is_present:
                             before = job.status
                             await job.examine()
+                            if job.status.sweep and job.status.phase.is_final:
+                                await job.board.refresh(job.board.usual_age)
                             self._render(job)
                             if job.status.has_ended:
                                 activity.cancel()
@@ -161,7 +174,7 @@ class StatusPanel(JobWidget):
         self._token_row.want(job, job if job.is_refused and status.connection_error else None)
         parts.set_visible(self._again, not job.is_deleted)
         parts.set_visible(self._edit, bool(self._console) and not job.is_deleted)
-        self._figures.value = status_text.figures(status)
+        self._figures.value = escape(status_text.figures(status))
         self._reason.value = status_text.reason_html(status)
         self._details.value = status_text.details_html(status)
         self._timeline.value = pictures.timeline_html(job.stages())
@@ -172,7 +185,9 @@ class StatusPanel(JobWidget):
         self._offer_remedy(_remedy_for(job))
         self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
         has_ended = status.phase.is_final
-        self._stop.offer(not has_ended, f"Stop {status.job_id}? {job.stop_warning}")
+        self._offer_for_sweeps(job)
+        what = f"{status.job_id} and all its trials" if status.sweep else status.job_id
+        self._stop.offer(not has_ended, f"Stop {what}? {job.stop_warning}")
         self._suspend.offer(
             status.phase in {Phase.STARTING, Phase.RUNNING} and job.can_suspend,
             f"Suspend {status.job_id}? Its cluster is removed, and resuming starts the job afresh.",
@@ -180,10 +195,24 @@ class StatusPanel(JobWidget):
         is_resumable = status.phase is Phase.SUSPENDED and job.can_suspend
         parts.set_visible(self._resume, is_resumable)
         self._delete.offer(
-            has_ended and not job.is_deleted,
-            f"Delete {status.job_id} with its record and saved log?"
-            + self._held.effect_of_deleting(status),
+            has_ended and not (job.is_deleted or status.trial),
+            f"Delete {what} with its record and saved log?" + self._held.effect_of_deleting(status),
         )
+
+    def _offer_for_sweeps(self, job: AsyncJob) -> None:
+        status = job.status
+        self._stop.opener.description = "Stop all" if status.sweep else "Stop"
+        can_retry = status.sweep and status.phase.is_final and not job.is_deleted
+        trials = job.board.statuses.values() if can_retry else ()
+        parts.set_visible(self._retry, any(each.phase in FAILURES for each in trials))
+        parts.set_visible(self._to_sweep, bool(status.trial) and not job.is_deleted)
+
+    def _open_sweep(self) -> None:
+        async def show(job: AsyncJob, sweep_id: str) -> None:
+            await self._set_off_loop("job", Job(await job.neighbour(sweep_id)))
+
+        if self.job and (trial := async_job(self.job).status.trial):
+            self._act(partial(show, async_job(self.job), trial.sweep_id))
 
     def _offer_remedy(self, remedy: Variant | None) -> None:
         if remedy and remedy.taint:
@@ -217,7 +246,8 @@ class StatusPanel(JobWidget):
         if self.job:
             self._act(async_job(self.job).delete)
 
-    def _run_again(self, files: Files | None) -> None:
+    def _run_again(self, files: Files | None, *, is_retry: bool = False) -> None:
+        self._is_retry = is_retry
         self._which_files.dismiss()
         if self.job:
             self._submit_again(partial(self._resubmit, async_job(self.job), files))
@@ -226,12 +256,14 @@ class StatusPanel(JobWidget):
         self, job: AsyncJob, files: Files | None, feedback: Feedback
     ) -> AsyncJob | None:
         """Returns None if it has asked which files to run."""
-        if files is None and (changed := await job.changes_to_ask_about(feedback)):
+        find_changes = job.changed_files if self._is_retry else job.changes_to_ask_about
+        if files is None and (changed := await find_changes(feedback)):
             self._changed = changed
             self._which_files.ask(changed)
             return None
         try:
-            return await job.resubmit(files, feedback)
+            run = AsyncSweep(job).retry_failed if self._is_retry else job.resubmit
+            return await run(files, feedback)
         except UploadGoneError:
             if files != "original":
                 raise

@@ -2,7 +2,8 @@
 
 from html import escape
 
-from rayjob_widgets.formatting import format_duration, format_time
+from rayjob_widgets.formatting import format_count, format_duration, format_time
+from rayjob_widgets.state import JobState
 from rayjob_widgets.status import JobStatus, Phase
 from rayjob_widgets.widgets import parts
 
@@ -35,12 +36,13 @@ def title_html(status: JobStatus, key: str) -> str:
     )
 
 
-def figures(status: JobStatus) -> str:
+def figures(status: JobState) -> str:
     figures = [
         None if status.duration is None else format_duration(status.duration),
         None if status.exit_code is None else f"exit code {status.exit_code}",
+        format_count(len([*status.sweep.numbers]), "trial") if status.sweep else None,
         f"attempt {status.attempts}" if status.attempts > 1 else None,
-        status.cluster and f"on {escape(status.cluster)}",
+        status.cluster and f"on {status.cluster}",
         "saved copy" if status.is_saved_copy else None,
     ]
     return " · ".join(filter(None, figures))

@@ -2,15 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import traitlets
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.job_client import JobClient, async_client
-from rayjob_widgets.client.job_list import JobList
+from rayjob_widgets.client.job_list import GivenJobs, JobList, Listing
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.places import ClientOrCluster, client_and_cluster
 from rayjob_widgets.client.signals import Wakeup
@@ -18,7 +19,6 @@ from rayjob_widgets.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.base import JobWidget
-from rayjob_widgets.widgets.charts import MAX_JOBS
 from rayjob_widgets.widgets.console_parts import ConsoleParts
 from rayjob_widgets.widgets.hosted import Hosted, Message
 from rayjob_widgets.widgets.job_view import JobView
@@ -27,18 +27,20 @@ from rayjob_widgets.widgets.table_rows import RowSync, plain_table_html
 
 _REFRESH_SECONDS = 2.0
 _AT_ONCE = 4
+_MAX_COMPARED = 1000
 
 
 class JobTable(JobWidget):
     """A cluster's jobs, live, over the status, charts and log of the one that is open.
 
-    ``selected`` holds the ticked jobs, or the first eight of them; their charts are overlaid.
+    ``selected`` holds the ticked jobs, up to 1,000. They are compared in a leaderboard and charts.
 
     Args:
         client: Whose jobs to list. For codeflare-sdk's ``Cluster``, they are its namespace's.
+            Or a list of jobs from any clusters, such as ``history()``.
 
     Raises:
-        InvalidInputError: ``client`` is not a client.
+        InvalidInputError: ``client`` is neither a client nor a list of jobs.
 
     Example:
         >>> JobTable(RayJobClient("http://ray-head.example.com:8265"))
@@ -47,8 +49,11 @@ class JobTable(JobWidget):
     selected = traitlets.List(traitlets.Instance(Job))
     _console: ConsoleParts | None = None
 
-    def __init__(self, client: ClientOrCluster) -> None:
-        client, _ = client_and_cluster(client, "JobTable")
+    def __init__(self, client: ClientOrCluster | Sequence[Job]) -> None:
+        is_list = isinstance(client, list | tuple) and all(isinstance(j, Job) for j in client)
+        source = (
+            cast(Sequence[Job], client) if is_list else client_and_cluster(client, "JobTable")[0]
+        )
         super().__init__("rjw-jobs")
         self._wakeup = Wakeup()
         self._rich = Hosted("table.js", self._on_request)
@@ -60,7 +65,7 @@ class JobTable(JobWidget):
         own_row = [] if self._console else [self._token_row]
         parts.set_visible(self._view, False)
         self._lay_out(self._problem, self._plain, self._rich, self._feedback, *own_row, self._view)
-        self._show_jobs_of(client)
+        self._show_jobs_of(source)
         traitlets.link((self, "job"), (self._view, "job"))
 
     def _on_sign_in(self) -> None:
@@ -68,24 +73,26 @@ class JobTable(JobWidget):
         self._wakeup.set()
 
     @parts.on_loop
-    def _show_jobs_of(self, client: JobClient) -> None:
-        self._client = async_client(client)
-        self._list = JobList(self._client)
+    def _show_jobs_of(self, source: JobClient | Sequence[Job]) -> None:
+        self._client = async_client(source) if isinstance(source, JobClient) else None
+        self._list: Listing = (
+            JobList(async_client(source)) if isinstance(source, JobClient) else GivenJobs(source)
+        )
         self._clear_error()
         self._rows = RowSync(self._rich)
-        self._rich.update(removes_clusters=isinstance(client, KubeRayClient))
+        self._rich.update(removes_clusters=isinstance(source, KubeRayClient))
         if self.selected:
             self._run("select", partial(self._set_off_loop, "selected", []))
         if self.job:
             self._list.remember(self.job)
         self._run("list", partial(self._keep_current, self._list, self._rows))
 
-    async def _keep_current(self, jobs: JobList, rows: RowSync) -> None:
+    async def _keep_current(self, jobs: Listing, rows: RowSync) -> None:
         is_first, max_age = True, 0.0
         while True:
             began = time.monotonic()
             statuses = await jobs.refresh(max_age)
-            await rows.show(statuses, jobs.now())
+            await rows.show_jobs(statuses, jobs.now())
             self._plain.value = plain_table_html(statuses.values())
             self._problem.value = self._problem_html(jobs.problem, has_rows=bool(statuses))
             is_refused = isinstance(jobs.problem, UnauthorizedError)
@@ -94,6 +101,8 @@ class JobTable(JobWidget):
             if is_first and self.job is None and (key := jobs.followed_earlier()):
                 await self._open(key)
             is_first = False
+            if jobs.is_partial:
+                continue
             # A long list is asked for less often.
             pause = max(_REFRESH_SECONDS, min(5 * (time.monotonic() - began), 30))
             # Unless something has happened, a list that another view has just fetched will do.
@@ -148,7 +157,7 @@ class JobTable(JobWidget):
                 self._run("open", partial(self._open, keys[0]))
             case "select":
                 self._clear_error()
-                self._run("select", partial(self._select, keys[:MAX_JOBS]))
+                self._run("select", partial(self._select, keys[:_MAX_COMPARED]))
             case "stop" | "delete" as action:
                 self._act(partial(self._apply, action, keys))
         self._rich.post({"type": "received"})

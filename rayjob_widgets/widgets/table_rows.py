@@ -27,19 +27,26 @@ class RowSync:
         self._changes: dict[str, Row | None] = {}
         host.update(bulk={}, changes={})
 
-    async def show(self, statuses: Mapping[str, JobState], now: datetime | None) -> None:
-        """``now`` is by the cluster's clock, from which the browser counts durations."""
-        rows = await asyncio.to_thread(lambda: {key: _row(each) for key, each in statuses.items()})
+    def show(self, rows: dict[str, Row], **state: object) -> bool:
+        """Returns whether anything was sent. ``state`` goes with it."""
         changes: dict[str, Row | None] = dict.fromkeys(self._base.keys() - rows.keys())
         changes |= {key: row for key, row in rows.items() if self._base.get(key) != row}
-        clock = now.timestamp() if now else None
         if len(changes) > _MAX_CHANGES:
             self._base, self._changes = rows, {}
-            self._host.update(bulk=rows, changes={}, now=clock)
+            self._host.update(bulk=rows, changes={}, **state)
         elif changes != self._changes:
             self._changes = changes
-            self._host.update(changes=changes, now=clock)
-        elif clock and not all(status.phase.is_final for status in statuses.values()):
+            self._host.update(None, changes=changes, **state)
+        else:
+            return False
+        return True
+
+    async def show_jobs(self, statuses: Mapping[str, JobState], now: datetime | None) -> None:
+        """``now`` is by the cluster's clock, from which the browser counts durations."""
+        rows = await asyncio.to_thread(lambda: {key: _row(each) for key, each in statuses.items()})
+        clock = now.timestamp() if now else None
+        is_sent = self.show(rows, now=clock)
+        if clock and not (is_sent or all(status.phase.is_final for status in statuses.values())):
             self._host.post({"type": "clock", "now": clock})
 
 
@@ -59,6 +66,7 @@ def _row(status: JobState) -> Row:
         entrypoint,
         status.is_saved_copy,
         status.holds_cluster,
+        len([*status.sweep.numbers]) if status.sweep else 0,
     ]
 
 

@@ -56,7 +56,7 @@ def notebook(lab, shared_page, cluster, request):
         def open_notebook(*cells, address=cluster.address):
             setup = f"import rayjob_widgets as rw; client = rw.RayJobClient({address!r})"
             opened = stack.enter_context(lab.notebook(shared_page, *cells, setup))
-            opened.run(len(cells))
+            opened.set_up(len(cells))
             return opened
 
         yield open_notebook

@@ -2,10 +2,11 @@
 
 import re
 import shlex
+import shutil
 import textwrap
 from pathlib import Path
 
-from rayjob_widgets import Phase
+from rayjob_widgets import JobSpec, Phase
 from tests.support.waiting import wait_until
 
 SCRIPTS = Path(__file__).parent.parent / "jobs"
@@ -54,3 +55,23 @@ class Puppet:
 
 def numbered(start, stop):
     return "".join(f"line {number}\n" for number in range(start, stop))
+
+
+def fit_spec(folder, **fields):
+    """A spec that runs a copy of jobs/fit.py from `folder`."""
+    Path(folder).mkdir(exist_ok=True)
+    shutil.copy(SCRIPTS / "fit.py", folder)
+    return JobSpec("python fit.py --lr {lr}", working_dir=str(folder), **fields)
+
+
+class Gate:
+    """Holds the runs of jobs/fit.py that were given its `env`."""
+
+    def __init__(self, folder):
+        self.folder, self.env = folder, {"GATE": str(folder)}
+
+    def started(self):
+        return sorted(float(path.name.split()[1]) for path in self.folder.glob("started *"))
+
+    def open(self):
+        (self.folder / "open").touch()

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 
 from tests.support.waiting import wait_until
 
@@ -26,6 +27,12 @@ _OPEN = """async path => {
 }"""
 _CLOSE_ALL = "[...(window.jupyterapp?.shell.widgets('main') ?? [])].forEach(w => w.dispose())"
 _IS_CURRENT = "path => jupyterapp.shell.currentWidget?.context?.path === path"
+# A new ipykernel 7 can overlook a request until the next one comes.
+_RUN_CELL = """async () => {
+    const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+    const nudging = setInterval(() => kernel.status === "busy" || kernel.requestKernelInfo(), 5000);
+    await jupyterapp.commands.execute("notebook:run-cell").finally(() => clearInterval(nudging));
+}"""
 
 
 def free_port():
@@ -137,9 +144,18 @@ class Notebook:
         self.page.evaluate(f"index => ({self._PANEL}).content.activeCellIndex = index", index)
         self.command("notebook:run-cell")
 
+    def set_up(self, index):
+        """Run a cell that does no harm twice, and again if a new kernel has lost the request."""
+        count = f"{self._PANEL}.content.widgets[{index}].model.executionCount"
+        for _ in range(2):
+            self.start(index)
+            with suppress(PlaywrightTimeoutError):
+                return self.page.wait_for_function(count, timeout=45_000)
+        return self.run(index)
+
     def run(self, index):
         self.page.evaluate(f"index => ({self._PANEL}).content.activeCellIndex = index", index)
-        self.page.evaluate("jupyterapp.commands.execute('notebook:run-cell').then(() => null)")
+        self.page.evaluate(_RUN_CELL)
         return self.output(index)
 
     def output(self, index):

@@ -105,6 +105,7 @@ def node(tmp_path_factory, tmp_path, monkeypatch):
     node = Node(tmp_path_factory.mktemp("node"))
     with Proxy() as node.server:
         node.server.fault = node.handle
+        node.env |= {"RAY_API_SERVER_ADDRESS": node.server.address, "RAY_AUTH_MODE": "disabled"}
         node.client = rw.RayJobClient(node.server.address)
         yield node
         node.close()

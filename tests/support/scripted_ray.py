@@ -74,6 +74,9 @@ class ScriptedRay:
             case "PUT", ["packages", "gcs", name]:
                 self.packages[name] = await request.content.read()
                 return web.Response()
+            case "GET", ["v0", "nodes"]:
+                head = {"is_head_node": True, "resources_total": {"CPU": 2}}
+                return web.json_response({"data": {"result": {"result": [head]}}})
             case "GET", ["v0", "cluster_metadata"]:
                 return web.json_response({"data": {"pythonVersion": self.python}})
             case "GET", ["v0", "logs", "file"] if self.logs:

@@ -22,7 +22,7 @@ from rayjob_widgets.backends.ray.job_info import failure_reason, secrets_of
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.masking import mask_text
-from rayjob_widgets.spec.wrappers import has_runner, shown_command
+from rayjob_widgets.spec.wrappers import has_runner, shown_command, sweep_facts
 from rayjob_widgets.state import Deployment, JobState, RayJobFacts, RayState, SubmissionMode
 from rayjob_widgets.status import Phase
 
@@ -98,6 +98,7 @@ def status_of(
         ray_state=RayState(state["jobStatus"]) if state.get("jobStatus") else None,
         has_runner=has_runner(spec.get("entrypoint") or ""),
         rayjob=facts,
+        sweep=sweep_facts(spec.get("entrypoint") or ""),
     )
 
 

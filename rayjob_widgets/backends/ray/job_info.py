@@ -10,10 +10,17 @@ from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY, PREFIX, SETTINGS_KEY
+from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY
 from rayjob_widgets.spec.capacity import Resources, format_amount, reservation
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
-from rayjob_widgets.spec.wrappers import has_runner, our_module_count, own_command, shown_command
+from rayjob_widgets.spec.wrappers import (
+    has_runner,
+    our_module_count,
+    own_command,
+    shown_command,
+    sweep_facts,
+)
 from rayjob_widgets.state import JobState, RayState
 from rayjob_widgets.status import Phase
 
@@ -89,12 +96,19 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
         driver_node_id=info.get("driver_node_id") or None,
         has_runner=has_runner(info["entrypoint"] or ""),
         nonce=str((info["metadata"] or {}).get(NONCE_KEY, "")),
+        sweep=sweep_facts(info["entrypoint"] or ""),
     )
+
+
+def without_trials(infos: list[JobInfo]) -> list[JobInfo]:
+    """A trial is found through its sweep, for as long as the cluster has that."""
+    runs = {f"{info.get('submission_id')}/{info.get('start_time')}" for info in infos}
+    return [info for info in infos if (info.get("metadata") or {}).get(SWEEP_KEY) not in runs]
 
 
 def spec_of(info: JobInfo) -> JobSpec:
     metadata = dict(info.get("metadata") or {})
-    for key in (SETTINGS_KEY, DIRECT_KEY, NONCE_KEY):
+    for key in (SETTINGS_KEY, DIRECT_KEY, NONCE_KEY, SWEEP_KEY):
         metadata.pop(key, None)
     settings = settings_of(info)
     runtime_env = _without_our_modules(info, our_module_count(info["entrypoint"]))

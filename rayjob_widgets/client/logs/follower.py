@@ -106,13 +106,17 @@ class Follower:
         return self._sources.source.is_streaming
 
     @property
+    def is_masked(self) -> bool:
+        return not self._saved.is_held_back
+
+    @property
     def is_worth_keeping(self) -> bool:
-        return not self._saved.is_held_back and self.file.size <= self._store.cap
+        return self.is_masked and self.file.size <= self._store.cap
 
     @property
     def notes(self) -> list[str]:
         """What is unusual about where the log comes from."""
-        unmasked = _UNMASKED if self._saved.is_held_back else None
+        unmasked = None if self.is_masked else _UNMASKED
         return list(filter(None, [self._sources.source.note, unmasked]))
 
     def hurry(self) -> None:

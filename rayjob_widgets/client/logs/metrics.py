@@ -1,50 +1,87 @@
-"""Reads a job's metrics from its followed log."""
+"""Reads a job's metrics from its followed log, each byte once."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 
 from rayjob_widgets.client.logs.follower import Follower, Reader, gap_note
 from rayjob_widgets.logs.analysis.metrics import MetricParser
-from rayjob_widgets.logs.analysis.series import SeriesSet
+from rayjob_widgets.logs.analysis.readings import Readings, Row
+from rayjob_widgets.logs.analysis.tune import TuneRecord, TuneTrial
+from rayjob_widgets.logs.storage.log_file import LogFile
 from rayjob_widgets.logs.storage.markers import MARKER
 
 # Small, so that parsing never holds up the loop for long.
 _CHUNK_BYTES = 64 * 1024
-_LONGEST_MARKER_BYTES = 400
-
-_logger = logging.getLogger(__name__)
-
-
-async def read_rows(follower: Follower, gap: str | None) -> list[dict[str, float | str]]:
-    rows: list[dict[str, float | str]] = []
-    parser, notes = MetricParser(), {gap_note(gap)} if gap else set()
-    # A line that a gap has cut may end in part of a number.
-    size, is_whole = follower.file.size, follower.is_over and not gap
-    for offset in range(0, size, _CHUNK_BYTES):
-        data = follower.file.read(offset, _CHUNK_BYTES + _LONGEST_MARKER_BYTES)
-        notes.update(note.decode(errors="replace") for note in MARKER.findall(data))
-        is_last = is_whole and offset + _CHUNK_BYTES >= size
-        for report in parser.feed(data[:_CHUNK_BYTES], final=is_last):
-            rows.append({**report.values, **({"worker": report.worker} if report.worker else {})})
-        await asyncio.sleep(0)
-    if notes:
-        _logger.warning(
-            "These metrics may be incomplete. The log says: %s", " ".join(sorted(notes))
-        )
-    return rows
+_WITNESS_BYTES = 400
+_CUT = "Tune recorded over 500,000 values. Past those, only each trial's last report is kept."
 
 
-async def keep_current(reader: Reader, series: SeriesSet, on_change: Callable[[], None]) -> None:
-    parser, follower = MetricParser(), reader.follower
-    reader.look(False)  # A chart needs no more than a read a second.
-    while True:
-        if reader.was_rewound:
-            reader.was_rewound, reader.offset, parser = False, 0, MetricParser()
-            series.clear()
-        data = reader.read(_CHUNK_BYTES)
-        is_last = follower.is_over and not (reader.backlog or follower.gap)
-        if reports := parser.feed(data, final=is_last):
-            series.add(reports)
-            on_change()
-        await (asyncio.sleep(0) if reader.backlog else reader.wakeup.wait())
+class LogMetrics:
+    """Any number of readers may feed it."""
+
+    def __init__(self) -> None:
+        self.tune_record: TuneRecord | None = None
+        self._starts = 0
+        self._gap: str | None = None
+        self._start()
+
+    @property
+    def version(self) -> object:
+        """Changes whenever there is news."""
+        return self._starts, self.readings.count, self._parser.tune.changes, self.tune_record
+
+    @property
+    def has_tune(self) -> bool:
+        return self._parser.tune.has_begun
+
+    @property
+    def notes(self) -> list[str]:
+        """Why values may be missing."""
+        is_cut = bool(self.tune_record and self.tune_record.is_cut)
+        return [*sorted(self._marks), *[_CUT] * is_cut, *filter(None, [self._gap])]
+
+    def tune_trials(self) -> dict[str, TuneTrial]:
+        return self._parser.tune.trials(self.tune_record)
+
+    def rows(self) -> list[Row]:
+        return self.readings.rows() + [
+            {**report, "worker": name}
+            for name, trial in self.tune_trials().items()
+            for _, report in sorted(trial.reports.items())
+        ]
+
+    async def catch_up(self, follower: Follower, gap: str | None) -> None:
+        file, size = follower.file, follower.file.size
+        while self._advance(file) and self._offset < size:  # noqa: ASYNC110 - It only yields.
+            await asyncio.sleep(0)
+        self._gap = gap_note(gap) if gap else None
+        # A line that a gap has cut may end in part of a number.
+        if follower.is_over and not gap and self._offset == file.size:
+            self.readings.add(self._parser.feed(b"", final=True))
+
+    async def keep_current(self, reader: Reader, on_change: Callable[[], None]) -> None:
+        reader.look(False)  # A chart needs no more than a read a second.
+        shown = None
+        while True:
+            await self.catch_up(reader.follower, reader.follower.gap)
+            if shown != (state := (self.version, self.has_tune, self._gap)):
+                shown = state
+                on_change()
+            await reader.wakeup.wait()
+
+    def _start(self) -> None:
+        self.readings, self._parser = Readings(), MetricParser()
+        self._offset, self._witness = 0, b""
+        self._marks: set[str] = set()
+        self._starts += 1
+
+    def _advance(self, file: LogFile) -> bool:
+        """Returns whether there was more to read."""
+        if file.read(self._offset - len(self._witness), len(self._witness)) != self._witness:
+            self._start()  # What was read has been replaced.
+        data = file.read(self._offset, _CHUNK_BYTES)
+        seen = self._witness + data
+        self._marks.update(note.decode(errors="replace") for note in MARKER.findall(seen))
+        self._offset, self._witness = self._offset + len(data), seen[-_WITNESS_BYTES:]
+        self.readings.add(self._parser.feed(data))
+        return bool(data)

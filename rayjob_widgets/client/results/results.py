@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rayjob_widgets.client.results.source import ResultSource
 from rayjob_widgets.client.results.targets import files_to_write
@@ -24,9 +25,11 @@ from rayjob_widgets.errors import (
     UnreadableReportError,
 )
 from rayjob_widgets.formatting import format_size
+from rayjob_widgets.logs.analysis.figures import Summary
 from rayjob_widgets.logs.storage.merging import peek
 from rayjob_widgets.remote.rayjob_call import ENVELOPE
 from rayjob_widgets.remote.rayjob_runner.protocol import REPORT
+from rayjob_widgets.remote.rayjob_sweep import GATHERED
 from rayjob_widgets.remote.submitter import CARRIED_BYTES
 from rayjob_widgets.runs.report import (
     MAX_REPORT_BYTES,
@@ -45,6 +48,7 @@ __all__ = ["Envelope", "OutputFile", "Report", "Results"]
 
 # What is fetched unasked from a cluster that stays. A function's value has its own allowance.
 SMALL_BYTES, SMALL_FILES, SMALL_VALUE_BYTES = 10 * 1000**2, 200, 100 * 1000**2
+_MAX_OWN_BYTES = 64 * 1024**2
 _NO_RUNNER = (
     "This job ran without the runner, so only its log comes back. Use submit(JobSpec(...))."
 )
@@ -99,13 +103,27 @@ class Results:
             return saved
         found = parse_envelope(await self._source.read(file.parts[0].name, MAX_REPORT_BYTES))
         secrets = await self._watcher.backend.logs.secrets(self._watcher.status)
-        texts = {
+        texts: dict[str, Any] = {
             name: MASK if secrets is None else mask_text(text, secrets)
             for name in ("repr", "traceback", "pickling_error")
             if (text := getattr(found, name))
         }
-        self._save(found := replace(found, **texts))
+        self.save(found := replace(found, **texts))
         return found
+
+    async def own_file(self, name: str) -> bytes | None:
+        """One that the runner also serves while the job runs."""
+        if self._watcher.status.has_ended:
+            file = (await self.report()).find(name)
+            if file and file.size <= _MAX_OWN_BYTES:
+                return await asyncio.to_thread((await self.saved_path(file)).read_bytes)
+        with suppress(NoSuchFileError):
+            if self._watcher.backend.logs.exists(self._watcher.status):
+                return await self._source.read(Path(name).name, _MAX_OWN_BYTES)
+        return None
+
+    def saved_summary(self) -> Summary | None:
+        return self._saved.summary()
 
     async def start_of(self, file: OutputFile, size: int) -> bytes:
         """Up to ``size`` bytes, unchecked."""
@@ -166,10 +184,10 @@ class Results:
             raise FilesGoneError(f"{error} Its outputs had not been fetched.") from None
         if status.ray_state not in {RayState.PENDING, RayState.RUNNING} or report.files:
             self._report = report
-            self._save(report)
+            self.save(report)
         return report
 
-    def _save(self, value: Report | Envelope) -> None:
+    def save(self, value: Report | Envelope | Summary) -> None:
         with suppress(OSError):  # The run's record has warned of this folder.
             if not self._watcher.is_deleted:
                 self._saved.save(value)
@@ -181,7 +199,7 @@ class Results:
         takes_all = is_ours and status.rayjob.has_own_cluster and not report.volume
         kept: list[OutputFile] = []
         allowance = SMALL_BYTES
-        for file in sorted(report.files, key=lambda each: (each.is_users, each.size)):
+        for file in sorted(report.files, key=lambda f: (f.is_users, GATHERED in f.name, f.size)):
             is_small = file.size <= (allowance if file.is_users else SMALL_VALUE_BYTES)
             is_wanted = takes_all or (is_small and len(kept) < SMALL_FILES)
             if is_wanted and file.name != ENVELOPE and file.size <= room:

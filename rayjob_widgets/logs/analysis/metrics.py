@@ -1,108 +1,159 @@
-"""Finds the metrics that a job prints, in any of the usual forms."""
+"""Finds the reports of metrics in a job's output: in its lines, its bars and its tables."""
 
 import codecs
-import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from rayjob_widgets.logs.analysis.readings import Report
+from rayjob_widgets.logs.analysis.shapes import (
+    NUMBER,
+    SLOT,
+    column_names,
+    is_metric_name,
+    shape_of,
+)
+from rayjob_widgets.logs.analysis.tune import TuneLog
+from rayjob_widgets.logs.analysis.vocabulary import COUNTERS, POSITION
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
 
-_MAX_LINE = 10_000
-_MAX_PAIRS = 300
-_NUMBER = r"[-+]?(?:(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[-+]?\d{1,3})?|nan|inf(?:inity)?)"
-# What follows a number whose other digits were starred out as a secret.
-_MASKED = r"[.,]?\*{6}"
-_PAIR = re.compile(
-    r"(?<![\w./@:?&-])"
-    r"(?P<name>(?:(?:train(?:ing)?|val(?:id(?:ation|_\d)?)?|test|eval|dev)(?:'s)? )?"
-    r"[a-z][\w./@-]{0,60})"
-    # Without a space, only a fraction is a value: host:8265 is none.
-    r"""(?:["']\s?:\s*|\s?=\s?|\s?:\s+|:(?=-?\d+\.\d))(?:tensor\(|np\.\w+\(|["'])?"""
-    # The number must end here, and not be the start of an address, a time, a size or a bar.
-    rf"(?P<value>{_NUMBER})(?!{_MASKED}|[\w/-]|:\S|\.\w|,\d{{3}}\b|%\||\s?[kmgt]i?b\b|it \[)",
-    re.IGNORECASE,
-)
-_COUNTER = re.compile(rf"\b(epoch|step)\s+(\d{{1,12}})\b(?!\.\d|{_MASKED})", re.IGNORECASE)
-_NOT_A_METRIC = re.compile(
-    r"(?:.*[_./-])?(?:p?pid|port|ip|id|ts|at|timestamp|date|seed|version|lineno|errno)"
-    r"|time|line|code|v_num",
-    re.IGNORECASE,
-)
+_MAX_LINE, _MAX_SPEAKERS, _MAX_BAR_VALUES = 10_000, 5000, 1000
 _WORKER = re.compile(rf"({WORKER_NAME}) ")
-# Ray's own lines, a traceback's frames and code, and errors.
-_NOT_A_REPORT = re.compile(
-    r"Running entrypoint for job|\t(?:INFO|WARNING|ERROR) \w+\.py:\d+ --|^\((?:autoscaler|raylet)"
-    r"|^Waiting until \d+ nodes|\w(?:Error|Exception|Warning)(?:\(\w+\))?: "
-    r"|^(?:Exception|Warning): "
-)
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
+# What stands between a bar's title and its figures.
+_METER = re.compile(r"(?:\d{1,3}%\|[^|]*\| *(\d{1,12})?\S*|(\d{1,12})[\w.]{0,20}) $")
 _UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
-    """The numbers that one line gives, and the worker that printed it."""
+@dataclass
+class _Speaker:
+    """What the earlier lines of the driver, or of one worker, mean for its next."""
 
-    values: dict[str, float]
-    worker: str | None
+    name: str | None
+    is_in_frames: bool = False
+    epoch: float | None = None
+    columns: tuple[str, ...] | None = None
+    last_drawing: str = ""
+    # What its bars show now, by label and name.
+    on_bars: dict[tuple[str, str], str] = field(default_factory=dict)
 
 
 class MetricParser:
     """Where the bytes are split makes no difference."""
 
     def __init__(self) -> None:
+        self.tune = TuneLog()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
-        # The worker whose line is still open, and whether a traceback's frames are passing.
-        self._worker: str | None = None
-        self._is_in_frames = False
-        self._last_suffixes: dict[str | None, str] = {}
+        self._driver = self._speaker = _Speaker(None)
+        self._workers: dict[str, _Speaker] = {}
+        self._is_redrawn = False
+        self._reports: list[Report] = []
 
     def feed(self, data: bytes, *, final: bool = False) -> list[Report]:
         text = self._held + self._decoder.decode(data, final)
         end = len(text) if final else max(text.rfind("\n"), text.rfind("\r")) + 1
         text, self._held = text[:end], text[end : end + _MAX_LINE]
-        if not self._is_in_frames and not any(sign in text for sign in ("=", ":", 'File "')):
-            self._worker = None if "\n" in text else self._worker
-            return []
-        reports: list[Report] = []
+        text = plain(text).replace("\x1b[A", "").replace("\b", "").replace(SLOT, " ")
+        self._reports = []
         for number, line in enumerate(text.split("\n")):
             if number:
-                self._worker = None
-            for drawing in line.split("\r"):
-                if drawing:
-                    self._read(plain(drawing[:_MAX_LINE]).replace("\x1b[A", ""), reports)
-        return reports
+                self._speaker, self._is_redrawn = self._driver, False
+            if "\r" in line:
+                self._read_drawings(line)
+            elif line:
+                self._read(line[:_MAX_LINE])
+        return self._reports
 
-    def _read(self, text: str, reports: list[Report]) -> None:
+    def _read_drawings(self, line: str) -> None:
+        for number, drawing in enumerate(line.split("\r")):
+            self._is_redrawn |= number > 0
+            if drawing:
+                self._read(drawing[:_MAX_LINE])
+
+    def _read(self, text: str) -> None:
         if "pid=" in text and (prefix := _WORKER.search(text)):
-            self._read(text[: prefix.start()], reports)  # A bar that the line is glued to.
-            self._worker, text = prefix[1][1:-1], text[prefix.end() :]
+            if prefix.start():
+                self._read(text[: prefix.start()])  # A bar that the line is glued to.
+            self._speaker, text = self._worker(prefix[1][1:-1]), text[prefix.end() :]
+        speaker = self._speaker
         if text:
-            is_indented = text.startswith(" ")
-            self._is_in_frames = is_indented and (self._is_in_frames or 'File "' in text)
-        if self._is_in_frames or not ("=" in text or ":" in text) or _NOT_A_REPORT.search(text):
+            speaker.is_in_frames = text[0] == " " and (speaker.is_in_frames or 'File "' in text)
+        if not text or speaker.is_in_frames or (text[0] in "│TV" and self.tune.read(text)):
             return
         if "[" in text and (bar := _BAR.match(text)):
-            # A bar is drawn many times with the same numbers.
-            title, _, figures = bar[0].rpartition("[")
-            suffix = _values(f"{title.partition('|')[0]}| {figures}")
-            if suffix and self._last_suffixes.get(self._worker) != repr(suffix):
-                self._last_suffixes[self._worker] = repr(suffix)
-                reports.append(Report(suffix, self._worker))
+            self._read_bar(bar[0])
             text = text[bar.end() :]
-        if values := _values(text):
-            counters = {name.lower(): float(count) for name, count in _COUNTER.findall(text)}
-            reports.append(Report(counters | values, self._worker))
+        if self._is_redrawn and text == speaker.last_drawing:
+            return
+        speaker.last_drawing = text
+        if report := (speaker.columns and self._row(text)) or self._report(text):
+            self._reports.append(report)
+
+    def _worker(self, name: str) -> _Speaker:
+        if name not in self._workers and len(self._workers) == _MAX_SPEAKERS:
+            del self._workers[next(iter(self._workers))]
+        return self._workers.get(name) or self._workers.setdefault(name, _Speaker(name))
+
+    def _report(self, text: str) -> Report | None:
+        parts, speaker = NUMBER.split(text), self._speaker
+        if len(parts) == 1:
+            speaker.columns = column_names(text) or speaker.columns
+            return None
+        shape = shape_of(SLOT.join(parts[::2]))
+        names, numbers = shape.names, [float(parts[2 * slot + 1]) for slot in shape.slots]
+        if shape.has_epoch:
+            announces = COUNTERS.issuperset(name.lower() for name in names)
+            speaker.epoch = numbers[0] if announces and names[0].lower() == "epoch" else None
+        elif speaker.epoch is not None and not shape.is_heading:
+            names, numbers = ("epoch", *names), [speaker.epoch, *numbers]
+        if shape.is_heading:
+            return None
+        report = Report(names, numbers, speaker.name, shape.label, shape.is_tentative)
+        return _without_times(report) if shape.has_times else report
+
+    def _row(self, text: str) -> Report | None:
+        """Of the table whose header came last."""
+        columns, cells = self._speaker.columns or (), text.replace("|", " ").split()
+        if (
+            not 0 < len(cells) == len(columns)
+            or not (count := cells[0].partition("/")[0]).isdecimal()
+        ):
+            return None
+        values = {
+            name: float(cell)
+            for name, cell in zip(columns, [count, *cells[1:]], strict=True)
+            if NUMBER.fullmatch(cell) and is_metric_name(name)
+        }
+        return Report((*values,), [*values.values()], self._speaker.name) if values else None
+
+    def _read_bar(self, bar: str) -> None:
+        """A bar is drawn many times, so each of its values counts only when it changes."""
+        title, _, figures = bar.rpartition("[")
+        meter, speaker = _METER.search(title[-300:]), self._speaker
+        title = title.removesuffix(meter[0] if meter else "").rstrip(": ")
+        report = self._row(title) or self._report(f"{title} | {figures}")
+        if report is None or report.is_tentative:
+            return
+        if len(speaker.on_bars) > _MAX_BAR_VALUES:
+            speaker.on_bars.clear()
+        kept, has_news = {}, False
+        for name, value in report.values.items():
+            if name.lower() in COUNTERS:
+                kept[name] = value
+            elif speaker.on_bars.get(key := (report.label, name)) != repr(value):
+                speaker.on_bars[key], kept[name], has_news = repr(value), value, True
+        if position := meter and (meter[1] or meter[2]):
+            kept[POSITION] = float(position)
+        if has_news:
+            label = report.label if report.label not in {"", "epoch"} else "bar"
+            self._reports.append(Report((*kept,), [*kept.values()], speaker.name, label))
 
 
-def _values(text: str) -> dict[str, float]:
-    values = {}
-    for name, number in _PAIR.findall(text)[:_MAX_PAIRS]:
-        value = float(number)
-        is_a_time = "time" in name.lower() and any(a < value < b for a, b in _UNIX_TIMES)
-        if not (is_a_time or _NOT_A_METRIC.fullmatch(name)):
-            numbered = (f"{name} ({count})" for count in itertools.count(2))
-            values[next(n for n in itertools.chain([name], numbered) if n not in values)] = value
-    return values
+def _without_times(report: Report) -> Report | None:
+    kept = {
+        name: value
+        for name, value in zip(report.names, report.numbers, strict=True)
+        if "time" not in name.lower() or not any(a < value < b for a, b in _UNIX_TIMES)
+    }
+    return report._replace(names=(*kept,), numbers=[*kept.values()]) if kept else None

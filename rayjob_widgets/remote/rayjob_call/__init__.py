@@ -12,6 +12,8 @@ PICKLE = "call.pickle"
 CELL = "notebook_cell.py"
 # Holds a copy of the cloudpickle that wrote the call.
 LIBRARIES = "libraries"
+# For a sweep: the parameter that holds what each trial changes.
+POINTS = "rayjob_sweep_points"
 
 # In the job's output folder.
 ENVELOPE = ".rayjob/result.json"

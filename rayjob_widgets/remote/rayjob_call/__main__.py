@@ -1,4 +1,4 @@
-"""``python3 -m rayjob_call LABEL``. The label is only for people to read."""
+"""``python3 -m rayjob_call [TRIAL] LABEL``. The label is only for people to read."""
 
 import json
 import sys
@@ -8,11 +8,13 @@ from . import DESCRIPTION, FOLDER, LIBRARIES
 
 def main() -> int:
     description = json.loads((FOLDER / DESCRIPTION).read_bytes())
+    trial = int(sys.argv[1]) if len(sys.argv) > 2 else None
     del sys.argv[1:]
     if description["kind"] == "notebook":
         from .notebook import run_notebook
 
-        return run_notebook(FOLDER / description["notebook"])
+        parameters = None if trial is None else description["trials"][trial]
+        return run_notebook(FOLDER / description["notebook"], parameters)
     theirs, ours = description["python"], "{}.{}".format(*sys.version_info)
     if theirs not in {None, ours}:
         sys.exit(
@@ -23,7 +25,7 @@ def main() -> int:
     from .function import run_call
 
     del sys.path[0]
-    return run_call(description)
+    return run_call(description, trial)
 
 
 if __name__ == "__main__":

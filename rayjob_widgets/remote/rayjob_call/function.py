@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import ast
 import linecache
+import numbers
 import pickle
 import signal
 import sys
 import traceback
 import types
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from . import CELL, FOLDER, PICKLE, VALUE
+from . import CELL, FOLDER, PICKLE, POINTS, VALUE
 from .outcome import output_path, write_envelope
 from .pickling import PortablePickler
 
 _LONGEST_REPR = 2000
 _LONGEST_TRACEBACK = 50_000
+_MOST_NUMBERS = 100
 
 
-def run_call(description: dict[str, Any]) -> int:
+def run_call(description: dict[str, Any], trial: int | None) -> int:
     _restore_sources(description["sources"])
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     try:
@@ -28,6 +32,8 @@ def run_call(description: dict[str, Any]) -> int:
             unpickler = pickle.Unpickler(file)
             function, params = unpickler.load()
             vars(main).update(unpickler.load())
+        if trial is not None:
+            params.update(params.pop(POINTS)[trial])
         if description["kind"] == "cell":
             value = _run_cell(main, params)
         else:
@@ -90,7 +96,20 @@ def _leave(value: object, remote_traceback: str | None) -> None:
         repr=_described(value),
         traceback=remote_traceback,
         pickling_error=problem,
+        numbers=_numbers_in(value),
     )
+
+
+def _numbers_in(value: object) -> dict[str, float]:
+    """So that runs can be compared by what they return, with nothing unpickled."""
+    found = {}
+    with suppress(Exception):
+        named: Mapping[Any, Any] = value if isinstance(value, Mapping) else {"result": value}
+        for name, each in islice(named.items(), _MOST_NUMBERS):
+            number = each.item() if getattr(each, "ndim", None) == 0 else each
+            if isinstance(number, numbers.Real) and not isinstance(number, bool):
+                found[str(name)[:80]] = float(number)
+    return found
 
 
 def _described(value: object) -> str:

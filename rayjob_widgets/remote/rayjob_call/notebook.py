@@ -19,6 +19,7 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from . import PROGRESS
 from .outcome import output_path
 
+_INJECTED = "injected-parameters"
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -44,8 +45,7 @@ class _Client(NotebookClient):
         self._counted = [
             index
             for index, cell in enumerate(self.nb.cells)
-            if cell.cell_type == "code"
-            and "injected-parameters" not in cell.metadata.get("tags", [])
+            if cell.cell_type == "code" and _INJECTED not in cell.metadata.get("tags", [])
         ]
         self.place = "its start"
         self.on_cell_execute = self._on_cell
@@ -72,9 +72,13 @@ class _Client(NotebookClient):
         output_path(PROGRESS).write_text(json.dumps(progress))
 
 
-def run_notebook(path: Path) -> int:
+def run_notebook(path: Path, parameters: str | None) -> int:
+    """``parameters`` is a trial's own source for the injected cell."""
     with tempfile.TemporaryDirectory(dir="/tmp") as sockets:  # A socket's path must be short.
         client = _Client(path, sockets)
+        for cell in client.nb.cells:
+            if parameters and _INJECTED in cell.metadata.get("tags", []):
+                cell.source = parameters
 
         def on_stop(*_: object) -> None:
             client.save()

@@ -10,6 +10,11 @@ from pathlib import Path
 from .protocol import NONCE_KEY, SETTINGS_KEY, run_folder
 
 _VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+# Ray drops a worker's line if another has just printed one that differs only in its numbers.
+_METRIC_LINES = {
+    "RAY_DEDUP_LOGS_ALLOW_REGEX": r"""^(?!.*%\|).*(?:Reporting training result"""
+    r"""|[A-Za-z]['"]? ?[=:] ?-?\d+\.\d+(?![.\d])|(?i:loss|acc|reward)\w* -?\d)"""
+}
 
 
 class JobConfig:
@@ -32,7 +37,7 @@ class JobConfig:
 
     def users_environment(self) -> dict[str, str]:
         """Ray refuses ``ray.init(py_modules=...)`` in a job that has any, so ours are hidden."""
-        env = dict(self._env)
+        env = {**_METRIC_LINES, **self._env}
         if self._has_ranks:  # Other nodes need them.
             return env
         runner = self._paths_with("rayjob_runner")

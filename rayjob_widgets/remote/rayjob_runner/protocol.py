@@ -17,6 +17,14 @@ REPORT = "report.json"
 # Inside the output folder: what a function or a notebook leaves for the client.
 OWN_FOLDER = ".rayjob"
 PROGRESS = f"{OWN_FOLDER}/progress.json"
+# These two are also served while the job runs, by their last names.
+TUNE_RECORD = f"{OWN_FOLDER}/tune.json"
+SWEEP_STATE = f"{OWN_FOLDER}/sweep.json"
+# The numbers that Tune adds to each report.
+TUNE_BOOKKEEPING = frozenset(
+    {"timestamp", "pid", "time_this_iter_s", "time_total_s", "time_since_restore"}
+    | {"iterations_since_restore"}
+)
 
 MAX_OUTPUT_BYTES = 50 * 1000**3
 MAX_OUTPUT_FILES = 10_000

@@ -17,9 +17,10 @@ from typing import NoReturn
 
 from .job_config import JobConfig
 from .log_pieces import LogPieces
-from .protocol import OUTPUT_VARIABLE, PREFIX, PROGRESS
+from .protocol import OUTPUT_VARIABLE, PREFIX, PROGRESS, SWEEP_STATE, TUNE_RECORD
 from .report import Report
 from .storage import RunFolders, log_path
+from .tune import TuneRecord
 from .workspace import Workspace
 
 _SHELL = "/bin/sh"
@@ -43,6 +44,7 @@ class Supervisor:
         self._report = Report(self._folders.public, self._workspace.notes)
         self._log = LogPieces(log, self._folders.public)
         self._log.update()
+        self._tune = TuneRecord(log, self._workspace.outputs / TUNE_RECORD)
         self._publish_by: float | None = None
 
     def run(self, command: str, env: dict[str, str]) -> int:
@@ -78,6 +80,8 @@ class Supervisor:
             began = time.thread_time()
             self._log.update(self._progress())
             pause = (time.thread_time() - began) / _CPU_SHARE
+            self._tune.update()
+            self._serve_live_files()
             if self._publish_by and not is_published and time.monotonic() > self._publish_by:
                 self._report.link(*self._workspace.find_outputs())
                 is_published = True
@@ -91,7 +95,19 @@ class Supervisor:
             return json.loads((self._workspace.outputs / PROGRESS).read_bytes())
         return None
 
+    def _serve_live_files(self) -> None:
+        """Each is replaced whole, so a link to it never shows a part."""
+        for name in (TUNE_RECORD, SWEEP_STATE):
+            path = self._workspace.outputs / name
+            served = self._folders.public / path.name
+            with suppress(OSError):
+                if path.exists() and not (served.exists() and served.samefile(path)):
+                    os.link(path, draft := served.with_suffix(".new"))
+                    draft.replace(served)
+
     def _collect(self) -> None:
+        self._tune.update(is_last=True)
+        self._serve_live_files()
         found, notes = self._workspace.find_outputs()
         self._report.link(found, notes)
         if self._config.volume and found:

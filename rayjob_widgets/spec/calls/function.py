@@ -37,14 +37,18 @@ def function_problems(function: Callable[..., Any], spec: JobFields) -> Iterator
     if type(function).__module__.startswith("ray.") and hasattr(function, "remote"):
         text = "A job's function is called directly. Leave out @ray.remote, or call it from one."
         raise InvalidInputError(text, "entrypoint")
+    check_fit(function, spec.params)
+    yield from variable_problems(capture(function, spec.params), secret_marks(spec))
+
+
+def check_fit(function: Callable[..., Any], params: Mapping[str, Any]) -> None:
     try:
-        inspect.signature(function, follow_wrapped=False).bind(**spec.params)
+        inspect.signature(function, follow_wrapped=False).bind(**params)
     except TypeError as error:
         text = f"The parameters do not fit {function_name(function)}: {error}. Correct them."
         raise InvalidInputError(text, "params") from None
     except ValueError:
         pass  # Some built-in functions have no signature.
-    yield from variable_problems(capture(function, spec.params), secret_marks(spec))
 
 
 def call_modules(found: Capture, spec: JobFields, base: Path, cell: str | None = None) -> list[str]:

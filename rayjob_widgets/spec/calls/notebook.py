@@ -87,15 +87,18 @@ class Notebook:
                 )
 
     def _injected_cell(self) -> Cell:
-        lines = (f"{name} = {_literal(value)}\n" for name, value in self._params.items())
         return {
             **({"id": _INJECTED} if self._fields.get("nbformat_minor", 0) >= 5 else {}),
             "cell_type": "code",
             "metadata": {"tags": [_INJECTED]},
-            "source": f"# Parameters\n{''.join(lines)}",
+            "source": injected_source(self._params),
             "outputs": [],
             "execution_count": None,
         }
+
+
+def injected_source(params: Mapping[str, Any]) -> str:
+    return "# Parameters\n" + "".join(f"{name} = {_literal(v)}\n" for name, v in params.items())
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Writes the folder that takes a call to the cluster."""
+"""Writes the folder that takes a call, or a sweep's plan, to the cluster."""
 
 import hashlib
 import json
@@ -12,7 +12,6 @@ import cloudpickle
 
 from rayjob_widgets.remote import rayjob_call
 
-NAME = rayjob_call.FOLDER.name
 _KEPT_BYTES = 200 * 1000**2
 
 # A record names its call's folder, so that the job can run again for as long as the kernel does.
@@ -21,23 +20,27 @@ _writing = threading.Lock()
 
 
 def write_call(description: Mapping[str, object], contents: Mapping[str, bytes]) -> str:
-    """Returns the folder's path, for ``py_modules``."""
-    contents = {**contents, rayjob_call.DESCRIPTION: json.dumps(description).encode()}
+    described = {rayjob_call.DESCRIPTION: json.dumps(description).encode()}
+    return write_package(rayjob_call.FOLDER, {**contents, **described})
+
+
+def write_package(modules: Path, contents: Mapping[str, bytes]) -> str:
+    """A copy of one of our remote packages, with ``contents``. Returns its path."""
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     with _writing:
         kept = _kept.pop(key := json.dumps(digests), None)
         while sum(size for _, size in _kept.values()) > _KEPT_BYTES:
             _kept.pop(next(iter(_kept)))[0].cleanup()
-        if kept is None or not Path(kept[0].name, NAME).is_dir():
-            kept = _written(contents), sum(map(len, contents.values()))
+        if kept is None or not Path(kept[0].name, modules.name).is_dir():
+            kept = _written(modules, contents), sum(map(len, contents.values()))
         _kept[key] = kept
-    return str(Path(kept[0].name, NAME))
+    return str(Path(kept[0].name, modules.name))
 
 
-def _written(contents: Mapping[str, bytes]) -> "tempfile.TemporaryDirectory[str]":
+def _written(modules: Path, contents: Mapping[str, bytes]) -> "tempfile.TemporaryDirectory[str]":
     scratch = tempfile.TemporaryDirectory(prefix="rayjob-", ignore_cleanup_errors=True)
-    folder = Path(scratch.name, NAME)
-    _copy_modules(rayjob_call.FOLDER, folder)
+    folder = Path(scratch.name, modules.name)
+    _copy_modules(modules, folder)
     if rayjob_call.PICKLE in contents:
         # Only the same version is sure to load a pickle, and Ray's copy takes a second to import.
         _copy_modules(

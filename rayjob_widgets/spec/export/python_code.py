@@ -8,10 +8,11 @@ from typing import Any
 
 from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
-from rayjob_widgets.spec.job_fields import JobFields, function_name
-from rayjob_widgets.spec.masking import holds_secret
-from rayjob_widgets.spec.params import Opaque
+from rayjob_widgets.spec.job_fields import JobFields, function_name, job_secrets
+from rayjob_widgets.spec.masking import holds_secret, mask_data
+from rayjob_widgets.spec.params import Opaque, described
 from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.sweep import Trials
 
 _WIDTH = 88
 _VARIABLE = re.compile(r'os\.environ\["(\w+)"\]')
@@ -41,17 +42,34 @@ def to_python(spec: JobFields) -> str:
     return f"{imports}\nspec = {_wrapped('rw.JobSpec(', arguments, ')', 0)}\n"
 
 
-def to_script(spec: JobFields, client: str, placement: Placement | None) -> str:
-    """Code that submits the job. ``client`` is an expression."""
-    arguments = ["spec", *(_changed_arguments(placement, Placement()) if placement else [])]
-    submit = _wrapped("client.submit(", arguments, ")", 0)
-    code = (
-        f"{to_python(spec)}client = {client.replace('rayjob_widgets.', 'rw.', 1)}\njob = {submit}\n"
-    )
+def to_script(
+    spec: JobFields, client: str, placement: Placement | None, trials: Trials | None = None
+) -> str:
+    """Code that submits the job, or a grid of them. ``client`` is an expression."""
+    name, method, arguments = "job", "submit", ["spec"]
+    if trials:
+        name, method = "sweep", "submit_sweep"
+        arguments.append(_source(_shown_grid(spec, trials), 1))
+        arguments += [f"max_parallel={trials.max_parallel}"] * bool(trials.max_parallel)
+    arguments += _changed_arguments(placement, Placement()) if placement else []
+    submit = _wrapped(f"client.{method}(", arguments, ")", 0)
+    client = client.replace("rayjob_widgets.", "rw.", 1)
+    code = f"{to_python(spec)}client = {client}\n{name} = {submit}\n"
     if secrets := ", ".join(dict.fromkeys(_VARIABLE.findall(code))):
         imports = "" if code.startswith("import os") else "import os\n\n"
         code = f"# Set these environment variables first: {secrets}\n{imports}{code}"
-    return f"{code}job\n"
+    return f"{code}{name}\n"
+
+
+def _shown_grid(spec: JobFields, trials: Trials) -> dict[str, object]:
+    """Values that only the notebook has, or that are secret, are left to a variable."""
+    grid: dict[str, object] = {}
+    for name, values in (trials.as_grid() or {}).items():
+        shown = [described({name: each}) for each in values]
+        is_plain = not any(isinstance(each[name], Opaque) for each in shown)
+        is_open = mask_data(shown, job_secrets(spec)) == shown
+        grid[name] = [each[name] for each in shown] if is_plain and is_open else _Code(name)
+    return grid
 
 
 def _changed_arguments(value: Any, default: Any) -> list[str]:

@@ -1,17 +1,32 @@
 // Maps values to pixels, and chooses round ticks.
 
-export function formatNumber(value) {
-  if (Number.isInteger(value) && Math.abs(value) < 1e9) return value.toLocaleString("en");
-  const isPlain = Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5;
-  return isPlain ? String(+value.toPrecision(4)) : value.toExponential(2).replace(/\.?0+e/, "e");
+export function formatNumber(value, digits = 7) {
+  const size = Math.abs(value);
+  if (value && (size < 1e-4 || size >= 1e15))
+    return value.toExponential(digits - 1).replace(/\.?0+e/, "e");
+  const maximumSignificantDigits = Math.max(digits, Math.ceil(Math.log10(size + 1)));
+  return value.toLocaleString("en", { maximumSignificantDigits });
 }
 
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+// As short as they can be while each still says its value.
+export function formatTicks(ticks) {
+  const isRound = ticks.every((tick) => +tick.toPrecision(4) === tick);
+  const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+  return ticks.map((tick) =>
+    isRound && Math.abs(tick) >= 1e4 && Math.abs(tick) < 1e15
+      ? compact.format(tick)
+      : formatNumber(tick, 12),
+  );
+}
 
-export function formatTick(value) {
-  return Math.abs(value) >= 1e4 && Math.abs(value) < 1e15
-    ? compact.format(value)
-    : formatNumber(value);
+// An exponential moving average, corrected so that it does not start from zero.
+export function smoothed(points, weight) {
+  let [sum, total] = [0, 0];
+  return points.map(([x, y]) => {
+    if (y === null) return [x, y];
+    [sum, total] = [sum * weight + y, total * weight + 1];
+    return [x, sum / total];
+  });
 }
 
 function roundTicks(least, most, leastStep) {
@@ -20,7 +35,8 @@ function roundTicks(least, most, leastStep) {
   const step = Math.max([1, 2, 5, 10].find((n) => n * power >= rough) * power, leastStep);
   const first = Math.ceil(least / step);
   const length = Math.min(Math.floor(most / step + 1e-9) - first + 1, 10);
-  return Array.from({ length }, (_, index) => +((first + index) * step).toPrecision(12));
+  const ticks = Array.from({ length }, (_, index) => +((first + index) * step).toPrecision(12));
+  return [...new Set(ticks)];
 }
 
 export function scale(values, [start, end], { isLog = false, margin = 0 } = {}) {
@@ -33,5 +49,6 @@ export function scale(values, [start, end], { isLog = false, margin = 0 } = {}) 
   if (isLog && most - least > 2) ticks = roundTicks(least, most, 1).map((n) => 10 ** n);
   else if (isLog) ticks = [...new Set(ticks.map((n) => +(10 ** n).toPrecision(2)))];
   const at = (value) => start + ((project(value) - least) / (most - least)) * (end - start);
-  return { at, ticks };
+  const valueAt = (pixel) => least + ((pixel - start) / (end - start)) * (most - least);
+  return { at, valueAt, ticks };
 }

@@ -3,7 +3,7 @@
 import { ClusterClock } from "./cluster_clock.js";
 import { BUSY_NOTE, element, setText, tool, toolGroup } from "./dom.js";
 import { hosted, sendUrgently } from "./host.js";
-import { capitalised, ROW_HEIGHT, TableBody } from "./table_body.js";
+import { capitalised, JobRow, ROW_HEIGHT, TableBody } from "./table_body.js";
 
 const PHASES = [
   "QUEUED",
@@ -25,8 +25,8 @@ const SORT_KEYS = {
   Duration: (job, clock) => clock.durationOf(job),
   Entrypoint: (job) => job.entrypoint,
 };
-// As many as the kernel keeps, to overlay their charts.
-const COMPARED_JOBS = 8;
+// As many as the kernel compares.
+const COMPARED_JOBS = 1000;
 const NAMED_JOBS = 3;
 const USUAL_ROWS = 8;
 
@@ -109,10 +109,13 @@ class Table {
       element("button", { type: "button", onclick: () => this.#sortBy(column) }, column),
     ),
   );
-  #body = new TableBody({
-    onOpen: (key) => this.#send("open", [key]),
-    onTick: (key, isOn) => this.#tick([key], isOn),
-  });
+  #body = new TableBody(
+    (job) =>
+      new JobRow(job, {
+        onOpen: (key) => this.#send("open", [key]),
+        onTick: (key, isOn) => this.#tick([key], isOn),
+      }),
+  );
   #table = element(
     "table",
     { "aria-label": "Jobs" },
@@ -154,9 +157,9 @@ class Table {
     this.#jobs.clear();
     for (const [key, row] of Object.entries({ ...this.#model.get("bulk"), ...changes })) {
       if (!row) continue;
-      const [id, name, phase, started, seconds, entrypoint, isSaved, holdsCluster] = row;
+      const [id, name, phase, started, seconds, entrypoint, isSaved, holdsCluster, trials] = row;
       const job = { key, id, name, phase, started, seconds, entrypoint, isSaved, holdsCluster };
-      this.#jobs.set(key, job);
+      this.#jobs.set(key, { ...job, trials });
     }
     // The kernel echoes our ticks, unless code has set them, or it has dropped deleted jobs.
     if (JSON.stringify(selected) !== this.#kernelSelection) {
@@ -181,13 +184,11 @@ class Table {
   }
 
   draw() {
-    this.#body.show(
-      this.#shown,
-      this.#scroller,
-      this.#model.get("state").open,
-      this.#ticked,
-      this.#clock,
-    );
+    this.#body.show(this.#shown, this.#scroller, {
+      openKey: this.#model.get("state").open,
+      ticked: this.#ticked,
+      clusterClock: this.#clock,
+    });
   }
 
   // An open question says what is hidden, so it must not outlast the filter.
@@ -232,10 +233,11 @@ class Table {
     const [all, ticked] = [[...this.#jobs.keys()], this.#tickedJobs()];
     const among =
       this.#shown.length < all.length ? `${this.#shown.length.toLocaleString()} of ` : "";
-    setText(
-      this.#count,
-      among + countOf(all) + (ticked.length ? `, ${ticked.length.toLocaleString()} selected` : ""),
-    );
+    const compared = ticked.length > COMPARED_JOBS ? ", of which 1,000 are compared" : "";
+    const selection = ticked.length
+      ? `, ${ticked.length.toLocaleString()} selected${compared}`
+      : "";
+    setText(this.#count, among + countOf(all) + selection);
     this.#tickAll.checked =
       this.#shown.length > 0 && this.#shown.every((job) => this.#ticked.has(job.key));
     this.#stop.hidden = !this.#tickedJobs("stop").length;

@@ -1,4 +1,4 @@
-// Draws only the rows of the job table that are in view.
+// Draws only the rows of a table that are in view.
 
 import { element, setText } from "./dom.js";
 
@@ -25,7 +25,11 @@ export function capitalised(phase) {
   return phase[0] + phase.slice(1).toLowerCase();
 }
 
-function formatDuration(total) {
+export function phaseText(phase) {
+  return `${SYMBOLS[phase] ?? "?"} ${capitalised(phase)}`;
+}
+
+export function formatDuration(total) {
   const [hours, minutes, seconds] = [total / 3600, (total / 60) % 60, total % 60].map(Math.floor);
   const two = (number) => String(number).padStart(2, "0");
   return hours
@@ -35,7 +39,7 @@ function formatDuration(total) {
       : `${seconds}s`;
 }
 
-class Row {
+export class JobRow {
   #tick;
   #phase = element("span");
   #name = element("span");
@@ -53,6 +57,7 @@ class Row {
       { type: "button", title: job.id },
       this.#name,
       element("code", {}, job.id),
+      job.trials ? element("span", { class: "rjw-muted" }, ` ▸ ${job.trials} trials`) : "",
     );
     this.node = element(
       "tr",
@@ -66,12 +71,12 @@ class Row {
     );
   }
 
-  show(job, position, isOpen, isTicked, clusterClock) {
+  show(job, position, { openKey, ticked, clusterClock }) {
     this.node.setAttribute("aria-rowindex", position + 2);
-    this.node.setAttribute("aria-current", isOpen);
-    this.#tick.checked = isTicked;
+    this.node.setAttribute("aria-current", job.key === openKey);
+    this.#tick.checked = ticked.has(job.key);
     this.#phase.className = `rjw-phase rjw-${job.phase.toLowerCase()}`;
-    setText(this.#phase, `${SYMBOLS[job.phase] ?? "?"} ${capitalised(job.phase)}`);
+    setText(this.#phase, phaseText(job.phase));
     setText(this.#note, job.isSaved ? " saved" : job.holdsCluster ? " cluster kept" : "");
     setText(this.#name, job.name && `${job.name} `);
     setText(this.#duration, job.started ? formatDuration(clusterClock.durationOf(job)) : "");
@@ -80,18 +85,18 @@ class Row {
 
 export class TableBody {
   #rows = new Map();
-  #handlers;
+  #makeRow;
   #spacers = [0, 1].map(() =>
     element("tr", { "aria-hidden": true, class: "rjw-spacer" }, element("td", { colspan: 6 })),
   );
   node = element("tbody", {}, ...this.#spacers);
 
-  constructor(handlers) {
-    this.#handlers = handlers;
+  constructor(makeRow) {
+    this.#makeRow = makeRow;
   }
 
   // Rows that stay in view keep their elements, and so their focus.
-  show(jobs, scroller, openKey, ticked, clusterClock) {
+  show(jobs, scroller, context) {
     const first = Math.max(
       Math.min(Math.floor(scroller.scrollTop / ROW_HEIGHT), jobs.length - 1) - SPARE_ROWS,
       0,
@@ -110,9 +115,9 @@ export class TableBody {
     }
     let previous = this.#spacers[0];
     visible.forEach((job, index) => {
-      if (!this.#rows.has(job.key)) this.#rows.set(job.key, new Row(job, this.#handlers));
+      if (!this.#rows.has(job.key)) this.#rows.set(job.key, this.#makeRow(job));
       const row = this.#rows.get(job.key);
-      row.show(job, first + index, job.key === openKey, ticked.has(job.key), clusterClock);
+      row.show(job, first + index, context);
       if (previous.nextSibling !== row.node) previous.after(row.node);
       previous = row.node;
     });

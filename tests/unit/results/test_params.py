@@ -45,11 +45,11 @@ def test_a_spec_keeps_the_values_that_it_was_given():
 
 @pytest.mark.parametrize(
     ("entrypoint", "values"),
-    [("a {v} {m} {lr}", ["3.10", "0,1", 0.5]), ("a.ipynb", [3.1, [0, 1], 0.5])],
+    [("a {v} {m} {lr}", ["3.10", "0,1", 0.5]), ("a.ipynb", [3.1, "0,1", 0.5])],
 )
 def test_the_form_gives_a_command_what_was_typed(node, entrypoint, values):
     form = rw.SubmitForm(node.client, rw.JobSpec(entrypoint))
-    form._fields.by_name["params"].text = "v=3.10\nm=0,1\nlr=0.5"
+    form._fields.by_name["params"].text = "v=3.10\nm='0,1'\nlr=0.5"
     assert [*form.spec.params.values()] == values
     form._fields.by_name["params"].text = "lr=0.1, epochs=3"
     assert not form._fields.by_name["params"].check()

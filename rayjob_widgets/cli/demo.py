@@ -1,35 +1,21 @@
-"""The ``rayjob-widgets`` command."""
+"""``rayjob-widgets demo``: the walkthroughs, opened in JupyterLab."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="rayjob-widgets", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=version("rayjob-widgets"))
-    demo = parser.add_subparsers(dest="command", required=True).add_parser(
-        "demo",
-        allow_abbrev=False,
-        help="copy the walkthroughs to a folder, and open the first in JupyterLab",
-        epilog="Other options, written as --name=value, go to JupyterLab.",
-    )
-    demo.add_argument("folder", nargs="?", type=Path, default=Path("rayjob-widgets-demo"))
-    demo.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
-    options, for_jupyter = parser.parse_known_args(arguments)
-
+def run_demo(folder: Path, for_jupyter: Sequence[str], *, copy_only: bool) -> None:
     try:
-        first = _copy_walkthroughs(options.folder)
+        first = _copy_walkthroughs(folder)
     except OSError as error:
         sys.exit(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.")
-    print(f"The walkthroughs are in {options.folder}.", flush=True)
-    if options.copy_only:
+    print(f"The walkthroughs are in {folder}.", flush=True)
+    if copy_only:
         return
     if find_spec("jupyterlab") is None:
         sys.exit(
@@ -37,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
     # Kernels look for `python` on the PATH, and this environment may not be activated.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    os.chdir(options.folder)
+    os.chdir(folder)
     command = [sys.executable, "-P", "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{first}"]
     os.execv(sys.executable, [*command, *for_jupyter])
 

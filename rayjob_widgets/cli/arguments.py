@@ -1,0 +1,90 @@
+"""The command's subcommands and options."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+_EXIT_CODES = (
+    "Exit codes: 0 done, 1 the job ended without success, 2 bad input, 3 the cluster is out of "
+    "reach or refuses, 4 no such job, 5 the job has not ended, 6 any other error."
+)
+
+
+def parse_arguments(arguments: Sequence[str] | None) -> tuple[Namespace, list[str]]:
+    """The options, and for ``demo`` those that are JupyterLab's."""
+    parser = ArgumentParser(prog="rayjob-widgets", allow_abbrev=False, epilog=_EXIT_CODES)
+    parser.add_argument("--version", action="version", version=version("rayjob-widgets"))
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, *, takes_id: bool = True) -> ArgumentParser:
+        made = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
+        )
+        if takes_id:
+            made.add_argument("id", help="the id of a job, a sweep or a trial")
+        _add_shared_options(made)
+        return made
+
+    _add_submit_options(command("submit", "submit a job file, and print the id", takes_id=False))
+    command("list", "list your history, or the jobs of a cluster", takes_id=False)
+    _add_waiting_options(command("status", "show a job's status, and a sweep's trials"))
+    logs = command("logs", "print a job's log")
+    logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    _add_waiting_options(command("stop", "stop a job, or a sweep with all its trials"))
+    download = command("download", "write an ended job's outputs to a folder")
+    download.add_argument("folder", nargs="?", type=Path, help="by default one named as the job")
+    download.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    demo = commands.add_parser(
+        "demo",
+        allow_abbrev=False,
+        help="copy the walkthroughs to a folder, and open the first in JupyterLab",
+        epilog="Other options, written as --name=value, go to JupyterLab.",
+    )
+    demo.add_argument("folder", nargs="?", type=Path, default=Path("rayjob-widgets-demo"))
+    demo.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown and options.command != "demo":
+        # Only the first is named, since the next may be a secret.
+        parser.error(f"unrecognized argument: {unknown[0].partition('=')[0]}")
+    return options, unknown
+
+
+def _add_shared_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument("--address", help="a Ray dashboard; its token is $RAY_AUTH_TOKEN")
+    place.add_argument("-n", "--namespace", help="a Kubernetes namespace with KubeRay")
+    parser.add_argument("--verify", metavar="CA_FILE", help="the cluster's CA bundle")
+
+
+def _add_submit_options(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="a job file, in YAML or JSON")
+    parser.add_argument(
+        "-p",
+        "--param",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a parameter; several values, as in lr=0.1,0.01, make a sweep",
+    )
+    parser.add_argument("--max-parallel", metavar="N", help="the most trials to run at once")
+    parser.add_argument("--cluster", help="a RayCluster to run on, in place of a new one")
+    parser.add_argument("--queue", help="the Kueue queue for a new cluster")
+    parser.add_argument(
+        "--local", action="store_true", help="start a Ray on this machine, and wait for the job"
+    )
+    parser.add_argument("-f", "--follow", action="store_true", help="print the log until the end")
+    _add_waiting_options(parser)
+
+
+def _add_waiting_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--wait", action="store_true", help="wait until the job has ended")
+    parser.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="wait at most so long")
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal():
+        raise ArgumentTypeError("give a number of seconds, such as 600")
+    return float(text)

@@ -1,0 +1,189 @@
+"""What each subcommand does. Each returns its exit code."""
+
+import asyncio
+import re
+from argparse import Namespace
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+from rayjob_widgets.cli import lookup
+from rayjob_widgets.cli.exit_codes import ExitCode, of_status
+from rayjob_widgets.cli.output import Output, status_data
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.async_sweep import AsyncSweep, number_of
+from rayjob_widgets.client.comparison.ranking import result_rows
+from rayjob_widgets.client.job import async_job, history
+from rayjob_widgets.client.job_client import JobClient, async_client
+from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.local_cluster import LocalCluster
+from rayjob_widgets.client.signals import Wakeup
+from rayjob_widgets.errors import InvalidInputError, WaitTimeoutError
+from rayjob_widgets.formatting import format_count
+from rayjob_widgets.spec import typed_params
+from rayjob_widgets.spec.job_fields import is_call
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.lowering import with_params
+from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.state import SubmissionMode
+
+_LIST_SECONDS = 3
+_UPLOADING = "Waiting for the new cluster, since this command has to upload the files to it."
+
+
+def run(options: Namespace, output: Output) -> ExitCode:
+    client = lookup.named_client(options)
+    if options.command == "submit":
+        return _submit_somewhere(options, client, output)
+    if options.command == "list":
+        jobs = [async_job(job) for job in (client.jobs() if client else history())]
+        return loop.run(_list(jobs, output))
+    job = loop.run(lookup.find_job(options.id, client))
+    action = {"status": _status, "logs": _logs, "stop": _stop, "download": _download}
+    return loop.run(action[options.command](job, options, output))
+
+
+def _submit_somewhere(options: Namespace, client: JobClient | None, output: Output) -> ExitCode:
+    spec, trials = _request(options)
+    if options.local and client:
+        raise InvalidInputError("--local runs on this machine. Leave out the other cluster.")
+    if options.local:
+        options.wait, cluster = True, LocalCluster()
+        try:
+            return loop.run(_submit(cluster.client(), spec, trials, options, output))
+        finally:
+            cluster.stop()
+    if (client := client or lookup.default_client()) is None:
+        raise InvalidInputError("Say where the job runs: --address, --namespace or --local.")
+    return loop.run(_submit(client, spec, trials, options, output))
+
+
+def _request(options: Namespace) -> tuple[JobSpec, Trials | None]:
+    spec = JobSpec.from_file(options.file)
+    choices = typed_params.parse_choices(options.param, {}, is_for_a_command=not is_call(spec))
+    spec = with_params(spec, typed_params.fixed_params(choices))
+    if grid := typed_params.swept_params(choices):
+        return spec, Trials.of(grid, options.max_parallel)
+    if options.max_parallel:
+        raise InvalidInputError("--max-parallel is for a sweep, such as --param lr=0.1,0.01.")
+    return spec, None
+
+
+async def _submit(
+    client: JobClient, spec: JobSpec, trials: Trials | None, options: Namespace, output: Output
+) -> ExitCode:
+    is_kuberay = isinstance(client, KubeRayClient)
+    placement = Placement(options.cluster, options.queue) if is_kuberay else None
+    job = await async_client(client).submit(spec, Path.cwd(), output.feedback, placement, trials)
+    output.feedback.progress("")
+    is_waiting = options.follow or _waits(options)
+    if is_waiting:
+        output.remark(f"Submitted {job.status.job_id}.")
+    if not (options.follow or (is_waiting and options.json)):
+        output.answer(status_data(job.status), job.status.job_id)
+    if job.status.rayjob.mode is SubmissionMode.INTERACTIVE:
+        output.remark(_UPLOADING)
+        await _reaching_ray(job)
+    if not is_waiting:
+        return of_status(job.status)
+    await (_follow(job, options.timeout, output) if options.follow else _wait(job, options.timeout))
+    if options.json:
+        return await _show(job, output)
+    output.remark(f"{job.status.phase}: {job.status.reason}")
+    return of_status(job.status)
+
+
+async def _list(jobs: list[AsyncJob], output: Output) -> ExitCode:
+    jobs = [job for job in jobs if not job.status.trial]
+    stale = [job for job in jobs if job.status.is_saved_copy and not job.status.phase.is_final]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LIST_SECONDS):
+            await asyncio.gather(*(job.refresh() for job in stale))
+    output.statuses([job.status for job in jobs])
+    if not jobs:
+        output.remark("There are no jobs.")
+    return ExitCode.OK
+
+
+async def _status(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
+    await job.refresh()
+    if _waits(options):
+        await _wait(job, options.timeout)
+    return await _show(job, output)
+
+
+async def _logs(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
+    if not options.follow:
+        output.log(await job.logs())
+        return ExitCode.NO_ACCESS if job.status.connection_error else ExitCode.OK
+    await _follow(job, None, output)
+    output.remark(f"{job.status.phase}: {job.status.reason}")
+    return of_status(job.status)
+
+
+async def _stop(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
+    await (AsyncSweep(job).stop() if job.status.sweep else job.stop())
+    if _waits(options):
+        await _wait(job, options.timeout)
+    output.status(job.status)
+    return ExitCode.OK
+
+
+async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
+    """A sweep's trials get a folder each."""
+    folder = local_path(str(options.folder or _folder_name(job)), Path.cwd())
+    written: dict[str, int] = {}
+    await job.refresh()
+    if job.status.sweep:
+        await job.results.report()  # Raises if it has not ended.
+        trials = [each for each in await AsyncSweep(job).trials() if each.has_results]
+        places = {each: Path(f"trial-{number_of(each)}") for each in trials}
+    else:
+        places = {job: Path()}
+    for each, place in places.items():
+        await each.download(folder / place, output.feedback, overwrite=options.overwrite)
+        written |= {str(place / file.name): file.size for file in await each.files(lambda _: None)}
+    output.feedback.progress("")
+    text = f"Wrote {format_count(len(written), 'file')} to {folder}."
+    output.answer({"folder": str(folder), "files": written}, text)
+    return ExitCode.OK
+
+
+def _folder_name(job: AsyncJob) -> str:
+    return re.sub(r"^\.|[^\w.-]", "_", job.status.job_id)
+
+
+async def _show(job: AsyncJob, output: Output) -> ExitCode:
+    trials = await result_rows(await AsyncSweep(job).trials()) if job.status.sweep else None
+    output.status(job.status, trials)
+    return of_status(job.status)
+
+
+def _waits(options: Namespace) -> bool:
+    return bool(options.wait) or options.timeout is not None
+
+
+async def _wait(job: AsyncJob, timeout: float | None) -> None:
+    """It also saves what a cluster that ends with the job would take along."""
+    await (AsyncSweep(job).wait(timeout) if job.status.sweep else job.wait(timeout))
+    if job.status.has_ended:
+        await job.results.keep()
+
+
+async def _follow(job: AsyncJob, timeout: float | None, output: Output) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout), aclosing(job.tail()) as pieces:
+            async for piece in pieces:
+                await asyncio.to_thread(output.log, piece)
+    if not job.status.phase.is_final and timeout is not None:
+        raise WaitTimeoutError(f"The job is still {job.status.phase} after {timeout:g} s.")
+    await _wait(job, None)
+
+
+async def _reaching_ray(job: AsyncJob) -> None:
+    wakeup = Wakeup()
+    with job.shown(), job.listening(wakeup.set):
+        while not (job.status.ray_state or job.status.phase.is_final):
+            await wakeup.wait()

@@ -1,0 +1,57 @@
+"""Finds the cluster and the job that the options mean."""
+
+import asyncio
+from argparse import Namespace
+
+from rayjob_widgets.client import environment, run_history
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.job_client import JobClient, async_client
+from rayjob_widgets.client.kuberay_client import KubeRayClient
+from rayjob_widgets.client.ray_client import RayJobClient
+from rayjob_widgets.errors import InvalidInputError, JobNotFoundError
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.runs.store import RunStore
+
+
+def named_client(options: Namespace) -> JobClient | None:
+    wants_kuberay = getattr(options, "cluster", None) or getattr(options, "queue", None)
+    if wants_kuberay and options.address:
+        raise InvalidInputError("--cluster and --queue are for KubeRay. Leave out --address.")
+    if options.namespace or wants_kuberay:
+        return KubeRayClient(options.namespace, verify=options.verify)
+    if options.address or options.verify:
+        return RayJobClient(options.address, verify=options.verify or True)
+    return None
+
+
+def default_client() -> JobClient | None:
+    if environment.names_a_dashboard():
+        return RayJobClient()
+    return KubeRayClient() if environment.is_in_kubernetes() else None
+
+
+async def find_job(job_id: str, client: JobClient | None) -> AsyncJob:
+    """With no ``client``, it is looked for in the history first."""
+    if client is None:
+        if job := await _from_history(job_id):
+            return job
+        if (client := default_client()) is None:
+            raise JobNotFoundError(
+                f"Your history has no job {shorten(job_id, 80)!r}. `rayjob-widgets list` shows "
+                "it. For another job, give --address or --namespace."
+            )
+    return await async_client(client).job(job_id)
+
+
+async def _from_history(job_id: str) -> AsyncJob | None:
+    records = await asyncio.to_thread(RunStore().all)
+    named = [each for each in records if each.status.job_id == job_id]
+    if len(places := {each.status.address for each in named if not each.is_ephemeral}) > 1:
+        raise InvalidInputError(
+            f"{job_id} has run on {' and '.join(sorted(places))}. Give --address or --namespace."
+        )
+    if named:
+        return run_history.job_from(named[0])
+    sweep_id = job_id.rpartition("-trial-")[0]
+    sweep = await _from_history(sweep_id) if sweep_id else None
+    return await sweep.neighbour(job_id) if sweep else None

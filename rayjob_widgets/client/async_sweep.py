@@ -1,0 +1,65 @@
+"""Everything that can be done with a sweep. ``Sweep`` and the widgets are thin users of this."""
+
+import asyncio
+from contextlib import suppress
+
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.resubmitting import Files
+from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.errors import InvalidInputError, JobActiveError, JobNotFoundError, RayJobError
+from rayjob_widgets.state import JobState
+from rayjob_widgets.status import Phase
+from rayjob_widgets.sweep_facts import Retry
+
+FAILURES = {Phase.FAILED, Phase.LOST}
+_STRAGGLER_SECONDS = 10
+
+
+class AsyncSweep:
+    """``job`` coordinates it. A retry takes the trials that it does not run from the earlier."""
+
+    def __init__(self, job: AsyncJob) -> None:
+        if job.status.sweep is None:
+            raise InvalidInputError(
+                f"{job.status.job_id} is a single job, and no sweep. Open it with client.job(id)."
+            )
+        self.job, self._facts = job, job.status.sweep
+        self._trials: list[AsyncJob] | None = None
+
+    async def trials(self, max_age: float = 0) -> list[AsyncJob]:
+        await self.job.board.refresh(max_age)
+        if self._trials is None:
+            earlier: list[AsyncJob] = []
+            if retry := self._facts.retry:
+                with suppress(JobNotFoundError, InvalidInputError):
+                    earlier = await AsyncSweep(await self.job.neighbour(retry.earlier)).trials()
+            by_number = {number_of(each): each for each in [*earlier, *self.job.trials()]}
+            self._trials = [by_number[number] for number in sorted(by_number)]
+        return self._trials
+
+    async def wait(self, timeout: float | None = None) -> JobState:
+        await self.job.wait(timeout)
+        with suppress(TimeoutError):  # A stopped sweep's trials take a moment longer.
+            async with asyncio.timeout(_STRAGGLER_SECONDS):
+                await self.trials()
+                while not self.job.board.has_ended:
+                    await asyncio.sleep(self.job.board.usual_age)
+                    await self.trials()
+        return self.job.status
+
+    async def stop(self) -> None:
+        if not await self.job.stop():  # If its job was killed, trials may have gone on.
+            active = [each for each in await self.trials() if not each.status.phase.is_final]
+            await asyncio.gather(*(each.stop() for each in active))
+
+    async def retry_failed(self, files: Files | None, feedback: Feedback) -> AsyncJob:
+        if not self.job.status.phase.is_final:
+            raise JobActiveError("Failed trials can be retried once the sweep has ended.")
+        numbers = [number_of(each) for each in await self.trials() if each.status.phase in FAILURES]
+        if not numbers:
+            raise RayJobError("No trial of this sweep has failed.")
+        return await self.job.retry(Retry(self.job.status.job_id, (*numbers,)), files, feedback)
+
+
+def number_of(trial: AsyncJob) -> int:
+    return trial.status.trial.number if trial.status.trial else 0

@@ -1,0 +1,93 @@
+"""One run's metrics: from its log, from Tune's record, and from the value that it returned."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from rayjob_widgets.client.logs.follower import Reader
+from rayjob_widgets.client.logs.followers import Followers
+from rayjob_widgets.client.logs.metrics import LogMetrics
+from rayjob_widgets.client.results.results import Results
+from rayjob_widgets.client.signals import Wakeup
+from rayjob_widgets.client.watcher import Watcher
+from rayjob_widgets.errors import LogGoneError, RayJobError
+from rayjob_widgets.logs.analysis.figures import Summary
+from rayjob_widgets.logs.analysis.tune import parse_record
+from rayjob_widgets.remote.rayjob_runner.protocol import TUNE_RECORD
+
+_TUNE_SECONDS, _TUNE_BYTES_PER_SECOND = 3, 200_000
+
+
+class JobMetrics:
+    def __init__(self, watcher: Watcher, followers: Followers, results: Results) -> None:
+        self._watcher, self._followers, self._results = watcher, followers, results
+        self._log: LogMetrics | None = None
+        self._summary: Summary | None = None
+        self._has_last_record = False
+
+    @property
+    def log(self) -> LogMetrics:
+        """As far as it has been read."""
+        self._log = self._log or LogMetrics()
+        return self._log
+
+    async def read(self) -> LogMetrics:
+        await self._catch_up(self.log)
+        await self._read_tune_record()
+        return self.log
+
+    async def summary(self) -> Summary:
+        """An ended run's is kept with its record, and so outlives the cache of logs."""
+        self._summary = self._summary or self._results.saved_summary()
+        if self._summary:
+            return self._summary
+        has_ended, notes, returned = self._watcher.status.has_ended, [], {}
+        log = self._log or LogMetrics()  # A thousand trials' readings are not worth their memory.
+        try:
+            await self._catch_up(log)
+            with suppress(LogGoneError):
+                envelope = await self._results.envelope() if has_ended else None
+                returned = envelope.numbers if envelope else {}
+        except RayJobError as error:
+            notes.append(str(error))
+        summary = Summary.of(log.readings.series(), returned, " ".join([*notes, *log.notes]))
+        if has_ended and not summary.note:
+            self._results.save(summary)
+            self._summary = summary
+        return summary
+
+    async def keep_current(self, reader: Reader, on_change: Callable[[], None]) -> None:
+        news = Wakeup()
+
+        def on_log() -> None:
+            news.set()
+            on_change()
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.log.keep_current(reader, on_log))
+            while not self.log.has_tune:
+                await news.wait()
+            while self._watcher.status.has_runner and not self._has_last_record:
+                size = 0 if reader.is_standing_by else await self._read_tune_record()
+                on_change()
+                await asyncio.sleep(_TUNE_SECONDS + size / _TUNE_BYTES_PER_SECOND)
+
+    async def _catch_up(self, log: LogMetrics) -> None:
+        if (
+            self._watcher.backend.logs.exists(self._watcher.status)
+            or not self._watcher.status.trial
+        ):
+            async with self._followers.caught_up(self._watcher) as (follower, gap):
+                await log.catch_up(follower, gap)
+
+    async def _read_tune_record(self) -> int:
+        """Returns its size. Without it, there are the values that Tune has printed."""
+        status, content = self._watcher.status, None
+        if self.log.has_tune and status.has_runner and not self._has_last_record:
+            with suppress(RayJobError):
+                with suppress(LogGoneError):
+                    content = await self._results.own_file(TUNE_RECORD)
+                self._has_last_record = status.phase.is_final
+        if content:
+            self.log.tune_record = await asyncio.to_thread(parse_record, content)
+        return len(content or b"")

@@ -1,0 +1,111 @@
+"""All the reports of one log, kept compactly, and handed out as rows or as series."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rayjob_widgets.logs.analysis.series import Part, Series
+from rayjob_widgets.logs.analysis.vocabulary import COUNTERS, POSITION, RANKS, names_a_split
+
+Row = dict[str, float | str]
+
+_RECURRING = 3
+
+
+class Report(NamedTuple):
+    """The numbers that one line gives, and the worker that printed it."""
+
+    names: tuple[str, ...]
+    numbers: list[float]
+    worker: str | None
+    label: str = ""
+    is_tentative: bool = False
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {k: v for k, v in zip(self.names, self.numbers, strict=True) if k != POSITION}
+
+
+@dataclass
+class _Table:
+    """The reports that have the same names, label and worker."""
+
+    names: tuple[str, ...]
+    worker: str | None
+    label: str
+    is_tentative: bool
+    # Row after row, and each row's place among all reports.
+    numbers: "array[float]" = field(default_factory=lambda: array("d"))
+    order: "array[int]" = field(default_factory=lambda: array("q"))
+
+    def column(self, index: int) -> "array[float]":
+        return self.numbers[index :: len(self.names)]
+
+    def is_believed(self) -> bool:
+        """Prose counts things, and seldom has fractions that change."""
+        if self.is_tentative and len(self.order) >= _RECURRING:
+            fractions = {each for each in self.numbers[-100:] if not each.is_integer()}
+            self.is_tentative = len(fractions) < 2
+        return not self.is_tentative
+
+
+class Readings:
+    def __init__(self, reports: Iterable[Report] = ()) -> None:
+        self.count = 0
+        self._tables: dict[tuple[object, ...], _Table] = {}
+        self.add(reports)
+
+    def add(self, reports: Iterable[Report]) -> None:
+        for names, numbers, worker, label, is_tentative in reports:
+            rank = numbers[names.index("rank")] if "rank" in names else None
+            key = names, worker, label, str(rank) if rank else None
+            if (table := self._tables.get(key)) is None:
+                table = self._tables[key] = _Table(names, worker, label, is_tentative)
+            table.numbers.extend(numbers)
+            table.order.append(self.count)
+            self.count += 1
+
+    def rows(self) -> list[Row]:
+        rows: list[Row] = [{}] * self.count
+        for table, names in self._named():
+            columns: dict[str, Iterable[float | str]] = {
+                name: table.column(index) for index, name in enumerate(names) if name != POSITION
+            }
+            if table.worker:
+                columns["worker"] = [table.worker] * len(table.order)
+            keys = list(columns)
+            for place, values in zip(table.order, zip(*columns.values(), strict=True), strict=True):
+                rows[place] = dict(zip(keys, values, strict=False))
+        return list(filter(None, rows))
+
+    def series(self) -> Iterator[Series]:
+        """One for each metric and worker, in the order of their first reports."""
+        parts: defaultdict[tuple[str, str], list[Part]] = defaultdict(list)
+        for table, names in self._named():
+            columns = {name: table.column(index) for index, name in enumerate(names)}
+            counters = {name.lower(): c for name, c in columns.items() if name.lower() in COUNTERS}
+            worker = f"rank {columns['rank'][0]:g}" if "rank" in columns else table.worker or ""
+            for name, values in columns.items():
+                if name.lower() not in COUNTERS | RANKS:
+                    parts[name, worker].append(Part(table.order, values, counters))
+        return (Series.joined(*key, each) for key, each in parts.items())
+
+    def _named(self) -> list[tuple[_Table, list[str]]]:
+        """A name gets its line's label only where lines with other labels use it too."""
+        tables = [each for each in self._tables.values() if each.is_believed()]
+        uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for table in tables:
+            for name in table.names:
+                uses[name][table.label] += len(table.order)
+        recurring = {name: sum(n > 1 for n in labels.values()) for name, labels in uses.items()}
+
+        def qualified(name: str, label: str) -> str:
+            is_main = uses[name][label] > 1 and recurring[name] == 1
+            is_clear = name.lower() in COUNTERS | RANKS or names_a_split(name)
+            return (
+                name if is_main or is_clear or len(uses[name]) == 1 else f"{label} {name}".strip()
+            )
+
+        return [(each, [qualified(name, each.label) for name in each.names]) for each in tables]

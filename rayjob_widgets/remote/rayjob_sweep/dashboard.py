@@ -1,0 +1,70 @@
+"""The dashboard of the cluster that this runs on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from ray.job_submission import JobSubmissionClient
+
+Json = dict[str, Any]
+
+_TIMEOUT_SECONDS, _TRANSFER_SECONDS = 60, 1800
+
+
+class Dashboard:
+    """Each method raises ``OSError`` if its request fails."""
+
+    def __init__(self) -> None:
+        os.environ["no_proxy"] = "*"
+        # Ray's client finds the address and the token, but has no method for nodes or files.
+        self._request = JobSubmissionClient()._do_request  # noqa: SLF001
+
+    def job(self, job_id: str) -> Json | None:
+        response = self._request("GET", _route(job_id), timeout=_TIMEOUT_SECONDS)
+        if response.status_code == 404 and "does not exist" in response.text:
+            return None
+        return dict(_checked(response).json())
+
+    def submit(self, request: Json) -> None:
+        _checked(self._request("POST", "/api/jobs/", json_data=request, timeout=_TIMEOUT_SECONDS))
+
+    def stop(self, job_id: str) -> None:
+        _checked(self._request("POST", f"{_route(job_id)}/stop", timeout=_TIMEOUT_SECONDS))
+
+    def delete(self, job_id: str) -> None:
+        _checked(self._request("DELETE", _route(job_id), timeout=_TIMEOUT_SECONDS))
+
+    def nodes(self) -> list[Json]:
+        query = {"limit": 10_000, "filter_keys": "state", "filter_predicates": "="}
+        response = self._request(
+            "GET",
+            "/api/v0/nodes",
+            params={**query, "filter_values": "ALIVE"},
+            timeout=_TIMEOUT_SECONDS,
+        )
+        return list(_checked(response).json()["data"]["result"]["result"])
+
+    def file(self, node_id: str, filename: str) -> Iterator[bytes]:
+        query = {"node_id": node_id, "filename": filename, "lines": -1, "format": "text"}
+        with self._request(
+            "GET",
+            "/api/v0/logs/file",
+            params={**query, "timeout": _TRANSFER_SECONDS},
+            timeout=_TIMEOUT_SECONDS,
+            stream=True,
+        ) as response:
+            yield from _checked(response).iter_content(1024**2)
+
+
+def _route(job_id: str) -> str:
+    return f"/api/jobs/{quote(job_id, safe='')}"
+
+
+def _checked(response: Any) -> Any:
+    if not response.ok:
+        cause = response.text.strip().rpartition("\n")[2]
+        raise OSError(f"Ray's dashboard answered {response.status_code}: {cause[:300]}")
+    return response

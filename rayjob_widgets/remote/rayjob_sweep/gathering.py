@@ -1,0 +1,62 @@
+"""Copies an ended trial's log and files into the sweep's outputs, which outlive its cluster."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import mmap
+import tempfile
+import zipfile
+from pathlib import Path
+
+from . import LOG, archive_name, large_file_name
+from .dashboard import Dashboard
+from .trial import Trial
+
+_REPORT, _ENVELOPE = "report.json", ".rayjob/result.json"
+# Small archives can come back in the submitter pod's log, with no kernel there to fetch them.
+_SMALL_BYTES, _SMALL_TEXT_BYTES = 20_000, 5 * 1000**2
+
+
+def gather(dashboard: Dashboard, trial: Trial, nonce: str, outputs: Path) -> None:
+    folder = "rayjob_widgets/" + hashlib.sha256(f"{trial.id}/{nonce}".encode()).hexdigest()[:24]
+    with tempfile.TemporaryDirectory(dir=outputs.parent) as scratch:
+        draft, packed = Path(scratch, "draft"), Path(scratch, "packed")
+
+        def copy(name: str, *, is_text: bool = False) -> None:
+            source = f"job-driver-{trial.id}.log" if name == LOG else f"{folder}/{name}"
+            with draft.open("wb") as file:
+                file.writelines(dashboard.file(trial.info["driver_node_id"], source))
+            if is_text:
+                _star_out(draft, trial.secrets)
+            if draft.stat().st_size <= (_SMALL_TEXT_BYTES if is_text else _SMALL_BYTES):
+                archive.write(draft, name)
+            else:
+                _move(draft, outputs / large_file_name(trial.number, name))
+
+        try:
+            with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+                copy(LOG, is_text=True)
+                report = b"".join(
+                    dashboard.file(trial.info["driver_node_id"], f"{folder}/{_REPORT}")
+                )
+                archive.writestr(_REPORT, report)
+                for output in json.loads(report)["files"]:
+                    for part in output["parts"]:
+                        copy(part["name"], is_text=output["name"] == _ENVELOPE)
+        finally:
+            _move(packed, outputs / archive_name(trial.number))
+
+
+def _star_out(path: Path, secrets: list[str]) -> None:
+    if secrets and path.stat().st_size:
+        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            for secret in sorted(map(str.encode, secrets), key=len, reverse=True):
+                end = 0
+                while (start := content.find(secret, end)) >= 0:
+                    content[start : (end := start + len(secret))] = b"*" * len(secret)
+
+
+def _move(path: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.replace(target)

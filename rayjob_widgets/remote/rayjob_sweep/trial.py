@@ -1,0 +1,107 @@
+"""One trial, from its wait to its end."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from . import SECRET_MARK, SWEEP_KEY, trial_id
+from .dashboard import Dashboard, Json
+
+_ENDS = {"SUCCEEDED", "FAILED", "STOPPED"}
+_REPORTED = ("status", "start_time", "end_time", "driver_exit_code", "driver_node_id", "job_id")
+_MOST_REFUSALS, _LONGEST_MESSAGE, _SHORTEST_SECRET = 10, 1500, 4
+_START_TIMEOUT = "Job supervisor actor failed to start within"
+
+
+class Trial:
+    def __init__(
+        self,
+        dashboard: Dashboard,
+        sweep_id: str,
+        number: int,
+        planned: Json,
+        shared: Json,
+        secrets: list[str],
+    ) -> None:
+        self._dashboard, self._planned = dashboard, planned
+        self.number, self._first_id = number, trial_id(sweep_id, number)
+        self.secrets = [each for each in secrets if len(each) >= _SHORTEST_SECRET]
+        request = dict(planned["request"])
+        for index, secret in enumerate(secrets):
+            request["entrypoint"] = request["entrypoint"].replace(SECRET_MARK.format(index), secret)
+        metadata = {**request["metadata"], **shared["metadata"]}
+        self._request = {**request, **shared, "metadata": metadata}
+        # Ray's id for the present attempt, and what Ray last said of that.
+        self.id: str | None = None
+        self.info: Json = {}
+        self._attempts = self._refusals = 0
+        self._timed_out: list[str] = []
+
+    @property
+    def label(self) -> str:
+        return str(self._planned["label"])
+
+    @property
+    def status(self) -> str:
+        return str(self.info.get("status", "PENDING"))
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in _ENDS
+
+    @property
+    def is_active(self) -> bool:
+        return self.id is not None and not self.has_ended
+
+    def state(self) -> Json:
+        shown = {key: self._planned[key] for key in ("params", "command")}
+        return {"number": self.number, **shown, "id": self.id, "info": self.info}
+
+    def start(self) -> None:
+        self._attempts += 1
+        self.id = self._first_id + (f"-{self._attempts}" if self._attempts > 1 else "")
+        self.info = {}
+
+    def follow(self) -> None:
+        """A request that fails is made again at the next call."""
+        assert self.id is not None
+        with suppress(OSError):
+            info = self._dashboard.job(self.id)
+            if info is None and self.info:
+                self._fail("The trial's job was deleted from the cluster.")
+            elif info is None:
+                self._submit()
+            elif (info["metadata"] or {}).get(SWEEP_KEY) != self._request["metadata"][SWEEP_KEY]:
+                self.start()  # An earlier sweep has had this id.
+            elif info["status"] == "FAILED" and _START_TIMEOUT in (info["message"] or ""):
+                self._timed_out.append(self.id)  # Ray would bring it back if it were deleted now.
+                self.start()
+            else:
+                self._note(info)
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self._dashboard.stop(self.id or "")
+
+    def _submit(self) -> None:
+        try:
+            self._dashboard.submit({**self._request, "submission_id": self.id})
+        except OSError as error:
+            self._refusals += 1
+            if self._refusals == _MOST_REFUSALS:
+                self._fail(f"The trial could not be submitted. {error}")
+
+    def _note(self, info: Json) -> None:
+        self.info = {key: info[key] for key in _REPORTED if info.get(key) is not None}
+        if self.status == "FAILED":
+            self._fail(info["message"] or "")
+        while self._timed_out and self.status != "PENDING":
+            with suppress(OSError):
+                self._dashboard.delete(self._timed_out.pop())
+
+    def _fail(self, message: str) -> None:
+        for secret in self.secrets:
+            message = message.replace(secret, "*" * len(secret))
+        first, _, rest = message.partition("\n")
+        message = f"{first[:_LONGEST_MESSAGE]}\n{rest[-_LONGEST_MESSAGE:]}"
+        self.info = {**self.info, "status": "FAILED", "message": message}

@@ -1,0 +1,46 @@
+"""The command of the job that coordinates a sweep, by which any kernel can tell that it does."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+MAX_TRIALS = 1000
+SWEEP_COMMAND = "python -m rayjob_sweep "
+_ARGUMENTS = re.compile(rf"{SWEEP_COMMAND}(\d{{1,6}}) (?:(.+?) (\d{{1,6}}(?:,\d{{1,6}})*) )?'")
+
+
+@dataclass(frozen=True)
+class Retry:
+    # The id of the sweep that has the other trials.
+    earlier: str
+    numbers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class SweepFacts:
+    """What the command of a sweep's job says."""
+
+    # Its space has the label quoted, which is how that is told from the arguments.
+    LABEL: ClassVar[str] = "sweep of "
+
+    count: int
+    retry: Retry | None = None
+
+    @classmethod
+    def of(cls, command: str) -> Self | None:
+        if not (match := _ARGUMENTS.match(command)):
+            return None
+        numbers = tuple(map(int, match[3].split(","))) if match[3] else ()
+        retry = Retry(match[2].strip("'"), numbers) if numbers else None
+        return cls(min(int(match[1]), MAX_TRIALS), retry)
+
+    @property
+    def numbers(self) -> Iterable[int]:
+        """Of the trials that this job runs."""
+        return self.retry.numbers if self.retry else range(1, self.count + 1)
+
+    def command(self, label: str) -> str:
+        retry = [self.retry.earlier, ",".join(map(str, self.numbers))] if self.retry else []
+        return SWEEP_COMMAND + shlex.join([str(self.count), *retry, self.LABEL + label])
