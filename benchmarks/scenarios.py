@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import random
+import resource
 import statistics
 import sys
 import time
@@ -168,10 +169,27 @@ def submit():
     return {"seconds": statistics.median(times[1:]), "walks": walks}
 
 
+def metrics():
+    rng, scripted = random.Random(0), ScriptedRay()
+    job = scripted.add("job")
+    for step in range(10**6):
+        job.say(f"step={step} loss={rng.random():.4f} acc={rng.random():.4f} lr=0.001\n")
+    job.end()
+    with Proxy() as server:
+        server.fault = scripted.handle
+        handle, figures = rw.RayJobClient(server.address).job("job"), {}
+        handle.logs()
+        for call in ("first call", "second call"):
+            began = time.perf_counter()
+            assert len(handle.metrics()) == 10**6
+            figures[call] = time.perf_counter() - began
+    return {**figures, "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000}
+
+
 def main(name):
     logging.disable()
-    if name == "submit":
-        return submit()
+    if name in {"submit", "metrics"}:
+        return globals()[name]()
     ray.install()
     return loop.run(globals()[name](rw.RayJobClient("http://ray.example.com:8265")))
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-NAMES = ("ends", "panels", "bar", "quiet", "growing", "submit")
+NAMES = ("ends", "panels", "bar", "quiet", "growing", "submit", "metrics")
 
 
 def measure(package, name):
@@ -37,8 +37,8 @@ def main():
         archive = subprocess.check_output(export, cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
         for name in options.names:
-            # Only `submit` takes real time, and must not share the machine.
-            with ThreadPoolExecutor(1 if name == "submit" else 2) as pool:
+            # These take real time, and must not share the machine.
+            with ThreadPoolExecutor(1 if name in {"submit", "metrics"} else 2) as pool:
                 before, now = pool.map(measure, (earlier, ROOT), (name, name))
             for key, value in now.items():
                 ratio = f"{value / before[key]:.3g}x" if before[key] else "-"

@@ -60,7 +60,7 @@ class SpecFields:
                 "Parameters",
                 _PARAMS_HINT,
                 ParamsField(self._is_a_command),
-                Field("max_parallel", "At once", "a sweep's trials that fit", clean=_whole_or_none),
+                Field("max_parallel", "At once", "as many trials as fit", clean=_whole_or_none),
             ),
             _outputs_section(),
             _environment_section(),

@@ -1,6 +1,6 @@
 """Ray Train as it comes: two ranks print and report eight epochs each."""
 
-import os
+from pathlib import Path
 
 import ray
 from ray import train
@@ -19,7 +19,7 @@ ray.init()
 result = TorchTrainer(
     loop,
     scaling_config=train.ScalingConfig(num_workers=2),
-    run_config=train.RunConfig(storage_path=os.path.abspath("results")),
+    run_config=train.RunConfig(storage_path=str(Path("results").resolve())),
 ).fit()
 print(result)
 print(ray.data.range(100).map_batches(lambda batch: batch).materialize().stats())

@@ -1,6 +1,6 @@
 """Six trials of Ray Tune, of which one fails. Each loss is `lr / step / 3`."""
 
-import os
+from pathlib import Path
 
 import ray
 from ray import tune
@@ -18,5 +18,5 @@ tune.Tuner(
     objective,
     param_space={"lr": tune.grid_search([0.1, 0.2, 0.3, 0.4, 0.5, 0.6]), "optimizer": "adam"},
     tune_config=tune.TuneConfig(metric="loss", mode="min", reuse_actors=True),
-    run_config=tune.RunConfig(storage_path=os.path.abspath("results")),
+    run_config=tune.RunConfig(storage_path=str(Path("results").resolve())),
 ).fit()

@@ -124,3 +124,34 @@ def test_saved_targets_of_format_1_still_open(home):
         ("http://ray.example.com:8265", None),
         ("https://api.example.com:6443", "team"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "shared", "grid"),
+    [
+        ("lr=0.1,0.01\nn=3", {"n": 3}, {"lr": [0.1, 0.01]}),
+        ("opt=adam, sgd\nv=3.10,3.11", {}, {"opt": ["adam", "sgd"], "v": ["3.10", 3.11]}),
+        ("ids='0,1'\nnet=[1, 2],[3]", {"ids": "0,1"}, {"net": [[1, 2], [3]]}),
+        ("say=it's,isn't\npassword=a,bcdefg", {"password": "a,bcdefg"}, {"say": ["it's", "isn't"]}),
+    ],
+)
+def test_commas_make_a_sweep_that_survives_an_edit_and_its_code(text, shared, grid):
+    form = SpecFields()
+    form.main[0].text, form.by_name["params"].text = "true", text
+    form.by_name["max_parallel"].text = "2"
+    spec, trials = form.read_request()
+    assert (spec.params, trials.as_grid(), trials.max_parallel) == (shared, grid, 2)
+    assert f"sweep of {len(trials.points)} jobs" in form.describe_sweep()
+    (again := SpecFields()).write(spec, trials)
+    again.by_name["params"].objects = {}
+    assert again.read_request() == (spec, trials)
+    client = "type('', (), {'submit_sweep': lambda _, spec, grid, max_parallel: grid})()"
+    if "password" not in shared:
+        exec(to_script(spec, client, None, trials), scope := {})
+        assert scope["sweep"] == grid
+
+
+@pytest.mark.parametrize("text", ["lr=0.1,", "lr=1,2 n=3", "a=" + "1," * 1000 + "1"])
+def test_values_that_make_no_sweep_are_refused(text):
+    (field := SpecFields().by_name["params"]).text = text
+    assert not field.check()

@@ -6,9 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rayjob_widgets.logs.analysis.charts import ChartSet, Curves
 from rayjob_widgets.logs.analysis.metrics import MetricParser
-from rayjob_widgets.logs.analysis.series import SeriesSet, thinned
+from rayjob_widgets.logs.analysis.readings import Readings
+from rayjob_widgets.logs.analysis.series import thinned
+from rayjob_widgets.logs.analysis.tune import failed_trials
 
+SAMPLES = Path(__file__).parent.parent / "samples"
 WORKER = "\x1b[36m(loop pid=21424, ip=10.0.0.1)\x1b[0m "
 BAR = "\rEpoch 1/3:  12%|█▎        | 1/8 [00:00<00:01,  6.64it/s, loss=0.667]"
 LINES = [
@@ -18,7 +22,7 @@ LINES = [
     ("{'loss': '0.5', 'epoch': '2'}", [{"loss": 0.5, "epoch": 2}]),
     ('{"step":24,"train/loss":-2,"time":1798000000.5}', [{"step": 24, "train/loss": -2}]),
     ("\x1b[1mloss\x1b[0m=tensor(0.25, device='cuda:0')", [{"loss": 0.25}]),
-    (f"{BAR}\x1b[A\n{BAR}", [{"loss": 0.667}]),
+    (f"{BAR}\x1b[A\n{BAR}", [{"epoch": 1, "loss": 0.667}]),
     ('\repochs:  67%|██▋ | 2/3 [00:03<00:01,  1.21s/it]{"step": 24}', [{"step": 24}]),
     (
         "Train Loss: 1, Val Loss: 2, Test Error: 5%",
@@ -51,8 +55,8 @@ def test_the_usual_forms(text, expected, worker):
 
 
 def test_the_bars_of_real_workers_are_no_metrics():
-    log = (Path(__file__).parent.parent / "samples/worker_bars.log").read_bytes()
-    assert {name for report in parse(log) for name in report.values} <= {"loss"}
+    log = (SAMPLES / "worker_bars.log").read_bytes()
+    assert {name for report in parse(log) for name in report.values} <= {"epoch", "loss"}
 
 
 @given(st.lists(st.integers(0, 2000), max_size=20))
@@ -62,21 +66,77 @@ def test_where_the_log_is_split_makes_no_difference(cuts):
     assert parse(*(log[a:b] for a, b in zip(cuts, cuts[1:], strict=False))) == parse(log)  # noqa: RUF007
 
 
-def test_series_are_by_rank_with_the_axis_that_every_report_gives():
-    series = SeriesSet()
-    series.add(parse(b"rank=1 step=5 loss=1\nrank=1 step=6 loss=NaN\nacc=1\nstep=1 acc=2\n"))
-    assert list(series) == [("loss", "rank 1"), ("acc", None)]
-    assert list(series["loss", "rank 1"].axes["step"]) == [5, 6]
-    assert math.isnan(series["loss", "rank 1"].values[1])
-    assert not series["acc", None].advances_in("step")
+def charts_of(log):
+    """By name: the axis, and each line's points by its label."""
+    series = list(Readings(parse(log if isinstance(log, bytes) else log.encode())).series())
+    return {
+        chart["name"]: (chart["axis"], {line["label"]: line["points"] for line in chart["lines"]})
+        for chart in ChartSet([Curves("", 0, series)]).drawn()
+    }
+
+
+# Each is printed for n from 1 to 4, with a = 1 / n / 2 and b = 2 + a.
+TRAINERS = [
+    ("step:{n} loss {a}", "step", {"loss": "a"}),
+    ("iter {n}: loss {a}, time 12.5ms, mfu {b}%", "iteration", {"loss": "a", "mfu": "b"}),
+    (
+        "step {n} | policy loss: {a} | value loss: {b}",
+        "step",
+        {"policy loss": "a", "value loss": "b"},
+    ),
+    (
+        "[train] step={n} loss={a}\n[val] step={n} loss={b}",
+        "step",
+        {"train loss": "a", "val loss": "b"},
+    ),
+    ("Epoch {n}\nloss: {a}\nAvg loss: {b}", "epoch", {"loss": "a", "Avg loss": "b"}),
+    ("Epoch [{n}/4], Loss: {a}", "epoch", {"Loss": "a"}),
+    ("[{n}]\ttrain-auc:{a}\teval-auc:{b}", "iteration", {"train-auc": "a", "eval-auc": "b"}),
+    ("{n}:\tlearn: {a}\ttotal: 50ms\tremaining: 1.2s", "iteration", {"learn": "a"}),
+    ("Iteration {n}, loss = {a}", "iteration", {"loss": "a"}),
+    ("lr=0.1 batch_size=32 layers=2\nstep={n} loss={a}", "step", {"loss": "a"}),
+    ('{{"step": {n}, "any name at all": {a}}}', "step", {"any name at all": "a"}),
+    ("\r 50%|█ | {n}/8 [00:01<00:01, 9it/s, loss={a}]" * 3, "iteration", {"loss": "a"}),
+]
+
+
+@pytest.mark.parametrize(("form", "axis", "expected"), TRAINERS)
+def test_a_trainers_lines_become_the_right_curves(form, axis, expected):
+    values = {n: {"a": 1 / n / 2, "b": 2 + 1 / n / 2} for n in range(1, 5)}
+    assert charts_of("".join(form.format(n=n, **v) + "\n" for n, v in values.items())) == {
+        name: (axis, {"": [(n, each[key]) for n, each in values.items()]})
+        for name, key in expected.items()
+    }
+
+
+def test_ray_train_has_each_report_once_by_rank_and_ray_data_has_none():
+    by_rank = {f"rank {r}": [(n, (1 + r) / (n + 3)) for n in range(8)] for r in (0, 1)}
+    assert charts_of((SAMPLES / "train_ranks.log").read_bytes()) == {"loss": ("epoch", by_rank)}
+
+
+def test_ray_tunes_log_alone_gives_its_trials_and_no_chart_of_the_best_so_far():
+    log, parser = (SAMPLES / "tune_search.log").read_bytes(), MetricParser()
+    parser.feed(log, final=True)
+    trials = list(parser.tune.trials(None).values())
+    assert [(each.params["lr"], each.phase) for each in trials[-2:]] == [
+        ("0.5", "SUCCEEDED"),
+        ("0.6", "FAILED"),
+    ]
+    assert trials[2].reports[8]["loss"] == 0.0125
+    assert (len(trials), charts_of(log), failed_trials(log)) == (6, {}, "1 of 6 trials failed")
+
+
+def test_the_axis_is_one_that_every_report_gives_and_nan_is_a_gap():
+    log = "rank=1 step=5 loss=1\nrank=1 step=6 loss=NaN\nacc=1\nstep=1 acc=2\n"
+    assert charts_of(log) == {
+        "loss": ("step", {"rank 1": [(5, 1), (6, None)]}),
+        "acc": ("report", {"": [(1, 1), (2, 2)]}),
+    }
 
 
 def test_settings_do_not_crowd_out_a_metric():
-    series = SeriesSet()
-    series.add(
-        parse(b"".join(b"label%d=1\n" % number for number in range(500)) + b"loss=2\nloss=1\n")
-    )
-    assert list(series["loss", None].values) == [2, 1]
+    settings = "".join(f"label{number}=1\n" for number in range(500))
+    assert list(charts_of(2 * settings + "loss=2\nloss=1\n")) == ["loss"]
 
 
 def test_thinning_a_million_points_keeps_spikes_and_gaps():

@@ -18,6 +18,7 @@ from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
 
 _MAX_LINE, _MAX_SPEAKERS, _MAX_BAR_VALUES = 10_000, 5000, 1000
+_MAX_UNECHOED = 2000
 _WORKER = re.compile(rf"({WORKER_NAME}) ")
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
 # What stands between a bar's title and its figures.
@@ -36,6 +37,20 @@ class _Speaker:
     last_drawing: str = ""
     # What its bars show now, by label and name.
     on_bars: dict[tuple[str, str], str] = field(default_factory=dict)
+    # Under Ray Train, its reports whose second copy is still to come.
+    unechoed: dict[str, None] = field(default_factory=dict)
+
+    def is_echo(self, text: str) -> bool:
+        """Ray Train sends each print to both streams, and either copy may come later."""
+        if not (self.name or "").startswith("RayTrainWorker"):
+            return False
+        if text in self.unechoed:
+            del self.unechoed[text]
+            return True
+        if len(self.unechoed) == _MAX_UNECHOED:
+            del self.unechoed[next(iter(self.unechoed))]
+        self.unechoed[text] = None
+        return False
 
 
 class MetricParser:
@@ -87,7 +102,8 @@ class MetricParser:
         if self._is_redrawn and text == speaker.last_drawing:
             return
         speaker.last_drawing = text
-        if report := (speaker.columns and self._row(text)) or self._report(text):
+        report = (speaker.columns and self._row(text)) or self._report(text)
+        if report and not speaker.is_echo(text):
             self._reports.append(report)
 
     def _worker(self, name: str) -> _Speaker:

@@ -43,6 +43,10 @@ class _Table:
     def column(self, index: int) -> "array[float]":
         return self.numbers[index :: len(self.names)]
 
+    @property
+    def rank(self) -> str | None:
+        return f"rank {self.numbers[self.names.index('rank')]:g}" if "rank" in self.names else None
+
     def is_believed(self) -> bool:
         """Prose counts things, and seldom has fractions that change."""
         if self.is_tentative and len(self.order) >= _RECURRING:
@@ -82,15 +86,20 @@ class Readings:
 
     def series(self) -> Iterator[Series]:
         """One for each metric and worker, in the order of their first reports."""
-        parts: defaultdict[tuple[str, str], list[Part]] = defaultdict(list)
-        for table, names in self._named():
+        tables = self._named()
+        ranks = {table.worker: table.rank for table, _ in tables if table.worker and table.rank}
+        # By metric and worker, and then by whether the lines name the rank.
+        parts: dict[tuple[str, str], dict[bool, list[Part]]] = defaultdict(dict)
+        for table, names in tables:
             columns = {name: table.column(index) for index, name in enumerate(names)}
             counters = {name.lower(): c for name, c in columns.items() if name.lower() in COUNTERS}
-            worker = f"rank {columns['rank'][0]:g}" if "rank" in columns else table.worker or ""
+            worker = table.rank or ranks.get(table.worker or "") or table.worker or ""
             for name, values in columns.items():
                 if name.lower() not in COUNTERS | RANKS:
-                    parts[name, worker].append(Part(table.order, values, counters))
-        return (Series.joined(*key, each) for key, each in parts.items())
+                    same = parts[name, worker].setdefault(bool(table.rank), [])
+                    same.append(Part(table.order, values, counters))
+        # A loop may print what it also reports to Ray Train. The fuller account is drawn.
+        return (Series.joined(*key, max(each.values(), key=_size)) for key, each in parts.items())
 
     def _named(self) -> list[tuple[_Table, list[str]]]:
         """A name gets its line's label only where lines with other labels use it too."""
@@ -109,3 +118,7 @@ class Readings:
             )
 
         return [(each, [qualified(name, each.label) for name in each.names]) for each in tables]
+
+
+def _size(parts: list[Part]) -> int:
+    return sum(len(part.values) for part in parts)
