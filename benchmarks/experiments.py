@@ -28,11 +28,21 @@ def spin(seconds):
         count += sum(n * n for n in range(1000)) > 0
     return count
 """
+OPEN_CONSOLE = """\
+import time
+began = time.perf_counter()
+console = rw.JobConsole(client)
+while not console.table._plain.value:
+    time.sleep(0.005)
+seconds = time.perf_counter() - began
+console
+"""
 
 
 def record_runs(bench, count):
-    """Ended runs, each with a summary, in a data folder of their own."""
-    os.environ["RAYJOB_WIDGETS_DATA_DIR"] = f"{bench.folder}/{count}-runs"
+    """Ended runs, each with a summary, in folders of their own."""
+    for kind in ("CACHE", "DATA"):
+        os.environ[f"RAYJOB_WIDGETS_{kind}_DIR"] = f"{bench.folder}/{count}/{kind}"
     store, rng, now = RunStore(), random.Random(0), datetime.now(UTC)
     for number in range(count):
         spec = rw.JobSpec(f"python train.py --seed {number} --lr {rng.random():.3f}")
@@ -121,20 +131,17 @@ def leaderboard(bench):
 def console(bench):
     def seconds(count):
         record_runs(bench, count)
-        # The first widgets of a kernel and a page cost the same with any number of records.
-        with bench.notebook("rw.SubmitForm(client)", "rw.JobConsole(client)") as book:
+        # Importing the widgets, and a page's first ones, cost the same with any number of records.
+        with bench.notebook("rw.SubmitForm(client)", OPEN_CONSOLE) as book:
             book.run(0).get_by_text("connected").wait_for()
             began = time.time()
             book.start(1)
-            book.output(1).get_by_text(f"run-{count - 1}", exact=True).wait_for()
-            first = time.time() - began
-            book.output(1).get_by_text(f"{count:,} jobs").wait_for()
-            return first, time.time() - began
+            book.output(1).get_by_role("button", name=f"run-{count - 1}").wait_for()
+            return book.evaluate("seconds"), time.time() - began
 
-    (few, _), (many, whole) = seconds(50), seconds(5000)
-    return (
-        f"first rows in {many:.2f} s with 5,000 records, {few:.2f} s with 50: {many / few:.2f}x; "
-        f"all rows in {whole:.2f} s"
+    return "; ".join(
+        f"{name} {many:.2f} s with 5,000 records, {few:.2f} s with 50: {many / few:.2f}x"
+        for name, few, many in zip(["sent", "on screen"], seconds(50), seconds(5000), strict=True)
     )
 
 

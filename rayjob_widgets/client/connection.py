@@ -23,6 +23,7 @@ from rayjob_widgets.state import JobState, Run
 from rayjob_widgets.status import Phase
 
 _PROBE_SECONDS = 3
+_MANY_RECORDS = 500
 _EXIT_FLUSH_SECONDS = 2
 
 _B = TypeVar("_B", bound=Backend)
@@ -105,6 +106,8 @@ class Connection(Generic[Backend_co]):
         """Once, take up the runs that an earlier kernel did not see to their end."""
 
         async def resume() -> None:
+            if await asyncio.to_thread(RunStore().count) > _MANY_RECORDS:
+                await asyncio.sleep(1)  # Reading them all would slow down what was just asked for.
             for record in await asyncio.to_thread(RunStore().all):
                 status = record.status
                 is_open = status.address == self.backend.endpoint.address and not record.is_settled

@@ -23,7 +23,7 @@ from rayjob_widgets.widgets.static_chart import charts_html
 from rayjob_widgets.widgets.table_rows import RowSync
 
 MAX_DRAWN = 40
-_PLAIN_METRICS = 12
+_PLAIN_METRICS, _PROMPT_REDRAWS = 12, 5
 # A redraw that costs more is followed by a longer pause, so that cells keep their speed.
 _REDRAW_SECONDS, _PAUSE_PER_CPU_SECOND = 0.7, 30
 
@@ -33,7 +33,8 @@ class Experiment(JobWidget):
         super().__init__("rjw-charts")
         self._open_job = open_job
         self._others: Sequence[Job] = ()
-        self._wakeup = Wakeup()
+        self._wakeup, self._asked = Wakeup(), Wakeup()
+        self._prompt_redraws = 0
         self._ticked: set[str] = set()
         self._directions: dict[str, bool] = {}
         self._colours: dict[str, int] = {}
@@ -52,6 +53,12 @@ class Experiment(JobWidget):
 
     def compare(self, others: Sequence[Job]) -> None:
         self._others = others
+        self._answer_soon()
+
+    def _answer_soon(self) -> None:
+        """What the user asks for is not paced. Its data may take a few redraws to arrive."""
+        self._prompt_redraws = _PROMPT_REDRAWS
+        self._asked.set()
         self._wakeup.set()
 
     def _picture(self) -> str:
@@ -62,7 +69,7 @@ class Experiment(JobWidget):
     @traitlets.observe("job")
     @parts.on_loop
     def _on_job(self, _change: object) -> None:
-        self._wakeup.set()
+        self._answer_soon()
 
     def _on_request(self, request: Message) -> None:
         match request["type"]:
@@ -78,7 +85,7 @@ class Experiment(JobWidget):
                 for run in self._standings.runs:
                     if run.key == request["key"] and run.job:
                         self._act(partial(asyncio.to_thread, self._open_job, Job(run.job)))
-        self._wakeup.set()
+        self._answer_soon()
 
     async def _keep_current(self) -> None:
         live, audience = LiveRuns(self._wakeup.set), self._rich.audience
@@ -91,13 +98,16 @@ class Experiment(JobWidget):
                     drawn = self._choose_drawn()
                     live.draw({run.key for run in drawn})
                     await self._draw(drawn)
-                    cost = min(time.thread_time() - began, 0.5)
-                    has_content = self._drawings or len(self._standings.runs) > 1
-                    least = _REDRAW_SECONDS if has_content else _REDRAW_SECONDS / 4
-                    await asyncio.sleep(max(least, cost * _PAUSE_PER_CPU_SECOND))
+                    await self._asked.wait(self._pause_after(time.thread_time() - began))
                     await self._wakeup.wait(live.pause)
         finally:
             live.close()
+
+    def _pause_after(self, cost: float) -> float:
+        self._prompt_redraws -= 1
+        if self._prompt_redraws > 0 or not (self._drawings or len(self._standings.runs) > 1):
+            return max(_REDRAW_SECONDS / 4, cost)
+        return max(_REDRAW_SECONDS, min(cost, 0.5) * _PAUSE_PER_CPU_SECOND)
 
     def _choose_drawn(self) -> list[Run]:
         """Each keeps its colour for as long as it is drawn."""

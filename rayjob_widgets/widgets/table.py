@@ -148,7 +148,7 @@ class JobTable(JobWidget):
     @parts.on_loop
     def _show_selected(self, jobs: list[Job]) -> None:
         self._rich.update(selected=[self._list.remember(job) for job in jobs])
-        self._view.charts.compare(jobs)
+        self._view.charts.compare(jobs[:_MAX_COMPARED])
 
     def _on_request(self, request: Message) -> None:
         keys = request["keys"]

@@ -66,6 +66,16 @@ def test_where_the_log_is_split_makes_no_difference(cuts):
     assert parse(*(log[a:b] for a, b in zip(cuts, cuts[1:], strict=False))) == parse(log)  # noqa: RUF007
 
 
+@given(st.lists(st.tuples(st.sampled_from(LINES), st.booleans(), st.integers(1, 70)), max_size=8))
+def test_a_run_of_like_lines_is_read_as_each_would_be_alone(runs):
+    lines = [b"Epoch 2\n"] + [
+        (WORKER * is_workers + text.replace("1", str(n * 7 % 23)) + "\n").encode()
+        for (text, _), is_workers, count in runs
+        for n in range(count)
+    ]
+    assert Readings(parse(b"".join(lines))).rows() == Readings(parse(*lines)).rows()
+
+
 def charts_of(log):
     """By name: the axis, and each line's points by its label."""
     series = list(Readings(parse(log if isinstance(log, bytes) else log.encode())).series())

@@ -2,9 +2,11 @@
 
 import codecs
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 from rayjob_widgets.logs.analysis.readings import Report
+from rayjob_widgets.logs.analysis.repeats import Template
 from rayjob_widgets.logs.analysis.shapes import (
     NUMBER,
     SLOT,
@@ -18,7 +20,9 @@ from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
 
 _MAX_LINE, _MAX_SPEAKERS, _MAX_BAR_VALUES = 10_000, 5000, 1000
-_MAX_UNECHOED = 2000
+_MAX_UNECHOED, _MAX_SHAPES = 2000, 300
+# How often a shape is read line by line, before it is worth a pattern of its own.
+_SIGHTINGS = 50
 _WORKER = re.compile(rf"({WORKER_NAME}) ")
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
 # What stands between a bar's title and its figures.
@@ -40,10 +44,11 @@ class _Speaker:
     # Under Ray Train, its reports whose second copy is still to come.
     unechoed: dict[str, None] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        # Ray Train sends each print to both streams, and either copy may come later.
+        self.is_echoed = (self.name or "").startswith("RayTrainWorker")
+
     def is_echo(self, text: str) -> bool:
-        """Ray Train sends each print to both streams, and either copy may come later."""
-        if not (self.name or "").startswith("RayTrainWorker"):
-            return False
         if text in self.unechoed:
             del self.unechoed[text]
             return True
@@ -64,6 +69,9 @@ class MetricParser:
         self._workers: dict[str, _Speaker] = {}
         self._is_redrawn = False
         self._reports: list[Report] = []
+        # The text, skeleton and report of the last line, if the like of it need no reading alone.
+        self._last: tuple[str, str, Report] | None = None
+        self._sightings: Counter[str] = Counter()
 
     def feed(self, data: bytes, *, final: bool = False) -> list[Report]:
         text = self._held + self._decoder.decode(data, final)
@@ -71,14 +79,35 @@ class MetricParser:
         text, self._held = text[:end], text[end : end + _MAX_LINE]
         text = plain(text).replace("\x1b[A", "").replace("\b", "").replace(SLOT, " ")
         self._reports = []
-        for number, line in enumerate(text.split("\n")):
-            if number:
-                self._speaker, self._is_redrawn = self._driver, False
-            if "\r" in line:
-                self._read_drawings(line)
-            elif line:
-                self._read(line[:_MAX_LINE])
+        start = 0
+        while (end := text.find("\n", start)) >= 0:
+            self._read_line(line := text[start:end])
+            start = self._read_repeats(line, text, end + 1)
+            self._speaker, self._is_redrawn = self._driver, False
+        self._read_line(text[start:])
         return self._reports
+
+    def _read_line(self, line: str) -> None:
+        self._last = None
+        if "\r" in line:
+            self._read_drawings(line)
+        elif line:
+            self._read(line[:_MAX_LINE])
+
+    def _read_repeats(self, line: str, text: str, start: int) -> int:
+        """Returns where the next line that is unlike ``line`` starts."""
+        if self._last is None or self._is_redrawn or self._speaker.is_echoed:
+            return start
+        body, skeleton, report = self._last
+        if len(self._sightings) > _MAX_SHAPES:
+            self._sightings.clear()
+        self._sightings[skeleton] += 1
+        prefix = f"({report.worker}) " if report.worker else ""
+        if self._sightings[skeleton] < _SIGHTINGS or line != prefix + body:
+            return start
+        more, end = Template(prefix, skeleton, report).read_on(text, start)
+        self._reports += [more] if more else []
+        return end
 
     def _read_drawings(self, line: str) -> None:
         for number, drawing in enumerate(line.split("\r")):
@@ -103,7 +132,7 @@ class MetricParser:
             return
         speaker.last_drawing = text
         report = (speaker.columns and self._row(text)) or self._report(text)
-        if report and not speaker.is_echo(text):
+        if report and not (speaker.is_echoed and speaker.is_echo(text)):
             self._reports.append(report)
 
     def _worker(self, name: str) -> _Speaker:
@@ -116,7 +145,7 @@ class MetricParser:
         if len(parts) == 1:
             speaker.columns = column_names(text) or speaker.columns
             return None
-        shape = shape_of(SLOT.join(parts[::2]))
+        shape = shape_of(skeleton := SLOT.join(parts[::2]))
         names, numbers = shape.names, [float(parts[2 * slot + 1]) for slot in shape.slots]
         if shape.has_epoch:
             announces = COUNTERS.issuperset(name.lower() for name in names)
@@ -126,7 +155,11 @@ class MetricParser:
         if shape.is_heading:
             return None
         report = Report(names, numbers, speaker.name, shape.label, shape.is_tentative)
-        return _without_times(report) if shape.has_times else report
+        if shape.has_times and (kept := _without_times(report)) != report:
+            return kept
+        if "rank" not in names and not (shape.has_epoch and speaker.epoch is not None):
+            self._last = text, skeleton, report
+        return report
 
     def _row(self, text: str) -> Report | None:
         """Of the table whose header came last."""

@@ -1,5 +1,6 @@
 """All the reports of one log, kept compactly, and handed out as rows or as series."""
 
+import itertools
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ _RECURRING = 3
 
 
 class Report(NamedTuple):
-    """The numbers that one line gives, and the worker that printed it."""
+    """The numbers that one line gives, or several like lines in turn, and who printed them."""
 
     names: tuple[str, ...]
     numbers: list[float]
@@ -68,8 +69,8 @@ class Readings:
             if (table := self._tables.get(key)) is None:
                 table = self._tables[key] = _Table(names, worker, label, is_tentative)
             table.numbers.extend(numbers)
-            table.order.append(self.count)
-            self.count += 1
+            table.order.extend(range(self.count, end := self.count + len(numbers) // len(names)))
+            self.count = end
 
     def rows(self) -> list[Row]:
         rows: list[Row] = [{}] * self.count
@@ -79,9 +80,9 @@ class Readings:
             }
             if table.worker:
                 columns["worker"] = [table.worker] * len(table.order)
-            keys = list(columns)
-            for place, values in zip(table.order, zip(*columns.values(), strict=True), strict=True):
-                rows[place] = dict(zip(keys, values, strict=False))
+            pairs = (zip(itertools.repeat(name), values) for name, values in columns.items())
+            for place, row in zip(table.order, map(dict, zip(*pairs, strict=True)), strict=True):
+                rows[place] = row
         return list(filter(None, rows))
 
     def series(self) -> Iterator[Series]:
