@@ -132,8 +132,9 @@ def console(bench):
     def seconds(count):
         record_runs(bench, count)
         # Importing the widgets, and a page's first ones, cost the same with any number of records.
-        with bench.notebook("rw.SubmitForm(client)", OPEN_CONSOLE) as book:
-            book.run(0).get_by_text("connected").wait_for()
+        with bench.notebook("rw.JobTable([])", OPEN_CONSOLE) as book:
+            book.run(0).get_by_label("Search jobs").wait_for(state="attached")
+            book.evaluate("rw.JobConsole.__name__")
             began = time.time()
             book.start(1)
             book.output(1).get_by_role("button", name=f"run-{count - 1}").wait_for()

@@ -107,7 +107,7 @@ class Connection(Generic[Backend_co]):
 
         async def resume() -> None:
             if await asyncio.to_thread(RunStore().count) > _MANY_RECORDS:
-                await asyncio.sleep(1)  # Reading them all would slow down what was just asked for.
+                await asyncio.sleep(3)  # Reading them all would slow down what was just asked for.
             for record in await asyncio.to_thread(RunStore().all):
                 status = record.status
                 is_open = status.address == self.backend.endpoint.address and not record.is_settled

@@ -51,7 +51,7 @@ class JobWidget(ipywidgets.VBox):
 
     def _lay_out(self, *children: ipywidgets.Widget) -> None:
         style = parts.markup("rjw-style", f"<style>{read_asset('widgets.css')}</style>")
-        style.layout.display = "none"
+        parts.set_visible(style, False)
         self._clicks = Hosted("clicks.js", self._on_browser_message)
         self.children = [style, *children, self._clicks]
 

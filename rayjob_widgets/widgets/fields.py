@@ -13,7 +13,7 @@ from rayjob_widgets.widgets import parts
 from rayjob_widgets.widgets.secret_mask import SecretMask
 
 
-class Field(ipywidgets.Box):
+class Field(parts.Box):
     """Edits the value ``name``; ``parse`` and ``unparse`` convert its text."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Field(ipywidgets.Box):
         self._draft: str | None = None
         self._error: Exception | None = None
         self._problems: Sequence[Problem] = ()
-        kind = ipywidgets.Textarea if is_multiline else ipywidgets.Text
+        kind = parts.Textarea if is_multiline else parts.Text
         # Text arrives when the user leaves the field, so that a secret is hidden whole.
         self.input = kind(description=label, placeholder=placeholder, continuous_update=False)
         parts.on_edit(self.input, self._on_edit)
@@ -113,7 +113,7 @@ class Field(ipywidgets.Box):
             self.show_error(None)
 
 
-class Section(ipywidgets.Box):
+class Section(parts.Box):
     """Widgets that stay folded away until ``opener`` is pressed."""
 
     def __init__(self, title: str, hint: str, *content: ipywidgets.Widget) -> None:

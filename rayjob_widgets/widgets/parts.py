@@ -6,6 +6,7 @@ from html import escape
 from typing import ParamSpec, TypeVar
 
 import ipywidgets
+import traitlets
 
 from rayjob_widgets.client import loop
 from rayjob_widgets.spec.problem import Problem
@@ -19,8 +20,34 @@ _ADVICE_FOR_FORMS = {
     "give it as output_volume.": "name it under Outputs.",
     "give both server= and token=.": "give both the API server and a token.",
 }
+_SERIALIZERS = ipywidgets.widget_serialization
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+
+class _Lean(traitlets.HasTraits):
+    """Has no layout and no style of its own, each of which would be one more widget to send."""
+
+    layout = traitlets.Instance(ipywidgets.Layout, allow_none=True).tag(sync=True, **_SERIALIZERS)
+    style = traitlets.Instance(ipywidgets.Style, allow_none=True).tag(sync=True, **_SERIALIZERS)
+
+
+class Box(_Lean, ipywidgets.Box): ...
+
+
+class Text(_Lean, ipywidgets.Text): ...
+
+
+class Textarea(_Lean, ipywidgets.Textarea): ...
+
+
+class _Markup(_Lean, ipywidgets.HTML): ...
+
+
+class _Button(_Lean, ipywidgets.Button): ...
+
+
+class _Toggle(_Lean, ipywidgets.ToggleButton): ...
 
 
 def on_loop(handler: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -38,24 +65,22 @@ def on_edit(widget: ipywidgets.Widget, handler: Callable[[], None]) -> None:
 
 
 def box(css_class: str, *children: ipywidgets.Widget) -> ipywidgets.Box:
-    return ipywidgets.Box(children, _dom_classes=css_class.split())
+    return Box(children, _dom_classes=css_class.split())
 
 
 def markup(css_class: str = "", html: str = "") -> ipywidgets.HTML:
-    return ipywidgets.HTML(html, _dom_classes=["rjw-text", *css_class.split()])
+    return _Markup(html, _dom_classes=["rjw-text", *css_class.split()])
 
 
 def button(name: str, action: Callable[[], None], css_class: str = "") -> ipywidgets.Button:
-    widget = ipywidgets.Button(description=name, _dom_classes=css_class.split())
+    widget = _Button(description=name, _dom_classes=css_class.split())
     widget.on_click(lambda _: loop.call(action))
     return widget
 
 
 def toggle(name: str, css_class: str = "") -> ipywidgets.ToggleButton:
     """A button whose effect is pure CSS, so that it works while the kernel is busy."""
-    return ipywidgets.ToggleButton(
-        description=name, _dom_classes=["rjw-toggle", *css_class.split()]
-    )
+    return _Toggle(description=name, _dom_classes=["rjw-toggle", *css_class.split()])
 
 
 def error_html(error: object) -> str:
@@ -85,7 +110,10 @@ def progress_html(step: str) -> str:
 
 
 def set_visible(widget: ipywidgets.Widget, is_visible: bool) -> None:
-    widget.layout.display = None if is_visible else "none"
+    if widget.layout:
+        widget.layout.display = None if is_visible else "none"
+    elif not is_visible:
+        widget.layout = ipywidgets.Layout(display="none")
 
 
 def close_tree(widget: ipywidgets.Widget) -> None:

@@ -1,11 +1,17 @@
 // Maps values to pixels, and chooses round ticks.
 
+// By their digits. Making one takes far longer than using it.
+const numberFormats = [];
+
 export function formatNumber(value, digits = 7) {
   const size = Math.abs(value);
   if (value && (size < 1e-4 || size >= 1e15))
     return value.toExponential(digits - 1).replace(/\.?0+e/, "e");
   const maximumSignificantDigits = Math.max(digits, Math.ceil(Math.log10(size + 1)));
-  return value.toLocaleString("en", { maximumSignificantDigits });
+  numberFormats[maximumSignificantDigits] ??= new Intl.NumberFormat("en", {
+    maximumSignificantDigits,
+  });
+  return numberFormats[maximumSignificantDigits].format(value);
 }
 
 // As short as they can be while each still says its value.

@@ -34,6 +34,7 @@ class RunRow {
   #sample = element("span");
   #phase = element("span");
   #cells = [];
+  #shown = [];
 
   constructor(run, { onOpen, onTick }) {
     this.#tick = element("input", {
@@ -56,6 +57,8 @@ class RunRow {
   show(run, position, { columns, ticked, leaders }) {
     this.node.setAttribute("aria-rowindex", position + 2);
     this.#tick.checked = ticked.has(run.key);
+    if (this.#shown[0] === run && this.#shown[1] === columns) return;
+    this.#shown = [run, columns];
     this.#sample.replaceChildren(run.colour === null ? "" : swatch(run));
     this.#phase.className = `rjw-phase rjw-${run.phase.toLowerCase()}`;
     this.#phase.title = run.reason;
