@@ -23,10 +23,10 @@ from tests.support.jobs import running
 SPIN = """\
 import time
 def spin(seconds):
-    count, end = 0, time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        count += sum(n * n for n in range(1000)) > 0
-    return count
+    began, used = time.perf_counter(), time.thread_time()
+    while time.perf_counter() < began + seconds:
+        sum(n * n for n in range(1000))
+    return (time.thread_time() - used) / (time.perf_counter() - began)
 """
 OPEN_CONSOLE = """\
 import time
@@ -78,7 +78,7 @@ def cell(bench):
             book.run(index)
         alone = book.evaluate("alone")
     job.stop()
-    return f"{beside:,} rounds beside the view, {alone:,} with none: {beside / alone:.0%}"
+    return f"it runs {beside:.0%} of the time, and {alone:.0%} with no view: {beside / alone:.0%}"
 
 
 def sweep(bench):

@@ -7,6 +7,8 @@ BUSY_SECONDS = 0.105
 QUIET_SECONDS = 1.0
 STANDBY_SECONDS = 10.0
 QUIET_AFTER_SECONDS = 2.0
+# Nobody can read a flood as it passes, and each request takes time from the kernel's cells.
+_FLOOD_BYTES, _FLOOD_SECONDS = 16 * 1024, 0.5
 _LONGEST_RETRY_SECONDS = 5.0
 _LONGEST_SECONDS = 60
 # Bytes a second for reading again what we hold: what we aim for, and the most.
@@ -18,6 +20,8 @@ _LONGEST_FRUGAL_SECONDS = 2
 
 
 def after_read(read: Read, file: Segment, *, is_busy: bool) -> float:
+    if read.caught_up and read.added > _FLOOD_BYTES and not read.reread:
+        return _FLOOD_SECONDS
     wasted = read.reread - 4 * read.added
     pause = max(BUSY_SECONDS if is_busy else QUIET_SECONDS, wasted / _HIGHEST_RATE)
     if read.caught_up and wasted > _FRUGAL_ABOVE_BYTES:

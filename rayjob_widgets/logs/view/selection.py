@@ -72,7 +72,9 @@ class Selection:
                 positions.append(starts[index + 1])
             if time.monotonic() > deadline:
                 return
-        self._open = self._select(len(starts) - 1, self._transcript.open_rows())
+        rows = self._transcript.open_rows()
+        if ERRORS in self.patterns or self._may_match("\n".join(rows)):
+            self._open = self._select(len(starts) - 1, rows)
         self._scanned_version = self._transcript.version
 
     def rows(self, position: int, count: int) -> list[tuple[int, str]]:
@@ -97,13 +99,13 @@ class Selection:
 
     def _select_block(self, index: int) -> list[tuple[int, str]]:
         block = self._transcript.block(index)
-        for pattern in self.patterns:
-            context = self._rows_before(index) if pattern is ERRORS else []
-            if pattern.fits_blocks and not pattern.compiled.search(
-                plain("\n".join([*context, block]))
-            ):
-                return []
-        return self._select(index, block.split("\n"))
+        context = self._rows_before(index) if ERRORS in self.patterns else []
+        is_worth_it = self._may_match("\n".join([*context, block]))
+        return self._select(index, block.split("\n")) if is_worth_it else []
+
+    def _may_match(self, rows: str) -> bool:
+        text = plain(rows) if self.patterns else ""
+        return all(each.compiled.search(text) for each in self.patterns if each.fits_blocks)
 
     def _rows_before(self, index: int) -> list[str]:
         return self._transcript.block(index - 1).split("\n")[-_CONTEXT_ROWS:] if index else []
