@@ -8,6 +8,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from rayjob_widgets.client import job as _job
+from rayjob_widgets.client import places as _places
 from rayjob_widgets.client.job import Job, history
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.local_cluster import LocalCluster
@@ -24,6 +25,7 @@ from rayjob_widgets.errors import (
     UnreachableError,
     WaitTimeoutError,
 )
+from rayjob_widgets.spec import job_spec as _job_spec
 from rayjob_widgets.spec.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem
@@ -85,6 +87,7 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+_job_spec.compare_capacity_with(_places.capacity_problems)
 _job.show_jobs_with(lambda job: _import_module(f"{__name__}.widgets.job_view").show(job))
 
 

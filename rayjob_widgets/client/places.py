@@ -12,7 +12,7 @@ from rayjob_widgets.client.codeflare_cluster import (
 from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient, client_for, resolve
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.job_spec import JobSpec, compare_capacity_with
+from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem
 
 ClientOrCluster = JobClient | CodeFlareCluster
@@ -30,7 +30,7 @@ def client_and_cluster(given: object, taker: str) -> tuple[JobClient, str | None
     return given, None
 
 
-def _capacity_problems(spec: JobSpec, given: object, cluster: Any) -> list[Problem]:
+def capacity_problems(spec: JobSpec, given: object, cluster: Any) -> list[Problem]:
     if not (given or is_codeflare_cluster(cluster)):
         return []
     client, name = client_and_cluster(given or cluster, "check")
@@ -38,6 +38,3 @@ def _capacity_problems(spec: JobSpec, given: object, cluster: Any) -> list[Probl
         return loop.run(async_client(client).capacity_problems(spec, cluster))
     kube, place = resolve(client, cluster or name)
     return loop.run(kube.capacity_problems(spec, place))
-
-
-compare_capacity_with(_capacity_problems)

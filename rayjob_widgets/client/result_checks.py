@@ -1,4 +1,4 @@
-"""What a job's function and outputs have to do with the cluster that it is to run on."""
+"""What a job's code, packages and outputs have to do with the cluster that it is to run on."""
 
 import asyncio
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from packaging.utils import canonicalize_name
 
 from rayjob_widgets.backends.base import Backend
+from rayjob_widgets.client import ray_pin
 from rayjob_widgets.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec.calls.capture import Capture, capture
 from rayjob_widgets.spec.calls.imports import follow_imports
@@ -35,7 +36,9 @@ async def problems(
     is_local: bool,
 ) -> list[Problem]:
     """Errors come first. A local cluster has this kernel's Python and packages."""
-    found = list(_own_cluster_problems(spec, cluster)) if isinstance(cluster, ClusterSpec) else []
+    found = await ray_pin.problems(spec, base, backend, cluster, is_local=is_local)
+    if isinstance(cluster, ClusterSpec):
+        found += _own_cluster_problems(spec, cluster)
     with suppress(InvalidInputError):  # The spec's own checks say this.
         found += await asyncio.to_thread(_notebook_problems, spec, base, is_local)
     if callable(spec.entrypoint) and not is_local:
@@ -44,8 +47,8 @@ async def problems(
             found += await asyncio.to_thread(_package_problems, call, spec, base)
             has_own_python = spec.runtime_env.keys() & {"conda", "py_executable"}
             if backend and call.python and not (has_own_python or isinstance(cluster, ClusterSpec)):
-                found[:0] = _python_problems(call.python, await _python_of(backend, cluster))
-    return found
+                found += _python_problems(call.python, await _python_of(backend, cluster))
+    return sorted(found, key=lambda problem: not problem.is_error)
 
 
 def _own_cluster_problems(spec: JobSpec, cluster: ClusterSpec) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.export import references
 from rayjob_widgets.spec.job_fields import job_secrets, secret_marks, setting, shown_params
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.local_files import named_path
 from rayjob_widgets.spec.lowering import trial_call, with_params
 from rayjob_widgets.spec.masking import MASK, holds_secret, mask_data
 from rayjob_widgets.spec.params import described, plain_params
@@ -114,7 +114,7 @@ def portable_spec(request: Request) -> JobSpec:
         if isinstance(value, list | tuple):
             return [anchored(each) for each in value]
         is_local = isinstance(value, str) and "://" not in value
-        return str(local_path(value, base)) if is_local else value
+        return str(named_path(value, base)) if is_local else value
 
     def packages(value: Any) -> Any:
         folder = local_folder(spec, base)

@@ -1,26 +1,103 @@
-"""Finds the script that an entrypoint runs, where that can be known for sure."""
+"""Finds the script or module that an entrypoint runs, where that can be known for sure."""
 
+import itertools
 import posixpath
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import suppress
 
-_INTERPRETER = re.compile(r"(?:.*/)?(?:python[\d.]*|bash|sh)")
-_PLAIN_FLAG = re.compile(r"-[uOBEIPsSqvbex]+")
+_INTERPRETER = re.compile(r"i?python[\d.]*|bash|sh")
+_PLAIN_FLAG = re.compile(r"-[uOBEIPsSqvbex]+|-[WX].+")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 _SCRIPT = re.compile(r"[^-/~$*?{\[`;&|<>()][^$*?{\[`;&|<>()]*\.(?:py|sh)")
+_OPERATOR = re.compile(r"[;&|<>()]+")
+# These start a script, and each of the others starts a command.
+_LAUNCHERS = {"torchrun", "deepspeed", "accelerate launch", "fabric run", "colossalai run"}
+_LAUNCHER_MODULES = {"torch.distributed.run", "torch.distributed.launch", "pdb", "cProfile"}
+_WRAPPERS = {
+    *(f"{tool} run" for tool in ("uv", "poetry", "pipenv", "pdm", "pixi", "conda", "micromamba")),
+    *("env", "exec", "time", "nohup", "nice", "timeout", "stdbuf", "mpirun", "mpiexec"),
+    "horovodrun",
+}
+_WITH_A_VALUE = {
+    *("--with", "--with-requirements", "--python", "-p", "--extra", "--group", "--env-file"),
+    *("--index", "--index-url", "--name", "-n", "--hostfile", "-H", "-x", "-e", "-u"),
+}
+# After one of these, the script is somewhere else, or is none.
+_REDIRECTING = {
+    *("-m", "--module", "--no-python", "--no_python", "--directory", "--cwd", "-C", "--chdir"),
+    *("--wdir", "-wdir", "-wd", "--config-path"),
+}
+_MAX_WORDS = 200
 
 
 def script_of(entrypoint: str) -> str | None:
     """The first command's script, as a path inside the job's folder."""
-    lexer = shlex.shlex(entrypoint.partition("\n")[0], posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        word = next((each for each in lexer if not _ASSIGNMENT.fullmatch(each)), "")
-        if _INTERPRETER.fullmatch(word):
-            word = next((each for each in lexer if not _PLAIN_FLAG.fullmatch(each)), "")
-        elif not word.startswith("./"):
-            return None
-    except ValueError:
-        return None
+    word = _target(entrypoint)
     path = posixpath.normpath(word)
     return path if _SCRIPT.fullmatch(word) and not path.startswith("../") else None
+
+
+def module_of(entrypoint: str) -> str | None:
+    """What the first command runs with ``python -m``."""
+    return found[1] if (found := re.fullmatch(r"-m ([\w.]+)", _target(entrypoint))) else None
+
+
+def _target(entrypoint: str) -> str:
+    lexer = shlex.shlex(
+        entrypoint.replace("\\\n", "").partition("\n")[0], posix=True, punctuation_chars=True
+    )
+    lexer.whitespace_split = True
+    words = itertools.takewhile(lambda word: not _OPERATOR.fullmatch(word), lexer)
+    with suppress(ValueError):
+        return _of_command(itertools.islice(words, _MAX_WORDS), is_wrapped=False)
+    return ""
+
+
+def _of_command(words: Iterator[str], *, is_wrapped: bool) -> str:
+    word = next((each for each in words if not _ASSIGNMENT.fullmatch(each)), "")
+    name = posixpath.basename(word)
+    if _INTERPRETER.fullmatch(name):
+        return _of_interpreter(words)
+    if word.startswith("./") or (is_wrapped and word.endswith(".py")):
+        return word
+    if name not in _LAUNCHERS | _WRAPPERS:
+        name = f"{name} {next(words, '')}"
+    if name in _LAUNCHERS:
+        return _of_launcher(words)
+    return _of_wrapper(words) if name in _WRAPPERS else ""
+
+
+def _of_interpreter(words: Iterator[str]) -> str:
+    for word in words:
+        if word in {"-W", "-X"}:
+            next(words, "")
+        elif word == "-m":
+            module = next(words, "")
+            return _of_launcher(words) if module in _LAUNCHER_MODULES else f"-m {module}"
+        elif not _PLAIN_FLAG.fullmatch(word):
+            return word
+    return ""
+
+
+def _of_launcher(words: Iterator[str]) -> str:
+    may_be_a_value = False
+    for word in words:
+        if word.partition("=")[0] in _REDIRECTING:
+            break
+        if not word.startswith("-") and (word.endswith(".py") or not may_be_a_value):
+            return word
+        may_be_a_value = word.startswith("-") and "=" not in word
+    return ""
+
+
+def _of_wrapper(words: Iterator[str]) -> str:
+    for word in words:
+        if word.partition("=")[0] in _REDIRECTING:
+            break
+        if word in _WITH_A_VALUE:
+            next(words, "")
+        elif not re.match(r"-|\d", word):
+            return _of_command(itertools.chain([word], words), is_wrapped=True)
+    return ""

@@ -6,14 +6,16 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec import typed_text, values
+from rayjob_widgets.spec.export import ray_files
 from rayjob_widgets.spec.job_id import check_job_id
+from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import MASK, Marks, is_secret, marks_of, mask_data, secrets_in
 from rayjob_widgets.spec.params import Opaque, Params, clean_params, described, plain_params
 from rayjob_widgets.spec.pip.index import INDEX_VARIABLES, check_index_url, trusted_host
@@ -212,6 +214,8 @@ def clean_field(name: str, value: Any) -> Any:
             return {
                 key: values.text(text, name) for key, text in values.mapping(value, name).items()
             }
+        case "runtime_env" if isinstance(value, str | os.PathLike):
+            return _runtime_env_in(values.text(value, name))
         case "runtime_env":
             return values.mapping(value, name)
         case _ if value is None:
@@ -236,6 +240,13 @@ def clean_field(name: str, value: Any) -> Any:
             return check_job_id(value, name)
         case _:
             return values.text(value, name).strip()
+
+
+def _runtime_env_in(text: str) -> dict[str, Any]:
+    """``text`` is a file's path, or what such a file would hold."""
+    if re.search(r"\n|: |^\s*\{", text):
+        return ray_files.parse_runtime_env(text, "runtime_env")
+    return ray_files.read_runtime_env(local_path(text, Path.cwd()))
 
 
 def _output_patterns(value: object) -> tuple[str, ...]:

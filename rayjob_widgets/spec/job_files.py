@@ -11,11 +11,11 @@ from typing import Any
 
 from rayjob_widgets.remote import rayjob_call, rayjob_sweep
 from rayjob_widgets.spec.job_fields import JobFields, is_distributed, setting
-from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.local_files import named_path
 from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.pip.index import DIGEST_COMMENT
 from rayjob_widgets.spec.pip.requirements import UPLOADED_FOLDER
-from rayjob_widgets.spec.runtime_env import settings_of
+from rayjob_widgets.spec.runtime_env import package_lines, settings_of
 from rayjob_widgets.spec.upload.packaging import write_package
 from rayjob_widgets.spec.upload.source import FileProgress, Source, scan_source
 from rayjob_widgets.spec.wrappers import LAUNCHER, RUNNER, uses_runner
@@ -62,7 +62,7 @@ class JobFiles:
             and (source.root, name) != (LAUNCHER.parent, LAUNCHER.name)
         }
         # A requirements file may lie outside the folder.
-        lines = [line for line in _requirements(self.settings) if not line.startswith("#")]
+        lines = [line for line in package_lines(self.settings) if not line.startswith("#")]
         if lines or self.settings.get("conda"):
             text = json.dumps(mask_data([lines, self.settings.get("conda")]))
             hashes["(packages)"] = hashlib.sha256(text.encode()).hexdigest()
@@ -87,7 +87,7 @@ def scan(spec: JobFields, base: Path, on_progress: FileProgress = ignore_file_pr
     def source(location: str, field: str) -> Source | str:
         if "://" in location:
             return location
-        path = local_path(location, base)
+        path = named_path(location, base)
         if path.name in _OUR_PACKAGES:  # The user's rules are not for our files.
             return scan_source(path, field, (), (), ignore_file_progress)
         return scan_source(path, field, setting(spec, "excludes"), spec.includes, on_progress)
@@ -136,14 +136,10 @@ def _uri(source: Source | str) -> str:
     return source if isinstance(source, str) else _UPLOADED + source.package_name
 
 
-def _requirements(runtime_env: dict[str, Any]) -> list[str]:
-    lines: list[str] = (runtime_env.get("pip") or runtime_env.get("uv") or {}).get("packages", [])
-    return lines
-
-
 def _bind_to_files(runtime_env: dict[str, Any]) -> None:
     """Or Ray's cache would keep an earlier build of a package that is in the folder."""
-    lines = _requirements(runtime_env)
-    if any(UPLOADED_FOLDER in line and not line.startswith("-c") for line in lines):
+    if any(UPLOADED_FOLDER in line and line[:2] != "-c" for line in package_lines(runtime_env)):
         digest = hashlib.sha256(runtime_env["working_dir"].encode()).hexdigest()[:16]
-        lines.append(f"{DIGEST_COMMENT} {digest}")
+        (runtime_env.get("pip") or runtime_env["uv"])["packages"].append(
+            f"{DIGEST_COMMENT} {digest}"
+        )

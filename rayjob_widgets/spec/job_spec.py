@@ -1,9 +1,11 @@
 """The description of a job."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import values
@@ -12,6 +14,9 @@ from rayjob_widgets.spec.export import job_file, python_code
 from rayjob_widgets.spec.job_fields import JobFields, PathLike
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
+
+_Spec = TypeVar("_Spec", bound="JobSpec")
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +52,7 @@ class JobSpec(JobFields):
         nodes: Run the entrypoint on this many nodes, as torchrun would.
         processes_per_node: How many ranks each node runs. Each gets the resources above.
         label_selector: Labels that the entrypoint's node must have.
-        runtime_env: Ray's own dict, for any other key.
+        runtime_env: Ray's own dict for any other key, or the path of a YAML or JSON file of one.
         metadata: Text to store with the job.
         submission_id: The job's id. By default it is one such as ``train-4f2a9c``.
         runner: False sends the bare command, as Ray's client would. Only its log comes back.
@@ -86,7 +91,7 @@ class JobSpec(JobFields):
 
     @classmethod
     def from_file(cls, path: PathLike) -> Self:
-        """Read a job file.
+        """Read a job file, or the job in a RayJob manifest. A manifest's cluster is not read.
 
         Args:
             path: A YAML or JSON file, such as ``to_yaml`` writes.
@@ -96,11 +101,15 @@ class JobSpec(JobFields):
                 environment variable that is not set.
         """
         file = local_path(values.text(path, "path"), Path.cwd())
-        fields = job_file.read_fields(file)
-        try:
-            return cls(**{"entrypoint": "", **fields})
-        except InvalidInputError as error:
-            raise InvalidInputError(f"In {file}: {error}") from None
+        return load(cls, file, partial(_logger.warning, "%s"))
+
+
+def load(kind: type[_Spec], file: Path, warn: Callable[[str], None]) -> _Spec:
+    fields = job_file.read_fields(file, warn)
+    try:
+        return kind(**{"entrypoint": "", **fields})
+    except InvalidInputError as error:
+        raise InvalidInputError(f"In {file}: {error}") from None
 
 
 def compare_capacity_with(compare: Callable[[JobSpec, object, object], list[Problem]]) -> None:

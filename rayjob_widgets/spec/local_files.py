@@ -22,6 +22,13 @@ def local_path(path: str, base: Path) -> Path:
         ) from None
 
 
+def named_path(path: str, base: Path) -> Path:
+    """As ``local_path``, but a link keeps its own name, by which a job will know it."""
+    resolved, (folder, name) = local_path(path, base), os.path.split(path.rstrip("/"))
+    is_named = name not in {"", ".", ".."} and not (name.startswith("~") and not folder)
+    return local_path(folder, base) / name if is_named else resolved
+
+
 def read_text(path: Path, field: str) -> str:
     try:
         with path.open("rb") as file:

@@ -1,7 +1,6 @@
 """Turns any job into one that is a plain command, which is all that a back end sees."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,6 +25,7 @@ from rayjob_widgets.spec.job_fields import (
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.params import fill_in, fill_in_path
 from rayjob_widgets.spec.runtime_env import local_folder
+from rayjob_widgets.spec.upload.patterns import literal_pattern
 from rayjob_widgets.spec.wrappers import shown_command
 
 
@@ -86,7 +86,7 @@ def _notebook_as_command(
     if not spec.runtime_env.get("conda"):
         spec = reduce(with_package, missing_libraries(given, base, is_local=is_local), spec)
     if (folder := local_folder(spec, base)) and path.is_relative_to(folder):
-        pattern = re.sub(r"[\[\]*?\\]", r"\\\g<0>", f"/{path.relative_to(folder).as_posix()}")
+        pattern = literal_pattern(path.relative_to(folder).as_posix())
         spec = replace(spec, excludes=[*spec.excludes, pattern])
     spec = replace(spec, submission_id=given.submission_id)
     return _as_call(spec, CALL_COMMAND + shlex.quote(command_of(given)), path.stem, [call])

@@ -1,6 +1,7 @@
 """The settings in a job's ``runtime_env``, with the files that they name read in."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import yaml
 
 from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.spec.export.data_file import invalid_yaml
 from rayjob_widgets.spec.job_fields import JobFields, clean_field, job_variables, setting
-from rayjob_widgets.spec.local_files import local_path, read_text
+from rayjob_widgets.spec.local_files import local_path, named_path, read_text
 from rayjob_widgets.spec.pip.index import (
     NO_PROMPT,
     bind_to_index,
@@ -17,11 +19,28 @@ from rayjob_widgets.spec.pip.index import (
     names_an_index,
 )
 from rayjob_widgets.spec.pip.requirements import expand_requirements
+from rayjob_widgets.spec.upload.folder import Folder
+from rayjob_widgets.spec.upload.source import archive_suffix
 
 
 def local_folder(spec: JobFields, base: Path) -> Path | None:
     working_dir = setting(spec, "working_dir")
-    return local_path(working_dir, base) if working_dir and "://" not in working_dir else None
+    if not working_dir or "://" in working_dir:
+        return None
+    archive = named_path(working_dir, base)
+    return archive if os.path.isfile(archive) else local_path(working_dir, base)
+
+
+def folder_of(spec: JobFields, base: Path) -> Folder | None:
+    """The folder that is uploaded, unless there is none, or it is an archive or remote."""
+    root = local_folder(spec, base)
+    if root is None or (os.path.isfile(root) and archive_suffix(root.name)):
+        return None
+    return Folder(root, setting(spec, "excludes"), spec.includes)
+
+
+def package_lines(settings: Mapping[str, Any]) -> list[str]:
+    return list((settings.get("pip") or settings.get("uv") or {}).get("packages", []))
 
 
 def settings_of(spec: JobFields, base: Path) -> dict[str, Any]:
@@ -67,8 +86,8 @@ def _installer_options(given: Any, search: list[Path], uploaded: Path | None) ->
 def _read_yaml(path: Path) -> Any:
     try:
         return yaml.safe_load(read_text(path, "runtime_env"))
-    except yaml.YAMLError:
-        raise InvalidInputError(f"{path} is not valid YAML. Correct it.", "runtime_env") from None
+    except yaml.YAMLError as error:
+        raise invalid_yaml(path, error, "runtime_env") from None
 
 
 def _check_sendable(runtime_env: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ def parse_choices(
         name, has_value, text = map(str.strip, line.partition("="))
         if not has_value or name in choices or _SECOND_PARAMETER.match(text):
             raise InvalidInputError(
-                f"Parameter {number} is not one name=value, with a name of its own. Correct it.",
+                f"Parameter {number} is not name=value, or repeats a name. Give each its own line.",
                 "params",
             )
         pieces = [text] if is_secret(name, text) else _split(text)

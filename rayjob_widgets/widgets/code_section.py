@@ -42,7 +42,7 @@ class CodeSection(Section):
         self._tools = parts.box("rjw-row", copy, parts.button("Save", save), self._saved)
         source = ipywidgets.Text(
             description="Load from",
-            placeholder="a job file, or a job's id",
+            placeholder="a job file, runtime_env.yaml, a RayJob, or a job's id",
             continuous_update=False,
         )
         button = parts.button("Load", lambda: load(source.value.strip()), "rjw-submit")

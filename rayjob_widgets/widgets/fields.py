@@ -51,6 +51,10 @@ class Field(parts.Box):
         return not self._typed.strip()
 
     @property
+    def has_draft(self) -> bool:
+        return self._draft is not None
+
+    @property
     def _typed(self) -> str:
         return self.input.value if self._draft is None else self._draft
 

@@ -27,8 +27,10 @@ from rayjob_widgets.errors import (
 )
 from rayjob_widgets.spec.checks import find_problems
 from rayjob_widgets.spec.editing import as_fields
+from rayjob_widgets.spec.export.job_file import read_settings
 from rayjob_widgets.spec.job_fields import setting
-from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.job_spec import JobSpec, load
+from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.sweep import Trials
@@ -49,6 +51,8 @@ _ANSWERS_AGAIN = "The last submit failed, but the cluster answers now."
 # Longer than an answer from the cluster is reused for.
 _RECOVERY_SECONDS = 4.5
 _REVIEW_SECONDS = 3
+_TIDIED = "The pasted text is now a plain command."
+_SAME_GESTURE_SECONDS = 1.0
 
 
 class SubmitForm(JobWidget):
@@ -84,7 +88,7 @@ class SubmitForm(JobWidget):
         self._cancel_button = parts.button("Cancel", self._on_cancel)
         parts.set_visible(self._cancel_button, False)
         self._submitting: Future[None] | None = None
-        self._failed_at = 0.0
+        self._failed_at = self._unread_until = 0.0
         # The settings for which the folder was last walked, and what was wrong with it.
         self._surveyed: tuple[object, list[Problem]] = None, []
         entrypoint, *others = self._fields.main
@@ -102,6 +106,7 @@ class SubmitForm(JobWidget):
             self.spec = spec
         for field in [*self._fields.by_name.values(), *self._cluster.fields]:
             parts.on_edit(field.input, self._on_edit)
+        parts.on_edit(entrypoint.input, self._take_pasted)
         parts.on_edit(self._cluster.queue_choice, self._on_edit)
         parts.on_edit(self._cluster.opener, self._offer_choices_soon)
         self._on_target()
@@ -145,16 +150,32 @@ class SubmitForm(JobWidget):
             self._clear_error()
         self._review_soon()
 
+    def _take_pasted(self) -> None:
+        if pasted := self._fields.take_pasted():
+            done = "The pasted text is now in its fields." if pasted.fields else _TIDIED
+            self._feedback.value = parts.warning_html(" ".join([done, *pasted.notes]))
+            # Pressing Submit also leaves the field, and a note must be read first.
+            self._unread_until = time.monotonic() + _SAME_GESTURE_SECONDS * bool(pasted.notes)
+
+    async def _load_file(self, source: str) -> None:
+        path, warnings = await asyncio.to_thread(local_path, source, Path.cwd()), list[str]()
+        if (settings := await asyncio.to_thread(read_settings, path)) is not None:
+            self._fields.add({"runtime_env": settings})
+            return
+        spec = await asyncio.to_thread(load, JobSpec, path, warnings.append)
+        self._edit(as_fields(spec) if warnings else spec)
+        self._feedback.value = "".join(map(parts.warning_html, warnings))
+
     def _on_load(self, source: str) -> None:
-        async def load() -> None:
+        async def fill_in() -> None:
             if source.endswith((".yaml", ".yml", ".json")) or os.sep in source:
-                self._edit(await asyncio.to_thread(JobSpec.from_file, source))
+                await self._load_file(source)
             elif source and self._client:
                 await self._edit_job(await async_client(self._client).job(source), Variant())
             else:
-                raise InvalidInputError("Give the path of a job file, or the id of a job.")
+                raise InvalidInputError("Give the path of a YAML or JSON file, or the id of a job.")
 
-        self._act(load)
+        self._act(fill_in)
 
     def _on_browser_message(self, message: Message) -> None:
         if "wants_code" in message:
@@ -221,17 +242,19 @@ class SubmitForm(JobWidget):
     async def _review(self) -> None:
         await asyncio.sleep(0.05)  # Fields that change together are reviewed once.
         began = time.monotonic()
-        while await self._find_errors():  # Their cause may be a file, or the cluster.
+        while await self._find_problems():  # Their cause may be a file, or the cluster.
             await self._clicks.audience.pause(max(_REVIEW_SECONDS, 20 * (time.monotonic() - began)))
             began = time.monotonic()
-            if any(each.is_error for each in self._surveyed[1]):
+            if self._surveyed[1]:
                 self._surveyed = None, []
 
-    async def _find_errors(self) -> bool:
+    async def _find_problems(self) -> bool:
+        """Returns whether there are any that may go away without an edit."""
         spec, problems = await asyncio.to_thread(self._fields.read_draft)
         self._fields.main[0].note.value = escape(self._fields.describe_sweep())
+        problems += await self._local_problems(spec) if spec else []
+        has_local = bool(problems)
         if spec:
-            problems += await self._local_problems(spec)
             with suppress(InvalidInputError):  # The cluster's fields show their own errors.
                 cluster = placement.cluster if (placement := self._placement()) else None
                 if self._client:
@@ -240,7 +263,7 @@ class SubmitForm(JobWidget):
             own = (each for each in problems if self._fields.field_for(each.field) is field)
             field.show_problems(list(dict.fromkeys(own)))
         await self._show_code()
-        return spec is not None and any(each.is_error for each in problems)
+        return has_local or any(each.is_error or each.field == "pip" for each in problems)
 
     async def _show_code(self) -> None:
         try:
@@ -271,7 +294,7 @@ class SubmitForm(JobWidget):
         return self._surveyed[1] + others
 
     def _on_submit(self) -> None:
-        if self._submit.disabled:
+        if self._submit.disabled or time.monotonic() < self._unread_until:
             return
         self._feedback.value = ""
         invalid = [field for field in self._active_fields() if not field.check()]

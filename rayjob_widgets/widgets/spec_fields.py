@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,9 +13,12 @@ from typing import Any
 from rayjob_widgets.client import result_checks
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.spec import typed_text
+from rayjob_widgets.spec.editing import as_fields
 from rayjob_widgets.spec.job_fields import clean_field, given_fields, is_call
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import EXPOSURE, is_secret
+from rayjob_widgets.spec.pasted.reading import Pasted
+from rayjob_widgets.spec.pasted.submit_line import read_pasted
 from rayjob_widgets.spec.pip import typed_packages
 from rayjob_widgets.spec.pip.local_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem, as_problem
@@ -52,6 +55,7 @@ class SpecFields:
             "more", _OTHER_SETTINGS, '{"metadata": {"team": "vision"}}', clean_field
         )
         more = Section("More", f"As JSON, any of: {', '.join(_OTHER_SETTINGS)}.", self._more)
+        self._is_writing = False
         self.main = [EntrypointField(), *_main_fields()]
         self._index = _index_section()
         self.sections = [
@@ -103,6 +107,8 @@ class SpecFields:
                 if not field.is_blank:  # Blank is no mistake before Submit.
                     problems.append(Problem(str(error), name, is_error=True))
         try:
+            if self.main[0].has_draft and isinstance(values["entrypoint"], str):
+                values["entrypoint"] = _to_check(values["entrypoint"])
             return self._spec(values), problems
         except InvalidInputError as error:
             return None, [*problems, as_problem(error)]
@@ -119,10 +125,35 @@ class SpecFields:
         marked = {name: variables.pop(name) for name in spec.secrets if name in variables}
         own: dict[str, object] = {"env": variables, "secrets": marked, "more": more}
         own |= {"params": choices, "max_parallel": trials and trials.max_parallel}
+        self._is_writing = True
         for name, field in self.by_name.items():
             field.write(own[name] if name in own else getattr(spec, name))
+        self._is_writing = False
         self._index.hint.value = _INDEX_HINT
         self._open_filled_sections()
+
+    def add(self, given: Mapping[str, Any]) -> None:
+        """Fill in these arguments of a ``JobSpec``, and keep what the other fields hold."""
+        spec = JobSpec(**{"entrypoint": "true", **given})
+        found = given_fields(replace(as_fields(spec), submission_id=spec.submission_id))
+        if "entrypoint" not in given:
+            del found["entrypoint"]
+        if more := {name: found.pop(name) for name in _OTHER_SETTINGS if name in found}:
+            found["more"] = more
+        for name in {"env", "more"} & found.keys():
+            found[name] = {**self.by_name[name].read(), **found[name]}
+        for name, value in found.items():
+            self.by_name[name].write(value)
+        self._open_filled_sections()
+
+    def take_pasted(self) -> Pasted | None:
+        """Turn an entrypoint that was written for elsewhere into the fields that it means."""
+        with suppress(InvalidInputError):  # The review shows it.
+            text = None if self._is_writing else self.main[0].read()
+            if isinstance(text, str) and (pasted := read_pasted(text)).faults:
+                self.add({"entrypoint": pasted.command, **pasted.fields})
+                return pasted
+        return None
 
     def field_for(self, name: str | None) -> Field | None:
         """The field that holds a ``JobSpec`` argument."""
@@ -166,6 +197,11 @@ class SpecFields:
         elsewhere = more.get("runtime_env", {}).get("env_vars") or {}
         names = [*marked, *(name for name in self._more.secrets if name in elsewhere)]
         return JobSpec(**values, **more, env=variables | marked, secrets=names)
+
+
+def _to_check(draft: str) -> str:
+    """Pasted text becomes fields when the user leaves it, and is checked then."""
+    return "true" if read_pasted(draft).faults else draft
 
 
 def _main_fields() -> list[Field]:

@@ -9,6 +9,7 @@ from rayjob_widgets.spec import checks
 from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem, as_problem
+from rayjob_widgets.spec.runtime_env import folder_of
 from rayjob_widgets.spec.upload.survey import Survey, survey
 
 _MAX_RULES = 20
@@ -18,7 +19,7 @@ _EARLIER_FILES = 'The files that the job had. Write "." to upload this folder as
 def preview_of(spec: JobSpec) -> tuple[str, list[Problem]]:
     """The preview as HTML, and what is wrong with the upload. It walks the folder."""
     try:
-        if folder := checks.folder_of(spec, Path.cwd()):
+        if folder := folder_of(spec, Path.cwd()):
             found = survey(folder)
             return _preview_html(found), list(checks.upload_warnings(found))
     except InvalidInputError as error:

@@ -78,7 +78,9 @@ class ScriptedRay:
                 head = {"is_head_node": True, "resources_total": {"CPU": 2}}
                 return web.json_response({"data": {"result": {"result": [head]}}})
             case "GET", ["v0", "cluster_metadata"]:
-                return web.json_response({"data": {"pythonVersion": self.python}})
+                return web.json_response(
+                    {"data": {"pythonVersion": self.python, "rayVersion": "2.61.0"}}
+                )
             case "GET", ["v0", "logs", "file"] if self.logs:
                 with suppress(OSError):
                     content = (self.logs / request.query["filename"]).read_bytes()

@@ -1,13 +1,15 @@
 """Mistakes that are caught before a submit."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec.checks import folder_of
 from rayjob_widgets.spec.editing import with_package
 from rayjob_widgets.spec.pip.local_settings import own_index_settings
+from rayjob_widgets.spec.runtime_env import folder_of
 from rayjob_widgets.spec.upload.survey import survey
 from tests.support.files import write_files
 
@@ -27,6 +29,16 @@ def project(tmp_path, monkeypatch):
         ("python trian.py", {}, "entrypoint", "Did you mean train.py?"),
         ("A=1 python3 -u src/train.py --lr 1", {}, "entrypoint", "named twice. Write train.py."),
         ("python logging_tools.py", {}, "entrypoint", "(log* in .gitignore)"),
+        ("torchrun --standalone --nnodes 1 trian.py a.py", {}, "entrypoint", "no trian.py"),
+        ("python -m torch.distributed.run --nnodes=1 trian.py", {}, "entrypoint", "no trian.py"),
+        ("uv run --with torch --frozen python -X dev trian.py", {}, "entrypoint", "no trian.py"),
+        ("timeout 1h uv run accelerate launch \\\n trian.py", {}, "entrypoint", "no trian.py"),
+        ("mpirun -np 2 python trian.py", {}, "entrypoint", "no trian.py"),
+        ("uv run trian.py", {}, "entrypoint", "no trian.py"),
+        ("true", {"working_dir": "s3://bucket/code/"}, "working_dir", "only archives"),
+        ("true", {"py_modules": ["https://github.com/a/b"]}, "py_modules", "HEAD.zip"),
+        ("true", {"working_dir": "src/train.py"}, "working_dir", "no folder at"),
+        ("true", {"pip": ["runtime_env.yaml"]}, "pip", "as runtime_env"),
         ("./run.sh", {}, "entrypoint", "There is no run.sh"),
         ("python train.py", {"excludes": ["*.py"]}, "entrypoint", "(*.py in excludes)"),
         ("true", {"pip": ["numpy=1.26"]}, "pip", "Write numpy==1.26."),
@@ -64,6 +76,9 @@ def test_an_error_is_found_and_stops_a_submit(entrypoint, fields, field, words):
         "cd sub && python other.py",
         "python /in/the/image.py",
         "python $SCRIPT.py",
+        "uv run --frozen ruff other.py",
+        "uv run --directory sub python other.py",
+        "torchrun -m other out.py",
         "python ../other.py",
         "echo 'unclosed",
     ],
@@ -79,6 +94,11 @@ def test_what_cannot_be_known_is_not_refused(entrypoint):
     assert rw.JobSpec(entrypoint, working_dir="src", pip=pip).check() == []
 
 
+def test_checking_needs_no_other_import():
+    code = "import rayjob_widgets as rw; assert rw.JobSpec('true').check() == []"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_warnings(project):
     write_files(project, {"src/checkpoints/a.pt": "", "elsewhere/b": ""})
     (project / "src/data").symlink_to(project / "elsewhere")
@@ -87,6 +107,31 @@ def test_warnings(project):
     assert not any(problem.is_error for problem in problems)
     expected = ["Trust pip.example.com", "checkpoints/", "copies: data/", "No folder is uploaded"]
     assert all(words in str(problem) for words, problem in zip(expected, problems, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"runtime_env": {"env": {"A": "1"}}}, "Did you mean env_vars?"),
+        ({"runtime_env": {"workingdir": "."}}, "Did you mean working_dir?"),
+        ({"pip": ["six @ file:///home/conda/six_1/work", "a @ file:///b"]}, "Write six==VERSION"),
+        ({"runtime_env": {"conda": {"dependencies": ["pip", {"pip": ["-r r.txt"]}]}}}, "-r r.txt"),
+        ({"env": {"SMALL": "a", "PROMPT": "a" * 140_000}}, "the largest is PROMPT"),
+        ({"entrypoint": "python -m logging_tools", "working_dir": "src"}, "log* in .gitignore"),
+    ],
+)
+def test_what_ray_would_ignore_or_fail_on_is_warned_of(fields, words):
+    [problem] = rw.JobSpec(**{"entrypoint": "true", **fields}).check()
+    assert words in problem.message
+    assert not problem.is_error
+
+
+def test_a_pin_of_another_ray(scripted):
+    client = rw.RayJobClient(scripted.address)
+    assert rw.JobSpec("true", pip=["ray[train]>=2.9", "ray-tools==1", "ray"]).check(client) == []
+    spec = rw.JobSpec("true", pip=["Ray[default] == 2.12.0 --hash=sha256:00"])
+    with pytest.raises(rw.InvalidInputError, match=r"ray==2.12.0 differs .* Ray 2.61.0. Remove"):
+        client.submit(spec)
 
 
 def test_the_survey_names_each_rule_and_includes_beat_them(project):

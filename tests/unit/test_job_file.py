@@ -92,7 +92,7 @@ def test_json_with_tabs_and_escapes(tmp_path):
         ("version: 1\nentrypoint: x\nentrypoint: y", "twice"),
         ("version: 1\nentrypoint: x\nmemory: 4", "job.yaml: .*Add a unit"),
         ("version: 1\nenv: {A_TOKEN: planted", "not valid YAML or JSON at line"),
-        ("version: 1\npip: &a [x]\nexcludes: *a", "alias"),
+        ("version: 1\npip: &a [x, *a]", "alias"),
         pytest.param("[" * 100_000, "20 levels", id="deep"),
         pytest.param("- a\n" * 100_000, "20,000 values", id="long"),
         pytest.param("#" * 3_000_000, "2 MiB", id="large"),

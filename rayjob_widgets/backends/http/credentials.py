@@ -109,7 +109,8 @@ def _ray_token() -> str | None:
     except (OSError, UnicodeError):
         if named:
             raise UnauthorizedError(
-                f"RAY_AUTH_TOKEN_PATH names {named}, which cannot be read as text. Correct it."
+                f"RAY_AUTH_TOKEN_PATH names {named}, which cannot be read as text. "
+                "Set it to the file that holds the token."
             ) from None
         return None
 

@@ -45,8 +45,14 @@ class ClusterState:
         return [node.get("resources_total") or {} for node in nodes if node.get("state") == "ALIVE"]
 
     async def python_version(self) -> str | None:
+        return await self._metadata("pythonVersion")
+
+    async def ray_version(self) -> str | None:
+        return await self._metadata("rayVersion")
+
+    async def _metadata(self, key: str) -> str | None:
         try:
-            return str((await self._ask("/api/v0/cluster_metadata"))["data"]["pythonVersion"])
+            return str((await self._ask("/api/v0/cluster_metadata"))["data"][key])
         except (LookupError, TypeError):
             return None
 

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,16 @@ import yaml
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec.export import references
-from rayjob_widgets.spec.export.data_file import read_data
+from rayjob_widgets.spec.export.data_file import parse_documents
+from rayjob_widgets.spec.export.ray_files import (
+    CLUSTER_NOT_LOADED,
+    Kind,
+    kind_of,
+    manifest_fields,
+    read_runtime_env,
+)
 from rayjob_widgets.spec.job_fields import JobFields
+from rayjob_widgets.spec.local_files import read_text
 
 FORMAT_VERSION = 2
 # A file without these is written as version 1, which earlier releases read too.
@@ -53,11 +62,35 @@ def to_yaml(spec: JobFields) -> str:
         ) from None
 
 
-def read_fields(path: Path) -> dict[str, Any]:
-    """The arguments of the file's ``JobSpec``, with secrets taken from the environment."""
-    data = read_data(path)
-    if not isinstance(data, dict) or "version" not in data:
-        raise InvalidInputError(f"{path} is not a job file. One begins with `version: 1`.")
+def read_fields(path: Path, warn: Callable[[str], None]) -> dict[str, Any]:
+    """The arguments of the ``JobSpec`` in a job file or a RayJob manifest."""
+    documents = parse_documents(read_text(path, "path"), path)
+    match kind := kind_of(documents):
+        case Kind.MANIFEST:
+            found = manifest_fields(documents, path)
+            warn(CLUSTER_NOT_LOADED)
+            return found
+        case Kind.JOB_FILE if "version" in documents[0]:
+            return _own_fields(documents[0], path)
+        case Kind.RUNTIME_ENV | Kind.CONDA:
+            value = {"conda": path.name} if kind is Kind.CONDA else path.name
+            raise InvalidInputError(
+                f"{path} is not a job file, but {kind.value}, which has no command. "
+                f"Write JobSpec(COMMAND, runtime_env={value!r})."
+            )
+    raise InvalidInputError(f"{path} is not a job file. One begins with `version: 1`.")
+
+
+def read_settings(path: Path) -> dict[str, Any] | None:
+    """The runtime_env that a file is, or that has it as its conda environment."""
+    kind = kind_of(parse_documents(read_text(path, "path"), path))
+    if kind is Kind.CONDA:
+        return {"conda": str(path)}
+    return read_runtime_env(path) if kind is Kind.RUNTIME_ENV else None
+
+
+def _own_fields(data: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Secrets are taken from the environment."""
     if (version := data.pop("version")) not in ("1", str(FORMAT_VERSION)):
         raise InvalidInputError(
             f"{path} has version {shorten(str(version), 20)}, and this release reads up to version "

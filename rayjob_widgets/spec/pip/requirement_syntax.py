@@ -19,7 +19,8 @@ _MAX_CHARACTERS = 4000
 # URLs, paths, archives and variables are for pip to judge.
 _LEFT_TO_PIP = re.compile(r"^[./~]|://|\$\{|\.(?:whl|zip|tar\.\w+)\b|^[\w.-]+/")
 _OWN_OPTIONS = re.compile(r"\s--(?:hash|config-settings|global-option)\b.*")
-_FILE_NAME = re.compile(r"\S+\.(?:txt|lock)|pyproject\.toml|environment\.ya?ml")
+_FILE_NAME = re.compile(r"\S+\.(?:txt|lock)|pyproject\.toml")
+_YAML_FILE = re.compile(r"\S+\.ya?ml")
 
 
 def check_requirement(line: str, where: str) -> str:
@@ -45,6 +46,11 @@ def _misplacement(text: str) -> str | None:
     if not text.startswith("-"):
         if any(word.startswith("--") for word in words):
             return "mixes a package with an option, which pip would ignore. Give each its own line."
+        if _YAML_FILE.fullmatch(text) and re.search(r"(?i)env|conda|ray|job|/", text):
+            return (
+                "is a file of settings. Give Ray's own as runtime_env, and a conda file as "
+                'runtime_env={"conda": FILE}. The form loads either under Code.'
+            )
         if _FILE_NAME.fullmatch(text):
             return "is a file. Give a requirements file alone, or as -r FILE."
         return None

@@ -116,6 +116,6 @@ def _find(name: str, search: Sequence[Path]) -> Path:
             return path
     raise InvalidInputError(
         f"There is no requirements file at {shorten(' or '.join(map(str, tried)), 400)}. "
-        "Correct the path, or give the packages as a list.",
+        "Save it there, or give the packages as a list.",
         "pip",
     )

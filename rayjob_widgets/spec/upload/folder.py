@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.upload.rules import Patterns, built_in_rule, ignore_files
+from rayjob_widgets.spec.upload.patterns import Patterns
+from rayjob_widgets.spec.upload.rules import built_in_rule, ignore_files
 
 _MAX_DEPTH = 100
 
@@ -55,10 +56,14 @@ class Folder:
         field: str = "working_dir",
     ) -> None:
         if not os.path.isdir(root):
-            raise InvalidInputError(f"There is no folder at {root}. Correct the path.", field)
+            raise InvalidInputError(
+                f"There is no folder at {root}. Give a folder, or a .zip or .tar.gz file.", field
+            )
         self.root, self.field = root, field
         self._excludes = Patterns("", excludes, "excludes")
-        self._include_paths = [each.removeprefix("./").lstrip("/") for each in includes]
+        self._include_paths = [
+            each.removeprefix("./").lstrip("/").replace("\\", "") for each in includes
+        ]
         self._includes = Patterns("", [each.removeprefix("./") for each in includes], "includes")
 
     def walk(self) -> Iterator[Entry | Skipped | OutsideLink]:
@@ -110,13 +115,15 @@ class Folder:
 
     def _rule(self, place: _Place, child: str, is_folder: bool) -> str | None:
         name = place.prefix + child
-        if self._includes.match(name, is_folder):
+        if self._includes.match(name) or (is_folder and self._includes.match_contents(name)):
             return None
-        matches = (each.match(name, is_folder) for each in place.patterns)
+        rules = (
+            _folder_rules(place, child) if is_folder else (p.match(name) for p in place.patterns)
+        )
         return (
             place.rule
             or built_in_rule(place.path, child, is_folder)
-            or next(filter(None, matches), None)
+            or next(filter(None, rules), None)
         )
 
     def _may_include_within(self, folder: str) -> bool:
@@ -132,12 +139,28 @@ class Folder:
         return place
 
 
+def module_files(module: str) -> list[str]:
+    """Where a module may be, from a folder on Python's path."""
+    return [module.replace(".", "/") + end for end in (".py", "/__init__.py", "/__main__.py")]
+
+
 def unreadable(error: OSError, field: str) -> InvalidInputError:
     return InvalidInputError(
         f"Cannot pack {error.filename or 'the files'}: {error.strerror}. "
         "Fix that, or list the file in .rayignore.",
         field,
     )
+
+
+def _folder_rules(place: _Place, child: str) -> Iterator[str | None]:
+    path, name = place.path / child, place.prefix + child
+    yield from (each.match(name) for each in place.patterns)
+    # Ray packs an empty folder, whatever is said of its contents.
+    rule = next(filter(None, (each.match_contents(name) for each in place.patterns)), None)
+    if rule and not (os.access(path, os.R_OK) and next(path.iterdir(), None) is None):
+        yield rule
+    # And it tries a folder's own ignore file on the name ".", which "*" matches.
+    yield from (each.match(f"{name}/") for each in ignore_files(path, f"{name}/"))
 
 
 def _inside(place: _Place, child: str, rule: str | None) -> _Place:

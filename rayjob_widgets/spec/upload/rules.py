@@ -2,14 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
-from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec.local_files import read_text
+from rayjob_widgets.spec.upload.patterns import Patterns
 
 CHECKPOINTS = "checkpoints"
 _BY_NAME = {
@@ -22,7 +19,6 @@ _BY_NAME = {
     **dict.fromkeys([".netrc", ".pypirc", ".ray", ".ssh"], "credentials"),
 }
 _CHECKPOINT_FOLDER = re.compile(r"checkpoints|checkpoint[-_]\d+|ray_results|lightning_logs")
-_MOST_STARS, _LONGEST_PATTERN = 12, 4096
 
 
 def built_in_rule(folder: Path, name: str, is_folder: bool) -> str | None:
@@ -33,40 +29,6 @@ def built_in_rule(folder: Path, name: str, is_folder: bool) -> str | None:
     if _CHECKPOINT_FOLDER.fullmatch(name) and not os.path.lexists(folder / name / "__init__.py"):
         return CHECKPOINTS
     return None
-
-
-class Patterns:
-    """Lines as in a .gitignore, which apply below the folder ``prefix``."""
-
-    def __init__(self, prefix: str, lines: Iterable[str], source: str) -> None:
-        self._prefix, self._source = prefix, source
-        try:
-            self._spec = GitIgnoreSpec.from_lines(map(_bounded, lines))
-        except ValueError as error:
-            raise InvalidInputError(f"{source}: {error}. Correct it.", "working_dir") from None
-        self._has_exceptions = any(rule.include is False for rule in self._spec.patterns)
-
-    def match(self, name: str, is_folder: bool) -> str | None:
-        """The name of the pattern that matches."""
-        if not self._spec.patterns:
-            return None
-        # Unlike git, Ray honours "!data/keep" after "data/", so such a folder is entered.
-        suffix = "/" if is_folder and not self._has_exceptions else ""
-        result = self._spec.check_file(name.removeprefix(self._prefix) + suffix)
-        if not result.include or result.index is None:
-            return None
-        return f"{shorten(str(self._spec.patterns[result.index].pattern), 60)} in {self._source}"
-
-
-def _bounded(line: str) -> str:
-    """Each star multiplies the time that a name takes not to match."""
-    line = re.sub(r"\*{3,}", "**", line)
-    if not line.startswith("#") and (line.count("*") > _MOST_STARS or len(line) > _LONGEST_PATTERN):
-        raise ValueError(
-            f"{shorten(line, 40)!r} is over the limit of {_MOST_STARS} stars, "
-            f"or of {_LONGEST_PATTERN:,} characters"
-        )
-    return line
 
 
 def ignore_files(folder: Path, prefix: str) -> Iterator[Patterns]:

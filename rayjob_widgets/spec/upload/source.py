@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,7 +44,7 @@ class Source:
         if not self.is_packed:
             return f"_ray_pkg_{digest}.zip"
         [name] = self.hashes
-        suffix = _archive_suffix(name)
+        suffix = archive_suffix(name)
         return f"_ray_pkg_{digest}{suffix}" if suffix else _wheel_name(name, digest)
 
 
@@ -59,14 +60,14 @@ def scan_source(
     try:
         is_file = path.is_file()
         is_packed = is_file and bool(
-            path.suffix == ".whl" if is_module else _archive_suffix(path.name)
+            path.suffix == ".whl" if is_module else archive_suffix(path.name)
         )
         if is_packed or (is_file and is_module and path.suffix == ".py"):
             root, prefix, found = path.parent, "", Survey()
             found.add(Entry(path.name, path.stat().st_size))
         else:
-            root, prefix = path, f"{path.name}/" * is_module
-            found = survey(Folder(path, excludes, includes, field))
+            root, prefix = Path(os.path.realpath(path)), f"{path.name}/" * is_module
+            found = survey(Folder(root, excludes, includes, field))
         if is_packed and found.size > MAX_PACKAGE_BYTES:
             raise too_large(path, "Shrink it.", field)
         hashes = {}
@@ -95,7 +96,7 @@ def too_large(path: Path, advice: str, field: str) -> InvalidInputError:
     )
 
 
-def _archive_suffix(name: str) -> str | None:
+def archive_suffix(name: str) -> str | None:
     return next((suffix for end, suffix in _ARCHIVES.items() if name.endswith(end)), None)
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
 from rayjob_widgets.backends.ray.job_info import spec_of
+from rayjob_widgets.logs.analysis.metrics import MetricParser
+from rayjob_widgets.logs.analysis.tune import parse_record
 from tests.support.jobs import numbered
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -51,3 +53,21 @@ def test_a_job_file_keeps_the_choice_of_no_runner(tmp_path):
 def test_a_rayjob_with_a_runner():
     rayjob = json.loads((SAMPLES / "rayjob_v2/own-cluster.json").read_text())
     assert spec_of(request_in(rayjob, None)) == rw.JobSpec("python train.py", outputs=["model.pt"])
+
+
+def test_a_sweep_and_its_summaries_of_version_1(home):
+    shutil.copytree(SAMPLES / "sweep_v1", home / "data")
+    [job] = [each for each in rw.history() if "trial" not in each.id]
+    rows = rw.RayJobClient(job.status().address).sweep(job.id).results()
+    assert [(row["lr"], row["phase"], row["best_loss"]) for row in rows] == [
+        (0.5, "SUCCEEDED", 0.125),
+        (0.25, "FAILED", 0.125),
+    ]
+
+
+def test_a_tune_record_of_version_1():
+    parser = MetricParser()
+    parser.feed((SAMPLES / "tune_search.log").read_bytes(), final=True)
+    record = parse_record((SAMPLES / "tune_v1/tune.json").read_bytes())
+    trials = parser.tune.trials(record).values()
+    assert 0.1 / 3 in [each.reports[0]["loss"] for each in trials]  # The log has fewer digits.
