@@ -11,6 +11,9 @@ from rayjob_widgets.sweep_facts import SweepFacts
 # Tells apart, and orders, the jobs that have had one id.
 Run = tuple[float, str]
 
+# The reason of a running job of which there is nothing more to say.
+PLAINLY_RUNNING = "The entrypoint is running."
+
 _STATUS_FIELDS = [each.name for each in fields(JobStatus)]
 _FREE_TEXTS = ("job_id", "name", "entrypoint", "reason", "message")
 

@@ -3,15 +3,17 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from rayjob_widgets.backends.http.clock import ClusterClock
 from rayjob_widgets.errors import UnauthorizedError
+from rayjob_widgets.remote.rayjob_runner.usage import Reading
 from rayjob_widgets.spec.capacity import Resources, Usage, WorkDone
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.state import JobState
+from rayjob_widgets.workers import Roster, Stack, Worker
 
 # Hears one short sentence at each step of a slow call.
 Progress = Callable[[str], None]
@@ -87,6 +89,19 @@ class ClusterView(Protocol):
     async def ray_version(self) -> str | None: ...
 
     async def work_done(self, ray_job_id: str) -> WorkDone | None: ...
+
+    async def readings(self, ray_job_id: str | None, driver_node: str | None) -> list[Reading]:
+        """The measured figures of the nodes and GPUs that a job uses."""
+
+    async def actors(self, ray_job_id: str) -> Roster: ...
+
+    async def tasks(self, ray_job_id: str, state: Literal["RUNNING", "FAILED"]) -> Roster: ...
+
+    async def worker_log(self, worker: Worker, stream: Literal["out", "err"], lines: int) -> bytes:
+        """The last lines of an actor's or a task's process, with no secret masked."""
+
+    async def stacks(self, run: str) -> tuple[list[Stack], list[str]]:
+        """Those of a run's processes, and a sentence for all that is missing."""
 
 
 class LogRoutes(Protocol):

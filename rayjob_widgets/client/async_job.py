@@ -13,6 +13,7 @@ from rayjob_widgets.backends.base import Backend, Endpoint, JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client import signing_in
 from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.inspection import Inspection
 from rayjob_widgets.client.job_metrics import JobMetrics
 from rayjob_widgets.client.logs import text
 from rayjob_widgets.client.logs.follower import Reader
@@ -270,6 +271,10 @@ class AsyncJob:
     @property
     def results(self) -> Results:
         return self._connection.keeper.results(self._opened())
+
+    @property
+    def inspection(self) -> Inspection:
+        return Inspection(self._watcher, self.results)
 
     async def files(self, warn: Callable[[str], None]) -> list[OutputFile]:
         """``warn`` hears of all that is missing."""

@@ -2,17 +2,29 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Literal
 
 from rayjob_widgets.backends.base import JobBackend, LogRoutes
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.health.checkup import Checkup, live_file
+from rayjob_widgets.client.health.remarks import on_peaks
+from rayjob_widgets.client.left_out import with_local_files
 from rayjob_widgets.errors import RayJobError
-from rayjob_widgets.logs.analysis.diagnosis import Diagnosis, diagnose
+from rayjob_widgets.logs.analysis import deaths
+from rayjob_widgets.logs.analysis.deaths import Death
+from rayjob_widgets.logs.analysis.diagnosis import Diagnosis, Evidence, diagnose
 from rayjob_widgets.logs.storage.redaction import redacted
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.remote.rayjob_runner.protocol import VITALS
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.state import JobState, RayState
+from rayjob_widgets.vitals import parse_vitals
+from rayjob_widgets.workers import Worker
 
-_LINES = 400
+_LINES, _WORKER_LINES = 400, 200
+_STREAMS: tuple[Literal["out", "err"], ...] = ("out", "err")
 _BYTES = 256 * 1024
 _TIMEOUT_SECONDS = 5
 _AT_ONCE = 4
@@ -24,17 +36,62 @@ class PostMortem:
     def __init__(self) -> None:
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def examine(self, backend: JobBackend, status: JobState) -> Diagnosis | None:
+    async def examine(
+        self, backend: JobBackend, status: JobState, checkup: Checkup
+    ) -> Diagnosis | None:
         # Other failures are Kubernetes's own, and already have their reason.
         if status.ray_state is not RayState.FAILED:
             return None
         output = ""
         # Ray's message holds only the last ten lines, which often cuts a traceback.
         if status.exit_code is not None and backend.logs.exists(status):
-            with suppress(RayJobError, TimeoutError):
-                async with asyncio.timeout(_TIMEOUT_SECONDS), self._turns:
-                    output = await _log_end(backend.logs, status)
-        return await asyncio.to_thread(diagnose, output or status.message, status.exit_code)
+            async with self._turn():
+                output = await _log_end(backend.logs, status)
+        evidence = await asyncio.to_thread(Evidence.of, output or status.message, status.exit_code)
+        if death := evidence.death:
+            reason = await self._cause_of(death, evidence, backend, status)
+            landmark = evidence.chain.root.line if evidence.chain else None
+            found: Diagnosis | None = Diagnosis(reason, landmark)
+        else:
+            found = await asyncio.to_thread(diagnose, evidence)
+            found = await asyncio.to_thread(with_local_files, found, evidence, status)
+        if found and (death or evidence.signal == "SIGKILL"):
+            async with self._turn():
+                if vitals := parse_vitals(await live_file(backend, status, VITALS)):
+                    checkup.note_vitals(vitals)
+            found = replace(found, reason=f"{found.reason} {on_peaks(checkup.peaks)}".rstrip())
+        return found
+
+    async def _cause_of(
+        self, death: Death, evidence: Evidence, backend: JobBackend, status: JobState
+    ) -> str:
+        """Ray forwards a worker's lines late, and drops some, so its own files come first."""
+        output, errors = deaths.forwarded_lines(evidence.output, death.pid), ""
+        async with self._turn():
+            view = await backend.cluster_view(status.cluster)
+            secrets = await backend.logs.secrets(status)
+            worker = Worker("Actor", "", "", actor_id=death.actor_id) if death.actor_id else None
+            if status.ray_job_id and not death.pid:
+                failed = (await view.tasks(status.ray_job_id, "FAILED")).workers
+                if worker := next(
+                    (w for w in failed if w.pid and deaths.is_of_a_death(w.note)), None
+                ):
+                    account = mask_text(f"{death.account}\n{worker.note}", secrets or ())
+                    death = Death(account, f"The task {worker.name}", worker.pid)
+            if worker and secrets is not None:
+                output, errors = [
+                    _masked(await view.worker_log(worker, stream, _WORKER_LINES), secrets)
+                    for stream in _STREAMS
+                ]
+        return deaths.describe(death, output, errors)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """For evidence that a diagnosis can do without."""
+        with suppress(RayJobError, TimeoutError):
+            async with asyncio.timeout(None) as limit, self._turns:
+                limit.reschedule(loop_time() + _TIMEOUT_SECONDS)
+                yield
 
 
 async def _log_end(logs: LogRoutes, status: JobState) -> str:
@@ -52,4 +109,9 @@ async def _text(chunks: AsyncIterator[bytes], secrets: list[str]) -> str:
     end = b""
     async for chunk in redacted(chunks, secrets, has_ended=True):
         end = (end + chunk)[-_BYTES:]
-    return mask_text(plain(end.decode(errors="replace")), secrets)
+    return _masked(end, secrets)
+
+
+def _masked(content: bytes, secrets: list[str]) -> str:
+    lines = [line.strip() for secret in secrets for line in secret.splitlines()]
+    return mask_text(plain(content.decode(errors="replace")), [*secrets, *lines])

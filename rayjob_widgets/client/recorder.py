@@ -54,7 +54,8 @@ class Recorder:
         state = status.phase, status.has_ended and status.reason, watcher.stops_at_start, minute
         if state != self._written:
             self._written = state
-            found = {"diagnosis": watcher.diagnosis} if watcher.diagnosis else {}
+            known = {"diagnosis": watcher.diagnosis, "peaks": watcher.checkup.peaks}
+            found = {name: value for name, value in known.items() if value}
             self.write(is_settled=self.is_settled, stops_at_start=watcher.stops_at_start, **found)
 
     def write(self, **changes: Any) -> None:
@@ -63,7 +64,7 @@ class Recorder:
     def settle(self) -> None:
         self.is_settled = True
         if self._watcher.status.is_confirmed:
-            self.write(is_settled=True)
+            self.write(is_settled=True, peaks=self._watcher.checkup.peaks)
         else:
             self._store.remove(self._watcher.status)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from rayjob_widgets.backends.base import JobBackend, PendingStop
 from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.health.checkup import Checkup
 from rayjob_widgets.client.post_mortem import PostMortem
 from rayjob_widgets.client.signals import Signal
 from rayjob_widgets.client.timeline import Timeline
@@ -57,6 +58,7 @@ class Watcher:
         self.status = status
         self.changed = Signal()
         self.timeline = Timeline(status)
+        self.checkup = Checkup()
         self.diagnosis: Diagnosis | None = None
         self.is_deleted = False
         self.was_submitted_here = False
@@ -67,6 +69,8 @@ class Watcher:
         self.asked_at = OVERDUE if status.is_saved_copy else loop_time()
         self.steady_since = loop_time()
         self.misses = 0
+        # As the back end gave it, before any remark of the checkup.
+        self._bare_reason = status.reason
         self._post_mortem = post_mortem
         self._on_interest = on_interest
         self._interests: Counter[Interest] = Counter()
@@ -110,20 +114,20 @@ class Watcher:
     async def refresh(self) -> JobState:
         """Ask the cluster. Failing to reach it is noted in the status, not raised."""
         if not (self.status.has_ended or self.is_deleted):
-            await self.ask()
+            await self.ask(is_read=True)
             if self.misses == 1:
                 await asyncio.sleep(_SECOND_ASK_SECONDS)
                 await self.ask()
         return await self.examine()
 
-    async def ask(self) -> None:
+    async def ask(self, *, is_read: bool = False) -> None:
         asked_at = self.asked_at = loop_time()
         try:
             status = await self.backend.status(self.status.job_id, self.status)
         except RayJobError as error:
             self.observe_failure(error, asked_at)
         else:
-            await self.observe_explained(status, asked_at)
+            await self.observe_explained(status, asked_at, is_read=is_read)
 
     async def examine(self) -> JobState:
         """Give a failure that was learnt from a list its full reason."""
@@ -138,6 +142,7 @@ class Watcher:
         """Take from the run's record what the cluster cannot tell, or not cheaply."""
         self.is_ephemeral |= record.is_ephemeral
         self.stops_at_start |= record.stops_at_start
+        self.checkup.peaks = self.checkup.peaks or record.peaks
         if record.diagnosis and self.status.has_ended:
             self.observe_diagnosis(record.diagnosis)
 
@@ -152,10 +157,14 @@ class Watcher:
     def is_about(self, status: JobState) -> bool:
         return status.run == self.status.run or not self.status.is_confirmed
 
-    async def observe_explained(self, status: JobState, asked_at: float) -> None:
+    async def observe_explained(
+        self, status: JobState, asked_at: float, *, is_read: bool = False
+    ) -> None:
         if not self.is_about(status):
             self._lose("Another job has taken this job's id.")
         else:
+            if is_read or self.interest is Interest.SHOWN:
+                await self.checkup.update(self.backend, status)
             self._observe(await self._diagnosed(status), asked_at)
 
     def observe_listed(self, status: JobState, asked_at: float) -> None:
@@ -164,9 +173,8 @@ class Watcher:
         is_same_step = (status.phase, status.rayjob) == (known.phase, known.rayjob)
         if is_same_step and not known.is_saved_copy:
             ray_job_id = status.ray_job_id or known.ray_job_id
-            status = replace(
-                status, reason=known.reason, taints=known.taints, ray_job_id=ray_job_id
-            )
+            reason = self._bare_reason if known.phase is Phase.RUNNING else known.reason
+            status = replace(status, reason=reason, taints=known.taints, ray_job_id=ray_job_id)
         self._observe(status, asked_at)
 
     def observe_failure(self, error: RayJobError, asked_at: float) -> None:
@@ -222,7 +230,8 @@ class Watcher:
             status = replace(status, phase=Phase.STOPPING, reason=reason)
         elif self.diagnosis and status.has_ended:
             status = replace(status, reason=self.diagnosis.reason)
-        self._publish(status)
+        self._bare_reason = status.reason
+        self._publish(self.checkup.with_remark(status))
 
     async def _stop_again(self, status: JobState) -> None:
         try:
@@ -236,7 +245,7 @@ class Watcher:
             return status
         async with self._examining:
             if not self._is_examined:
-                self.diagnosis = await self._post_mortem.examine(self.backend, status)
+                self.diagnosis = await self._post_mortem.examine(self.backend, status, self.checkup)
                 self._is_examined = True
         return replace(status, reason=self.diagnosis.reason) if self.diagnosis else status
 

@@ -18,7 +18,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,7 +63,7 @@ class Node:
             free.bind((ray.util.get_node_ip_address(), 0))
             return free.getsockname()[:2]  # type: ignore[no-any-return]
 
-    def start(self, command: str, variables: dict[str, Any]) -> None:
+    def start(self, command: str, variables: dict[str, Any]) -> tuple[int, str]:
         env = {"PYTHONUNBUFFERED": "1", **os.environ, **{k: str(v) for k, v in variables.items()}}
         process = subprocess.Popen(
             ["sh", "-c", GUARD, "sh", command],
@@ -76,6 +76,7 @@ class Node:
         threading.Thread(
             target=self.supervise, args=(variables["RANK"], process), daemon=True
         ).start()
+        return process.pid, ray.get_runtime_context().get_node_id()
 
     def supervise(self, rank: int, process: Any) -> None:
         reader = threading.Thread(target=self.forward, args=(rank, process), daemon=True)
@@ -125,14 +126,26 @@ def place(count: int, resources: dict[str, float]) -> list[Any]:
     ]
 
 
-def follow(nodes: list[Any], ranks: int) -> int:
+def roll_call(places: list[tuple[int, str]]) -> Callable[[Any], None]:
+    """Returns what tells the runner of the ranks' events, if there is one."""
+    if "RAYJOB_OUTPUT_DIR" not in os.environ:
+        return lambda _events: None
+    from rayjob_runner.ranks import Roll
+
+    note: Callable[[Any], None] = Roll(places).note
+    return note
+
+
+def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
     """Print the ranks' output until all have ended or one has failed, and return the exit code."""
     asked = {node.news.remote(): node for node in nodes}
+    ranks, note = len(places), roll_call(places)
     failure, deadline = None, float("inf")
     while ranks and time.monotonic() < deadline:
         [answer], _ = ray.wait(list(asked))
         node = asked.pop(answer)
         events: Any = ray.get(answer)
+        note(events)
         for rank, event in events:
             if isinstance(event, bytes):
                 sys.stdout.buffer.write(event)
@@ -183,8 +196,7 @@ def main(node_count: int, per_node: int, resources: dict[str, float], command: s
             for local in range(per_node):
                 own = {"RANK": index * per_node + local, "LOCAL_RANK": local, "GROUP_RANK": index}
                 starts.append(node.start.remote(command, {**shared, **own, "NODE_RANK": index}))
-        ray.get(starts)
-        return follow(nodes, node_count * per_node)
+        return follow(nodes, ray.get(starts))
 
 
 if __name__ == "__main__":

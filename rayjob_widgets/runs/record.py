@@ -6,6 +6,7 @@ from typing import Any
 
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
 from rayjob_widgets.state import JobState
+from rayjob_widgets.vitals import Peak
 
 FORMAT_VERSION = 1
 
@@ -39,6 +40,7 @@ class RunRecord:
     status: JobState
     request: StoredRequest | None = None
     diagnosis: Diagnosis | None = None
+    peaks: tuple[Peak, ...] = ()
     # By this machine's clock, so that the runs of several clusters can be ordered.
     submitted_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     is_ephemeral: bool = False

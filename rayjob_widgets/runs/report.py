@@ -11,6 +11,7 @@ from pydantic import Field, TypeAdapter
 from rayjob_widgets.errors import UnreadableReportError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.remote.rayjob_runner.protocol import OWN_FOLDER
+from rayjob_widgets.vitals import Vitals
 
 MAX_REPORT_BYTES = 16 * 1024**2
 _ODD_CHARACTER = re.compile(r"[\\\x00-\x1f\x7f\ud800-\udfff]")
@@ -53,6 +54,7 @@ class Report:
     notes: tuple[str, ...] = ()
     # The folder on a volume that has a copy of all files.
     volume: str | None = None
+    vitals: Vitals | None = None
 
     def find(self, name: str) -> OutputFile | None:
         return next((each for each in self.files if each.name == name), None)

@@ -1,10 +1,11 @@
 """Compares what a job reserves with what nodes have."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rayjob_widgets.formatting import format_size
+from rayjob_widgets.formatting import format_count, format_size
 from rayjob_widgets.spec.cluster_spec import (
     ClusterSpec,
     groups_of,
@@ -78,13 +79,8 @@ def shortage(spec: JobFields, nodes: Sequence[Resources]) -> Shortage | None:
     if first := lack(needed, nodes):
         return first
     # One machine can stand in for several of the job's nodes.
-    room = sum(
-        min((n.get(name, 0) + 1e-6) // each for name, each in needed.items())
-        for n in nodes
-        if needed
-    )
-    if needed and room < count:
-        each = " and ".join(format_amount(name, amount) for name, amount in needed.items())
+    if (room := _room(needed, nodes)) < count and needed:
+        each = format_amounts(needed)
         return Shortage(
             f"Needs {count} times {each}, where the cluster has room for {room:g}.", "nodes"
         )
@@ -101,6 +97,44 @@ def lack(needed: Resources, nodes: Sequence[Resources]) -> Shortage | None:
             text = f"Needs {format_amount(name, amount)} where {holder} has {has}."
             return Shortage(text, _FIELDS.get(name, "resources"))
     return None
+
+
+def fits(needed: Resources, node: Resources) -> bool:
+    return all(amount <= node.get(name, 0) + 1e-6 for name, amount in needed.items())
+
+
+def group_shortage(bundles: Sequence[Resources], nodes: Sequence[Resources]) -> str | None:
+    """Why a placement group would not fit on the empty cluster, if its amounts alone tell."""
+    shapes = Counter(tuple(sorted(bundle.items())) for bundle in bundles)
+    needs = " and ".join(
+        f"{format_count(count, 'bundle')} of {format_amounts(dict(shape))}"
+        for shape, count in shapes.most_common(3)
+    )
+    wanted = {name: sum(each.get(name, 0) for each in bundles) for b in shapes for name, _ in b}
+    total = {name: sum(node.get(name, 0) for node in nodes) for name in wanted}
+    if not fits(wanted, total):
+        return f"needs {needs}, and the cluster has {format_amounts(total)}."
+    for shape, count in shapes.items():
+        if (room := _room(dict(shape), nodes)) < count:
+            largest = max(nodes, key=lambda node: min(node.get(n, 0) / a for n, a in shape if a))
+            has = format_amounts({name: largest.get(name, 0) for name, _ in shape})
+            return f"needs {needs}, and the nodes have room for {room:g}: the largest has {has}."
+    return None
+
+
+def _room(needed: Resources, nodes: Sequence[Resources]) -> float:
+    """How many times ``needed`` fits."""
+    amounts = [(name, amount) for name, amount in needed.items() if amount]
+    return sum(
+        min(((node.get(name, 0) + 1e-6) // each for name, each in amounts), default=math.inf)
+        for node in nodes
+    )
+
+
+def format_amounts(amounts: Resources) -> str:
+    return " and ".join(
+        format_amount(name, amount) if amount else f"no {name}" for name, amount in amounts.items()
+    )
 
 
 def format_amount(name: str, amount: float, *, with_name: bool = True) -> str:

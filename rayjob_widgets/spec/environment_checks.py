@@ -12,10 +12,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from yarl import URL
 
 from rayjob_widgets.formatting import format_size, shorten
-from rayjob_widgets.spec.export.ray_files import RUNTIME_ENV_KEYS
 from rayjob_widgets.spec.job_fields import JobFields, job_variables, setting
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.ray_files import RUNTIME_ENV_KEYS
 from rayjob_widgets.spec.runtime_env import package_lines, settings_of
 from rayjob_widgets.spec.upload.source import archive_suffix
 

@@ -12,8 +12,7 @@ from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.spec import typed_text, values
-from rayjob_widgets.spec.export import ray_files
+from rayjob_widgets.spec import ray_files, typed_text, values
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import MASK, Marks, is_secret, marks_of, mask_data, secrets_in

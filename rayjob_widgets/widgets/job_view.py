@@ -11,7 +11,8 @@ from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.console_parts import ConsoleParts
 from rayjob_widgets.widgets.experiment import Experiment
 from rayjob_widgets.widgets.files import FilesView
-from rayjob_widgets.widgets.logs import LogPane
+from rayjob_widgets.widgets.inspector import Inspector
+from rayjob_widgets.widgets.logs import PaneInView
 from rayjob_widgets.widgets.status import PanelInConsole, StatusPanel
 
 
@@ -21,12 +22,13 @@ class JobView(JobWidget):
         self.job = job
         self.panel = PanelInConsole(job, console) if console else StatusPanel(job)
         # The pane comes before the charts, so that it can ask for a large log's end first.
-        pane, self.charts = LogPane(job), Experiment(job, partial(setattr, self, "job"))
+        pane, self.charts = PaneInView(job), Experiment(job, partial(setattr, self, "job"))
         self.files = FilesView(job)
+        self.inspector = Inspector(job, pane.show_worker)
         traitlets.link((self, "job"), (self.panel, "job"))
-        for follower in (pane, self.charts, self.files):
+        for follower in (pane, self.charts, self.files, self.inspector):
             traitlets.dlink((self, "job"), (follower, "job"))
-        self.children = [self.panel, self.files, self.charts, pane]
+        self.children = [self.panel, self.files, self.charts, self.inspector, pane]
 
 
 def show(job: Job) -> None:

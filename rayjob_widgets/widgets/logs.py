@@ -1,18 +1,22 @@
 """The streaming log pane."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from html import escape
 
 import traitlets
 
-from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.logs.view.styles import plain, spans
 from rayjob_widgets.widgets import parts
+from rayjob_widgets.widgets.audience import Audience
 from rayjob_widgets.widgets.base import JobWidget, require_job
+from rayjob_widgets.widgets.feed import Feed
 from rayjob_widgets.widgets.hosted import Hosted, Message
 from rayjob_widgets.widgets.log_feed import LogFeed
+from rayjob_widgets.widgets.worker_feed import WorkerFeed
+from rayjob_widgets.workers import Worker
 
 _PLAIN_ROWS = 40
 _SAVED_ROWS, _SAVED_COLUMNS = 15, 300
@@ -37,12 +41,16 @@ class LogPane(JobWidget):
     def __init__(self, job: Job | None) -> None:
         job = require_job(job, "LogPane")
         super().__init__("rjw-log")
-        self._feed: LogFeed | None = None
+        self._feed: Feed | None = None
         self._has_rich_view = False
         self._plain_shown_at = 0.0
         self._plain = parts.markup("rjw-plain", _plain_html([]))
         self._rich = Hosted("log_pane.js", self._receive)
-        self._lay_out(self._plain, self._rich, self._feedback)
+        self._whose = parts.markup("rjw-grow")
+        back = parts.button("Back to the job's log", partial(self._follow_job, None))
+        self._heading = parts.box("rjw-row", self._whose, back)
+        parts.set_visible(self._heading, False)
+        self._lay_out(self._heading, self._plain, self._rich, self._feedback)
         self.job = job
 
     @traitlets.observe("job")
@@ -50,11 +58,25 @@ class LogPane(JobWidget):
     def _follow_job(self, _change: object) -> None:
         self._cancel("feed")
         self._feedback.value = ""
+        parts.set_visible(self._heading, False)
         if self.job:
-            self._run("feed", partial(self._follow, async_job(self.job)))
+            self._show(partial(LogFeed, async_job(self.job)))
 
-    async def _follow(self, job: AsyncJob) -> None:
-        feed = self._feed = LogFeed(job, self._rich.post, self._rich.audience)
+    def _show_worker(self, worker: Worker) -> None:
+        """A rank's lines are all in the job's log, and others have a file of their own."""
+        if worker.kind == "Rank" and isinstance(self._feed, LogFeed):
+            self._feed.show_only(f"({worker.name.lower().replace(' ', '')} pid={worker.pid})")
+        elif self.job:
+            shared = ", with the other tasks of its process" * (worker.actor_id is None)
+            self._whose.value = f"The log of <strong>{escape(worker.label)}</strong>{shared}"
+            parts.set_visible(self._heading, True)
+            self._show(partial(WorkerFeed, async_job(self.job), worker))
+
+    def _show(self, make: Callable[[Callable[[Message], None], Audience], Feed]) -> None:
+        self._run("feed", lambda: self._follow(make(self._rich.post, self._rich.audience)))
+
+    async def _follow(self, feed: Feed) -> None:
+        self._feed = feed
         self._rich.post({"type": "reset"})
         await feed.run(lambda: self._update_plain(feed))
 
@@ -73,7 +95,7 @@ class LogPane(JobWidget):
         text = escape("\n".join(plain(row)[:_SAVED_COLUMNS] for row in rows))
         return f"<div>The log's end:</div><pre>{text}</pre>" if text.strip() else ""
 
-    def _update_plain(self, feed: LogFeed) -> float | None:
+    def _update_plain(self, feed: Feed) -> float | None:
         # The last lines are set even under a rich view, for a notebook saved with its state.
         if self._has_rich_view and not feed.is_over:
             return None
@@ -82,6 +104,11 @@ class LogPane(JobWidget):
         if (html := _plain_html(feed.last_rows(_PLAIN_ROWS))) != self._plain.value:
             self._plain.value, self._plain_shown_at = html, time.monotonic()
         return None
+
+
+class PaneInView(LogPane):
+    def show_worker(self, worker: Worker) -> None:
+        self._show_worker(worker)
 
 
 def _plain_html(rows: list[str]) -> str:

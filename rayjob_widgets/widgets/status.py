@@ -28,6 +28,7 @@ from rayjob_widgets.widgets.held_cluster import HeldCluster
 from rayjob_widgets.widgets.hosted import Hosted, Message
 from rayjob_widgets.widgets.rerun_question import RerunQuestion
 from rayjob_widgets.widgets.sign_in import TokenRow
+from rayjob_widgets.widgets.stacks import StacksView
 
 
 class StatusPanel(JobWidget):
@@ -73,8 +74,10 @@ class StatusPanel(JobWidget):
         self._token_row.signed_in.connect(self._clear_error)
         self._held = HeldCluster()
         self._remedy = parts.button("", self._on_remedy)
+        self._stacks = StacksView()
+        self._show_stacks = parts.button("Show stacks", self._read_stacks)
         self._edit = parts.button("Edit", partial(self._edit_job, Variant()))
-        for button in (self._edit, self._retry, self._to_sweep):
+        for button in (self._edit, self._retry, self._to_sweep, self._show_stacks):
             parts.set_visible(button, False)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
@@ -95,7 +98,8 @@ class StatusPanel(JobWidget):
             ),
             *self._questions,
             self._which_files,
-            parts.box("rjw-row", self._reason, self._remedy),
+            parts.box("rjw-row", self._reason, self._remedy, self._show_stacks),
+            self._stacks,
             self._held,
             self._details,
             parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
@@ -110,6 +114,8 @@ class StatusPanel(JobWidget):
         self._cancel("watch")
         self._cancel("cluster")
         self._held.reset()
+        self._cancel("stacks")
+        self._stacks.hide()
         for question in self._questions:
             question.dismiss()
         self._which_files.dismiss()
@@ -186,6 +192,8 @@ class StatusPanel(JobWidget):
         self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
         has_ended = status.phase.is_final
         self._offer_for_sweeps(job)
+        has_stacks = status.phase is Phase.RUNNING and status.has_runner and not status.sweep
+        parts.set_visible(self._show_stacks, has_stacks)
         what = f"{status.job_id} and all its trials" if status.sweep else status.job_id
         self._stop.offer(not has_ended, f"Stop {what}? {job.stop_warning}")
         self._suspend.offer(
@@ -207,6 +215,11 @@ class StatusPanel(JobWidget):
         parts.set_visible(self._retry, any(each.phase in FAILURES for each in trials))
         parts.set_visible(self._to_sweep, bool(status.trial) and not job.is_deleted)
 
+    def _read_stacks(self) -> None:
+        self._clear_error()
+        if self.job:
+            self._run("stacks", partial(self._stacks.show, async_job(self.job)))
+
     def _open_sweep(self) -> None:
         async def show(job: AsyncJob, sweep_id: str) -> None:
             await self._set_off_loop("job", Job(await job.neighbour(sweep_id)))
@@ -215,9 +228,9 @@ class StatusPanel(JobWidget):
             self._act(partial(show, async_job(self.job), trial.sweep_id))
 
     def _offer_remedy(self, remedy: Variant | None) -> None:
-        if remedy and remedy.taint:
-            action = "" if self._console else " and run again"
-            self._remedy.description = f"Tolerate {remedy.taint}{action}"
+        if remedy and not remedy.package:
+            change = f"Tolerate {remedy.taint}" if remedy.taint else f"Include {remedy.include}"
+            self._remedy.description = change + ("" if self._console else " and run again")
         else:
             action = "to the packages" if self._console else "and run again"
             self._remedy.description = f"Add {remedy.package} {action}" if remedy else ""
@@ -290,6 +303,8 @@ def _remedy_for(job: AsyncJob) -> Variant | None:
         return None
     if job.status.taints and job.status.rayjob.has_own_cluster:
         return Variant(taint=job.status.taints[0])
+    if job.diagnosis and job.diagnosis.left_out:
+        return Variant(include=job.diagnosis.left_out)
     package = job.diagnosis.missing_package if job.diagnosis else None
     return Variant(package=package) if package else None
 

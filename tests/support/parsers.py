@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.analysis.diagnosis import diagnose
+from rayjob_widgets.logs.analysis.diagnosis import Evidence, diagnose
 from rayjob_widgets.logs.analysis.metrics import MetricParser
 from rayjob_widgets.logs.view.transcript import Transcript
 from rayjob_widgets.spec.masking import COMMAND_SECRET, is_secret
@@ -61,6 +61,12 @@ def _masked(text):
     return mask.reveal(mask.hide(text), "env")
 
 
+def _diagnosed(text):
+    for code in (None, 1, 127, 134):
+        evidence = Evidence.of(text, code)
+        diagnose(evidence), evidence.death, evidence.missing_paths
+
+
 # They read and write in the current folder.
 PARSERS = {
     "address": lambda text: rw.RayJobClient(text, verify=False),
@@ -89,5 +95,7 @@ PARSERS = {
     "secret mask": _masked,
     "metrics": lambda text: MetricParser().feed(text.encode(errors="replace"), final=True),
     "terminal": lambda text: Transcript().add(text.encode(errors="replace"), final=True),
-    "diagnosis": lambda text: diagnose(text, 1),
+    "diagnosis": _diagnosed,
+    "runtime_env": lambda text: _shown(runtime_env=_file("runtime_env.yaml", text)),
+    "submit line": lambda text: _shown(entrypoint=f"ray job submit {text}"),
 }

@@ -13,19 +13,29 @@ from tests.support.proxy import Proxy
 _WHEEL = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def wheel(name, build):
+def wheel(name, build, version="1.0"):
     """The file name and bytes of a wheel whose one module has `BUILD == build`."""
+    info = f"{name}-{version}.dist-info"
     files = {
-        f"{name}.py": f"BUILD = {build!r}\n",
-        f"{name}-1.0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
-        f"{name}-1.0.dist-info/WHEEL": _WHEEL,
-        f"{name}-1.0.dist-info/RECORD": "",
+        f"{name}.py": f"BUILD = {build!r}\n__version__ = {version!r}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": _WHEEL,
+        f"{info}/RECORD": "",
     }
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for path, text in files.items():
             archive.writestr(path, text)
-    return f"{name}-1.0-py3-none-any.whl", content.getvalue()
+    return f"{name}-{version}-py3-none-any.whl", content.getvalue()
+
+
+def source_package(folder, name, backend):
+    """Writes a package whose build runs the code `backend`, and needs no index."""
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    with zipfile.ZipFile(folder / f"{name}-1.0.zip", "w") as archive:
+        archive.writestr(f"{name}-1.0/pyproject.toml", system)
+        code = f"def get_requires_for_build_wheel(config_settings=None):\n    {backend}\n"
+        archive.writestr(f"{name}-1.0/backend.py", code)
 
 
 def server_tls(authority=None):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rayjob_widgets.logs.analysis.diagnosis import diagnose
+from rayjob_widgets.logs.analysis.diagnosis import Evidence, diagnose
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,4 @@ def test_the_cause_is_found(tmp_path, code, reason):
     (tmp_path / "train.py").write_text(code or "")
     target = [tmp_path / "train.py"] if code else ["-m", "rjwnope.train"]
     run = subprocess.run([sys.executable, *target], capture_output=True, text=True)
-    assert diagnose(run.stderr, run.returncode).reason.startswith(reason)
+    assert diagnose(Evidence.of(run.stderr, run.returncode)).reason.startswith(reason)

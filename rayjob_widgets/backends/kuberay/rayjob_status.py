@@ -23,13 +23,20 @@ from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.spec.wrappers import has_runner, shown_command, sweep_facts
-from rayjob_widgets.state import Deployment, JobState, RayJobFacts, RayState, SubmissionMode
+from rayjob_widgets.state import (
+    PLAINLY_RUNNING,
+    Deployment,
+    JobState,
+    RayJobFacts,
+    RayState,
+    SubmissionMode,
+)
 from rayjob_widgets.status import Phase
 
 _OPERATOR_TIMEOUT = timedelta(seconds=30)
 _EXIT_CODE = re.compile(r"failed with exit code (-?\d+)")
 _RAY_PHASES = {
-    "RUNNING": (Phase.RUNNING, "The entrypoint is running."),
+    "RUNNING": (Phase.RUNNING, PLAINLY_RUNNING),
     "PENDING": (Phase.STARTING, "Ray is setting up the job."),
     "SUCCEEDED": (Phase.SUCCEEDED, "The entrypoint finished."),
     "STOPPED": (Phase.STOPPED, "Stopped on request."),

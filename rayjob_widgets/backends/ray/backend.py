@@ -96,7 +96,7 @@ class RayBackend:
 
     async def statuses(self) -> list[JobState]:
         infos = [info for info in await self.api.infos() if info.get("submission_id")]
-        infos = job_info.without_trials(infos)
+        infos = job_info.users_jobs(infos)
         infos.sort(key=lambda info: info.get("start_time") or 0, reverse=True)
         statuses = await asyncio.to_thread(self._listed, infos)
         self._known_jobs.remember_listed(list(zip(statuses, infos, strict=True)))

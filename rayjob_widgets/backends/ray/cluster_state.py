@@ -2,19 +2,29 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.ray import roster
 from rayjob_widgets.backends.ray.dashboard import Dashboard
+from rayjob_widgets.backends.ray.stack_jobs import StackJobs
 from rayjob_widgets.backends.ray.work_meter import TaskMeter, dataset_progress
 from rayjob_widgets.errors import RayJobError, UnreachableError
+from rayjob_widgets.remote.rayjob_runner.usage import Reading, node_readings, nodes_of_job
 from rayjob_widgets.spec.capacity import Resources, Usage, WorkDone
+from rayjob_widgets.workers import Roster, Stack, Worker
 
 _FRESH_SECONDS = 4.0
 _RETRY_SECONDS = 20.0
 _TIMEOUT_SECONDS = 3.0
+_NODES, _NODE_SUMMARY = "/api/v0/nodes?limit=10000", "/nodes?view=summary"
+_LISTED = 100
+_ODD_ANSWER = (LookupError, TypeError, ValueError, AttributeError)
 
 
 @dataclass
@@ -26,22 +36,20 @@ class _Answer:
 
 
 class ClusterState:
-    """Except for ``usage``, a route that fails or is closed to us returns nothing."""
+    """What only adds to a status returns nothing if its route fails or is closed to us."""
 
     def __init__(self, dashboard: Dashboard) -> None:
         self._dashboard = dashboard
         self._answers: defaultdict[str, _Answer] = defaultdict(_Answer)
         self._meters: defaultdict[str, TaskMeter] = defaultdict(TaskMeter)
+        self._stack_jobs = StackJobs(dashboard)
 
     async def usage(self) -> Usage:
-        answer = await self._answer("/api/cluster_status", retry_seconds=_FRESH_SECONDS)
-        if answer.error:
-            raise answer.error.with_traceback(None)
-        usage = _load(answer.value, "usage", {})
+        usage = _load(await self._require("/api/cluster_status"), "usage", {})
         return {name: (used, total) for name, (used, total) in usage.items()}
 
     async def nodes(self) -> list[Resources]:
-        nodes = _rows(await self._ask("/api/v0/nodes?limit=10000"))
+        nodes = _rows(await self._ask(_NODES))
         return [node.get("resources_total") or {} for node in nodes if node.get("state") == "ALIVE"]
 
     async def python_version(self) -> str | None:
@@ -64,6 +72,39 @@ class ClusterState:
         tasks = _rows(await self._ask(f"/api/v0/tasks?detail=1&limit=50&{query}"))
         return [task.get("required_resources") or {} for task in tasks]
 
+    async def waiting_groups(self, ray_job_id: str) -> list[list[Resources]]:
+        """The bundles of each of a job's placement groups that has no nodes yet."""
+        if not _load(await self._ask("/api/cluster_status"), "pgDemand", []):
+            return []
+        query = _filters(state="PENDING")
+        groups = _rows(await self._ask(f"/api/v0/placement_groups?detail=1&limit=1000&{query}"))
+        return [
+            [bundle["unit_resources"] for bundle in group.get("bundles") or ()]
+            for group in groups
+            if group.get("creator_job_id") == ray_job_id
+        ]
+
+    async def readings(self, ray_job_id: str | None, driver_node: str | None) -> list[Reading]:
+        with suppress(*_ODD_ANSWER):
+            nodes = nodes_of_job(await self._ask(_NODE_SUMMARY), ray_job_id, driver_node)
+            return [each for node in nodes for each in node_readings(node, ray_job_id, None)]
+        return []
+
+    async def actors(self, ray_job_id: str) -> Roster:
+        return await self._roster("actors", roster.actor, job_id=ray_job_id)
+
+    async def tasks(self, ray_job_id: str, state: Literal["RUNNING", "FAILED"]) -> Roster:
+        read = partial(roster.task, now=self._dashboard.clock.now().timestamp())
+        return await self._roster("tasks", read, job_id=ray_job_id, state=state)
+
+    async def worker_log(self, worker: Worker, stream: Literal["out", "err"], lines: int) -> bytes:
+        return await roster.log_of(self._dashboard, worker, stream, lines)
+
+    async def stacks(self, run: str) -> tuple[list[Stack], list[str]]:
+        rows = _rows(await self._ask(_NODES))
+        nodes = [node["node_id"] for node in rows if node.get("state") == "ALIVE"]
+        return await self._stack_jobs.collect(run, nodes if nodes[1:] else [])
+
     async def work_done(self, ray_job_id: str) -> WorkDone | None:
         answer = await self._ask(f"/api/data/datasets/{quote(ray_job_id, safe='')}")
         try:
@@ -73,6 +114,22 @@ class ClusterState:
             return self._meters[ray_job_id].read(answer["data"]["result"])
         except (LookupError, TypeError):
             return None
+
+    async def _roster(self, kind: str, read: Callable[[Any], Worker], **wanted: str) -> Roster:
+        answer = await self._require(
+            f"/api/v0/{kind}?detail=1&limit={_LISTED}&{_filters(**wanted)}"
+        )
+        try:
+            result, rows = answer["data"]["result"], _rows(answer)
+            return Roster(list(map(read, rows)), result["num_filtered"] > len(rows))
+        except _ODD_ANSWER:
+            raise RayJobError(f"Ray's list of {kind} is not as this release knows it.") from None
+
+    async def _require(self, route: str) -> Any:
+        answer = await self._answer(route, retry_seconds=_FRESH_SECONDS)
+        if answer.error:
+            raise answer.error.with_traceback(None)
+        return answer.value
 
     async def _ask(self, route: str) -> Any:
         return (await self._answer(route, retry_seconds=_RETRY_SECONDS)).value

@@ -21,7 +21,7 @@ from rayjob_widgets.spec.wrappers import (
     shown_command,
     sweep_facts,
 )
-from rayjob_widgets.state import JobState, RayState
+from rayjob_widgets.state import PLAINLY_RUNNING, JobState, RayState
 from rayjob_widgets.status import Phase
 
 JobInfo = Mapping[str, Any]
@@ -29,6 +29,8 @@ JobInfo = Mapping[str, Any]
 NAME_KEY = "job_name"
 # Marks a job that a KubeRayClient sent here in place of a RayJob. It holds its deadline, or 0.
 DIRECT_KEY = "rayjob_widgets_direct"
+# Marks a short job of our own, which is deleted again.
+HELPER_KEY = "rayjob_widgets_helper"
 RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
 _SIZE_FIELDS = (*RESERVATION_FIELDS, "nodes", "processes_per_node")
 # Under SETTINGS_KEY: what Ray does not report, and the runner or running a job again needs.
@@ -100,10 +102,15 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
     )
 
 
-def without_trials(infos: list[JobInfo]) -> list[JobInfo]:
+def users_jobs(infos: list[JobInfo]) -> list[JobInfo]:
     """A trial is found through its sweep, for as long as the cluster has that."""
     runs = {f"{info.get('submission_id')}/{info.get('start_time')}" for info in infos}
-    return [info for info in infos if (info.get("metadata") or {}).get(SWEEP_KEY) not in runs]
+    return [
+        info
+        for info in infos
+        if (metadata := info.get("metadata") or {}).get(SWEEP_KEY) not in runs
+        and HELPER_KEY not in metadata
+    ]
 
 
 def spec_of(info: JobInfo) -> JobSpec:
@@ -153,7 +160,7 @@ def _reason(phase: Phase, info: JobInfo) -> str:
         case Phase.STARTING:
             return "Setting up the job."
         case Phase.RUNNING:
-            return "The entrypoint is running."
+            return PLAINLY_RUNNING
         case Phase.SUCCEEDED:
             return "The entrypoint finished."
         case Phase.STOPPED:

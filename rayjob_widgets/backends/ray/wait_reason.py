@@ -8,7 +8,15 @@ from typing import Any
 
 from rayjob_widgets.backends.ray.cluster_state import ClusterState
 from rayjob_widgets.formatting import format_duration, shorten
-from rayjob_widgets.spec.capacity import format_amount, lack, reservation, shortage
+from rayjob_widgets.spec.capacity import (
+    fits,
+    format_amount,
+    format_amounts,
+    group_shortage,
+    lack,
+    reservation,
+    shortage,
+)
 from rayjob_widgets.spec.job_fields import is_distributed
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.masking import mask_text
@@ -35,7 +43,9 @@ async def with_wait_reason(
             reason += f" It may also be waiting for {amounts or 'resources'} to come free."
         return replace(status, reason=reason)
     if status.phase is Phase.RUNNING and status.ray_job_id:
-        return replace(status, reason=await _for_tasks(status.ray_job_id, state) or status.reason)
+        job = status.ray_job_id
+        waiting = await _for_groups(job, state) or await _for_tasks(job, state)
+        return replace(status, reason=waiting or status.reason)
     return status
 
 
@@ -59,6 +69,14 @@ def setup_reason(runtime_env: Mapping[str, Any], elapsed: timedelta | None) -> s
     return f"{reason}, for {format_duration(elapsed)}.{hint}"
 
 
+async def _for_groups(ray_job_id: str, state: ClusterState) -> str | None:
+    """One that fits, and waits its turn as Tune's do, is no news."""
+    for bundles in await state.waiting_groups(ray_job_id):
+        if (nodes := await state.nodes()) and (lacking := group_shortage(bundles, nodes)):
+            return f"Running, but its placement group {lacking} It waits unless the cluster grows."
+    return None
+
+
 async def _for_tasks(ray_job_id: str, state: ClusterState) -> str | None:
     for task in await state.waiting_tasks(ray_job_id):
         # A task in a placement group asks for the group's resources, under long names.
@@ -67,4 +85,6 @@ async def _for_tasks(ray_job_id: str, state: ClusterState) -> str | None:
         if nodes and (missing := [name for name in wanted if lack({name: wanted[name]}, nodes)]):
             amounts = " and ".join(format_amount(name, wanted[name]) for name in missing)
             return f"Running, but its tasks need {amounts}, which no node has."
+        if nodes and not any(fits(wanted, node) for node in nodes):
+            return f"Running, but its tasks need {format_amounts(wanted)}, which no one node has."
     return None

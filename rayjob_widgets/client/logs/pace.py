@@ -20,7 +20,7 @@ _LONGEST_FRUGAL_SECONDS = 2
 
 
 def after_read(read: Read, file: Segment, *, is_busy: bool) -> float:
-    if read.caught_up and read.added > _FLOOD_BYTES and not read.reread:
+    if read.caught_up and _FLOOD_BYTES < read.added < file.size and not read.reread:
         return _FLOOD_SECONDS
     wasted = read.reread - 4 * read.added
     pause = max(BUSY_SECONDS if is_busy else QUIET_SECONDS, wasted / _HIGHEST_RATE)

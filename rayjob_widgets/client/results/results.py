@@ -159,6 +159,8 @@ class Results:
         """Save what is small, or is about to go. Returns whether another try would be no use."""
         try:
             report = await self.report()
+            if report.vitals:
+                self._watcher.checkup.note_vitals(report.vitals)
             await self.envelope()
             async with self._turn(self._saved.folder):
                 wanted = self._worth_keeping(report)

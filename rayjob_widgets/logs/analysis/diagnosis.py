@@ -5,92 +5,47 @@ import sys
 from dataclasses import dataclass
 
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.logs.analysis.tracebacks import Chain, last_chain
+from rayjob_widgets.logs.analysis import deaths, shell_failures
+from rayjob_widgets.logs.analysis.rules import Diagnosis, Rule, first_reason
+from rayjob_widgets.logs.analysis.setup_failures import setup_failure
+from rayjob_widgets.logs.analysis.tracebacks import Chain, failed_rank, last_chain, own_lines
 
+__all__ = ["Diagnosis", "Evidence", "diagnose"]
 
-@dataclass(frozen=True)
-class Diagnosis:
-    reason: str
-    # Text that stands at the place in the log.
-    landmark: str | None = None
-    missing_package: str | None = None
-
-
-@dataclass(frozen=True)
-class _Rule:
-    """``{0}`` in ``reason`` is what the pattern's first matching group holds."""
-
-    evidence: str
-    pattern: str
-    reason: str
-
-
-# The first that matches wins. "setup" is Ray's message for a job that never started,
-# "exception" the root of its last traceback, and "end" its exit code and last lines.
-_RULES = (
-    _Rule(
-        "setup",
-        r"User for \S+:|401 (?:Client )?Error|40[13] (?:Unauthorized|Forbidden)|HTTP error 40[13]",
-        "The package index wants a password, or refused it. "
-        "Give its URL as https://user:password@host/simple.",
-    ),
-    _Rule(
-        "setup",
-        r"CERTIFICATE_VERIFY_FAILED|not a trusted or secure host|invalid peer certificate",
-        "The package index is not trusted. Add its host to the trusted hosts.",
-    ),
-    _Rule(
-        "setup",
-        r"NewConnectionError|ConnectTimeoutError|ReadTimeoutError|ProxyError|NameResolutionError"
-        r"|Connection refused|dns error",
-        "The cluster cannot reach the package index. Check its URL, or give one that it can reach.",
-    ),
-    _Rule(
-        "setup",
-        r"No matching distribution found for (\S+)|Because (\S+) was not found",
-        "The package index has no {0} for the cluster's Python. "
-        "Check its name and version, and the index.",
-    ),
-    _Rule(
-        "setup",
-        r"ResolutionImpossible|No solution found",
-        "The packages ask for versions that conflict. The full message lists them; loosen one.",
-    ),
-    _Rule(
-        "setup",
-        r"within the timeout of (\d+)",
-        "Setting up took over {0} s, probably for a slow or silent package index. Check it, or "
-        'raise runtime_env["config"]["setup_timeout_seconds"].',
-    ),
-    _Rule(
-        "end",
-        r"\Aexit (137|-9)\n",
-        "Killed (exit code {0}), probably for lack of memory. Use less, or a larger node.",
-    ),
-    _Rule(
-        "end",
+_IN_JOB_FOLDER = r"(?:[^\s'\"]{0,300}?(?:/_ray_pkg_\w+|/rayjob_widgets/\w+/work)/)?"
+_OF_THE_END = (
+    Rule(
         r"This code was pickled by Python ([\d.]+, and the job has Python \d+\.\d+)",
         "The code is from Python {0}. Use a kernel or a cluster image of the other's version.",
     ),
-    _Rule(
-        "exception",
+    Rule(
+        r"cluster was started with:\s+Ray: (\S+)\s+Python: (\S+)\s+This process .*\s+"
+        r"Ray: (\S+)\s+Python: (\S+)",
+        "Version mismatch: the cluster has Ray {0} and Python {1}, and the job has Ray {2} and "
+        "Python {3}. Give the job's environment the cluster's versions.",
+    ),
+    Rule(
+        rf"can't open file '{_IN_JOB_FOLDER}(.+)': \[Errno 2\]",
+        "The script {0} was not found. Check its name, and that its folder is uploaded.",
+    ),
+)
+_OF_THE_EXCEPTION = (
+    Rule(
         r"Failed to merge the Job's runtime env",
         "The job and ray.init() set the same part of runtime_env. Remove it from one, or set the "
         "variable RAY_OVERRIDE_JOB_RUNTIME_ENV=1.",
     ),
-    _Rule(
-        "end",
-        r"can't open file '(?:.*/_ray_pkg_\w+/|.*/rayjob_widgets/\w+/work/)?(.+)': \[Errno 2\]",
-        "The script {0} was not found. Check its name, and that its folder is uploaded.",
-    ),
-    _Rule(
-        "end",
-        r"\Aexit 127\n[\s\S]*?([^\s:]+): (?:command )?not found",
-        "The command {0} was not found. Check its name, or add the package that has it.",
-    ),
 )
-_MISSING_MODULE = re.compile(r"No module named '?([A-Za-z]\w*)'?\)?$", re.MULTILINE)
+_MISSING_MODULE = re.compile(r"No module named '?([A-Za-z_][\w.]*)'?\)?(?:$|;)", re.MULTILINE)
+_MISSING_NAME = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
+_MISSING_FILE = re.compile(
+    r"(?i)no such file|not ?found|not exist|can(?:no|')t (?:open|find)|unable to (?:open|find)"
+    r"|could ?n[o']t (?:open|find)|failed to open"
+)
+_PATH = re.compile(rf"""(['"]){_IN_JOB_FOLDER}([^'"\n]+)\1|{_IN_JOB_FOLDER}([^\s'":,()]*[./]\w+)""")
 _FAILED_CELL = re.compile(r"The notebook failed in (?P<place>[\w ]+): .*")
+_TORCHRUN_SIGNAL = re.compile(r"traceback : Signal (\d{1,2}) ")
+_SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV"}
 _PACKAGES = {
     "PIL": "pillow",
     "bs4": "beautifulsoup4",
@@ -101,39 +56,105 @@ _PACKAGES = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
-_LAST_LINES = 8
+_LAST_LINES, _LAST_WORDS = 8, 120
 
 
-def diagnose(output: str, exit_code: int | None) -> Diagnosis | None:
-    """``output`` is the log's end without colours, or Ray's message where there is no log."""
-    chain = None if exit_code is None else last_chain(output)
-    end = "\n".join(line[-1000:] for line in output.rstrip().split("\n")[-_LAST_LINES:])
-    evidence = {
-        "setup": output if exit_code is None else "",
-        "exception": str(chain.root) if chain else "",
-        "end": f"exit {exit_code}\n{end}",
-    }
-    for rule in _RULES:
-        if match := re.search(rule.pattern, evidence[rule.evidence]):
-            detail = shorten(next(filter(None, match.groups()), ""), 100)
-            landmarks = {
-                "exception": chain.root.line if chain else "",
-                "end": end.rpartition("\n")[2],
-            }
-            return Diagnosis(rule.reason.format(detail), landmarks.get(rule.evidence))
-    in_cell = _FAILED_CELL.search(end)
-    missing = _MISSING_MODULE.search(evidence["exception"] if chain and not in_cell else end)
-    if missing and missing[1] not in sys.stdlib_module_names:
-        package = _PACKAGES.get(missing[1], missing[1])
+@dataclass(frozen=True)
+class Evidence:
+    output: str
+    exit_code: int | None
+    chain: Chain | None
+    # The last lines of the driver, or of the rank that failed.
+    end: str
+
+    @classmethod
+    def of(cls, output: str, exit_code: int | None) -> "Evidence":
+        """``output`` is the log's end without colours, or Ray's message where there is no log."""
+        if exit_code is None:
+            return cls(output, None, None, "")
+        is_rank = failed_rank(output) is not None
+        lines = own_lines(output) if is_rank else output.rstrip().split("\n")
+        own = [line[-1000:] for line in lines if not line.startswith("Running entrypoint for job")]
+        return cls(output, exit_code, last_chain(output), "\n".join(own[-_LAST_LINES:]))
+
+    @property
+    def death(self) -> deaths.Death | None:
+        """Of a Ray worker."""
+        return deaths.find_death(self.output, self.chain) if self.exit_code == 1 else None
+
+    @property
+    def signal(self) -> str | None:
+        """The one that ended the command, or one of torchrun's ranks."""
+        code = self.exit_code or 0
+        if code == 1 and (found := _TORCHRUN_SIGNAL.findall(self.output[-2000:])):
+            return _SIGNALS.get(int(found[-1]))
+        return _SIGNALS.get(code - 128 if code > 0 else -code)
+
+    @property
+    def missing_module(self) -> str | None:
+        found = _MISSING_MODULE.search(self._cause)
+        return found[1] if found else None
+
+    @property
+    def missing_submodule(self) -> str | None:
+        """What ``from package import name`` lacked, in case that is a module."""
+        found = _MISSING_NAME.search(self._cause)
+        return f"{found[2]}.{found[1]}" if found else None
+
+    @property
+    def missing_paths(self) -> list[str]:
+        lines = filter(_MISSING_FILE.search, self._cause[:2000].split("\n"))
+        return [found[2] or found[3] for line in lines for found in _PATH.finditer(line)][:20]
+
+    @property
+    def _cause(self) -> str:
+        is_plain = self.chain and self.exit_code == 1 and not _FAILED_CELL.search(self.end)
+        return str(self.chain.root) if self.chain and is_plain else self.end
+
+
+def diagnose(evidence: Evidence) -> Diagnosis | None:
+    chain, end = evidence.chain, evidence.end
+    if evidence.exit_code is None:
+        return Diagnosis(reason) if (reason := setup_failure(evidence.output)) else None
+    if evidence.signal:
+        return Diagnosis(_from_signal(evidence), end.rpartition("\n")[2])
+    if reason := first_reason(_OF_THE_END, end):
+        return Diagnosis(reason, end.rpartition("\n")[2])
+    if chain and (reason := first_reason(_OF_THE_EXCEPTION, str(chain.root))):
+        return Diagnosis(reason, chain.root.line)
+    # Only these codes are the shell's own, but for a file that it could not source.
+    is_the_shells = evidence.exit_code in {126, 127} or re.search(
+        r"(?:source|\.): \S+: ", end[-300:]
+    )
+    if is_the_shells and (found := shell_failures.shell_failure(end)):
+        return found
+    return _from_python(evidence)
+
+
+def _from_signal(evidence: Evidence) -> str:
+    rank, code = failed_rank(evidence.output), evidence.exit_code
+    who = f"Rank {rank}" if rank is not None else "A rank" if code == 1 else "The command"
+    if evidence.signal == "SIGKILL":
+        start = f"Killed (exit code {code})" if who == "The command" else f"{who} was killed"
+        return f"{start}, probably for lack of memory. Use less, or a larger node."
+    cause = deaths.last_words("\n".join(own_lines(evidence.output)[-_LAST_WORDS:]))
+    hint = " That is often a /dev/shm that is too small." * (evidence.signal == "SIGBUS")
+    return f"{who} {cause or f'crashed with {evidence.signal}, in native code.'}{hint}"
+
+
+def _from_python(evidence: Evidence) -> Diagnosis | None:
+    in_cell, module = _FAILED_CELL.search(evidence.end), evidence.missing_module
+    if module and "." not in module and module[0] != "_" and module not in sys.stdlib_module_names:
+        package = _PACKAGES.get(module, module)
         reason = (
-            f"The module {missing[1]} is missing. Add its package (probably {package}), "
+            f"The module {module} is missing. Add its package (probably {package}), "
             "or if it is your own, upload it."
         )
         place = f"The notebook failed in {in_cell['place']}. " if in_cell else ""
-        return Diagnosis(place + reason, missing[0], package)
+        return Diagnosis(place + reason, "No module named", package)
     if in_cell:
         return Diagnosis(f"{shorten(in_cell[0], 300).rstrip('.')}.", in_cell[0])
-    return _from_exception(chain, exit_code) if chain else None
+    return _from_exception(evidence.chain, evidence.exit_code) if evidence.chain else None
 
 
 def _from_exception(chain: Chain, exit_code: int | None) -> Diagnosis:
@@ -142,6 +163,7 @@ def _from_exception(chain: Chain, exit_code: int | None) -> Diagnosis:
         root.place or chain.last.place,
         root.task and f"in the task {root.task}",
         None if chain.rank is None else f"in rank {chain.rank}",
+        f"the first of {chain.group_size} exceptions" * (chain.group_size > 1),
     ]
     where = ", ".join(filter(None, places))
     reason = shorten(str(root)).rstrip(".") + (f" ({where})" if where else "")

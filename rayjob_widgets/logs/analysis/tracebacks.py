@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from rayjob_widgets.logs.analysis.drawn_tracebacks import GROUP_SIZE, plain_lines
 from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
 
 _FRAME = re.compile(r'\s+File "(?P<path>.+)", line (?P<line>\d+)')
@@ -10,7 +11,9 @@ _EXCEPTION = re.compile(r"(?:[\w.<>]+\.)?(?P<kind>[A-Za-z_]\w*)(?:\(\w+\))?(?::\
 _TASK = re.compile(r"ray::(?P<name>\S{1,200})\(\)")
 _PREFIX = re.compile(rf"{WORKER_NAME} ")
 _TORCH_PREFIX = re.compile(r"^\[rank\d+\]: ?")
-_FAILED_RANK = re.compile(r"^Rank (\d+) exited with code", re.MULTILINE)
+_FAILED_RANK = re.compile(r"^Rank (\d{1,9}) exited with code", re.MULTILINE)
+# A longer start of a line may be wrapped in the log.
+_LANDMARK = 50
 _CAUSE = "The above exception was the direct cause"
 # These only carry another exception out of a worker.
 _WRAPPERS = {
@@ -26,7 +29,7 @@ _WRAPPERS = {
 class Raised:
     kind: str
     text: str
-    # The line of the log that names it.
+    # The start of the line of the log that names it.
     line: str
     # Such as "train.py:12".
     place: str | None
@@ -44,17 +47,20 @@ class Chain:
     last: Raised
     lines_after: int
     rank: int | None
+    # How many were raised together, if ``root`` is the first of an exception group.
+    group_size: int = 1
 
 
 def last_chain(log: str) -> Chain | None:
-    failed = _FAILED_RANK.search(log)
-    lines = _own_lines(log, failed and failed[1])
+    rank, lines, group_size = failed_rank(log), plain_lines(own_lines(log)), 1
     chain: list[Raised] = []
     frames: list[re.Match[str]] = []
     task, is_caused, is_ignored, ended_at = None, False, False, 0
     for number, line in enumerate(lines):
         if frame := _FRAME.match(line):
             frames.append(frame)
+        elif line.startswith(GROUP_SIZE) and line[len(GROUP_SIZE) :].isdecimal():
+            group_size = int(line[len(GROUP_SIZE) :][:9])
         elif line.startswith(_CAUSE):
             is_caused = True
         elif line.startswith("Exception ignored"):  # Such as in a __del__, on the way out.
@@ -62,8 +68,8 @@ def last_chain(log: str) -> Chain | None:
         elif frames and (named := _EXCEPTION.fullmatch(line)):
             if named["kind"] not in _WRAPPERS and not is_ignored:
                 text = _whole_text(named["text"], lines[number + 1 : number + 4])
-                raised = Raised(named["kind"], text, line, _place(frames), task)
-                chain = [*chain, raised] if is_caused else [raised]
+                raised = Raised(named["kind"], text, line[:_LANDMARK], users_place(frames), task)
+                chain, group_size = ([*chain, raised], group_size) if is_caused else ([raised], 1)
                 is_caused = False
             frames, task, is_ignored, ended_at = [], None, False, number
         if running := _TASK.search(line):
@@ -72,7 +78,7 @@ def last_chain(log: str) -> Chain | None:
     if not chain:
         return None
     after = [line for line in lines[ended_at + 1 :] if line and not _is_rays(line)]
-    return Chain(chain[0], chain[-1], len(after), int(failed[1]) if failed else None)
+    return Chain(chain[0], chain[-1], len(after), rank, group_size)
 
 
 def _whole_text(text: str | None, following: list[str]) -> str:
@@ -82,27 +88,31 @@ def _whole_text(text: str | None, following: list[str]) -> str:
     return f"{text} {next(filter(None, following), '').strip()}".strip()
 
 
-def _own_lines(log: str, rank: str | None) -> list[str]:
+def failed_rank(log: str) -> int | None:
+    return int(found[1]) if (found := _FAILED_RANK.search(log)) else None
+
+
+def own_lines(log: str) -> list[str]:
     """The driver's lines, or those of the rank that failed."""
-    own = []
+    own, rank = [], failed_rank(log)
     for line in log.split("\n"):
         prefix = _PREFIX.match(line)
-        is_wanted = prefix and prefix[0].startswith(f"(rank{rank} ") if rank else not prefix
+        is_wanted = not prefix if rank is None else line.startswith(f"(rank{rank} ")
         if is_wanted:
             text = line[prefix.end() if prefix else 0 :].rstrip().rpartition("\r")[2]
             own.append(_TORCH_PREFIX.sub("", text))
     return own
 
 
-def _place(frames: list[re.Match[str]]) -> str | None:
+def users_place(frames: list[re.Match[str]]) -> str | None:
     """The innermost frame of the user's own files."""
-    files = [frame for frame in frames if not frame["path"].startswith("<")]
-    own = [
-        frame
-        for frame in files
-        if not re.search(r"-packages/|/lib/python|\.px[di]$|\.pyx$|/bin/", frame["path"])
-    ]
+    own = [frame for frame in frames if is_users_file(frame["path"])]
     return f"{own[-1]['path'].rpartition('/')[2]}:{own[-1]['line']}" if own else None
+
+
+def is_users_file(path: str) -> bool:
+    of_others = r"^<|-packages/|/lib/python|\.px[di]$|\.pyx$|/bin/|/rayjob_(?:ranks\.py|call/)"
+    return not re.search(of_others, path)
 
 
 def _is_rays(line: str) -> bool:

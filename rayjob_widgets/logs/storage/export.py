@@ -2,19 +2,19 @@
 
 import asyncio
 import re
+from collections.abc import Iterable
 
 from rayjob_widgets.formatting import format_size
-from rayjob_widgets.logs.storage.log_file import LogFile
 from rayjob_widgets.new_files import create_file
 
 
-async def export_log(file: LogFile, job_id: str) -> str:
+async def export_log(chunks: Iterable[bytes], name: str) -> str:
     """Copy the log to a new file in the current folder, and say how it went."""
     path = None
     try:
-        path, target = await asyncio.to_thread(create_file, re.sub(r"[^\w.-]", "_", job_id), ".log")
+        path, target = await asyncio.to_thread(create_file, re.sub(r"[^\w.-]", "_", name), ".log")
         with target:
-            for chunk in file.chunks():
+            for chunk in chunks:
                 await asyncio.to_thread(target.write, chunk)
             size = target.tell()
     except OSError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class JobConfig:
         settings = json.loads(metadata.get(SETTINGS_KEY, "{}"))
         self.id: str = metadata["job_submission_id"]
         self.folder = run_folder(self.id, metadata.get(NONCE_KEY, ""))
+        self.tag = self.folder.rpartition("/")[2]
         self.outputs: list[str] = settings.get("outputs", [])
         self.volume: str | None = settings.get("output_volume")
         self._has_ranks = bool(settings.keys() & {"nodes", "processes_per_node"})
@@ -51,6 +53,21 @@ class JobConfig:
         if not env["PYTHONPATH"]:
             del env["PYTHONPATH"]
         return env
+
+    def stack_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What has to change in ``env`` for Python to load site/sitecustomize.py."""
+        if sys.platform != "linux":
+            return {}
+        package = Path(__file__).parent
+        modules = [] if self._has_ranks else self._config["runtime_env"].get("py_modules", [])
+        paths = [str(package / "site"), *filter(None, [env.get("PYTHONPATH")])]
+        return {
+            "PYTHONPATH": os.pathsep.join(paths),
+            "RAYJOB_WIDGETS_RUN": self.tag,
+            "RAYJOB_WIDGETS_RUNNER_URI": next(
+                (uri for uri in modules if Path(uri).stem == package.parent.name), ""
+            ),
+        }
 
     def _paths_with(self, package: str) -> list[str]:
         return [path for path in self._paths if path and os.path.isdir(f"{path}/{package}")]

@@ -14,12 +14,14 @@ OUTPUT_VARIABLE = "RAYJOB_OUTPUT_DIR"
 
 HEAD = "head"
 REPORT = "report.json"
+VITALS = "vitals.json"
 # Inside the output folder: what a function or a notebook leaves for the client.
 OWN_FOLDER = ".rayjob"
 PROGRESS = f"{OWN_FOLDER}/progress.json"
-# These two are also served while the job runs, by their last names.
+# These three are also served while the job runs, by their last names.
 TUNE_RECORD = f"{OWN_FOLDER}/tune.json"
 SWEEP_STATE = f"{OWN_FOLDER}/sweep.json"
+RANKS = f"{OWN_FOLDER}/ranks.json"
 # The numbers that Tune adds to each report.
 TUNE_BOOKKEEPING = frozenset(
     {"timestamp", "pid", "time_this_iter_s", "time_total_s", "time_since_restore"}

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from .job_config import JobConfig
-from .protocol import OUTPUT_VARIABLE
+from .protocol import OUTPUT_VARIABLE, RANKS, VERSION
 from .report import PART_BYTES
+from .storage import write_whole
+from .usage import Silence
 from .workspace import Workspace
 
 
@@ -33,6 +38,33 @@ class DriverFolders(NamedTuple):
             with path.open("wb") as file:
                 while content := read(name, file.tell()):
                     file.write(content)
+
+
+class Roll:
+    """Publishes where each rank runs, how it has ended, and how long it has been silent."""
+
+    def __init__(self, places: list[tuple[int, str]]) -> None:
+        self._ranks = [
+            {"rank": rank, "pid": pid, "node_id": node, "exit_code": None}
+            for rank, (pid, node) in enumerate(places)
+        ]
+        self._silences = [Silence(time.monotonic()) for _ in places]
+        self._due = 0.0
+
+    def note(self, events: list[tuple[int, bytes | int]]) -> None:
+        now = time.monotonic()
+        for rank, event in events:
+            if isinstance(event, bytes):
+                self._silences[rank].note_output(now)
+            else:
+                self._ranks[rank]["exit_code"], self._due = event, now
+        if now >= self._due:
+            self._due = now + 2
+            pairs = zip(self._ranks, self._silences)  # noqa: B905 - Python 3.9 has no strict.
+            ranks = [{**rank, "silence": silence.as_json(now)} for rank, silence in pairs]
+            with suppress(OSError):
+                (path := Path(os.environ[OUTPUT_VARIABLE], RANKS)).parent.mkdir(exist_ok=True)
+                write_whole(path, json.dumps({"version": VERSION, "ranks": ranks}).encode())
 
 
 class NodeFolders:

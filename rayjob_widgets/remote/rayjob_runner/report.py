@@ -37,7 +37,7 @@ class Report:
         self._rounds = 0
         self._write(is_collected=False)
 
-    def link(self, found: Mapping[str, Path], notes: list[str]) -> None:
+    def link(self, found: Mapping[str, Path], notes: list[str], vitals: Json) -> None:
         """Publish the files at once, with no hash, in case there is no time for ``copy``."""
         self._left_out.clear()
         self._entries, self._rounds, room = {}, self._rounds + 1, MAX_OUTPUT_BYTES
@@ -55,7 +55,7 @@ class Report:
                 with suppress(OSError):  # It is on another file system, and has to be copied.
                     os.link(path.resolve(), self._folder / link)
                     self._entries[name]["parts"] = [{"name": link, "size": size}] * bool(size)
-        self._fields["notes"] = notes
+        self._fields.update(notes=notes, vitals=vitals)
         self._write()
 
     def copy(

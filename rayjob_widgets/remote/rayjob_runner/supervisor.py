@@ -17,7 +17,9 @@ from typing import NoReturn
 
 from .job_config import JobConfig
 from .log_pieces import LogPieces
-from .protocol import OUTPUT_VARIABLE, PREFIX, PROGRESS, SWEEP_STATE, TUNE_RECORD
+from .monitor import Monitor
+from .processes import living_processes
+from .protocol import OUTPUT_VARIABLE, PREFIX, PROGRESS, RANKS, SWEEP_STATE, TUNE_RECORD
 from .report import Report
 from .storage import RunFolders, log_path
 from .tune import TuneRecord
@@ -45,6 +47,7 @@ class Supervisor:
         self._log = LogPieces(log, self._folders.public)
         self._log.update()
         self._tune = TuneRecord(log, self._workspace.outputs / TUNE_RECORD)
+        self._monitor = Monitor(config, log, self._folders.public)
         self._publish_by: float | None = None
 
     def run(self, command: str, env: dict[str, str]) -> int:
@@ -52,15 +55,14 @@ class Supervisor:
             # The command inherits an ignored signal, and no handler.
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
-        process = subprocess.Popen(
-            [_SHELL, "-c", command],
-            cwd=self._workspace.cwd,
-            env={**env, **self._workspace.variables(env)},
-        )
+        env = {**env, **self._workspace.variables(env)}
+        env.update(self._config.stack_variables(env))
+        process = subprocess.Popen([_SHELL, "-c", command], cwd=self._workspace.cwd, env=env)
         if self._publish_by:  # The stop came before there was a command to get it.
             process.terminate()
         threading.Thread(target=self._prune, daemon=True).start()
         with suppress(Exception):  # No fault of ours may change how the job ends.
+            self._monitor.start()
             self._follow(process)
             self._collect()
         with suppress(Exception):
@@ -83,7 +85,7 @@ class Supervisor:
             self._tune.update()
             self._serve_live_files()
             if self._publish_by and not is_published and time.monotonic() > self._publish_by:
-                self._report.link(*self._workspace.find_outputs())
+                self._report.link(*self._workspace.find_outputs(), self._monitor.finish())
                 is_published = True
             time.sleep(min(max(pause, _TICK_SECONDS), _LONGEST_TICK_SECONDS))
         while is_published and _has_company():
@@ -97,7 +99,7 @@ class Supervisor:
 
     def _serve_live_files(self) -> None:
         """Each is replaced whole, so a link to it never shows a part."""
-        for name in (TUNE_RECORD, SWEEP_STATE):
+        for name in (TUNE_RECORD, SWEEP_STATE, RANKS):
             path = self._workspace.outputs / name
             served = self._folders.public / path.name
             with suppress(OSError):
@@ -109,7 +111,7 @@ class Supervisor:
         self._tune.update(is_last=True)
         self._serve_live_files()
         found, notes = self._workspace.find_outputs()
-        self._report.link(found, notes)
+        self._report.link(found, notes, self._monitor.finish())
         if self._config.volume and found:
             self._show_progress(0, len(found))
             self._report.copy_to_volume(found, Path(self._config.volume), self._config.id)
@@ -125,12 +127,7 @@ class Supervisor:
 
 def _has_company() -> bool:
     """Whether another process of the job is alive. Ray makes us the leader of a session."""
-    for path in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            state, _, _, session = (path / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-            if int(session) == os.getpid() != int(path.name) and state != b"Z":
-                return True
-    return False
+    return any(each.session == os.getpid() != each.pid for each in living_processes())
 
 
 def _end_as(code: int) -> NoReturn:

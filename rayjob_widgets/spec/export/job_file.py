@@ -11,17 +11,17 @@ import yaml
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.spec.data_file import parse_documents
 from rayjob_widgets.spec.export import references
-from rayjob_widgets.spec.export.data_file import parse_documents
-from rayjob_widgets.spec.export.ray_files import (
+from rayjob_widgets.spec.job_fields import JobFields
+from rayjob_widgets.spec.local_files import read_text
+from rayjob_widgets.spec.ray_files import (
     CLUSTER_NOT_LOADED,
     Kind,
     kind_of,
     manifest_fields,
     read_runtime_env,
 )
-from rayjob_widgets.spec.job_fields import JobFields
-from rayjob_widgets.spec.local_files import read_text
 
 FORMAT_VERSION = 2
 # A file without these is written as version 1, which earlier releases read too.

@@ -6,7 +6,7 @@ from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.spec.export.data_file import parse_documents
+from rayjob_widgets.spec.data_file import parse_documents
 from rayjob_widgets.spec.job_fields import clean_field
 from rayjob_widgets.spec.pasted.reading import Pasted, tidied
 

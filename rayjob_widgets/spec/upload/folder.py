@@ -73,7 +73,7 @@ class Folder:
             raise unreadable(error, self.field) from None
 
     def rule_against(self, name: str) -> str | None:
-        """The rule that keeps the file ``name`` out, if one does."""
+        """The rule that keeps the file or folder ``name`` out, if one does."""
         place = self._top()
         *folders, file = name.split("/")
         for folder in folders:
@@ -81,7 +81,7 @@ class Folder:
             if rule and not self._may_include_within(f"{place.prefix}{folder}/"):
                 return rule
             place = _inside(place, folder, rule)
-        return self._rule(place, file, is_folder=False)
+        return self._rule(place, file, is_folder=os.path.isdir(place.path / file))
 
     def _top(self) -> _Place:
         patterns = [self._excludes, *ignore_files(self.root, "")]

@@ -101,7 +101,9 @@ export class Chart {
       .filter((line) => line.points.length);
     const points = this.#lines.flatMap((line) => line.points);
     this.#places = [...new Set(points.map(([x]) => x))].sort((a, b) => a - b);
-    const values = points.map(([, y]) => y).filter((y) => this.#isDrawable(y));
+    const values = [...points.map(([, y]) => y), this.#data.floor ?? null].filter((y) =>
+      this.#isDrawable(y),
+    );
     const bottom = HEIGHT - BOTTOM;
     this.#y = scale(values, [bottom, TOP], { isLog: this.#isLog, margin: 0.06 });
     const lengths = formatTicks(this.#y.ticks).map((text) => text.length);

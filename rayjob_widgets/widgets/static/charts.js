@@ -23,7 +23,8 @@ function dataOf(members, details) {
       members.length > 1 ? { ...line, label: `${member.name} ${line.label}`, dash: index } : line,
     ),
   );
-  return { name: members.map(({ name }) => name).join(", "), axis: members[0].axis, lines };
+  const { axis, floor } = members[0];
+  return { name: members.map(({ name }) => name).join(", "), axis, floor, lines };
 }
 
 class ChartGrid {
@@ -92,7 +93,8 @@ class ChartGrid {
     const all = this.#all;
     const kept = all.filter(({ name }) => !this.#hidden.has(name));
     const groups = this.#joins ? joinSplits(kept) : kept.map((chart) => [chart]);
-    this.#place(this.#showsAll ? groups : groups.slice(0, SHOWN_AT_FIRST));
+    const isFixed = Boolean(this.#model.get("state").shows_all);
+    this.#place(this.#showsAll || isFixed ? groups : groups.slice(0, SHOWN_AT_FIRST));
     const crowd = all.filter(({ lines }) => lines.length > LEGEND_LINES).flatMap((c) => c.lines);
     const named = [...new Map(crowd.map((line) => [line.label, line])).values()];
     this.#legend.replaceChildren(
@@ -104,7 +106,7 @@ class ChartGrid {
     setText(this.#unhide, `Show ${all.length - kept.length} hidden`);
     this.#join.setAttribute("aria-pressed", this.#joins);
     this.#join.hidden = joinSplits(all).length === all.length;
-    this.#more.hidden = groups.length <= SHOWN_AT_FIRST;
+    this.#more.hidden = isFixed || groups.length <= SHOWN_AT_FIRST;
     this.#unhide.hidden = kept.length === all.length;
     this.#legend.hidden = !named.length;
     this.#notes.hidden = !notes.length;

@@ -43,6 +43,8 @@ function render({ model, el }) {
   }
 
   async function onClick(event) {
+    const pressed = event.target.closest("[data-press]")?.dataset.press;
+    if (pressed && !sendUrgently(model, { pressed })) return ping();
     const button = event.target.closest("button.widget-button");
     if (!button || button === released) return;
     if (button.matches(".rjw-stop, .rjw-copy")) {

@@ -29,7 +29,8 @@ def outcome(node, command, **fields):
         "trap '' USR1; kill -USR1 0; echo alive",
         "yes | head -1; grep SigIgn /proc/self/status; ls /proc/self/fd; pwd",
         "no-such-program",
-        "env | grep -v -E '^(RAYJOB_OUTPUT_DIR=|RAY_JOB_CONFIG|RAY_DEDUP|LC_CTYPE|OLDPWD)' | sort",
+        "env | grep -v -E '^(RAYJOB_|RAY_JOB_CONFIG|RAY_DEDUP|LC_CTYPE|OLDPWD|PYTHONPATH)' | sort",
+        "python -c 'import sys; print(sys.path)'",
         "echo early; echo late > /dev/stdout",
     ],
 )

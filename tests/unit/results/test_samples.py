@@ -70,4 +70,5 @@ def test_a_tune_record_of_version_1():
     parser.feed((SAMPLES / "tune_search.log").read_bytes(), final=True)
     record = parse_record((SAMPLES / "tune_v1/tune.json").read_bytes())
     trials = parser.tune.trials(record).values()
-    assert 0.1 / 3 in [each.reports[0]["loss"] for each in trials]  # The log has fewer digits.
+    losses = [report["loss"] for each in trials for report in each.reports.values()]
+    assert 0.1 / 3 in losses  # The log has fewer digits.

@@ -7,7 +7,7 @@ from typing import Any
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
-from rayjob_widgets.spec.export.data_file import parse_documents
+from rayjob_widgets.spec.data_file import parse_documents
 from rayjob_widgets.spec.local_files import read_text
 
 RUNTIME_ENV_KEYS = frozenset(

@@ -1,0 +1,1 @@
+"""Whether a running job is stuck, what it uses, and what its processes are doing."""

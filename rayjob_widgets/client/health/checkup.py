@@ -1,0 +1,111 @@
+"""Looks at one running job, when its status is asked for by someone who will read it."""
+
+import asyncio
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from rayjob_widgets.backends.base import JobBackend
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.health import remarks
+from rayjob_widgets.errors import NoSuchFileError, RayJobError
+from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
+from rayjob_widgets.remote.rayjob_runner.usage import Silence, UsageLog
+from rayjob_widgets.spec.masking import mask_text
+from rayjob_widgets.state import PLAINLY_RUNNING, JobState
+from rayjob_widgets.status import Phase
+from rayjob_widgets.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, parse_vitals
+
+FIRST_SECONDS, EVERY_SECONDS = 10.0, 5.0
+_TIMEOUT_SECONDS = 3
+# What was seen longer ago than this is not stated as a present fact.
+_STALE_SECONDS = 60
+_MAX_BYTES = 2 * 1024**2
+
+
+class Checkup:
+    def __init__(self) -> None:
+        self.vitals = Vitals()
+        self.peaks: tuple[Peak, ...] = ()
+        self.ranks: list[Rank] = []
+        self._remark = ""
+        self._asked_at = self._seen_at = self._log_seen_at = -float("inf")
+        self._attempt: str | None = None
+        # For what no runner measures.
+        self._usage = UsageLog()
+        self._silence: Silence | None = None
+        self._log_size = 0
+
+    def with_remark(self, status: JobState) -> JobState:
+        if status.phase is not Phase.RUNNING or loop_time() > self._seen_at + _STALE_SECONDS:
+            return status
+        is_plain = status.reason == PLAINLY_RUNNING
+        return replace(status, reason=self._remark) if self._remark and is_plain else status
+
+    def note_log_size(self, size: int) -> None:
+        """Of a log that has just been read to its end."""
+        now = self._log_seen_at = loop_time()
+        if self._silence and size != self._log_size:
+            self._silence.note_output(now)
+        self._silence, self._log_size = self._silence or Silence(now), size
+
+    def note_vitals(self, vitals: Vitals) -> None:
+        """A runner asks for its nodes' figures only after a while, and may not get them."""
+        if all(each.is_own for each in vitals.series):
+            ours = parse_vitals(json.dumps(self._usage.as_json()).encode()) or Vitals()
+            vitals = replace(vitals, series=vitals.series + ours.series, is_cut=ours.is_cut)
+        self.vitals, self.peaks = vitals, vitals.peaks or self.peaks
+
+    async def update(
+        self, backend: JobBackend, status: JobState, *, is_shown: bool = False
+    ) -> None:
+        """A young job is looked at only if the measurements themselves are shown."""
+        age = status.duration.total_seconds() if status.duration else 0
+        is_due = loop_time() >= self._asked_at + EVERY_SECONDS and (
+            is_shown or age >= FIRST_SECONDS
+        )
+        if is_due and status.phase is Phase.RUNNING and not status.sweep:
+            self._asked_at = loop_time()
+            if status.attempt != self._attempt:
+                self._attempt, self._usage, self._silence = status.attempt, UsageLog(), None
+            with suppress(RayJobError, TimeoutError):
+                async with asyncio.timeout(_TIMEOUT_SECONDS):
+                    await self._look(backend, status, age)
+
+    async def _look(self, backend: JobBackend, status: JobState, age: float) -> None:
+        view = await backend.cluster_view(status.cluster)
+        vitals = parse_vitals(await live_file(backend, status, VITALS))
+        if vitals is None and status.has_runner and age < FIRST_SECONDS:
+            return
+        vitals = vitals or Vitals(now=age, silence=self._own_quiet())
+        if all(each.is_own for each in vitals.series):
+            readings = await view.readings(status.ray_job_id, status.driver_node_id)
+            self._usage.add(vitals.now, readings)
+        self.note_vitals(vitals)
+        if vitals.run and status.ray_job_id:
+            self.ranks = parse_ranks(await live_file(backend, status, RANKS))
+        silence = remarks.on_ranks(self.ranks)
+        if vitals.silence and remarks.is_unusual(vitals.silence):
+            running = []
+            with suppress(RayJobError):
+                if status.ray_job_id:
+                    running = (await view.tasks(status.ray_job_id, "RUNNING")).workers
+            secrets = await backend.logs.secrets(status) if running else ()
+            silence = mask_text(remarks.on_silence(vitals.silence, running), secrets or ())
+        found = [remarks.on_memory(self.vitals), silence, remarks.on_gpus(self.vitals)]
+        self._remark, self._seen_at = " ".join(filter(None, found)), loop_time()
+
+    def _own_quiet(self) -> Quiet | None:
+        if self._silence and loop_time() < self._log_seen_at + _STALE_SECONDS:
+            return Quiet(**self._silence.as_json(self._log_seen_at))
+        return None
+
+
+async def live_file(backend: JobBackend, status: JobState, name: str) -> bytes | None:
+    with suppress(NoSuchFileError):
+        if status.has_runner:
+            async with backend.logs.runner_file(status, PurePosixPath(name).name) as chunks:
+                return (await peek(chunks, _MAX_BYTES))[0]
+    return None

@@ -1,0 +1,91 @@
+"""States what is unusual about a running job, as facts and not as a verdict."""
+
+from collections.abc import Sequence
+
+from rayjob_widgets.formatting import format_size
+from rayjob_widgets.remote.rayjob_runner.usage import MEMORY
+from rayjob_widgets.vitals import Peak, Quiet, Rank, Series, Vitals
+from rayjob_widgets.workers import Worker
+
+LEAST_SILENCE_SECONDS = 60
+IDLE_GPU_SECONDS = 300
+_NEARLY_FULL = 0.85
+# A node that the job has left keeps its last figures.
+_CURRENT_SECONDS = 150
+_LONG_TASK_SECONDS, _PRINTING_SECONDS, _HABIT_BURSTS = 30, 30, 3
+
+
+def rough_duration(seconds: float) -> str:
+    minutes = int(seconds // 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m" if minutes else f"{seconds:.0f}s"
+
+
+def is_unusual(quiet: Quiet) -> bool:
+    return quiet.seconds >= max(LEAST_SILENCE_SECONDS, 1.5 * quiet.usual)
+
+
+def on_silence(quiet: Quiet, running: Sequence[Worker]) -> str:
+    """It names the task that began nearest to the silence, since outer ones only wait for it."""
+    text = f"No output for {'' if quiet.bursts else 'at least '}{rough_duration(quiet.seconds)}."
+    least = min(_LONG_TASK_SECONDS, quiet.seconds / 2)
+    if long := [each for each in running if (each.seconds or 0) >= least]:
+        task = min(long, key=lambda each: abs((each.seconds or 0) - quiet.seconds))
+        others = f", and {len(long) - 1} more for over {least:.0f}s" * (len(long) > 1)
+        text += f" {task.label} has run for {rough_duration(task.seconds or 0)}{others}."
+    return text
+
+
+def on_ranks(ranks: Sequence[Rank]) -> str | None:
+    alive = [each for each in ranks if each.exit_code is None]
+    recent = min(_PRINTING_SECONDS, LEAST_SILENCE_SECONDS / 2)
+    printing = [r.rank for r in alive if r.silence.bursts and r.silence.seconds < recent]
+    # It is usual that only rank 0 prints, once the others have said hello.
+    least = _HABIT_BURSTS if printing == [0] else 0
+    silent = [r for r in alive if is_unusual(r.silence) and r.silence.bursts >= least]
+    if not (printing and silent):
+        return None
+    numbers = ", ".join(str(each.rank) for each in silent[:8]) + " and more" * (len(silent) > 8)
+    who = f"Ranks {numbers} have" if silent[1:] else f"Rank {numbers} (pid {silent[0].pid}) has"
+    others = f"{len(printing)} others print" if printing[1:] else f"rank {printing[0]} prints"
+    time = rough_duration(min(each.silence.seconds for each in silent))
+    return f"{who} printed nothing for {time}, while {others}."
+
+
+def on_memory(vitals: Vitals) -> str | None:
+    """A GPU's is left out, since frameworks fill it on purpose."""
+    memories = [each for each in _current(vitals) if each.quantity == MEMORY]
+    shares = {each.last / each.limit: each for each in memories if each.limit}
+    if (share := max(shares, default=0)) < _NEARLY_FULL:
+        return None
+    node = shares[share]
+    amounts = f"{format_size(node.last)} of {format_size(node.limit or 0)}"
+    own = next((each for each in memories if each.is_own), None)
+    ours = f", of which this job has {format_size(own.last)}" if own and len(shares) == 1 else ""
+    return f"Memory on {node.owner} is {share:.0%} full ({amounts}){ours}."
+
+
+def on_gpus(vitals: Vitals) -> str | None:
+    times = {
+        each.owner: each.last_at - each.idle_since
+        for each in _current(vitals)
+        if each.idle_since is not None and each.last_at - each.idle_since >= IDLE_GPU_SECONDS
+    }
+    if not times:
+        return None
+    which = f"{len(times)} reserved GPUs have" if len(times) > 1 else f"Reserved {min(times)} has"
+    return f"{which} been idle for {rough_duration(min(times.values()))}."
+
+
+def on_peaks(peaks: Sequence[Peak]) -> str:
+    memories = [each for each in peaks if each.quantity == MEMORY]
+    parts = [f"{format_size(each.peak)} for the job" for each in memories if each.is_own]
+    if nodes := {each.peak / each.limit: each for each in memories if each.limit}:
+        node = nodes[max(nodes)]
+        parts.append(f"{format_size(node.peak)} of {format_size(node.limit or 0)} on {node.owner}")
+    return f"The measured memory peak was {', and '.join(parts)}." if parts else ""
+
+
+def _current(vitals: Vitals) -> list[Series]:
+    return [each for each in vitals.series if each.last_at > vitals.now - _CURRENT_SECONDS]

@@ -1,0 +1,116 @@
+"""Says why a process died that raised no exception, from Ray's account and its last lines."""
+
+import re
+from dataclasses import dataclass
+
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.logs.analysis.drawn_tracebacks import HEADER
+from rayjob_widgets.logs.analysis.tracebacks import Chain, own_lines, users_place
+
+_KINDS = {
+    *("ActorDiedError", "RayActorError", "ActorUnavailableError", "WorkerCrashedError"),
+    *("NodeDiedError", "OwnerDiedError"),
+}
+_ACCOUNT = re.compile(r"The actor died unexpectedly|exceptions\.OutOfMemoryError|low on memory")
+_OUT_OF_MEMORY = re.compile(r"running low on memory|exceeds the memory usage threshold")
+_NODE_MEMORY = re.compile(r"was ([\d.]{1,9}GB) ?/ ?([\d.]{1,9}GB)")
+_WORKER_MEMORY = re.compile(r"memory used=([\d.]{1,9}GB)")
+_DETAIL = re.compile(r"Worker exit detail: (.+)|The actor is dead because (?!its worker pro)(.+)")
+_TIMEOUT = re.compile(
+    r"Watchdog caught collective operation timeout: \w+\(.{0,100}?OpType=(\w+)"
+    r".{0,200}?Timeout\(ms\)=(\d{1,12})"
+)
+_NATIVE_ERROR = re.compile(r"what\(\): +(.+)|((?:CUDA|NCCL) error\b.+)|(Check failed: .+)")
+_CRASH = re.compile(r"Fatal Python error: (.+)|\*\*\* (SIG[A-Z]{3,6}) received")
+_FRAME = re.compile(r'File "(?P<path>[^"\n]+)", line (?P<line>\d+) in')
+_UNHEARD = "connection error code"
+_KILLED = "was killed with no message, as by SIGKILL, most often for lack of memory"
+
+
+@dataclass(frozen=True)
+class Death:
+    """What the driver's log says of it. A task's worker is not named there."""
+
+    account: str
+    name: str | None = None
+    pid: int | None = None
+    actor_id: str | None = None
+
+
+def find_death(log: str, chain: Chain | None) -> Death | None:
+    """The one that ended the job, if one did."""
+    text = "\n".join(own_lines(log))
+    account = text.rpartition(HEADER)[2]
+    if not _ACCOUNT.search(account):
+        if not (chain and chain.root.kind in _KINDS):
+            return None
+        account = text[text.rfind(chain.root.line) :]
+    name = re.search(r"\tclass_name: (.+)|\bname=([^,\n]+), pid=", account)
+    pid = re.search(r"\tpid: (\d{1,9})|, pid=(\d{1,9})", account)
+    actor = re.search(r"\tactor_id: (\w+)", account)
+    return Death(
+        account,
+        name and (name[1] or name[2]).removesuffix(".__init__"),
+        int(pid[1] or pid[2]) if pid else None,
+        actor and actor[1],
+    )
+
+
+def forwarded_lines(log: str, pid: int | None) -> str:
+    return "\n".join(re.findall(rf"^\(.{{0,200}}?pid={pid}(?:, ip=\S+)?\) (.*)", log, re.MULTILINE))
+
+
+def describe(death: Death, output: str, errors: str) -> str:
+    """``output`` and ``errors`` are the ends of the worker's own two streams."""
+    who = shorten(death.name or "A worker", 60) + f" (pid {death.pid})" * bool(death.pid)
+    if _OUT_OF_MEMORY.search(death.account):
+        node, own = _NODE_MEMORY.search(death.account), _WORKER_MEMORY.search(death.account)
+        figures = [node and f"{node[1]} of {node[2]} were in use", own and f"{own[1]} by it"]
+        amounts = ", ".join(filter(None, figures))
+        return f"Ray killed {who}, as its node ran out of memory{f' ({amounts})' * bool(amounts)}."
+    if cause := last_words(f"{output}\n{errors}"):
+        return f"{who} {cause}"
+    detail = _DETAIL.search(death.account)
+    if _UNHEARD in death.account:
+        cause = _KILLED
+    elif detail is None:
+        cause = f"died: {_first_sentence(death.account.strip().rpartition('Error: ')[2])}"
+    else:
+        cause = f"died: {_first_sentence(detail[1] or detail[2])}"
+    last = [text.strip().rpartition("\n")[2].rpartition("\r")[2] for text in (output, errors)]
+    lines = " and ".join(f'"{shorten(line, 120)}"' for line in dict.fromkeys(last) if line)
+    return f"{who} {cause}." + f" It last printed {lines}." * bool(lines)
+
+
+def last_words(lines: str) -> str | None:
+    """What a process's last lines say of its end, as the rest of a sentence about it."""
+    if timeout := _TIMEOUT.search(lines):
+        return (
+            f"was ended by an NCCL timeout: its {timeout[1]} waited {int(timeout[2]) / 1000:g} s. "
+            "Another rank had died, hung or fallen behind; see the other ranks' logs."
+        )
+    crash, error = _CRASH.findall(lines), _NATIVE_ERROR.search(lines)
+    if not (crash or error):
+        return None
+    place = users_place(list(_FRAME.finditer(lines.rpartition("Fatal Python error")[2]))[::-1])
+    what = next(filter(None, error.groups() if error else crash[-1]))
+    return f"crashed: {shorten(what).rstrip('.')}" + f" ({place})" * bool(place) + "."
+
+
+def is_of_a_death(account: str) -> bool:
+    return bool(re.search(r"connection error code|[Ww]orker (?:died|exit)|WORKER_DIED", account))
+
+
+def summary_of(account: str) -> str:
+    """One line for a failed actor or task, from Ray's record of it."""
+    if _OUT_OF_MEMORY.search(account):
+        return "Killed by Ray, as its node ran out of memory"
+    if _UNHEARD in account:
+        return "Its process was killed, or crashed"
+    if detail := _DETAIL.search(account):
+        return _first_sentence(detail[1] or detail[2])
+    return shorten(account.strip().rpartition("\n")[2])
+
+
+def _first_sentence(text: str) -> str:
+    return shorten(re.split(r"\. |\n", text, maxsplit=1)[0]).rstrip(".")

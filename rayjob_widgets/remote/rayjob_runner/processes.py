@@ -1,0 +1,90 @@
+"""Measures the job's own processes on this node, from /proc."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_DRIVER_LOG = re.compile(r"python-core-driver-([0-9a-f]{8})\w+_(\d+)\.log")
+_WORKER_LOG = re.compile(r"worker-\w+-([0-9a-f]{8})-(\d+)\.out")
+_PROPORTIONAL = re.compile(rb"^Pss: +(\d+)", re.MULTILINE)
+# A worker that Ray started ahead of any job has this in its log's name.
+_NO_JOB = "ffffffff"
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+    is_worker: bool
+    # With those of the children that it has waited for.
+    cpu_ticks: int
+
+
+def living_processes() -> Iterator[Process]:
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            start, _, rest = (path / "stat").read_bytes().rpartition(b")")
+            if (fields := rest.split())[0] != b"Z":
+                ticks = sum(map(int, fields[11:15]))
+                is_worker = b"(ray::" in start
+                yield Process(int(path.name), int(fields[1]), int(fields[3]), is_worker, ticks)
+
+
+class OwnProcesses:
+    """The runner's session, the Ray workers of its drivers, and all their children."""
+
+    def __init__(self, logs: Path) -> None:
+        self._logs = logs
+        self._ray_jobs: set[str] = set()
+        self._ticks: dict[int, int] = {}
+
+    def measure(self) -> tuple[int, float]:
+        """Their memory in bytes, and the CPU seconds that they have used since the last call."""
+        everyone = list(living_processes())
+        children = defaultdict(list)
+        for process in everyone:
+            children[process.parent].append(process)
+        session = [each for each in everyone if each.session == os.getpid()]
+        workers = self._workers({each.pid for each in session}, everyone)
+        families = {os.getpid(): session, **{each.pid: [each] for each in workers}}
+        counted = {each.pid for each in [*session, *workers]}
+        for family in families.values():
+            for member in family:
+                family += [each for each in children[member.pid] if each.pid not in counted]
+        before = self._ticks
+        self._ticks = {root: sum(p.cpu_ticks for p in family) for root, family in families.items()}
+        ticks = sum(max(now - before.get(root, 0), 0) for root, now in self._ticks.items())
+        pids = {each.pid for family in families.values() for each in family} - {os.getpid()}
+        return sum(map(_memory_of, pids)), ticks / os.sysconf("SC_CLK_TCK")
+
+    def _workers(self, session: set[int], everyone: list[Process]) -> list[Process]:
+        """Ray names each process's log after its job."""
+        workers = {each.pid: each for each in everyone if each.is_worker}
+        names, own = os.listdir(self._logs), {}  # noqa: PTH208 - There may be many.
+        for driver in filter(None, map(_DRIVER_LOG.fullmatch, names)):
+            if int(driver[2]) in session:
+                self._ray_jobs.add(driver[1])
+        for log in filter(None, map(_WORKER_LOG.fullmatch, names if self._ray_jobs else ())):
+            if (pid := int(log[2])) in workers and self._job_of(log) in self._ray_jobs:
+                own[pid] = workers[pid]
+        return list(own.values())
+
+    def _job_of(self, log: re.Match[str]) -> str:
+        if log[1] == _NO_JOB:
+            with suppress(OSError), (self._logs / log[0]).open(errors="replace") as file:
+                return file.readline(100).removeprefix(":job_id:").strip()
+        return log[1]
+
+
+def _memory_of(pid: int) -> int:
+    """A page that several processes share counts once among them."""
+    with suppress(OSError):
+        if found := _PROPORTIONAL.search(Path(f"/proc/{pid}/smaps_rollup").read_bytes()):
+            return int(found[1]) * 1024
+    return 0

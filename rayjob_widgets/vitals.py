@@ -1,0 +1,95 @@
+"""What was measured of a job. All of this comes from a cluster, so none of it is trusted."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from rayjob_widgets.remote.rayjob_runner.usage import OWN
+
+_Number = Annotated[float, Field(ge=0, le=1e18)]
+_Seconds = Annotated[float, Field(ge=0, le=1e9)]
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peak:
+    quantity: str
+    # The job's own processes, a node, or a node's GPU.
+    owner: str
+    peak: _Number
+    limit: _Number | None = None
+
+    @property
+    def is_own(self) -> bool:
+        return self.owner == OWN
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series(Peak):
+    """Its times are seconds since the command's start."""
+
+    points: list[tuple[_Seconds, _Number]]
+    last: _Number
+    last_at: _Seconds
+    # Only of a GPU that the job has reserved.
+    idle_since: _Seconds | None = None
+
+
+@dataclass(frozen=True)
+class Quiet:
+    seconds: _Seconds
+    usual: _Seconds
+    bursts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vitals:
+    version: Literal[1] = 1
+    # Marks the run's processes. It is empty if there is no runner.
+    run: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""
+    now: _Seconds = 0
+    silence: Quiet | None = None
+    series: tuple[Series, ...] = ()
+    is_cut: bool = False
+
+    @property
+    def peaks(self) -> tuple[Peak, ...]:
+        return tuple(
+            Peak(quantity=each.quantity, owner=each.owner, peak=each.peak, limit=each.limit)
+            for each in self.series
+        )
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    pid: int
+    node_id: str
+    exit_code: int | None
+    silence: Quiet
+
+
+@dataclass(frozen=True)
+class _Roll:
+    version: Literal[1]
+    ranks: list[Rank]
+
+
+_VITALS, _ROLL = TypeAdapter(Vitals), TypeAdapter(_Roll)
+
+
+def parse_vitals(content: bytes | None) -> Vitals | None:
+    return _parsed(_VITALS, content)
+
+
+def parse_ranks(content: bytes | None) -> list[Rank]:
+    return roll.ranks if (roll := _parsed(_ROLL, content)) else []
+
+
+def _parsed(adapter: TypeAdapter[_T], content: bytes | None) -> _T | None:
+    with suppress(ValueError, RecursionError):
+        return adapter.validate_python(json.loads(content or b""))
+    return None

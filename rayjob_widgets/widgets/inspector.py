@@ -1,0 +1,126 @@
+"""What a job uses, and its workers. Each part asks the cluster only while it is open."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from html import escape
+
+import traitlets
+
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.health.checkup import EVERY_SECONDS
+from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.widgets import parts, resource_charts
+from rayjob_widgets.widgets.base import JobWidget
+from rayjob_widgets.widgets.fields import Section
+from rayjob_widgets.widgets.hosted import Hosted, Message
+from rayjob_widgets.workers import Worker
+
+_FIRST_LOOKS_SECONDS = 1.0
+_NO_RUNNER = "This job has no runner, so only its nodes are measured, and only while it is on show."
+_NO_WORKERS = "It has no actors or ranks, and no task has failed or run for over 30 seconds."
+_CUT = "Ray lists only 100 each of actors, running tasks and failed tasks. The dashboard has all."
+
+
+class Inspector(JobWidget):
+    def __init__(self, job: Job | None, show_log: Callable[[Worker], None]) -> None:
+        super().__init__("rjw-inspector")
+        self._show_log = show_log
+        self._listed: dict[str, Worker] = {}
+        self._charts: Hosted | None = None
+        self._peaks, self._table = parts.markup("rjw-whole-row"), parts.markup("rjw-whole-row")
+        self._chart_box = parts.box("rjw-whole-row rjw-charts")
+        self._usage = Section("Resource use", "", self._peaks, self._chart_box)
+        self._workers = Section("Workers", "", self._table)
+        self._openers = parts.box("rjw-row", self._usage.opener, self._workers.opener)
+        self._lay_out(self._openers, self._usage, self._workers, self._feedback)
+        for section in (self._usage, self._workers):
+            parts.on_edit(section.opener, self._start)
+        self.job = job
+        self._on_job(None)
+
+    @traitlets.observe("job")
+    @parts.on_loop
+    def _on_job(self, _change: object) -> None:
+        self._peaks.value = self._table.value = self._usage.hint.value = ""
+        if self._charts:
+            self._charts.update(charts=[])
+        parts.set_visible(self, bool(self.job and not async_job(self.job).status.sweep))
+        self._start()
+
+    def _start(self) -> None:
+        for section, show in {
+            self._usage: self._show_usage,
+            self._workers: self._show_workers,
+        }.items():
+            self._cancel(name := section.opener.description)
+            if section.opener.value and self.job and not async_job(self.job).status.sweep:
+                self._run(name, partial(self._keep_current, async_job(self.job), show))
+
+    async def _keep_current(
+        self, job: AsyncJob, show: Callable[[AsyncJob], Awaitable[bool]]
+    ) -> None:
+        while True:
+            has_ended, has_content = job.status.has_ended, await show(job)
+            if has_ended:
+                return
+            await self._clicks.audience.pause(
+                EVERY_SECONDS if has_content else _FIRST_LOOKS_SECONDS
+            )
+
+    async def _show_usage(self, job: AsyncJob) -> bool:
+        vitals, peaks = await job.inspection.vitals()
+        if self._charts is None:
+            self._charts = Hosted("charts.js")
+            self._chart_box.children = [self._charts]
+        self._charts.update(charts=resource_charts.charts(vitals), shows_all=True)
+        nothing = "Nothing was measured." if job.status.phase.is_final else "No measurement yet."
+        self._peaks.value = resource_charts.peaks_html(peaks) or nothing
+        cut = "Some of its nodes and GPUs are not drawn." * vitals.is_cut
+        self._usage.hint.value = cut or _NO_RUNNER * (not job.status.has_runner)
+        return bool(peaks)
+
+    async def _show_workers(self, job: AsyncJob) -> bool:
+        try:
+            roster = await job.inspection.roster()
+        except RayJobError as error:
+            self._table.value = parts.warning_html(f"Its workers cannot be listed. {error}")
+            return True
+        self._listed = {_key(each): each for each in roster.workers}
+        self._table.value = _table_html(roster.workers) if roster.workers else _NO_WORKERS
+        self._workers.hint.value = _CUT * roster.is_cut
+        return True
+
+    def _on_browser_message(self, message: Message) -> None:
+        if "pressed" not in message:
+            super()._on_browser_message(message)
+        elif worker := self._listed.get(message["pressed"]):
+            self._show_log(worker)
+
+
+def _key(worker: Worker) -> str:
+    return f"{worker.kind}/{worker.node_id}/{worker.label}"
+
+
+def _table_html(workers: list[Worker]) -> str:
+    rows = ""
+    for each in workers:
+        log = (
+            f'<button type="button" class="rjw-link" data-press="{escape(_key(each))}" '
+            f'aria-label="Log of {escape(each.label)}">Log</button>'
+        )
+        state = f'<span class="{"rjw-failed" * each.has_failed}">{escape(each.state)}</span>'
+        cells = [
+            escape(each.name),
+            each.kind,
+            state,
+            each.pid or "",
+            log * bool(each.pid),
+            escape(each.note),
+        ]
+        rows += f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+    titles = "".join(f"<th>{name}</th>" for name in ("Name", "Kind", "State", "PID", "Log", "Note"))
+    return (
+        '<div class="rjw-sheet" tabindex="0" role="region" aria-label="Workers">'
+        f"<table><thead><tr>{titles}</tr></thead><tbody>{rows}</tbody></table></div>"
+    )
