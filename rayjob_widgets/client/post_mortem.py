@@ -70,15 +70,11 @@ class PostMortem:
         async with self._turn():
             view = await backend.cluster_view(status.cluster)
             secrets = await backend.logs.secrets(status)
-            worker = Worker("Actor", "", "", actor_id=death.actor_id) if death.actor_id else None
-            if status.ray_job_id and not death.pid:
+            if status.ray_job_id and not (death.actor_id or death.name):
                 failed = (await view.tasks(status.ray_job_id, "FAILED")).workers
-                if worker := next(
-                    (w for w in failed if w.pid and deaths.is_of_a_death(w.note)), None
-                ):
-                    account = mask_text(f"{death.account}\n{worker.note}", secrets or ())
-                    death = Death(account, f"The task {worker.name}", worker.pid)
-            if worker and secrets is not None:
+                death = _of_its_task(death, failed, secrets or [])
+            worker = Worker("Actor", "", "", death.pid, death.node_id, death.actor_id)
+            if (death.actor_id or (death.pid and death.node_id)) and secrets is not None:
                 output, errors = [
                     _masked(await view.worker_log(worker, stream, _WORKER_LINES), secrets)
                     for stream in _STREAMS
@@ -92,6 +88,21 @@ class PostMortem:
             async with asyncio.timeout(None) as limit, self._turns:
                 limit.reschedule(loop_time() + _TIMEOUT_SECONDS)
                 yield
+
+
+def _of_its_task(death: Death, failed: list[Worker], secrets: list[str]) -> Death:
+    """Ray has no pid for a task that died in its first second."""
+    dead = [each for each in failed if deaths.is_of_a_death(each.note)]
+    dead = [each for each in dead if not death.pid or each.pid in {death.pid, None}]
+    if len({each.name for each in dead}) != 1:
+        return death
+    task = dead[0]
+    return Death(
+        mask_text(f"{death.account}\n{task.note}", secrets),
+        mask_text(f"The task {task.name}", secrets),
+        death.pid or task.pid,
+        node_id=death.node_id or task.node_id,
+    )
 
 
 async def _log_end(logs: LogRoutes, status: JobState) -> str:

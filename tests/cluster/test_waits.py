@@ -40,3 +40,14 @@ def test_installing_names_packages_and_index_and_uv_uses_the_index(client):
         assert re.fullmatch(pattern, job._async.status.reason)
         job.wait(200)
     assert "through uv" in job.logs()
+
+
+@pytest.mark.oldest
+def test_a_placement_group_that_no_node_can_hold(client):
+    code = 'import ray; ray.get(ray.util.placement_group([{"CPU": 1, "GPU": 1}] * 2).ready())'
+    job = client.submit(rw.JobSpec(python(code)))
+    assert wait_until(lambda: "group" in (reason := job.status().reason) and reason) == (
+        "Running, but its placement group needs 2 bundles of 1 CPU and 1 GPU, and the cluster has "
+        "2 CPU and no GPU. It waits unless the cluster grows."
+    )
+    job.stop()

@@ -137,11 +137,12 @@ _NCCL_TIMEOUT = (
     "before timing out.', file=sys.stderr, flush=True); os.abort()"
 )
 _TRAIN = """\
-import os, ray.train.torch as t
+import os, ray.train.torch
 def loop():
     print("epoch 3", flush=True)
     os.kill(os.getpid(), 9)
-t.TorchTrainer(loop, run_config=__import__("ray").train.RunConfig(storage_path=os.getcwd())).fit()"""
+config = ray.train.RunConfig(storage_path=os.getcwd())
+ray.train.torch.TorchTrainer(loop, run_config=config).fit()"""
 
 OF_RAY = {
     "task": script(

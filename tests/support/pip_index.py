@@ -17,7 +17,7 @@ def wheel(name, build, version="1.0"):
     """The file name and bytes of a wheel whose one module has `BUILD == build`."""
     info = f"{name}-{version}.dist-info"
     files = {
-        f"{name}.py": f"BUILD = {build!r}\n__version__ = {version!r}\n",
+        f"{name}/__init__.py": f"BUILD = {build!r}\n__version__ = {version!r}\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": _WHEEL,
         f"{info}/RECORD": "",

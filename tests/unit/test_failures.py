@@ -4,8 +4,13 @@ import re
 
 import pytest
 
+from rayjob_widgets.client import loop
 from rayjob_widgets.client.variant import Variant
 from tests.support.failures import OF_THE_COMMAND
+
+
+def diagnosis_of(job):
+    return loop.call(lambda: job._async.diagnosis)
 
 
 @pytest.mark.parametrize("name", OF_THE_COMMAND)
@@ -13,12 +18,12 @@ def test_a_failure_leads_with_its_cause(node, tmp_path, name):
     failure = OF_THE_COMMAND[name]
     job = node.client.submit(failure.spec(tmp_path))
     assert re.match(failure.reason, job.wait(60).reason), job.logs()
-    assert bool(job._async.diagnosis.missing_package) == (name in {"module", "tool"})
+    assert bool(diagnosis_of(job).missing_package) == (name in {"module", "tool"})
 
 
 @pytest.mark.parametrize("name", ["ignored module", "ignored package", "ignored data"])
 def test_including_what_was_left_out_mends_the_job(node, tmp_path, name):
     spec = OF_THE_COMMAND[name].spec(tmp_path)
     (job := node.client.submit(spec)).wait(60)
-    mended = Variant(include=job._async.diagnosis.left_out).of_spec(spec)
+    mended = Variant(include=diagnosis_of(job).left_out).of_spec(spec)
     assert node.client.submit(mended).wait(60).exit_code == 0

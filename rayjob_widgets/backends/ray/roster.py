@@ -51,7 +51,7 @@ def task(row: dict[str, Any], now: float) -> Worker:
         row.get("node_id"),
         row.get("actor_id"),
         seconds=max((end / 1000 if end else now) - start / 1000, 0) if start else None,
-        note=plain(str(row.get("error_message") or row.get("error_type") or "")),
+        note=plain(f"{row.get('error_type') or ''}\n{row.get('error_message') or ''}").strip(),
         has_failed=row["state"] == "FAILED",
     )
 

@@ -23,18 +23,22 @@ _TIMEOUT = re.compile(
 _NATIVE_ERROR = re.compile(r"what\(\): +(.+)|((?:CUDA|NCCL) error\b.+)|(Check failed: .+)")
 _CRASH = re.compile(r"Fatal Python error: (.+)|\*\*\* (SIG[A-Z]{3,6}) received")
 _FRAME = re.compile(r'File "(?P<path>[^"\n]+)", line (?P<line>\d+) in')
+_NOTICE = re.compile(
+    r"Node ID: (?P<node>\w+) .{0,100}?Worker PID: (?P<pid>\d{1,9}) Worker exit type: .*"
+)
 _UNHEARD = "connection error code"
 _KILLED = "was killed with no message, as by SIGKILL, most often for lack of memory"
 
 
 @dataclass(frozen=True)
 class Death:
-    """What the driver's log says of it. A task's worker is not named there."""
+    """What the driver's log says of it."""
 
     account: str
     name: str | None = None
     pid: int | None = None
     actor_id: str | None = None
+    node_id: str | None = None
 
 
 def find_death(log: str, chain: Chain | None) -> Death | None:
@@ -48,6 +52,10 @@ def find_death(log: str, chain: Chain | None) -> Death | None:
     name = re.search(r"\tclass_name: (.+)|\bname=([^,\n]+), pid=", account)
     pid = re.search(r"\tpid: (\d{1,9})|, pid=(\d{1,9})", account)
     actor = re.search(r"\tactor_id: (\w+)", account)
+    # The exception for a task does not name its worker, but a notice of Ray's may.
+    if not (pid or actor) and (notices := list(_NOTICE.finditer(log))):
+        last = notices[-1]
+        return Death(f"{account}\n{last[0]}", pid=int(last["pid"]), node_id=last["node"])
     return Death(
         account,
         name and (name[1] or name[2]).removesuffix(".__init__"),
@@ -105,10 +113,10 @@ def summary_of(account: str) -> str:
     """One line for a failed actor or task, from Ray's record of it."""
     if _OUT_OF_MEMORY.search(account):
         return "Killed by Ray, as its node ran out of memory"
-    if _UNHEARD in account:
-        return "Its process was killed, or crashed"
-    if detail := _DETAIL.search(account):
+    if _UNHEARD not in account and (detail := _DETAIL.search(account)):
         return _first_sentence(detail[1] or detail[2])
+    if is_of_a_death(account):
+        return "Its process was killed, or crashed"
     return shorten(account.strip().rpartition("\n")[2])
 
 

@@ -6,7 +6,8 @@ import re
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.analysis.rules import Diagnosis, Rule, first_reason
 
-_SHELL = r"^\S*sh: (?:(?:line )?\d+: )?"
+# A shell gives its own name, or else its script's with a line number.
+_SHELL = r"^(?:\S*sh: (?:(?:line )?\d+: )?|[^\s:]+: (?:line )?\d+: )"
 _QUOTE = r"['\u2018\u2019]?"
 _NOT_FOUND = re.compile(
     r"^[^\s:]+: (?:(?:line )?\d+: )?(?:exec: )?(?P<name>.+): (?:command )?not found$"

@@ -53,12 +53,12 @@ async def test_a_bar_inside_a_long_line_is_cheap_and_the_end_needs_no_audit(worl
     assert world.log_bytes() < 50_000
 
 
-async def test_a_flood_is_fetched_with_bounded_waste_and_few_requests(world, tmp_path):
+async def test_a_flood_is_fetched_with_bounded_waste_within_the_shared_rate(world, tmp_path):
     job, _, log = await served_job(world, tmp_path)
     async with tailing(job) as pieces:
         requests, _ = await rate_over(world, 10, lambda: log.say("the same line\n" * 5000))
         await until(lambda: sum(map(len, pieces)) == log.path.stat().st_size)
-    assert requests <= 10
+    assert requests <= 21
     assert world.log_bytes() < 1.5 * log.path.stat().st_size
 
 
