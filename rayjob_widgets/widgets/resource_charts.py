@@ -1,7 +1,10 @@
 """A job's measured use of resources, as charts and as a line of peaks."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from html import escape
+from itertools import product
+from operator import attrgetter
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.remote.rayjob_runner.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
@@ -53,22 +56,20 @@ def _points(series: Series, seconds: int, unit: float) -> list[list[float | None
 
 
 def peaks_html(peaks: Sequence[Peak]) -> str:
-    facts = []
-    for quantity, name in {
-        MEMORY: "memory",
-        CPU: "CPUs",
-        GPU: "GPU load",
-        GPU_MEMORY: "GPU memory",
-    }.items():
-        alike = [each for each in peaks if each.quantity == quantity]
-        others = sorted((each for each in alike if not each.is_own), key=lambda each: each.peak)
-        shown = [*(each for each in alike if each.is_own), *others[-1:]]
-        if shown:
-            facts.append(f"{name} {', '.join(map(_peak, shown))}")
-    return f"<strong>Peaks</strong> {escape(' · '.join(facts))}" if facts else ""
+    """Of several nodes or GPUs, it names the one with the highest peak."""
+    facts: defaultdict[str, list[str]] = defaultdict(list)
+    highest = {(each.quantity, each.is_own): each for each in sorted(peaks, key=attrgetter("peak"))}
+    for is_own, quantity in product((True, False), _CHARTS):
+        if peak := highest.get((quantity, is_own)):
+            facts["this job" if is_own else peak.owner].append(_amount(peak))
+    text = " · ".join(f"{owner}: {', '.join(amounts)}" for owner, amounts in facts.items())
+    return f"<strong>Peaks</strong> {escape(text)}" if facts else ""
 
 
-def _peak(peak: Peak) -> str:
-    show = format_size if peak.quantity in {MEMORY, GPU_MEMORY} else lambda n: f"{round(n, 1):g}"
-    limit = "%" if peak.quantity == GPU else f" of {show(peak.limit)}" if peak.limit else ""
-    return show(peak.peak) + limit + ("" if peak.is_own else f" on {peak.owner}")
+def _amount(peak: Peak) -> str:
+    if peak.quantity == GPU:
+        return f"{peak.peak:.0f}% load"
+    amounts = [peak.peak, peak.limit] if peak.limit else [peak.peak]
+    if peak.quantity == CPU:
+        return f"{' of '.join(f'{round(each, 1):g}' for each in amounts)} CPU"
+    return " of ".join(map(format_size, amounts))

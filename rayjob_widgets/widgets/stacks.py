@@ -50,7 +50,9 @@ def _stacks_html(stacks: list[Stack]) -> str:
         names = shorten(", ".join(_name(each, has_nodes) for each in alike[text]), 300)
         frame = _own_frame(text)
         place = f" in {frame['name']}, {_short(frame)}" if frame else ""
-        body = "\n\n".join(map(_thread_html, _threads(text))) or "It did not answer."
+        body = (
+            "\n\nAnother thread:\n".join(map(_thread_html, _threads(text))) or "It did not answer."
+        )
         html += (
             f"<details{' open' * bool(frame and number < _OPEN_AT_FIRST)}><summary><strong>"
             f"{escape(names)}</strong>{escape(place)}</summary>"

@@ -165,7 +165,7 @@ OF_RAY = {
     ),
     "actor killed": script(
         _ACTOR.format("time.sleep(3); os.kill(os.getpid(), 9)"),
-        r'Worker \(pid \d+\) was killed .* SIGKILL.* last printed "step 41"\. The measured memory',
+        r'Worker \(pid \d+\) was killed .* SIGKILL.* last printed "step 41"\. The sampled memory',
     ),
     "actor aborted": script(
         _ACTOR.format(_NCCL_TIMEOUT),

@@ -84,7 +84,7 @@ def on_peaks(peaks: Sequence[Peak]) -> str:
     if nodes := {each.peak / each.limit: each for each in memories if each.limit}:
         node = nodes[max(nodes)]
         parts.append(f"{format_size(node.peak)} of {format_size(node.limit or 0)} on {node.owner}")
-    return f"The measured memory peak was {', and '.join(parts)}." if parts else ""
+    return f"The sampled memory peak was {', and '.join(parts)}." if parts else ""
 
 
 def _current(vitals: Vitals) -> list[Series]:

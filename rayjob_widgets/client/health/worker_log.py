@@ -27,7 +27,8 @@ class WorkerLog:
         for stream, tail in tails.items():
             if added := _after(self._seen[stream], tail):
                 if stream != self._last_stream:
-                    news += marker(_NAMES[stream]).encode()
+                    heading = marker(_NAMES[stream])
+                    news += (heading if self._last_stream else heading.lstrip()).encode()
                 self._last_stream, news = stream, news + added
             self._seen[stream] = tail
         return news

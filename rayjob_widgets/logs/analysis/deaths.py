@@ -13,7 +13,7 @@ _KINDS = {
 }
 _ACCOUNT = re.compile(r"The actor died unexpectedly|exceptions\.OutOfMemoryError|low on memory")
 _OUT_OF_MEMORY = re.compile(r"running low on memory|exceeds the memory usage threshold")
-_NODE_MEMORY = re.compile(r"was ([\d.]{1,9}GB) ?/ ?([\d.]{1,9}GB)")
+_NODE_MEMORY = re.compile(r"was ([\d.]{1,9}GB)(?: used)? ?/ ?([\d.]{1,9}GB)")
 _WORKER_MEMORY = re.compile(r"memory used=([\d.]{1,9}GB)")
 _DETAIL = re.compile(r"Worker exit detail: (.+)|The actor is dead because (?!its worker pro)(.+)")
 _TIMEOUT = re.compile(
@@ -49,7 +49,7 @@ def find_death(log: str, chain: Chain | None) -> Death | None:
         if not (chain and chain.root.kind in _KINDS):
             return None
         account = text[text.rfind(chain.root.line) :]
-    name = re.search(r"\tclass_name: (.+)|\bname=([^,\n]+), pid=", account)
+    name = re.search(r"\tclass_name: (.+)|\bname=([^,\n]+),.{0,200}? pid=", account)
     pid = re.search(r"\tpid: (\d{1,9})|, pid=(\d{1,9})", account)
     actor = re.search(r"\tactor_id: (\w+)", account)
     # The exception for a task does not name its worker, but a notice of Ray's may.
@@ -73,9 +73,13 @@ def describe(death: Death, output: str, errors: str) -> str:
     who = shorten(death.name or "A worker", 60) + f" (pid {death.pid})" * bool(death.pid)
     if _OUT_OF_MEMORY.search(death.account):
         node, own = _NODE_MEMORY.search(death.account), _WORKER_MEMORY.search(death.account)
-        figures = [node and f"{node[1]} of {node[2]} were in use", own and f"{own[1]} by it"]
+        figures = [
+            node and f"{node[1]} of {node[2]} were in use",
+            own and f"{own[1]} by this worker",
+        ]
         amounts = ", ".join(filter(None, figures))
-        return f"Ray killed {who}, as its node ran out of memory{f' ({amounts})' * bool(amounts)}."
+        cause = "was killed by Ray, as its node ran out of memory"
+        return f"{who} {cause}{f' ({amounts})' * bool(amounts)}."
     if cause := last_words(f"{output}\n{errors}"):
         return f"{who} {cause}"
     detail = _DETAIL.search(death.account)
