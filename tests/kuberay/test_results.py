@@ -9,7 +9,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay import manifest
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import async_job
-from tests.support.jobs import own_output
+from tests.support.jobs import own_output, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
@@ -64,3 +64,14 @@ def test_an_output_volume_must_be_mounted(kube):
         volume_mounts=[{"name": "results", "mountPath": "/mnt/results"}],
     )
     assert spec.check(kube, cluster=cluster) == []
+
+
+@pytest.mark.extended
+def test_stacks_and_memory_of_a_rayjob(kube, operator):
+    job = kube.submit(rw.JobSpec("python -c 'import time; print(6 * 7); time.sleep(600)'"))
+    wait_for_output(job, "42")
+    inspection = loop.call(lambda: async_job(job).inspection)
+    wait_until(lambda: any(each.is_own for each in loop.run(inspection.vitals())[1]))
+    [stack], notes = loop.run(inspection.stacks())
+    assert ("line 1 in <module>" in stack.text, notes) == (True, [])
+    job.stop()
