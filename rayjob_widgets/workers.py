@@ -19,6 +19,8 @@ class Worker:
     # What it is doing, or why it has ended.
     note: str = ""
     has_failed: bool = False
+    # The resources of an actor that has no process yet.
+    needs: str = ""
 
     @property
     def label(self) -> str:

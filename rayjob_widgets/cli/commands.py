@@ -4,6 +4,8 @@ import asyncio
 import re
 from argparse import Namespace
 from contextlib import aclosing, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rayjob_widgets.cli import lookup
@@ -143,12 +145,17 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     else:
         places = {job: Path()}
     for each, place in places.items():
-        await each.download(folder / place, output.feedback, overwrite=options.overwrite)
+        feedback = replace(output.feedback, warn=partial(_warn_about, place, output))
+        await each.download(folder / place, feedback, overwrite=options.overwrite)
         written |= {str(place / file.name): file.size for file in await each.files(lambda _: None)}
     output.feedback.progress("")
     text = f"Wrote {format_count(len(written), 'file')} to {folder}."
     output.answer({"folder": str(folder), "files": written}, text)
     return ExitCode.OK
+
+
+def _warn_about(place: Path, output: Output, text: str) -> None:
+    output.feedback.warn(f"{place}: {text}" if place.name else text)
 
 
 def _folder_name(job: AsyncJob) -> str:

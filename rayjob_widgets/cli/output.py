@@ -13,7 +13,7 @@ from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import format_duration, format_number, format_time, shorten
 from rayjob_widgets.state import JobState
-from rayjob_widgets.status import JobStatus
+from rayjob_widgets.status import JobStatus, Phase
 
 # A job's name or command must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -90,6 +90,10 @@ def _trials_table(rows: Sequence[Mapping[str, Any]]) -> str:
     hidden = {"reason", *metrics[_METRIC_COLUMNS:], *(f"best_{key}" for key in metrics)}
     shown = [key for key in keys if key not in hidden]
     table = _table([shown, *([_cell(row.get(key)) for key in shown] for row in rows)])
+    failed = [row for row in rows if row["phase"] == Phase.FAILED]
+    table += "".join(
+        f"\n{row['job_id']}: {_CONTROL.sub(' ', str(row['reason']))}" for row in failed
+    )
     return table + "\nThese are last values. --json has every metric, and the best." * bool(metrics)
 
 

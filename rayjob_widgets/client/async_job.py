@@ -287,7 +287,8 @@ class AsyncJob:
     async def download(self, folder: Path, feedback: Feedback, *, overwrite: bool) -> None:
         with self._showing_transfer(feedback) as results:
             if not (files := await self.files(feedback.warn)):
-                feedback.warn("No files came back. Name those that should in outputs=[...].")
+                fix = " Name those that should in outputs=[...]."
+                feedback.warn("No files came back." + fix * (self.status.phase is Phase.SUCCEEDED))
             await results.download(files, folder, overwrite=overwrite)
 
     async def value(self, timeout: float | None, feedback: Feedback) -> PickledValue:

@@ -125,6 +125,8 @@ def _of_rank(rank: Rank, has_ended: bool) -> Worker:
 
 
 def _with_call(actor: Worker, call: Worker | None) -> Worker:
+    if actor.needs:
+        return replace(actor, note=f"Needs {actor.needs}")
     if call is None or actor.state != "Alive":
         return actor
     is_long = (call.seconds or 0) >= _LONG_TASK_SECONDS

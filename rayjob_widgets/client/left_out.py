@@ -1,6 +1,8 @@
 """Finds what a failed job lacked among the files of the folder that it was submitted from."""
 
+import difflib
 import posixpath
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,21 +36,39 @@ def with_local_files(
     return found
 
 
+def _folder_entered(command: str) -> str | None:
+    """Where the command's relative paths start, if that is known."""
+    entered = re.match(r"cd ([\w./-]+) *(?:&&|;)", command)
+    if re.search(r"\b(?:cd|pushd) ", command[entered.end() if entered else 0 :]):
+        return None
+    return entered[1] if entered else ""
+
+
 class _Search:
     def __init__(
         self, folder: Folder | None, sent: set[str], command: str, is_uploaded: bool
     ) -> None:
         self._folder, self._sent, self._is_uploaded = folder, sent, is_uploaded
+        self._cwd = _folder_entered(command)
         self._places = [*dict.fromkeys(["", posixpath.dirname(script_of(command) or ""), "src"])]
 
     def explain(self, evidence: Evidence) -> Diagnosis | None:
         module = evidence.missing_module or evidence.missing_submodule
-        wanted = self._candidates(module) if module else evidence.missing_paths
-        if found := next(filter(None, map(self._left_out, wanted)), None):
+        wanted = self._candidates(module) if module else self._paths(evidence.missing_paths)
+        explain = (
+            self._folder_to_write_in if evidence.was_writing and not module else self._left_out
+        )
+        if found := next(filter(None, map(explain, wanted)), None):
             return found
         if evidence.exit_code in {126, 127} and (name := missing_command(evidence.end)):
             return self._bad_first_line(posixpath.normpath(name))
-        return self._off_the_path(evidence.missing_module) if evidence.missing_module else None
+        if not (module := evidence.missing_module):
+            return None
+        return self._off_the_path(module) or (None if evidence.chain else self._misspelt(module))
+
+    def _paths(self, as_printed: list[str]) -> list[str]:
+        cwd = self._cwd
+        return [] if cwd is None else [posixpath.join(cwd, path) for path in as_printed]
 
     def _candidates(self, module: str) -> list[str]:
         files = [posixpath.join(p, name) for p in self._places for name in module_files(module)]
@@ -57,21 +77,44 @@ class _Search:
         root = self._folder.root if self._folder else None
         return [each for each in folders if root and any((root / each).glob("*.py"))] + files
 
-    def _left_out(self, path: str) -> Diagnosis | None:
-        name, folder = posixpath.normpath(path), self._folder
+    def _lacked(self, path: str) -> str | None:
+        """The path, if the folder has it here and the job did not get it."""
+        name = posixpath.normpath(path)
         is_inside = not name.startswith(("/", "..")) and name != "."
-        if not (folder and is_inside and (folder.root / name).exists()):
-            return None
-        if any(each == name or each.startswith(f"{name}/") for each in self._sent):
+        is_sent = any(each == name or each.startswith(f"{name}/") for each in self._sent)
+        is_here = is_inside and self._folder and (self._folder.root / name).exists()
+        return name if is_here and not is_sent else None
+
+    def _folder_to_write_in(self, path: str) -> Diagnosis | None:
+        if name := self._lacked(posixpath.dirname(path)):
+            return Diagnosis(
+                f"The job cannot write {path}, as the folder {name} was not uploaded. "
+                "Have the script make it, with os.makedirs."
+            )
+        return None
+
+    def _left_out(self, path: str) -> Diagnosis | None:
+        if not ((name := self._lacked(path)) and (folder := self._folder)):
             return None
         if not self._is_uploaded:
             return Diagnosis(
                 f'The job lacks {name}, as no folder was uploaded. Give "." as the folder.'
             )
-        if rule := folder.rule_against(name):
+        # A folder is not sent either if all of its files are left out.
+        file = next((each for each in (folder.root / name).rglob("*") if each.is_file()), None)
+        names = [name, file.relative_to(folder.root).as_posix()] if file else [name]
+        if rule := next(filter(None, map(folder.rule_against, names)), None):
             text = f"The job lacks {name}, which was left out of the upload ({rule})."
             return Diagnosis(f"{text} List it in includes, or remove that rule.", left_out=name)
-        return Diagnosis(f"The job lacks {name}, which is in its folder now. Run it again.")
+        text = f"The job lacks {name}, which is in its folder now. Run it again."
+        return Diagnosis(text) if self._sent else None
+
+    def _misspelt(self, module: str) -> Diagnosis | None:
+        """Only for ``python -m``, since an import's name is often like that of a file."""
+        names = {each.partition("/")[0].removesuffix(".py") for each in self._sent}
+        similar = difflib.get_close_matches(module, names, n=1, cutoff=0.8)
+        text = f"The module {module} was not found. Did you mean {''.join(similar)}?"
+        return Diagnosis(text) if similar else None
 
     def _off_the_path(self, module: str) -> Diagnosis | None:
         if "." in module:
@@ -82,7 +125,8 @@ class _Search:
                 place = "/".join(steps[: steps.index(module)]) or "."
                 return Diagnosis(
                     f"The module {module} was not found, though the job has {name}. If that is the "
-                    f"one, set the variable PYTHONPATH={place}, or import it by its full name."
+                    f"one, set the variable PYTHONPATH={place}, or import it by its full name. "
+                    "If not, add its package."
                 )
         return None
 

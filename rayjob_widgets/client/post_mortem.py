@@ -55,7 +55,7 @@ class PostMortem:
         else:
             found = await asyncio.to_thread(diagnose, evidence)
             found = await asyncio.to_thread(with_local_files, found, evidence, status)
-        if found and (death or evidence.signal == "SIGKILL"):
+        if found and (death.may_be_for_memory if death else evidence.signal == "SIGKILL"):
             async with self._turn():
                 if vitals := parse_vitals(await live_file(backend, status, VITALS)):
                     checkup.note_vitals(vitals)

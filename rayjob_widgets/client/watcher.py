@@ -162,10 +162,14 @@ class Watcher:
     ) -> None:
         if not self.is_about(status):
             self._lose("Another job has taken this job's id.")
-        else:
-            if is_read or self.interest is Interest.SHOWN:
-                await self.checkup.update(self.backend, status)
-            self._observe(await self._diagnosed(status), asked_at)
+            return
+        self._observe(await self._diagnosed(status), asked_at)
+        if self.status.phase is Phase.RUNNING and (is_read or self.interest is Interest.SHOWN):
+            await self.checkup.update(self.backend, self.status)
+            # A newer answer may have come meanwhile, so the remark goes on that.
+            latest = self.checkup.with_remark(replace(self.status, reason=self._bare_reason))
+            if latest.phase is Phase.RUNNING and latest.reason != self.status.reason:
+                self._publish(latest)
 
     def observe_listed(self, status: JobState, asked_at: float) -> None:
         """A list lacks the reasons that take requests to find, so those that we have stay."""

@@ -24,6 +24,7 @@ from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.masking import MASK, texts_in
 from rayjob_widgets.spec.params import unfilled_names
 from rayjob_widgets.spec.pasted.checks import pasted_problems
+from rayjob_widgets.spec.pasted.reading import outside_quotes
 from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.runtime_env import folder_of, package_lines, settings_of
 from rayjob_widgets.spec.script_checks import script_problems
@@ -99,10 +100,18 @@ def _entrypoint(spec: JobFields, base: Path) -> Iterator[Problem]:
         yield from notebook.Notebook(path, spec.params).problems()
     elif spec.params and spec.entrypoint.startswith(CALL_COMMAND):
         yield Problem(ALREADY_PACKED, "params", is_error=True)
-    elif unused := unused_params(spec, base):
-        text = f"The command has no {{{unused[0]}}}, so that parameter has no effect. Add it."
+    elif not spec.entrypoint.startswith(CALL_COMMAND):
+        yield from _placeholders(spec.entrypoint, spec, base)
+
+
+def _placeholders(command: str, spec: JobFields, base: Path) -> Iterator[Problem]:
+    """With no parameters, braces in quotes are taken for another program's, such as awk's."""
+    unfilled = unfilled_names(command if spec.params else outside_quotes(command), spec.params)
+    if unused := unused_params(spec, base):
+        fix = f"Did you mean {unfilled[0]}?" if unfilled else "Add it."
+        text = f"The command has no {{{unused[0]}}}, so that parameter has no effect. {fix}"
         yield Problem(text, "params")
-    elif spec.params and (unfilled := unfilled_names(spec.entrypoint, spec.params)):
+    elif unfilled:
         yield Problem(f"No parameter is named {unfilled[0]}, so its braces stay as text.", "params")
 
 

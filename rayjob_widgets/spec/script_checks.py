@@ -1,11 +1,12 @@
 """Checks that the job will find the script or module that its entrypoint names."""
 
 import difflib
+import glob
 import os
 import posixpath
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rayjob_widgets.spec.entrypoint import module_of, script_of
 from rayjob_widgets.spec.job_fields import JobFields, command_of, setting
@@ -54,6 +55,9 @@ def _missing(script: str, root: Path) -> str:
             return f"The job starts inside {root.name}/, so that is named twice. Write {rest}."
     nearby = []
     with suppress(OSError):
+        if deeper := next(root.glob(f"*/{glob.escape(script)}"), None):
+            place = deeper.relative_to(root).as_posix()
+            return f"There is no {script} in the folder {root}. Did you mean {place}?"
         nearby = [path.relative_to(root).as_posix() for path in (root / script).parent.iterdir()]
     fix = _suggestion(script, nearby) or "Save the script there, or give the folder that has it."
     return f"There is no {script} in the folder {root}. {fix}"
@@ -71,6 +75,10 @@ def _missing_in_archive(script: str, archive: Path, names: Collection[str]) -> s
 
 
 def _suggestion(script: str, nearby: list[str]) -> str | None:
-    by_name = {posixpath.basename(path): path for path in nearby}
-    similar = difflib.get_close_matches(posixpath.basename(script), by_name, n=1, cutoff=0.75)
+    by_name = {PurePosixPath(path).stem: path for path in sorted(nearby, key=_is_a_script)}
+    similar = difflib.get_close_matches(PurePosixPath(script).stem, by_name, n=1, cutoff=0.75)
     return f"Did you mean {by_name[similar[0]]}?" if similar else None
+
+
+def _is_a_script(path: str) -> bool:
+    return path.endswith((".py", ".sh"))

@@ -14,6 +14,7 @@ _FRAME = re.compile(
     r'  File "(?P<path>.+)", line (?P<line>\d+) in (?P<name>.*)(?:\n    (?P<code>.*))?'
 )
 _FOLDERS = re.compile(r".*(?:-packages|/lib/python[\d.]+|/rayjob_widgets/\w+/work|/_ray_pkg_\w+)/")
+_HOUSEKEEPING = re.compile(r"-packages/ray/|/threading\.py$")
 _OPEN_AT_FIRST = 4
 
 
@@ -62,8 +63,13 @@ def _stacks_html(stacks: list[Stack]) -> str:
 
 
 def _threads(text: str) -> list[str]:
-    """The main thread comes first."""
-    return [each for each in reversed(text.strip().split("\n\n")) if _FRAME.search(each)]
+    """The main thread comes first, and those that only Ray runs are left out."""
+    threads = [each for each in reversed(text.strip().split("\n\n")) if _FRAME.search(each)]
+    return threads[:1] + [
+        thread
+        for thread in threads[1:]
+        if not all(_HOUSEKEEPING.search(frame["path"]) for frame in _FRAME.finditer(thread))
+    ]
 
 
 def _own_frame(text: str) -> re.Match[str] | None:

@@ -1,7 +1,10 @@
 """Whether a job is stuck, and what it uses, on real Ray."""
 
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -15,6 +18,11 @@ from tests.support.jobs import SCRIPTS, python, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
+_STATUS_COMMAND = """\
+from rayjob_widgets.cli import main
+from rayjob_widgets.client.health import remarks
+remarks.LEAST_SILENCE_SECONDS = 8
+main()"""
 RANKS = """\
 import os, time
 for step in range(10_000):
@@ -38,7 +46,7 @@ def reason_matching(job, pattern):
 
 
 @pytest.mark.oldest
-def test_a_deadlocked_actor(client, tmp_path, monkeypatch):
+def test_a_deadlocked_actor(cluster, client, tmp_path, monkeypatch):
     shutil.copy(SCRIPTS / "deadlock.py", tmp_path)
     spec = rw.JobSpec("python deadlock.py", working_dir=tmp_path, env={"HF_TOKEN": "hf_planted"})
     job_id = client.submit(spec).id
@@ -48,7 +56,14 @@ def test_a_deadlocked_actor(client, tmp_path, monkeypatch):
         reason_matching(job, r"No output for \d+s\. Worker.step \(pid (\d+)\) has run for")[1]
     )
 
-    failed, actor = inspect(job, "roster").workers
+    reason_matching(job, "The actor late has not started, and needs 2 CPU.")
+    command = [sys.executable, "-c", _STATUS_COMMAND, "status", job_id]
+    env = {**os.environ, "RAY_AUTH_TOKEN": cluster.token}
+    said = subprocess.run(command, env=env, capture_output=True, text=True).stdout
+    assert "No output for" in said
+
+    failed, actor, late = inspect(job, "roster").workers
+    assert late.note == "Needs 2 CPU"
     assert (failed.name, failed.state, failed.note) == ("parse", "Failed", "ValueError: bad <row>")
     assert (actor.name, actor.state, actor.pid) == ("Worker", "Alive", pid)
     assert inspect(job, "log_of", actor, "out", 10) == b"taking the lock **********\n"

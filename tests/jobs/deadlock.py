@@ -1,4 +1,4 @@
-"""An actor that waits for a lock that it holds, after a task has failed."""
+"""An actor that waits for a lock that it holds, beside a failed task and an unplaced actor."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ def parse():
     raise ValueError("bad <row>")
 
 
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0.5)
 class Worker:
     def step(self):
         self.ballast = bytearray(b"x") * 300_000_000
@@ -25,4 +25,6 @@ class Worker:
 with contextlib.suppress(ValueError):
     ray.get(parse.remote())
 worker = Worker.remote()
+ray.get(worker.__ray_ready__.remote())
+late = Worker.options(name="late", num_cpus=2).remote()
 ray.get(worker.step.remote())

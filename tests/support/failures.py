@@ -61,6 +61,12 @@ _RICH = """\
 import rich.traceback; rich.traceback.install()
 def fit(): raise ValueError("expected a batch " + "of quite another shape " * 4 + "than this")
 fit()"""
+_OPTIONAL = """\
+import logging
+try: import apex
+except ImportError: logging.warning("using amp", exc_info=True)
+for epoch in range(50): print(epoch)
+exit("too low")"""
 _LEFT_OUT = r"The job lacks {}, which was left out of the upload \(.*{}.*\)\. List it in includes"
 
 # These need only a shell and Python.
@@ -88,6 +94,30 @@ OF_THE_COMMAND = {
     "off the path": script(
         "import helpers", "The module helpers was not found, though the job has lib/helpers.py"
     ),
+    "ignored contents": script("import os; os.listdir('data')", _LEFT_OUT.format("data", "csv")),
+    "writing": script(
+        "open('data/new.csv', 'w')", "The job cannot write data/new.csv, as the folder data was not"
+    ),
+    "elsewhere": Failure("FileNotFoundError", "cd lib && python ../main.py", "open('config.py')"),
+    "misspelt module": Failure(
+        "The module trainn was not found. Did you mean train", "python -m trainn"
+    ),
+    "optional import": script(
+        _OPTIONAL, 'Exited with code 1, perhaps because of .* Its last line is "too low"'
+    ),
+    "mentioned import": script(
+        "print(\"No module named 'apex'\"); print('needs --lr'); exit(2)",
+        "Exited with code 2(?!.*apex)",
+    ),
+    "child": script(
+        "import subprocess; subprocess.run(['python', '-c', '1 / 0'], check=True)",
+        "ZeroDivisionError: .* which led to CalledProcessError",
+    ),
+    "pydantic": script(
+        "import pydantic; pydantic.create_model('Config', lr=(float, ...))()",
+        "ValidationError: 1 validation error for Config: lr: Field required",
+    ),
+    "for bash": shell("echo ${HOME//a/b}", "main.py is written for bash"),
     "script": shell("python nope.py", "The script nope.py was not found"),
     "killed": Failure(
         r"Killed \(exit code (137|-9)\), probably for lack of memory",
@@ -165,7 +195,7 @@ OF_RAY = {
     ),
     "actor killed": script(
         _ACTOR.format("time.sleep(3); os.kill(os.getpid(), 9)"),
-        r'Worker \(pid \d+\) was killed .* SIGKILL.* last printed "step 41"\. The sampled memory',
+        r'Worker \(pid \d+\) ended .* SIGKILL.* last printed "step 41"\. The sampled memory',
     ),
     "actor aborted": script(
         _ACTOR.format(_NCCL_TIMEOUT),
@@ -177,6 +207,6 @@ OF_RAY = {
         r"The task read \(pid \d+\) crashed: Segmentation fault \(main.py:4\)",
     ),
     "train worker killed": script(
-        _TRAIN, r'RayTrainWorker \(pid \d+\) was killed .* last printed "epoch 3"'
+        _TRAIN, r'RayTrainWorker \(pid \d+\) ended .* SIGKILL.* last printed "epoch 3"'
     ),
 }

@@ -28,6 +28,8 @@ def project(tmp_path, monkeypatch):
     [
         ("python trian.py", {}, "entrypoint", "Did you mean train.py?"),
         ("A=1 python3 -u src/train.py --lr 1", {}, "entrypoint", "named twice. Write train.py."),
+        ("python main.py", {}, "entrypoint", "Save the script there"),
+        ("python train.py", {"working_dir": "."}, "entrypoint", "Did you mean src/train.py?"),
         ("python logging_tools.py", {}, "entrypoint", "(log* in .gitignore)"),
         ("torchrun --standalone --nnodes 1 trian.py a.py", {}, "entrypoint", "no trian.py"),
         ("python -m torch.distributed.run --nnodes=1 trian.py", {}, "entrypoint", "no trian.py"),

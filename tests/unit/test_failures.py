@@ -18,10 +18,14 @@ def test_a_failure_leads_with_its_cause(node, tmp_path, name):
     failure = OF_THE_COMMAND[name]
     job = node.client.submit(failure.spec(tmp_path))
     assert re.match(failure.reason, job.wait(60).reason), job.logs()
-    assert bool(diagnosis_of(job).missing_package) == (name in {"module", "tool"})
+    assert bool((found := diagnosis_of(job)) and found.missing_package) == (
+        name in {"module", "tool"}
+    )
 
 
-@pytest.mark.parametrize("name", ["ignored module", "ignored package", "ignored data"])
+@pytest.mark.parametrize(
+    "name", ["ignored module", "ignored package", "ignored data", "ignored contents"]
+)
 def test_including_what_was_left_out_mends_the_job(node, tmp_path, name):
     spec = OF_THE_COMMAND[name].spec(tmp_path)
     (job := node.client.submit(spec)).wait(60)

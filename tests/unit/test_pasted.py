@@ -49,6 +49,8 @@ def project(tmp_path, monkeypatch):
         "!python train.py --lr 1",
         "! python train.py --lr 1",
         "%run train.py --lr 1",
+        "%run -i -t train --lr 1",
+        "PS C:\\code> python train.py --lr 1",
         "%%bash\npython train.py --lr 1",
         "$ python train.py --lr 1",
         "(venv) me@box:~/code$ python train.py --lr 1\nloss=0.1",
@@ -77,6 +79,7 @@ def test_the_command_is_found_in_what_was_pasted(text):
         "python train.py --title '\u201cquoted\u201d \u2014dash'",
         "! grep -q nan log.txt",
         "> out.txt echo hi",
+        "awk '{print}' <in.txt >out.txt; echo ${HOME} '<b>'",
         '"./my program"',
         "`which python` train.py",
         "echo ray job submit --no-wait",
@@ -87,6 +90,19 @@ def test_the_command_is_found_in_what_was_pasted(text):
 )
 def test_an_ordinary_command_is_left_alone(text):
     assert rw.JobSpec(text, working_dir=".").check() == []
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("python train.py --data <path-to-data>", "<path-to-data> looks like a blank"),
+        ("python train.py\n  --lr 1", "has no backslash"),
+        ("python train.py --lr {lr}", "No parameter is named lr"),
+    ],
+)
+def test_an_unfinished_command_is_warned_of(text, words):
+    [problem] = rw.JobSpec(text, working_dir=".").check()
+    assert (words in problem.message, problem.is_error) == (True, False)
 
 
 def test_a_submit_line_becomes_its_fields():

@@ -8,6 +8,7 @@ from rayjob_widgets.backends.http.failures import RefusedRequestError
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.errors import LogGoneError
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.spec.capacity import format_amounts
 from rayjob_widgets.workers import Worker
 
 _MAX_LOG_BYTES = 2 * 1024**2
@@ -29,6 +30,8 @@ def actor(row: dict[str, Any]) -> Worker:
     is_dead = row["state"] == "DEAD"
     has_failed = is_dead and not _ENDED_AS_MEANT.search(cause)
     state = _STATES.get(row["state"], row["state"].capitalize())
+    # An actor in a placement group asks for the group's resources, under long names.
+    wanted = {k: v for k, v in (row.get("required_resources") or {}).items() if "_group_" not in k}
     return Worker(
         "Actor",
         str(row.get("repr_name") or row.get("name") or row["class_name"]),
@@ -38,6 +41,7 @@ def actor(row: dict[str, Any]) -> Worker:
         row["actor_id"],
         note=cause if has_failed else "",
         has_failed=has_failed,
+        needs=format_amounts(wanted) if row["state"] == "PENDING_CREATION" else "",
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,8 @@ async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
     names = dict.fromkeys(name for summary in found for name in summary.metrics)
     rows = []
     for job, summary in zip(jobs, found, strict=True):
-        status, params = job.status, params_of(job.status)
+        status = job.status
+        params = {name: _as_number(value) for name, value in params_of(status).items()}
         row: dict[str, Any] = {"job_id": status.job_id, "phase": status.phase, **params}
         for name in (each for each in names if each not in params):
             figures = summary.metrics.get(name)
@@ -44,6 +46,12 @@ async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
             row | {k: v for k, v in [("seconds", duration), ("reason", reason)] if k not in row}
         )
     return rows
+
+
+def _as_number(value: Any) -> Any:
+    """A typed 1e-3 stays text for its command, and belongs with the other numbers in a table."""
+    is_number = isinstance(value, str) and re.fullmatch(r"\d+(?:\.\d+)?e-\d{1,2}", value)
+    return float(value) if is_number else value
 
 
 async def best_of(jobs: Sequence[AsyncJob], metric: str, mode: str | None) -> AsyncJob:

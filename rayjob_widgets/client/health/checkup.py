@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -19,7 +20,7 @@ from rayjob_widgets.status import Phase
 from rayjob_widgets.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, parse_vitals
 
 FIRST_SECONDS, EVERY_SECONDS = 10.0, 5.0
-_TIMEOUT_SECONDS = 3
+_TIMEOUT_SECONDS = 4
 # What was seen longer ago than this is not stated as a present fact.
 _STALE_SECONDS = 60
 _MAX_BYTES = 2 * 1024**2
@@ -36,7 +37,7 @@ class Checkup:
         # For what no runner measures.
         self._usage = UsageLog()
         self._silence: Silence | None = None
-        self._log_size = 0
+        self._looking = asyncio.Lock()
 
     def with_remark(self, status: JobState) -> JobState:
         if status.phase is not Phase.RUNNING or loop_time() > self._seen_at + _STALE_SECONDS:
@@ -44,12 +45,11 @@ class Checkup:
         is_plain = status.reason == PLAINLY_RUNNING
         return replace(status, reason=self._remark) if self._remark and is_plain else status
 
-    def note_log_size(self, size: int) -> None:
+    def note_log(self, size: int, read: Callable[[int, int], bytes]) -> None:
         """Of a log that has just been read to its end."""
         now = self._log_seen_at = loop_time()
-        if self._silence and size != self._log_size:
-            self._silence.note_output(now)
-        self._silence, self._log_size = self._silence or Silence(now), size
+        self._silence = self._silence or Silence(now, size)
+        self._silence.note_log(now, size, read)
 
     def note_vitals(self, vitals: Vitals) -> None:
         """A runner asks for its nodes' figures only after a while, and may not get them."""
@@ -63,16 +63,20 @@ class Checkup:
     ) -> None:
         """A young job is looked at only if the measurements themselves are shown."""
         age = status.duration.total_seconds() if status.duration else 0
-        is_due = loop_time() >= self._asked_at + EVERY_SECONDS and (
-            is_shown or age >= FIRST_SECONDS
-        )
-        if is_due and status.phase is Phase.RUNNING and not status.sweep:
-            self._asked_at = loop_time()
-            if status.attempt != self._attempt:
-                self._attempt, self._usage, self._silence = status.attempt, UsageLog(), None
-            with suppress(RayJobError, TimeoutError):
-                async with asyncio.timeout(_TIMEOUT_SECONDS):
-                    await self._look(backend, status, age)
+        if (
+            status.phase is not Phase.RUNNING
+            or status.sweep
+            or (age < FIRST_SECONDS and not is_shown)
+        ):
+            return
+        async with self._looking:  # A second asker gets the first one's answer.
+            if loop_time() >= self._asked_at + EVERY_SECONDS:
+                self._asked_at = loop_time()
+                if status.attempt != self._attempt:
+                    self._attempt, self._usage, self._silence = status.attempt, UsageLog(), None
+                with suppress(RayJobError, TimeoutError):
+                    async with asyncio.timeout(_TIMEOUT_SECONDS):
+                        await self._look(backend, status, age)
 
     async def _look(self, backend: JobBackend, status: JobState, age: float) -> None:
         view = await backend.cluster_view(status.cluster)
@@ -80,22 +84,24 @@ class Checkup:
         if vitals is None and status.has_runner and age < FIRST_SECONDS:
             return
         vitals = vitals or Vitals(now=age, silence=self._own_quiet())
-        if all(each.is_own for each in vitals.series):
-            readings = await view.readings(status.ray_job_id, status.driver_node_id)
-            self._usage.add(vitals.now, readings)
-        self.note_vitals(vitals)
-        if vitals.run and status.ray_job_id:
-            self.ranks = parse_ranks(await live_file(backend, status, RANKS))
-        silence = remarks.on_ranks(self.ranks)
-        if vitals.silence and remarks.is_unusual(vitals.silence):
-            running = []
-            with suppress(RayJobError):
-                if status.ray_job_id:
-                    running = (await view.tasks(status.ray_job_id, "RUNNING")).workers
-            secrets = await backend.logs.secrets(status) if running else ()
-            silence = mask_text(remarks.on_silence(vitals.silence, running), secrets or ())
-        found = [remarks.on_memory(self.vitals), silence, remarks.on_gpus(self.vitals)]
-        self._remark, self._seen_at = " ".join(filter(None, found)), loop_time()
+        # A slow dashboard must not cost us what is known by then.
+        silence = remarks.on_silence(vitals.silence)
+        try:
+            if all(each.is_own for each in vitals.series):
+                readings = await view.readings(status.ray_job_id, status.driver_node_id)
+                self._usage.add(vitals.now, readings)
+            if vitals.run and status.ray_job_id:
+                self.ranks = parse_ranks(await live_file(backend, status, RANKS))
+            if silence and status.ray_job_id:
+                running = await view.tasks(status.ray_job_id, "RUNNING")
+                workers = [*running.workers, *(await view.actors(status.ray_job_id)).workers]
+                secrets = await backend.logs.secrets(status) if workers else ()
+                silence = mask_text(remarks.on_silence(vitals.silence, workers), secrets or ())
+        finally:
+            self.note_vitals(vitals)
+            silence = silence or remarks.on_ranks(self.ranks) or ""
+            found = [remarks.on_memory(self.vitals), silence, remarks.on_gpus(self.vitals)]
+            self._remark, self._seen_at = " ".join(filter(None, found)), loop_time()
 
     def _own_quiet(self) -> Quiet | None:
         if self._silence and loop_time() < self._log_seen_at + _STALE_SECONDS:

@@ -26,14 +26,18 @@ def is_unusual(quiet: Quiet) -> bool:
     return quiet.seconds >= max(LEAST_SILENCE_SECONDS, 1.5 * quiet.usual)
 
 
-def on_silence(quiet: Quiet, running: Sequence[Worker]) -> str:
+def on_silence(quiet: Quiet | None, workers: Sequence[Worker] = ()) -> str:
     """It names the task that began nearest to the silence, since outer ones only wait for it."""
+    if not (quiet and is_unusual(quiet)):
+        return ""
     text = f"No output for {'' if quiet.bursts else 'at least '}{rough_duration(quiet.seconds)}."
     least = min(_LONG_TASK_SECONDS, quiet.seconds / 2)
-    if long := [each for each in running if (each.seconds or 0) >= least]:
+    if long := [each for each in workers if (each.seconds or 0) >= least]:
         task = min(long, key=lambda each: abs((each.seconds or 0) - quiet.seconds))
         others = f", and {len(long) - 1} more for over {least:.0f}s" * (len(long) > 1)
         text += f" {task.label} has run for {rough_duration(task.seconds or 0)}{others}."
+    if waiting := next((each for each in workers if each.needs), None):
+        text += f" The actor {waiting.name} has not started, and needs {waiting.needs}."
     return text
 
 

@@ -180,7 +180,7 @@ class Follower:
         if read.caught_up:
             self.current_as_of, self.preview = self.requests, b""
             if status.phase is Phase.RUNNING and self._has_log:
-                self._watcher.checkup.note_log_size(self.file.size)
+                self._watcher.checkup.note_log(self.file.size, self.file.read)
             # Not sooner, or a log that is too large to keep would evict others on its way in.
             if self.file.size > self._trimmed_size + self._store.cap / _TRIMS_PER_CAP:
                 self._trim()

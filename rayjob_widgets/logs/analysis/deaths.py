@@ -27,7 +27,7 @@ _NOTICE = re.compile(
     r"Node ID: (?P<node>\w+) .{0,100}?Worker PID: (?P<pid>\d{1,9}) Worker exit type: .*"
 )
 _UNHEARD = "connection error code"
-_KILLED = "was killed with no message, as by SIGKILL, most often for lack of memory"
+_KILLED = "ended with no error: by SIGKILL, perhaps for lack of memory, or by its own os._exit"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Death:
     pid: int | None = None
     actor_id: str | None = None
     node_id: str | None = None
+
+    @property
+    def may_be_for_memory(self) -> bool:
+        return _UNHEARD in self.account or bool(_OUT_OF_MEMORY.search(self.account))
 
 
 def find_death(log: str, chain: Chain | None) -> Death | None:
@@ -80,8 +84,8 @@ def describe(death: Death, output: str, errors: str) -> str:
         amounts = ", ".join(filter(None, figures))
         cause = "was killed by Ray, as its node ran out of memory"
         return f"{who} {cause}{f' ({amounts})' * bool(amounts)}."
-    if cause := last_words(f"{output}\n{errors}"):
-        return f"{who} {cause}"
+    if words := last_words(f"{output}\n{errors}"):
+        return f"{who} {words}"
     detail = _DETAIL.search(death.account)
     if _UNHEARD in death.account:
         cause = _KILLED

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.analysis import deaths, shell_failures
+from rayjob_widgets.logs.analysis.drawn_tracebacks import HEADER
 from rayjob_widgets.logs.analysis.rules import Diagnosis, Rule, first_reason
 from rayjob_widgets.logs.analysis.setup_failures import setup_failure
 from rayjob_widgets.logs.analysis.tracebacks import Chain, failed_rank, last_chain, own_lines
@@ -23,6 +24,10 @@ _OF_THE_END = (
         r"Ray: (\S+)\s+Python: (\S+)",
         "Version mismatch: the cluster has Ray {0} and Python {1}, and the job has Ray {2} and "
         "Python {3}. Give the job's environment the cluster's versions.",
+    ),
+    Rule(
+        r"^(\S{1,200}): \d+: (?:set: Illegal option -o pipefail|Bad substitution)\Z",
+        "{0} is written for bash, and was run by sh. Start it with bash.",
     ),
     Rule(
         rf"can't open file '{_IN_JOB_FOLDER}(.+)': \[Errno 2\]",
@@ -43,6 +48,10 @@ _MISSING_FILE = re.compile(
     r"|could ?n[o']t (?:open|find)|failed to open"
 )
 _PATH = re.compile(rf"""(['"]){_IN_JOB_FOLDER}([^'"\n]+)\1|{_IN_JOB_FOLDER}([^\s'":,()]*[./]\w+)""")
+_WRITING = re.compile(
+    r"""^    .*(?:["'][wax][bt]?["']|\b(?:save\w*|to_(?:csv|parquet|pickle)|write_\w+)\()""",
+    re.MULTILINE,
+)
 _FAILED_CELL = re.compile(r"The notebook failed in (?P<place>[\w ]+): .*")
 _TORCHRUN_SIGNAL = re.compile(r"traceback : Signal (\d{1,2}) ")
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV"}
@@ -93,7 +102,8 @@ class Evidence:
     @property
     def missing_module(self) -> str | None:
         found = _MISSING_MODULE.search(self._cause)
-        return found[1] if found else None
+        is_an_error = self.fatal_chain or re.match(r"\S*python[\d.]*: |The notebook", self._cause)
+        return found[1] if found and is_an_error else None
 
     @property
     def missing_submodule(self) -> str | None:
@@ -107,9 +117,26 @@ class Evidence:
         return [found[2] or found[3] for line in lines for found in _PATH.finditer(line)][:20]
 
     @property
+    def was_writing(self) -> bool:
+        """Whether the last traceback's source lines write a file."""
+        return bool(self.chain and _WRITING.search(self.output.rpartition(HEADER)[2][:5000]))
+
+    @property
+    def last_line(self) -> str:
+        return self.end.rpartition("\n")[2]
+
+    @property
+    def fatal_chain(self) -> Chain | None:
+        """Python exits with 1 at an uncaught exception, and prints little after it."""
+        is_fatal = self.chain and self.exit_code == 1 and self.chain.is_near_the_end
+        return self.chain if is_fatal else None
+
+    @property
     def _cause(self) -> str:
-        is_plain = self.chain and self.exit_code == 1 and not _FAILED_CELL.search(self.end)
-        return str(self.chain.root) if self.chain and is_plain else self.end
+        """An earlier error may have been handled, as an optional import's is."""
+        if in_cell := _FAILED_CELL.search(self.end):
+            return in_cell[0]
+        return str(self.fatal_chain.root) if self.fatal_chain else self.last_line
 
 
 def diagnose(evidence: Evidence) -> Diagnosis | None:
@@ -117,9 +144,9 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     if evidence.exit_code is None:
         return Diagnosis(reason) if (reason := setup_failure(evidence.output)) else None
     if evidence.signal:
-        return Diagnosis(_from_signal(evidence), end.rpartition("\n")[2])
+        return Diagnosis(_from_signal(evidence), evidence.last_line)
     if reason := first_reason(_OF_THE_END, end):
-        return Diagnosis(reason, end.rpartition("\n")[2])
+        return Diagnosis(reason, evidence.last_line)
     if chain and (reason := first_reason(_OF_THE_EXCEPTION, str(chain.root))):
         return Diagnosis(reason, chain.root.line)
     # Only these codes are the shell's own, but for a file that it could not source.
@@ -146,18 +173,19 @@ def _from_python(evidence: Evidence) -> Diagnosis | None:
     in_cell, module = _FAILED_CELL.search(evidence.end), evidence.missing_module
     if module and "." not in module and module[0] != "_" and module not in sys.stdlib_module_names:
         package = _PACKAGES.get(module, module)
+        is_sure = in_cell or not (evidence.chain and evidence.chain.lines_after)
         reason = (
-            f"The module {module} is missing. Add its package (probably {package}), "
-            "or if it is your own, upload it."
+            f"The module {module} is missing{', which is probably the cause' * (not is_sure)}. "
+            f"Add its package (probably {package}), or if it is your own, upload it."
         )
         place = f"The notebook failed in {in_cell['place']}. " if in_cell else ""
         return Diagnosis(place + reason, "No module named", package)
     if in_cell:
         return Diagnosis(f"{shorten(in_cell[0], 300).rstrip('.')}.", in_cell[0])
-    return _from_exception(evidence.chain, evidence.exit_code) if evidence.chain else None
+    return _from_exception(evidence.chain, evidence) if evidence.chain else None
 
 
-def _from_exception(chain: Chain, exit_code: int | None) -> Diagnosis:
+def _from_exception(chain: Chain, evidence: Evidence) -> Diagnosis:
     root = chain.root
     places = [
         root.place or chain.last.place,
@@ -169,7 +197,9 @@ def _from_exception(chain: Chain, exit_code: int | None) -> Diagnosis:
     reason = shorten(str(root)).rstrip(".") + (f" ({where})" if where else "")
     if str(chain.last) != str(root):
         reason += f", which led to {shorten(str(chain.last), 120).rstrip('.')}"
-    # Python exits with 1 at an uncaught exception, and prints little after it.
-    if exit_code != 1 or chain.lines_after > 20:
-        reason = f"Exited with code {exit_code}, perhaps because of {reason}"
-    return Diagnosis(f"{reason}. See its traceback in the log.", root.line)
+    if evidence.fatal_chain:
+        return Diagnosis(f"{reason}. See its traceback in the log.", root.line)
+    last = f' Its last line is "{shorten(evidence.last_line, 120)}".' * bool(chain.lines_after)
+    return Diagnosis(
+        f"Exited with code {evidence.exit_code}, perhaps because of {reason}.{last}", root.line
+    )

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from rayjob_widgets.logs.analysis.drawn_tracebacks import GROUP_SIZE, plain_lines
+from rayjob_widgets.logs.analysis.drawn_tracebacks import GROUP_SIZE, HEADER, plain_lines
 from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
+from rayjob_widgets.remote.rayjob_call import CELL
 
 _FRAME = re.compile(r'\s+File "(?P<path>.+)", line (?P<line>\d+)')
 _EXCEPTION = re.compile(r"(?:[\w.<>]+\.)?(?P<kind>[A-Za-z_]\w*)(?:\(\w+\))?(?::\s?(?P<text>.*))?")
@@ -50,17 +51,23 @@ class Chain:
     # How many were raised together, if ``root`` is the first of an exception group.
     group_size: int = 1
 
+    @property
+    def is_near_the_end(self) -> bool:
+        return self.lines_after <= 20
+
 
 def last_chain(log: str) -> Chain | None:
     rank, lines, group_size = failed_rank(log), plain_lines(own_lines(log)), 1
     chain: list[Raised] = []
     frames: list[re.Match[str]] = []
-    task, is_caused, is_ignored, ended_at = None, False, False, 0
+    task, is_caused, is_ignored, is_adjacent, ended_at = None, False, False, False, 0
     for number, line in enumerate(lines):
         if frame := _FRAME.match(line):
             frames.append(frame)
         elif line.startswith(GROUP_SIZE) and line[len(GROUP_SIZE) :].isdecimal():
             group_size = int(line[len(GROUP_SIZE) :][:9])
+        elif line == HEADER:
+            is_adjacent = bool(chain) and number == ended_at + 1
         elif line.startswith(_CAUSE):
             is_caused = True
         elif line.startswith("Exception ignored"):  # Such as in a __del__, on the way out.
@@ -69,9 +76,13 @@ def last_chain(log: str) -> Chain | None:
             if named["kind"] not in _WRAPPERS and not is_ignored:
                 text = _whole_text(named["text"], lines[number + 1 : number + 4])
                 raised = Raised(named["kind"], text, line[:_LANDMARK], users_place(frames), task)
+                # A child process has printed its own traceback just before.
+                is_caused |= is_adjacent and raised.kind == "CalledProcessError"
                 chain, group_size = ([*chain, raised], group_size) if is_caused else ([raised], 1)
                 is_caused = False
             frames, task, is_ignored, ended_at = [], None, False, number
+            if named["kind"] == "ChildFailedError":  # All the rest is torchrun's summary.
+                ended_at = len(lines)
         if running := _TASK.search(line):
             task = running["name"]
             ended_at = number
@@ -83,9 +94,12 @@ def last_chain(log: str) -> Chain | None:
 
 def _whole_text(text: str | None, following: list[str]) -> str:
     """Some messages begin on the next line."""
+    rest = [line.strip() for line in following if re.search(r"\w", line)]
+    if text and re.fullmatch(r"\d+ validation errors? for \S+", text):  # pydantic's
+        return ": ".join([text, *rest[:2]]).partition(" [type=")[0]
     if text is None or (text and not text.endswith(":")):
         return text or ""
-    return f"{text} {next(filter(None, following), '').strip()}".strip()
+    return " ".join([text, *rest[:1]]).strip()
 
 
 def failed_rank(log: str) -> int | None:
@@ -112,7 +126,7 @@ def users_place(frames: list[re.Match[str]]) -> str | None:
 
 def is_users_file(path: str) -> bool:
     of_others = r"^<|-packages/|/lib/python|\.px[di]$|\.pyx$|/bin/|/rayjob_(?:ranks\.py|call/)"
-    return not re.search(of_others, path)
+    return path.endswith(f"/{CELL}") or not re.search(of_others, path)
 
 
 def _is_rays(line: str) -> bool:

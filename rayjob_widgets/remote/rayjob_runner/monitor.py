@@ -32,7 +32,7 @@ class Monitor:
         self._config, self._log, self._path = config, log, folder / VITALS
         self._began = self._measured_at = time.monotonic()
         self._processes = OwnProcesses(log.parent)
-        self._usage, self._silence, self._log_size = UsageLog(), Silence(0), 0
+        self._usage, self._silence = UsageLog(), Silence(0)
         self._lock, self._ended = threading.Lock(), threading.Event()
 
     def start(self) -> None:
@@ -69,15 +69,17 @@ class Monitor:
         began = time.thread_time()
         memory, cpu_seconds = self._processes.measure()
         before, self._measured_at = self._measured_at, time.monotonic()
-        cpus, log = cpu_seconds / (self._measured_at - before), self._log.stat()
+        cpus, size = cpu_seconds / (self._measured_at - before), self._log.stat().st_size
         with self._lock:
             if memory:  # Or else the command has just ended.
                 self._usage.add(self._now, [Reading(MEMORY, OWN, memory), Reading(CPU, OWN, cpus)])
-            if log.st_size != self._log_size:
-                self._log_size = log.st_size
-                self._silence.note_output(self._now)
+            self._silence.note_log(self._now, size, self._read_log)
         write_whole(self._path, json.dumps(self._vitals(), separators=(",", ":")).encode())
         return max(_SAMPLE_SECONDS, min((time.thread_time() - began) / _SHARE, 30))
+
+    def _read_log(self, offset: int, length: int) -> bytes:
+        with self._log.open("rb") as log:
+            return os.pread(log.fileno(), length, offset)
 
     def _sample_nodes(self, connect: Callable[[], Nodes]) -> float:
         nodes, began = connect(), time.monotonic()

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 MEMORY, CPU, GPU, GPU_MEMORY = "memory", "cpu", "gpu", "gpu_memory"
 # The owner of what is measured for the job's own processes on its driver's node.
 OWN = "job"
 MAX_POINTS, MAX_SERIES, _IDLE_PERCENT = 240, 82, 5
+# Ray writes these to the log of every job on the cluster.
+_RAYS_LINE = re.compile(
+    rb"^(?:\x1b\[[\d;]*m)*\((?:autoscaler|raylet|gcs_server)\b.*\n", re.MULTILINE
+)
+_MOST_OF_RAYS_BYTES = 20_000
 
 Json = dict[str, Any]
 
@@ -80,9 +86,18 @@ class UsageLog:
 class Silence:
     """How long something has printed nothing, and what pause is usual for it."""
 
-    def __init__(self, at: float) -> None:
+    def __init__(self, at: float, log_size: int = 0) -> None:
         self.last_at, self.bursts = at, 0
         self._longest = [0.0, 0.0]
+        self._log_size = log_size
+
+    def note_log(self, at: float, size: int, read: Callable[[int, int], bytes]) -> None:
+        """``read`` takes an offset and a length."""
+        start, self._log_size = self._log_size, size
+        if (added := size - start) and (
+            not 0 < added <= _MOST_OF_RAYS_BYTES or _RAYS_LINE.sub(b"", read(start, added)).strip()
+        ):
+            self.note_output(at)
 
     def note_output(self, at: float) -> None:
         if at > self.last_at + 1 or not self.bursts:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from rayjob_widgets.spec.job_fields import JobFields, job_secrets, secret_marks, setting
 from rayjob_widgets.spec.masking import mask_data, secrets_in
+from rayjob_widgets.spec.pasted.reading import outside_quotes
 from rayjob_widgets.spec.pasted.submit_line import read_pasted
 from rayjob_widgets.spec.problem import Problem
 
+_BLANK = re.compile(r"(?<=[ =])<[A-Za-z][\w-]{1,60}>(?!\S)")
 _NO_COMMAND = {
     r"(?:import [\w.]+(?: as \w+|, ?[\w.]+)*$|from [\w.]+ import |def \w+\(.*:$|@ray\.remote)": (
         "This is Python code, and the entrypoint is a shell command. Save it as a script and "
@@ -29,6 +31,8 @@ def pasted_problems(spec: JobFields, _base: Path) -> Iterator[Problem]:
         if re.match(pattern, pasted.command.partition("\n")[0][:500]):
             yield Problem(text, "entrypoint", is_error=True)
             return
+    if blank := _BLANK.search(outside_quotes(pasted.command)):
+        yield Problem(f"{blank[0]} looks like a blank to fill in. Give its value.", "entrypoint")
     if pasted.faults:
         secrets = [
             *job_secrets(spec),

@@ -13,11 +13,14 @@ _FENCE = re.compile(r"(?:```|~~~)(?:[\w-]{0,20} ?\r?\n)?(.+?)(?:```|~~~)|`([^`\n
 _LABEL = re.compile(r"(?:entrypoint ?(?:: |= ?(?=[\"']))|(?:CMD|ENTRYPOINT) )(.+?),?")
 _PROMPT = re.compile(
     r"(?:\([\w.-]{1,60}\) )?"
-    r"(?:\[?[\w.-]{1,60}@[^$#%\n]{1,100}[$#%]|[$%\u276f\u279c]|(?:ba)?sh-[\d.]+[$#]) +"
+    r"(?:\[?[\w.-]{1,60}@[^$#%\n]{1,100}[$#%]|[$%\u276f\u279c]|(?:ba)?sh-[\d.]+[$#]"
+    r"|PS [A-Z]:[^>\n]{1,200}>) +"
 )
 _PROGRAM = r"(?:i?python[\d.]*|torchrun|accelerate|deepspeed|uv|ray|pip3?|bash|sh)\s"
 _QUOTED_REPLY = re.compile(rf"(?:>|>>>|In \[\d*\]:) +(?=[!%]|{_PROGRAM})")
 _NOTEBOOK_LINE = re.compile(rf"!(?=[\w./])|! +(?={_PROGRAM})|%(?=(?:run|pip|env|cd|time) )")
+# These flags are IPython's own, and mean something else to Python.
+_RUN = re.compile(r"^run +(?:-[inetG]+ +)*(?P<target>\S+)")
 _PIP_INSTALL = re.compile(r"(?:python[\d.]* -m |uv )?pip3? install [^;&|]+")
 _IN_QUOTES = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*")""")
 _TYPOGRAPHY = [
@@ -33,6 +36,7 @@ _TYPOGRAPHY = [
         ("(?<![^ =])[\u2018\u2019]([^\u2018\u2019\n]*)[\u2018\u2019]", r"'\1'"),
     ]
 ]
+_LOOSE_FLAG = re.compile(r"(?<!\\)\n(?=[ \t]{0,40}--\w)")
 _LONGEST = 100_000
 
 
@@ -49,6 +53,10 @@ class Pasted:
     def change(self, command: str, fault: str, *, is_sure: bool = True) -> None:
         if (command := command.strip()) and command != self.command:
             self.command, self.faults[fault] = command, is_sure
+
+
+def outside_quotes(command: str) -> str:
+    return " ".join(_IN_QUOTES.split(command[:_LONGEST])[::2])
 
 
 def tidied(text: str) -> Pasted:
@@ -77,7 +85,10 @@ def _plain_characters(pasted: Pasted) -> None:
     pieces = _IN_QUOTES.split(pasted.command)
     for pattern, plain in _TYPOGRAPHY:
         pieces[::2] = [pattern.sub(plain, piece) for piece in pieces[::2]]
-    fault = "The command has typographic dashes, quotes or spaces, which a shell takes as letters."
+    fault = "The command has typographic dashes or quotes, or stray spaces, which a shell misreads."
+    pasted.change("".join(pieces), fault, is_sure=False)
+    pieces[::2] = [_LOOSE_FLAG.sub(r" \\\n", piece) for piece in pieces[::2]]
+    fault = "A line begins with an option, and the line before it has no backslash at its end."
     pasted.change("".join(pieces), fault, is_sure=False)
 
 
@@ -106,6 +117,11 @@ def _drop_prompts(pasted: Pasted) -> None:
         pasted.change("\n".join(kept), "The command begins with a terminal's prompt.")
 
 
+def _as_python(run: re.Match[str]) -> str:
+    target = run["target"]
+    return f"python {target}" + ".py" * bool(re.fullmatch(r"\w[\w/-]*", target))
+
+
 def _from_notebook(pasted: Pasted) -> None:
     fault = "The command has a notebook's ! or %, which a shell does not read so."
     pasted.change(re.sub(r"\A%%(?:bash|sh)\b.*\n", "", pasted.command), fault)
@@ -123,6 +139,6 @@ def _from_notebook(pasted: Pasted) -> None:
             name, value = [*re.split(r"[= ]", command[4:].strip(), maxsplit=1), ""][:2]
             pasted.fields.setdefault("env", {})[name] = value
         else:
-            commands.append(re.sub(r"^run ", "python ", command).removeprefix("time "))
+            commands.append(_RUN.sub(_as_python, command).removeprefix("time "))
     pasted.fields |= {"pip": packages} if packages else {}
     pasted.change(" && ".join(commands), fault)

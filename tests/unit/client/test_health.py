@@ -100,7 +100,9 @@ async def test_silence_is_remarked_until_the_next_line(world):
     with job.follow_log(), job._watcher.watched(Interest.SHOWN):
         await asyncio.sleep(5)
         remote.say("epoch 1\n")
-        await asyncio.sleep(200)
+        for _ in range(5):
+            await asyncio.sleep(40)
+            remote.say("\x1b[33m(autoscaler +35s)\x1b[0m Error: No available node types\n")
         assert job.status.reason == "No output for 3m."
         remote.say("epoch 2\n")
         await asyncio.sleep(20)
