@@ -47,7 +47,7 @@ def measure(count):
             deadline = time.monotonic() + SECONDS
             while time.monotonic() < deadline:
                 table.get_by_label("Search jobs").press_sequentially("train", delay=80)
-                table.locator(".rjw-table-scroller").hover()
+                table.locator(".rjw-table .rjw-table-scroller").hover()
                 for _ in range(10):
                     book.page.mouse.wheel(0, 300)
                 table.get_by_label("Search jobs").fill("")

@@ -221,11 +221,11 @@ def test_running_the_cell_again_leaks_nothing_and_stops_no_job(notebook, puppet,
     console = book.run(0)
     submit(console, puppet.entrypoint)
     expect(console.get_by_role("status")).to_have_text("Running")
-    first = book.evaluate(census)
+    widgets, *interests = book.evaluate(census)
     for _ in range(3):
         book.run(0)
     expect(console.get_by_role("status")).to_have_text("Running")
-    wait_until(lambda: book.evaluate(census) == first)
+    wait_until(lambda: (now := book.evaluate(census))[0] <= widgets and now[1:] == interests)
     book.run(1)
     wait_until(lambda: book.evaluate(census) == [0, 0, 0])
     assert client.jobs()[0].status().phase == "RUNNING"

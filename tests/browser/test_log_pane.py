@@ -21,7 +21,7 @@ class Pane:
         self.search = self.root.get_by_label("Search the log")
         expect(self.search).to_be_visible()
         self.log = self.root.get_by_role("log")
-        self.count = self.root.locator(".rjw-count")
+        self.count = self.root.locator(".rjw-pane .rjw-count")
         self.current = self.root.locator(".rjw-current")
 
     def press(self, name):

@@ -48,7 +48,7 @@ def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, 
     expect(chart.locator(".rjw-stroke")).to_have_count(1)
     assert chart.locator(".rjw-stroke").get_attribute("d").count("M") == 2  # NaN is a gap.
     chart.hover(position={"x": 52, "y": 50})
-    expect(console.locator(".rjw-legend")).to_contain_text("100 at step 1")
+    expect(console.locator(".rjw-legend").first).to_contain_text("100 at step 1")
     button(console, "Log scale for loss").click()
     expect(chart).to_contain_text("0.1110100")
     expect(console.get_by_role("group", name="Timeline")).to_contain_text("upload")
@@ -57,7 +57,7 @@ def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, 
     console.get_by_label("Search jobs").fill("daily")
     expect(rows(console)).to_have_count(2)
     console.get_by_label(f"Select {theirs.id}").check()
-    expect(console.locator(".rjw-legend")).to_contain_text("daily <b>theirs</b> 5")
+    expect(console.locator(".rjw-legend").first).to_contain_text("daily <b>theirs</b> 5")
     expect(console.locator("b")).to_have_count(0)
     for name in ("Files", "Environment", "Package index", "Resources", "Code"):
         button(console, name).click()
@@ -97,7 +97,7 @@ def test_a_bulk_delete_says_what_is_hidden_and_leaves_no_trace(notebook, scripte
     scripted.ray.skew = 0
     book = notebook("table = rw.JobTable(client); table", address=scripted.address)
     table = book.run(0)
-    scroller = table.locator(".rjw-table-scroller")
+    scroller = table.locator(".rjw-table .rjw-table-scroller")
     expect(table).to_contain_text("30 jobs")
     box = scroller.bounding_box()
     corner = box["x"] + box["width"] - 4, box["y"] + box["height"] - 4
@@ -182,7 +182,7 @@ def test_five_thousand_jobs_and_a_cluster_that_goes(notebook):
         expect(table).to_contain_text("5,000 jobs")
         expect(rows(table).first).to_contain_text("run-4999")
         assert rows(table).count() < 40
-        table.locator(".rjw-table-scroller").evaluate("node => node.scrollTop = 1e6")
+        table.locator(".rjw-table .rjw-table-scroller").evaluate("node => node.scrollTop = 1e6")
         expect(rows(table).last).to_contain_text("run-0")
         button(table, "Duration").click()
         expect(rows(table).first).to_contain_text("run-1234")
