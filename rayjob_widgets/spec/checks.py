@@ -12,6 +12,7 @@ from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.remote import rayjob_call
 from rayjob_widgets.spec.calls import notebook
 from rayjob_widgets.spec.calls.function import function_problems
+from rayjob_widgets.spec.entrypoint import has_open_quote
 from rayjob_widgets.spec.environment_checks import environment_problems
 from rayjob_widgets.spec.job_fields import (
     CALL_COMMAND,
@@ -102,6 +103,9 @@ def _entrypoint(spec: JobFields, base: Path) -> Iterator[Problem]:
         yield Problem(ALREADY_PACKED, "params", is_error=True)
     elif not spec.entrypoint.startswith(CALL_COMMAND):
         yield from _placeholders(spec.entrypoint, spec, base)
+        if has_open_quote(spec.entrypoint):
+            text = "A quote in the command is not closed. Close it, or put a backslash before it."
+            yield Problem(text, "entrypoint")
 
 
 def _placeholders(command: str, spec: JobFields, base: Path) -> Iterator[Problem]:

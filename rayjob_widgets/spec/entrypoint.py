@@ -1,4 +1,4 @@
-"""Finds the script or module that an entrypoint runs, where that can be known for sure."""
+"""Reads an entrypoint as a shell would, as far as that can be done for sure."""
 
 import itertools
 import posixpath
@@ -30,6 +30,7 @@ _REDIRECTING = {
     *("--wdir", "-wdir", "-wd", "--config-path"),
 }
 _MAX_WORDS = 200
+_MAX_QUOTED = 100_000
 
 
 def script_of(entrypoint: str) -> str | None:
@@ -42,6 +43,17 @@ def script_of(entrypoint: str) -> str | None:
 def module_of(entrypoint: str) -> str | None:
     """What the first command runs with ``python -m``."""
     return found[1] if (found := re.fullmatch(r"-m ([\w.]+)", _target(entrypoint))) else None
+
+
+def has_open_quote(entrypoint: str) -> bool:
+    """False also where shlex does not quote as a shell does."""
+    if len(entrypoint) > _MAX_QUOTED or re.search(r"<<|\$['(]|`|\S#", entrypoint):
+        return False
+    try:
+        shlex.split(f"{entrypoint}\n", comments=True)
+    except ValueError:
+        return True
+    return False
 
 
 def _target(entrypoint: str) -> str:

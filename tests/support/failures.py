@@ -127,6 +127,7 @@ OF_THE_COMMAND = {
         "import ctypes, faulthandler\nfaulthandler.enable()\nctypes.string_at(0)",
         r"The command crashed: Segmentation fault \(main.py:3\)",
     ),
+    "timeout": shell("timeout 0.1 sleep 60", "Exited with code 124, probably as the timeout"),
     "misspelt": shell("pyhton train.py", "The command pyhton was not found. Did you mean python"),
     "tool": shell("deepspeed train.py", "The command deepspeed was not found. Add the package"),
     "source": shell("source env.sh && python train.py", "The command runs in sh, which has no so"),
@@ -196,6 +197,10 @@ OF_RAY = {
     "actor killed": script(
         _ACTOR.format("time.sleep(3); os.kill(os.getpid(), 9)"),
         r'Worker \(pid \d+\) ended .* SIGKILL.* last printed "step 41"\. The sampled memory',
+    ),
+    "actor exited": script(
+        _ACTOR.format("sys.exit(3)"),
+        r"Worker \(pid \d+\) exited with code 3, as a call of sys.exit",
     ),
     "actor aborted": script(
         _ACTOR.format(_NCCL_TIMEOUT),

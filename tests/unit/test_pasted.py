@@ -86,6 +86,9 @@ def test_the_command_is_found_in_what_was_pasted(text):
         "for n in 1 2; do\nray job submit -- python train.py\ndone",
         "cat <<END\n\u201cText\u201d\nEND",
         "entrypoint=a; echo $entrypoint",
+        "python train.py  # it's short",
+        "python train.py --name \"it's\" --other it\\'s",
+        "cat <<END\nIt's text\nEND",
     ],
 )
 def test_an_ordinary_command_is_left_alone(text):
@@ -98,6 +101,8 @@ def test_an_ordinary_command_is_left_alone(text):
         ("python train.py --data <path-to-data>", "<path-to-data> looks like a blank"),
         ("python train.py\n  --lr 1", "has no backslash"),
         ("python train.py --lr {lr}", "No parameter is named lr"),
+        ("python train.py --name it's", "A quote in the command is not closed"),
+        ('python train.py --name "first run', "A quote in the command is not closed"),
     ],
 )
 def test_an_unfinished_command_is_warned_of(text, words):

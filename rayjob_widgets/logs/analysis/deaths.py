@@ -26,6 +26,7 @@ _FRAME = re.compile(r'File "(?P<path>[^"\n]+)", line (?P<line>\d+) in')
 _NOTICE = re.compile(
     r"Node ID: (?P<node>\w+) .{0,100}?Worker PID: (?P<pid>\d{1,9}) Worker exit type: .*"
 )
+_EXIT = re.compile(r"Worker exits with an exit code (-?\d{1,9})\.")
 _UNHEARD = "connection error code"
 _KILLED = "ended with no error: by SIGKILL, perhaps for lack of memory, or by its own os._exit"
 
@@ -89,6 +90,8 @@ def describe(death: Death, output: str, errors: str) -> str:
     detail = _DETAIL.search(death.account)
     if _UNHEARD in death.account:
         cause = _KILLED
+    elif exited := _EXIT.search(death.account):
+        cause = f"exited with code {exited[1]}, as a call of sys.exit makes it"
     elif detail is None:
         cause = f"died: {_first_sentence(death.account.strip().rpartition('Error: ')[2])}"
     else:
@@ -121,6 +124,8 @@ def summary_of(account: str) -> str:
     """One line for a failed actor or task, from Ray's record of it."""
     if _OUT_OF_MEMORY.search(account):
         return "Killed by Ray, as its node ran out of memory"
+    if exited := _EXIT.search(account):
+        return f"Its process exited with code {exited[1]}"
     if _UNHEARD not in account and (detail := _DETAIL.search(account)):
         return _first_sentence(detail[1] or detail[2])
     if is_of_a_death(account):

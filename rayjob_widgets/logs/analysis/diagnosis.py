@@ -66,6 +66,7 @@ _PACKAGES = {
     "yaml": "pyyaml",
 }
 _LAST_LINES, _LAST_WORDS = 8, 120
+_TIMED_OUT = 124
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,8 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
     )
     if is_the_shells and (found := shell_failures.shell_failure(end)):
         return found
+    if evidence.exit_code == _TIMED_OUT:
+        return Diagnosis("Exited with code 124, probably as the timeout command's time was up.")
     return _from_python(evidence)
 
 
