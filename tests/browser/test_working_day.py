@@ -108,7 +108,8 @@ def test_a_bulk_delete_says_what_is_hidden_and_leaves_no_trace(notebook, scripte
     for name in ("run-29", "run-28"):
         table.get_by_label("Search jobs").fill(name)
         table.get_by_label(f"Select {name}").check()
-    expect(table.locator(".rjw-stroke")).to_have_count(2)
+    chart = table.get_by_role("img", name="Chart of loss")
+    expect(chart.locator(".rjw-stroke")).to_have_count(2)
     assert scroller.bounding_box()["height"] > box["height"] + 250
     button(table, "Delete selected").click()
     expect(table.locator(".rjw-question")).to_contain_text(

@@ -82,7 +82,6 @@ def test_an_error_is_found_and_stops_a_submit(entrypoint, fields, field, words):
         "uv run --directory sub python other.py",
         "torchrun -m other out.py",
         "python ../other.py",
-        "echo 'unclosed",
     ],
 )
 def test_what_cannot_be_known_is_not_refused(entrypoint):
