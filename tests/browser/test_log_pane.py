@@ -153,6 +153,18 @@ def test_the_recent_part_scrolls_and_searches_while_a_cell_blocks(open_pane, pup
     expect(pane.count).to_have_text(re.compile(r"^(\d+/)?11$"))
 
 
+def test_a_search_keeps_its_place_when_the_kernel_answers_late(open_pane, puppet):
+    pane = open_pane()
+    puppet.say(numbered(0, 20))
+    pane.shows("line 19")
+    pane.search.fill("line 1")
+    expect(pane.count).to_have_text("11/11")
+    with pane.book.blocked_by(1):
+        pane.press("Previous match")
+        expect(pane.current).to_have_text("line 18")
+    expect(pane.count).to_have_text("10/11")
+
+
 def test_each_view_has_its_own_filter_and_search(notebook, job, puppet):
     book = notebook(f"pane = rw.LogPane(client.job({job.id!r})); pane", "pane")
     first, second = Pane(book), Pane(book, 1)

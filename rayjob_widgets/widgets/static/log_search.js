@@ -66,13 +66,12 @@ export class Search {
     const turn = ++this.#turn;
     const isFirst = this.#isNew;
     this.#isNew = false;
-    let hasMoved = false;
+    let guess = null;
     const findWithoutKernel = async () => {
       const { id, is_scanning: isScanning } = this.#rows.settings.search;
       if (id === this.#id && isScanning) return; // It has heard us, and is at work.
-      const hit = await this.#findLocally(from, backwards, () => turn === this.#turn);
-      hasMoved = hit !== null;
-      if (hasMoved) onHit(hit);
+      guess = await this.#findLocally(from, backwards, () => turn === this.#turn);
+      if (guess !== null) onHit(guess);
       this.#onChange();
     };
     this.#unansweredSince ??= Date.now();
@@ -81,10 +80,10 @@ export class Search {
       findWithoutKernel,
       this.#unansweredSince + LOCAL_SEARCH_AFTER_MS - askedAt,
     );
+    const isInTime = () => Date.now() < askedAt + LATE_ANSWER_MS;
     let wasHeard = false;
     const noteHearing = () => {
-      wasHeard ||=
-        this.#rows.settings.search.id === this.#id && Date.now() < askedAt + LATE_ANSWER_MS;
+      wasHeard ||= this.#rows.settings.search.id === this.#id && isInTime();
     };
     this.#rows.addEventListener("change", noteHearing);
 
@@ -95,9 +94,9 @@ export class Search {
     if (turn !== this.#turn) return;
     this.#turn++;
     this.#local = null;
-    // A guess among the held rows gives way to the first real match.
-    const stays = hasMoved && !(isFirst && wasHeard);
-    this.#index = stays ? null : (hit?.[0] ?? null);
+    // A guess among the held rows gives way to the real match, unless that has waited for a cell.
+    const stays = guess !== null && !isInTime() && !(isFirst && wasHeard);
+    this.#index = stays && guess !== hit?.[1] ? null : (hit?.[0] ?? null);
     if (hit && !stays) onHit(hit[1]);
     this.#onChange();
   }
