@@ -12,7 +12,12 @@ from tests.support.proxy import Proxy
 
 _TOGETHER = {"browser", "kuberay"}
 
-pytest_plugins = ["tests.support.kube_fixtures", "tests.support.node", "tests.support.world"]
+pytest_plugins = [
+    "tests.support.hosts",
+    "tests.support.kube_fixtures",
+    "tests.support.node",
+    "tests.support.world",
+]
 
 settings.register_profile(
     "seeded",
@@ -26,11 +31,11 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one worker: the browser, or the API server."""
+    """Tests that share a costly fixture go to one worker: the hosts, browser or API server."""
     folders = {item.path.parent.name for item in items}
     for item in items:
         folder = item.path.parent.name.replace("sdk", "kuberay")
-        is_together = folder in _TOGETHER and len(folders) > 1
+        is_together = folder == "nodes" or (folder in _TOGETHER and len(folders) > 1)
         item.add_marker(pytest.mark.xdist_group(folder if is_together else item.path.stem))
 
 
