@@ -14,6 +14,10 @@ from rayjob_widgets.errors import LogGoneError, RayJobError
 from rayjob_widgets.logs.analysis.figures import Summary
 from rayjob_widgets.logs.analysis.tune import parse_record
 from rayjob_widgets.remote.rayjob_runner.protocol import TUNE_RECORD
+from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.job_fields import CALL_COMMAND
+from rayjob_widgets.state import JobState
+from rayjob_widgets.status import Phase
 
 _TUNE_SECONDS, _TUNE_BYTES_PER_SECOND = 3, 200_000
 
@@ -41,15 +45,18 @@ class JobMetrics:
         self._summary = self._summary or self._results.saved_summary()
         if self._summary:
             return self._summary
-        has_ended, notes, returned = self._watcher.status.has_ended, [], {}
+        status, notes, returned = self._watcher.status, [], {}
+        has_ended = status.has_ended
         log = self._log or LogMetrics()  # A thousand trials' readings are not worth their memory.
         try:
             await self._catch_up(log)
-            with suppress(LogGoneError):
-                envelope = await self._results.envelope() if has_ended else None
-                returned = envelope.numbers if envelope else {}
+            if has_ended:
+                returned = await self._returned_numbers()
         except RayJobError as error:
             notes.append(str(error))
+        if not (notes or log.notes or has_ended):
+            notes += filter(None, [status.connection_error])
+            notes += [status.reason] if status.phase is Phase.LOST else []
         summary = Summary.of(log.readings.series(), returned, " ".join([*notes, *log.notes]))
         if has_ended and not summary.note:
             self._results.save(summary)
@@ -72,6 +79,21 @@ class JobMetrics:
                 on_change()
                 await asyncio.sleep(_TUNE_SECONDS + size / _TUNE_BYTES_PER_SECOND)
 
+    async def _returned_numbers(self) -> dict[str, float]:
+        """Raises ``RayJobError`` if there may have been any that cannot be read."""
+        status = self._watcher.status
+        try:
+            envelope = await self._results.envelope() if status.has_runner else None
+        except LogGoneError:
+            if _is_a_command(status):
+                return {}
+            raise
+        if envelope is None and status.has_runner and status.phase is Phase.SUCCEEDED:
+            report = await self._results.report()
+            if report.python is None and not _is_a_command(status):  # No runner wrote it.
+                raise LogGoneError(" ".join(report.notes))
+        return envelope.numbers if envelope else {}
+
     async def _catch_up(self, log: LogMetrics) -> None:
         if (
             self._watcher.backend.logs.exists(self._watcher.status)
@@ -91,3 +113,9 @@ class JobMetrics:
         if content:
             self.log.tune_record = await asyncio.to_thread(parse_record, content)
         return len(content or b"")
+
+
+def _is_a_command(status: JobState) -> bool:
+    """Whether its record shows that it returns no value."""
+    request = RunStore().request(status)
+    return bool(request and not str(request.spec["entrypoint"]).startswith(CALL_COMMAND))

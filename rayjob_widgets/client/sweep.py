@@ -63,7 +63,8 @@ class Sweep:
         """Return a row for each trial so far, failed ones too: ``pandas.DataFrame(rows)``.
 
         A row has ``job_id``, ``phase``, the parameters, each metric's last value under its name
-        and its best under ``best_`` and its name, ``seconds`` and ``reason``.
+        and its best under ``best_`` and its name, ``seconds`` and ``reason``. If a trial could
+        not be read whole, its ``reason`` says so, and a warning is logged.
         """
 
         async def rows() -> list[dict[str, Any]]:
@@ -73,6 +74,8 @@ class Sweep:
 
     def best(self, metric: str, mode: Literal["min", "max"] | None = None) -> Job:
         """Return the trial that has reached the best value. A failed one is the last resort.
+
+        It logs a warning that names the trials that could not be read whole, if there are any.
 
         Args:
             metric: A name that the trials print, or a key of the dict that they return.

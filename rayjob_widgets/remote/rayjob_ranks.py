@@ -18,8 +18,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -34,29 +33,14 @@ PIECE = re.compile(rb"\r?[^\r\n]*\r?\n|\r?[^\r\n]+")
 LONGEST_PIECE = 1 << 16
 # After one rank fails, the others get this long to say their last.
 GRACE_SECONDS = 1.0
+# Ray's health checks give up on a node within this time.
+VERDICT_SECONDS = 90.0
 
 
 class Node:
     def __init__(self) -> None:
         # Bounded, so that a rank that prints too fast waits instead of filling memory.
         self.events: queue.Queue[tuple[int, bytes | int]] = queue.Queue(1000)
-        self.folders: Any = None
-
-    def enter(self, driver_folders: Any) -> None:
-        from rayjob_runner.ranks import NodeFolders
-
-        self.folders = NodeFolders(driver_folders)
-        os.chdir(self.folders.cwd)
-        os.environ.update(self.folders.variables)
-
-    def outputs(self) -> Any:
-        return self.folders.outputs()
-
-    def read_output(self, name: str, offset: int) -> Any:
-        return self.folders.read(name, offset)
-
-    def leave(self) -> None:
-        self.folders.remove()
 
     def meeting_point(self) -> tuple[str, int]:
         with socket.socket() as free:
@@ -136,45 +120,52 @@ def roll_call(places: list[tuple[int, str]]) -> Callable[[Any], None]:
     return note
 
 
+def is_lost(node_id: str, error: Exception) -> bool:
+    """An actor is out of reach for some time before Ray takes its node for dead."""
+    is_undecided = isinstance(error, ray.exceptions.ActorUnavailableError)
+    give_up_at = time.monotonic() + (VERDICT_SECONDS if is_undecided else GRACE_SECONDS)
+    while any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes()):
+        if time.monotonic() > give_up_at:
+            return False
+        time.sleep(0.5)
+    return True
+
+
 def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
     """Print the ranks' output until all have ended or one has failed, and return the exit code."""
     asked = {node.news.remote(): node for node in nodes}
-    ranks, note = len(places), roll_call(places)
-    failure, deadline = None, float("inf")
-    while ranks and time.monotonic() < deadline:
-        [answer], _ = ray.wait(list(asked))
-        node = asked.pop(answer)
-        events: Any = ray.get(answer)
+    running, note = set(range(len(places))), roll_call(places)
+    failure, code, deadline = "", 0, float("inf")
+    while running and time.monotonic() < deadline:
+        ready, _ = ray.wait(list(asked), timeout=GRACE_SECONDS)
+        if not ready:
+            continue
+        node = asked.pop(ready[0])
+        try:
+            events: Any = ray.get(ready[0])
+            asked[node.news.remote()] = node
+        except ray.exceptions.RayActorError as error:
+            per_node = len(places) // len(nodes)
+            if not is_lost(places[nodes.index(node) * per_node][1], error):
+                raise
+            lost = {rank for rank in running if nodes[rank // per_node] is node}
+            if lost and not failure:
+                failure, code = f"Rank {min(lost)} was lost with its node", 1
+            running, events = running - lost, []
         note(events)
         for rank, event in events:
             if isinstance(event, bytes):
                 sys.stdout.buffer.write(event)
                 continue
-            ranks -= 1
+            running.remove(rank)
             if event and not failure:
-                failure, deadline = (rank, event), time.monotonic() + GRACE_SECONDS
+                failure, code = f"Rank {rank} exited with code {event}", event
         sys.stdout.flush()
-        asked[node.news.remote()] = node
+        if failure:
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     if failure:
-        print(f"Rank {failure[0]} exited with code {failure[1]}, so all ranks were ended.")
-    return int(failure[1]) if failure else 0
-
-
-@contextmanager
-def in_the_runners_folders(nodes: list[Any]) -> Iterator[None]:
-    """The first node's outputs come to the driver afterwards, if it has a runner."""
-    if "RAYJOB_OUTPUT_DIR" not in os.environ:
-        yield
-        return
-    from rayjob_runner.ranks import DriverFolders
-
-    folders, first = DriverFolders.here(), nodes[0]
-    ray.get([node.enter.remote(folders) for node in nodes])
-    yield
-    folders.receive(
-        ray.get(first.outputs.remote()), lambda *place: ray.get(first.read_output.remote(*place))
-    )
-    ray.get([node.leave.remote() for node in nodes])
+        print(f"{failure}, so all ranks were ended.")
+    return code
 
 
 def main(node_count: int, per_node: int, resources: dict[str, float], command: str) -> int:
@@ -190,13 +181,12 @@ def main(node_count: int, per_node: int, resources: dict[str, float], command: s
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS")
         or max(int(resources.get("CPU", 1) / per_node), 1),
     }
-    with in_the_runners_folders(nodes):
-        starts = []
-        for index, node in enumerate(nodes):
-            for local in range(per_node):
-                own = {"RANK": index * per_node + local, "LOCAL_RANK": local, "GROUP_RANK": index}
-                starts.append(node.start.remote(command, {**shared, **own, "NODE_RANK": index}))
-        return follow(nodes, ray.get(starts))
+    starts = []
+    for index, node in enumerate(nodes):
+        for local in range(per_node):
+            own = {"RANK": index * per_node + local, "LOCAL_RANK": local, "GROUP_RANK": index}
+            starts.append(node.start.remote(command, {**shared, **own, "NODE_RANK": index}))
+    return follow(nodes, ray.get(starts))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import traitlets
 
 from rayjob_widgets.client.comparison.difference import differences
 from rayjob_widgets.client.comparison.live import LiveRuns, Run
+from rayjob_widgets.client.comparison.ranking import incomplete_runs
 from rayjob_widgets.client.comparison.standings import Standings
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.signals import Wakeup
@@ -119,7 +120,10 @@ class Experiment(JobWidget):
         for run in drawn:
             if run.key not in self._colours:
                 self._colours[run.key] = next(free)
-        self._notes = [*dict.fromkeys(run.summary.note for run in runs if run.summary.note)][:3]
+        if len(runs) == 1:
+            self._notes = list(filter(None, [runs[0].summary.note]))
+        else:
+            self._notes = incomplete_runs((leaderboard.short_name(r), r.summary) for r in runs)
         if len(wanted) > len(drawn):
             metric = next(iter(self._standings.metrics), None)
             which = f"best {MAX_DRAWN} by {metric}" if metric else f"first {MAX_DRAWN}"

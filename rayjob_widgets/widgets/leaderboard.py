@@ -28,14 +28,14 @@ def rows(standings: Standings, colours: Mapping[str, int]) -> dict[str, Row]:
     params, metrics = standings.params[:_MAX_PARAMS], [*standings.metrics][:_MAX_METRICS]
     return {
         run.key: [
-            _short_name(run),
+            short_name(run),
             str(run.phase),
             None if run.seconds is None else round(run.seconds),
             [_value(run, name) for name in params],
             [_figures(run, name) for name in metrics],
             colours.get(run.key),
             run.job is not None,
-            shorten(run.reason),
+            shorten(f"{run.reason} {run.summary.note}".strip()),
         ]
         for run in standings.runs
     }
@@ -46,7 +46,7 @@ def static_html(standings: Standings) -> str:
     figures = [f"{name} ({which})" for name in metrics for which in ("best", "last")]
     body = []
     for run in standings.runs[:_STATIC_RUNS]:
-        cells = [_short_name(run), run.phase.capitalize(), *(_value(run, p) for p in params)]
+        cells = [short_name(run), run.phase.capitalize(), *(_value(run, p) for p in params)]
         for name in metrics:
             found = run.summary.metrics.get(name)
             cells += (
@@ -92,7 +92,7 @@ def _table(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
     return f"<table><thead>{row(header, 'th')}</thead><tbody>{lines}</tbody></table>"
 
 
-def _short_name(run: Run) -> str:
+def short_name(run: Run) -> str:
     if run.job is None:
         return run.name
     status = run.job.status

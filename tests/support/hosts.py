@@ -19,11 +19,14 @@ import pytest
 import requests
 
 import rayjob_widgets as rw
+from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from tests.support.environments import borrowing_environment
 from tests.support.programs import missing
 from tests.support.waiting import wait_until
 
 WORKER_CPUS = 2
+# What the tests' head keeps of runs on other nodes.
+KEPT_GB = 0.2
 _NETWORK, _HEAD_NUMBER, _DASHBOARD_PORT = "10.88.0", 10, 8265
 _NEW_HOST = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--kill-child"]
 # It is told when its cable is in. The host's first process ends, and takes all others with it,
@@ -181,6 +184,11 @@ class Hosts:
         node_id = wait_until(lambda: self.get(f"/api/jobs/{job.id}")["driver_node_id"])
         return next(host for host in self._hosts if host.record.get("node_id") == node_id)
 
+    def run_folder(self, job, host=None, *, is_private=False):
+        """Where a host, by default the head, keeps the files of a job whose id was generated."""
+        logs = (host or self.head).logs
+        return (logs.parent if is_private else logs) / run_folder(job.id, "")
+
     def nodes(self):
         answer = self.get("/api/v0/nodes", detail=1, limit=1000)
         return answer["data"]["result"]["result"] if answer else []
@@ -264,7 +272,7 @@ def require_namespaces():
 @pytest.fixture(scope="session")
 def running_hosts():
     require_namespaces()
-    with Hosts() as hosts:
+    with Hosts(RAYJOB_WIDGETS_KEPT_GB=str(KEPT_GB)) as hosts:
         yield hosts
 
 

@@ -1,6 +1,9 @@
 """What a kernel's restart does to this package, without the restart."""
 
 import asyncio
+import os
+import shutil
+from pathlib import Path
 
 from rayjob_widgets.client import connection, loop, run_history, signing_in
 
@@ -18,6 +21,14 @@ async def forget_everything():
 
 def new_kernel():
     loop.run(forget_everything())
+
+
+def without_a_kernel():
+    """As on another machine: the records and saved copies are gone too."""
+    new_kernel()
+    for variable in ("RAYJOB_WIDGETS_CACHE_DIR", "RAYJOB_WIDGETS_DATA_DIR"):
+        for entry in Path(os.environ[variable]).glob("*/"):
+            shutil.rmtree(entry, ignore_errors=True)
 
 
 def _is_the_packages(task):

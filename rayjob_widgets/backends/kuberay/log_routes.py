@@ -1,7 +1,7 @@
 """Reads a job's log from whichever cluster has its present attempt, or from its pod."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import replace
 
 from rayjob_widgets.backends.base import FallbackLog
@@ -73,15 +73,24 @@ class KubeRayLogRoutes:
     async def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
         with self._noting_failures(status):
             ray, ray_status = await self._ray_job(status)
-            ray_status = replace(ray_status, phase=status.phase)
             async with aclosing(ray.logs.replay(ray_status, follow=follow)) as chunks:
                 async for chunk in chunks:
                     yield chunk
 
-    def fallback(
-        self, status: JobState, *, follow: bool
-    ) -> AbstractAsyncContextManager[FallbackLog]:
-        return pod_log.open_log(self._api, status, follow=follow)
+    @asynccontextmanager
+    async def fallback(self, status: JobState, *, follow: bool) -> AsyncIterator[FallbackLog]:
+        async with AsyncExitStack() as stack:
+            try:
+                opening = pod_log.open_log(self._api, status, follow=follow)
+                log = await stack.enter_async_context(opening)
+            except LogGoneError as no_pod:
+                try:
+                    ray, ray_status = await self._ray_job(status)
+                    opening = ray.logs.fallback(ray_status, follow=follow)
+                    log = await stack.enter_async_context(opening)
+                except RayJobError:
+                    raise no_pod from None
+            yield log
 
     async def check_dashboard(self, status: JobState) -> None:
         ray = await self._dashboards.find(status.cluster)
@@ -94,7 +103,7 @@ class KubeRayLogRoutes:
         ray_status = known or await ray.status(status.submission_id or "")
         if ray.logs.exists(ray_status) and not known:
             self._ray_statuses[status.attempt] = ray_status
-        return ray, ray_status
+        return ray, replace(ray_status, phase=status.phase)
 
     @contextmanager
     def _noting_failures(self, status: JobState) -> Iterator[None]:

@@ -1,11 +1,18 @@
-"""Ray's ways to read a driver's log.
+"""Ray's ways to read a driver's log, and the files of its runner.
 
 ``/api/v0/logs/stream`` is never used: each finished job would hold one of the server's
 slots for good, until the state API failed for everyone.
 """
 
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    suppress,
+)
 from urllib.parse import urlencode
 
 from rayjob_widgets.backends.base import FallbackLog
@@ -21,18 +28,25 @@ from rayjob_widgets.errors import (
     NoSuchFileError,
     UnauthorizedError,
 )
-from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
+from rayjob_widgets.remote.rayjob_runner.protocol import HEAD, LOG_COPY, PARTIAL, PIECES, run_folder
 from rayjob_widgets.state import JobState
 
 # The answer for a whole log as text is one JSON string, which must fit in memory.
 _MAX_TEXT_BYTES = 64 * 1024**2
 _BLOCKED = {0, 200, 400, 404, 405, 501}
 
+_logger = logging.getLogger(__name__)
+
+
+class _NodeGoneError(LogGoneError):
+    """Ray has no such node, or takes it for dead."""
+
 
 class RayLogRoutes:
     def __init__(self, dashboard: Dashboard, known_jobs: KnownJobs) -> None:
         self._dashboard = dashboard
         self._known_jobs = known_jobs
+        self._head_id: str | None = None
 
     def exists(self, status: JobState) -> bool:
         return status.driver_node_id is not None
@@ -46,24 +60,50 @@ class RayLogRoutes:
     def read(
         self, status: JobState, lines: int | None
     ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
-        return self._open(status, f"job-driver-{status.job_id}.log", lines)
+        return self._open(status.driver_node_id, f"job-driver-{status.job_id}.log", lines)
 
-    def runner_file(
+    @asynccontextmanager
+    async def runner_file(
         self, status: JobState, name: str, lines: int | None = None
-    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """An ended job's files are on the head. Only what did not get there is on its own node."""
         if not self.exists(status):
             raise NoSuchFileError("The job has not started.")
-        return self._open(status, f"{run_folder(status.job_id, status.nonce)}/{name}", lines)
+        async with AsyncExitStack() as stack:
+            chunks = None
+            if status.phase.is_final and name != HEAD and not name.startswith(f"{PIECES}/"):
+                with suppress(LogGoneError):
+                    chunks = await stack.enter_async_context(self._at_home(status, name, lines))
+            if chunks is None:
+                opening = self._open(status.driver_node_id, _in_run(status, name), lines)
+                chunks = await stack.enter_async_context(opening)
+            yield chunks
 
     async def carried_files(self, status: JobState) -> dict[str, bytes]:
         raise LogGoneError("Ray keeps no second copy of a job's files.")
 
     @asynccontextmanager
+    async def _at_home(
+        self, status: JobState, name: str, lines: int | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The copy that a runner on another node has sent to the head."""
+        if not self._head_id:
+            self._head_id = await _find_head(self._dashboard)
+        if self._head_id in {None, status.driver_node_id}:
+            raise NoSuchFileError("The head has no copy.")
+        try:
+            async with self._open(self._head_id, _in_run(status, name), lines) as chunks:
+                yield chunks
+        except _NodeGoneError:
+            self._head_id = None
+            raise
+
+    @asynccontextmanager
     async def _open(
-        self, status: JobState, filename: str, lines: int | None
+        self, node_id: str | None, filename: str, lines: int | None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         query = {
-            "node_id": status.driver_node_id,
+            "node_id": node_id,
             "filename": filename,
             "lines": lines or -1,
             "timeout": TRANSFER_TIME_LIMIT,
@@ -80,8 +120,12 @@ class RayLogRoutes:
                 raise LogBlockedError(str(error)) from None
             except RefusedRequestError as error:
                 if "file is not found" in error.text and "/" in filename:
-                    raise NoSuchFileError("The job's node no longer has it.") from None
-                if "file is not found" in error.text or "Agent for node" in error.text:
+                    raise NoSuchFileError(
+                        "The cluster no longer has it: old runs' files are removed to make room."
+                    ) from None
+                if "Agent for node" in error.text:
+                    raise _NodeGoneError("The node that ran this job is gone.") from None
+                if "file is not found" in error.text:
                     raise LogGoneError(
                         "The node that ran this job no longer has its log."
                     ) from None
@@ -106,13 +150,44 @@ class RayLogRoutes:
         if fault:
             raise fault
 
-    def fallback(
-        self, status: JobState, *, follow: bool
-    ) -> AbstractAsyncContextManager[FallbackLog]:
-        raise LogGoneError("Ray keeps no second copy of a log.")
+    @asynccontextmanager
+    async def fallback(self, status: JobState, *, follow: bool) -> AsyncIterator[FallbackLog]:
+        if not (status.has_runner and status.phase.is_final):
+            raise LogGoneError("Ray keeps no second copy of a log.")
+        async with AsyncExitStack() as stack:
+            try:
+                chunks = await stack.enter_async_context(self._at_home(status, LOG_COPY))
+            except NoSuchFileError:
+                start = await stack.enter_async_context(self._at_home(status, LOG_COPY + PARTIAL))
+                chunks = _with_gap(start)
+            yield FallbackLog("the head's copy", chunks, is_whole=True, is_exact=True)
 
     async def check_dashboard(self, status: JobState) -> None:
         await self._dashboard.call("GET", job_route(status.job_id))
+
+
+def _in_run(status: JobState, name: str) -> str:
+    return f"{run_folder(status.job_id, status.nonce)}/{name}"
+
+
+async def _find_head(dashboard: Dashboard) -> str | None:
+    """None where Ray's state API does not tell. A job's own node is then the only one asked."""
+    query = {"filter_keys": "state", "filter_predicates": "=", "filter_values": "ALIVE"}
+    try:
+        answer = await dashboard.call("GET", f"/api/v0/nodes?limit=10000&{urlencode(query)}")
+        nodes = answer["data"]["result"]["result"]
+        return next((str(node["node_id"]) for node in nodes if node.get("is_head_node")), None)
+    except (RefusedRequestError, UnauthorizedError, LookupError, TypeError) as error:
+        if isinstance(error, RefusedRequestError) and error.status >= 500:
+            raise  # This may pass, and a wrong answer would give up files for lost.
+        _logger.debug("The head of %s was not found: %r", dashboard.address, error)
+        return None
+
+
+async def _with_gap(start: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for chunk in start:
+        yield chunk
+    raise LogGoneError("The log's end had not reached the head.")
 
 
 async def _whole_text(dashboard: Dashboard, route: str) -> bytes:

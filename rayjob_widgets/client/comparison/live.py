@@ -184,6 +184,8 @@ def _run_of(feed: _Feed, key: str) -> Run:
     seconds = None if status.duration is None else status.duration.total_seconds()
     params = status.trial.params if status.trial else feed.params
     summary, reason = feed.final or feed.summary, status.connection_error or status.reason
+    if status.phase is Phase.LOST and not summary.note:
+        summary = replace(summary, note=status.reason)
     return Run(
         key, status.name, status.phase, seconds, params, summary, feed.series, feed.job, reason
     )

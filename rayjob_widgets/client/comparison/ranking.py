@@ -1,9 +1,10 @@
 """A table of runs against their metrics, and the best run by one of those."""
 
 import asyncio
+import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rayjob_widgets.client.async_job import AsyncJob
@@ -14,9 +15,33 @@ from rayjob_widgets.logs.analysis.vocabulary import is_lower_better
 from rayjob_widgets.status import Phase
 
 READS_AT_ONCE = 8
+_NAMED_RUNS, _NAMED_CAUSES = 5, 3
+
+_logger = logging.getLogger(__name__)
+
+
+def incomplete_runs(named: Iterable[tuple[str, Summary]]) -> list[str]:
+    """A sentence for each cause by which runs' metrics may be missing, which names those runs."""
+    by_cause: dict[str, list[str]] = {}
+    for name, summary in named:
+        if summary.note:
+            by_cause.setdefault(summary.note, []).append(name)
+    groups = list(by_cause.items())
+    if others := [name for _, names in groups[_NAMED_CAUSES:] for name in names]:
+        groups[_NAMED_CAUSES:] = [("There are further causes.", others)]
+    return [
+        f"The metrics of {_some_of(names)} may be incomplete, and so may the ranking. {cause}"
+        for cause, names in groups
+    ]
+
+
+def _some_of(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_RUNS
+    return ", ".join(names[:_NAMED_RUNS]) + (f" and {more:,} more" if more > 0 else "")
 
 
 async def summaries(jobs: Sequence[AsyncJob]) -> list[Summary]:
+    """It logs a warning for the runs that could not be read whole."""
     turns = asyncio.Semaphore(READS_AT_ONCE)
 
     async def summary(job: AsyncJob) -> Summary:
@@ -24,7 +49,10 @@ async def summaries(jobs: Sequence[AsyncJob]) -> list[Summary]:
             await job.examine()
             return await job.measured.summary()
 
-    return await asyncio.gather(*map(summary, jobs))
+    found = await asyncio.gather(*map(summary, jobs))
+    for sentence in incomplete_runs(zip([job.status.job_id for job in jobs], found, strict=True)):
+        _logger.warning("%s", sentence)
+    return found
 
 
 async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
@@ -69,5 +97,7 @@ async def best_of(jobs: Sequence[AsyncJob], metric: str, mode: str | None) -> As
         hint = (
             f"They have reported: {names}." if names else "Print it, as in loss=0.31, or return it."
         )
+        if unread := [summary.note for summary in found if summary.note]:
+            hint = f"{len(unread)} of {len(jobs)} could not be read whole. {unread[0]}"
         raise RayJobError(f"No trial has a finite value of {metric!r}. {hint}")
     return min(values, key=lambda job: (job.status.phase is Phase.FAILED, values[job]))

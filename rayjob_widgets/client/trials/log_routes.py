@@ -1,4 +1,4 @@
-"""Reads a trial's log and files from its node, or else from what its sweep has gathered."""
+"""Reads a trial's log and files from its cluster, or else from what its sweep has gathered."""
 
 import zipfile
 import zlib
@@ -59,10 +59,16 @@ class TrialLogRoutes:
 
     @asynccontextmanager
     async def fallback(self, status: JobState, *, follow: bool) -> AsyncIterator[FallbackLog]:
-        if not self._is_gathered:
-            raise LogGoneError("Ray keeps no second copy of a log.")
-        async with self._gathered(status, LOG) as chunks:
-            yield FallbackLog("the sweep's copy", chunks, is_whole=True, is_exact=True)
+        async with AsyncExitStack() as stack:
+            try:
+                opening = self._routes.fallback(status.on_ray(), follow=follow)
+                log = await stack.enter_async_context(opening)
+            except RayJobError:
+                if not self._is_gathered:
+                    raise
+                chunks = await stack.enter_async_context(self._gathered(status, LOG))
+                log = FallbackLog("the sweep's copy", chunks, is_whole=True, is_exact=True)
+            yield log
 
     async def check_dashboard(self, status: JobState) -> None:
         await self._routes.check_dashboard(status.on_ray())

@@ -1,16 +1,18 @@
-"""Reads what Ray tells an entrypoint of its job, and takes the runner out of it."""
+"""Reads what Ray tells an entrypoint of its job, and decides what the command is told."""
 
 from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from .protocol import NONCE_KEY, SETTINGS_KEY, run_folder
+from .workers import HOOK_VARIABLE, LAYOUT_VARIABLE, RUN_VARIABLE, SITE, with_hook
+from .workspace import Layout
 
-_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+_OVERRIDE, _OUR_OVERRIDE = "RAY_OVERRIDE_JOB_RUNTIME_ENV", "RAYJOB_WIDGETS_OVERRIDES"
 # Ray drops a worker's line if another has just printed one that differs only in its numbers.
 _METRIC_LINES = {
     "RAY_DEDUP_LOGS_ALLOW_REGEX": r"""^(?!.*%\|).*(?:Reporting training result"""
@@ -21,7 +23,7 @@ _METRIC_LINES = {
 class JobConfig:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        self._config = json.loads(env[_VARIABLE])
+        self._config = json.loads(env[CONFIG_VARIABLE])
         metadata = self._config["metadata"]
         settings = json.loads(metadata.get(SETTINGS_KEY, "{}"))
         self.id: str = metadata["job_submission_id"]
@@ -30,6 +32,10 @@ class JobConfig:
         self.outputs: list[str] = settings.get("outputs", [])
         self.volume: str | None = settings.get("output_volume")
         self._has_ranks = bool(settings.keys() & {"nodes", "processes_per_node"})
+        modules = self._config["runtime_env"].get("py_modules", [])
+        folder = Path(__file__).parents[1].name
+        # The URI of the upload that holds the runner.
+        self.package: str = next((uri for uri in modules if Path(uri).stem == folder), "")
         self._paths = env.get("PYTHONPATH", "").split(os.pathsep)
 
     @property
@@ -48,26 +54,34 @@ class JobConfig:
         modules = runtime_env.pop("py_modules", [])
         if theirs := [uri for uri in modules if Path(uri).stem not in packages]:
             runtime_env["py_modules"] = theirs
-        env[_VARIABLE] = json.dumps({**self._config, "runtime_env": runtime_env})
+        env[CONFIG_VARIABLE] = json.dumps({**self._config, "runtime_env": runtime_env})
         env["PYTHONPATH"] = os.pathsep.join(path for path in self._paths if path not in runner)
         if not env["PYTHONPATH"]:
             del env["PYTHONPATH"]
         return env
 
-    def stack_variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        """What has to change in ``env`` for Python to load site/sitecustomize.py."""
-        if sys.platform != "linux":
-            return {}
-        package = Path(__file__).parent
-        modules = [] if self._has_ranks else self._config["runtime_env"].get("py_modules", [])
-        paths = [str(package / "site"), *filter(None, [env.get("PYTHONPATH")])]
-        return {
+    def with_hook(self, given: Mapping[str, str], layout: Layout) -> dict[str, str]:
+        """The user's environment, changed so that Python loads site/sitecustomize.py."""
+        config = json.loads(given[CONFIG_VARIABLE])
+        is_needed = bool(layout.has_own_directory or layout.patterns or self._has_ranks)
+        hook = {"package": "" if self._has_ranks else self.package, "is_needed": is_needed}
+        paths = [str(SITE), *filter(None, [given.get("PYTHONPATH")])]
+        env = {
+            **given,
             "PYTHONPATH": os.pathsep.join(paths),
-            "RAYJOB_WIDGETS_RUN": self.tag,
-            "RAYJOB_WIDGETS_RUNNER_URI": next(
-                (uri for uri in modules if Path(uri).stem == package.parent.name), ""
-            ),
+            RUN_VARIABLE: self.tag,
+            # Ray would expand $NAME on its way to the workers.
+            LAYOUT_VARIABLE: json.dumps(layout).replace("$", r"\u0024"),
+            HOOK_VARIABLE: json.dumps({**hook, "runtime_env": config["runtime_env"]}),
         }
+        # A command such as `PYTHONPATH=src python train.py` leaves the driver without the hook.
+        # Its workers must still get it, and what it gives to `ray.init()` must not clash with that.
+        if is_needed:
+            runtime_env = with_hook(config["runtime_env"], env)
+            env[CONFIG_VARIABLE] = json.dumps({**config, "runtime_env": runtime_env})
+            if _OVERRIDE not in env:
+                env.update({_OVERRIDE: "1", _OUR_OVERRIDE: "1"})
+        return env
 
     def _paths_with(self, package: str) -> list[str]:
         return [path for path in self._paths if path and os.path.isdir(f"{path}/{package}")]

@@ -13,8 +13,13 @@ NONCE_KEY = "rayjob_widgets_run"
 OUTPUT_VARIABLE = "RAYJOB_OUTPUT_DIR"
 
 HEAD = "head"
+PIECES = "log"
 REPORT = "report.json"
 VITALS = "vitals.json"
+# The head's copy of a log that Ray writes on another node.
+LOG_COPY = "driver.log"
+# Ends the name of a file on the head that has not arrived whole.
+PARTIAL = ".partial"
 # Inside the output folder: what a function or a notebook leaves for the client.
 OWN_FOLDER = ".rayjob"
 PROGRESS = f"{OWN_FOLDER}/progress.json"
@@ -39,4 +44,4 @@ def run_folder(submission_id: str, nonce: str) -> str:
 
 
 def piece_name(start: int, end: int) -> str:
-    return f"log/{start}-{end}"
+    return f"{PIECES}/{start}-{end}"

@@ -15,13 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .outputs import some_of
 from .protocol import MAX_OUTPUT_BYTES, MAX_OUTPUT_FILES, OWN_FOLDER, REPORT, VERSION
-from .storage import write_whole
-from .workspace import some_of
+from .storage import SPARE_BYTES, write_whole
 
 # Ray's route has no offset, so a cut transfer resumes at the start of a part.
 PART_BYTES = 32 * 1024**2
-_SPARE_BYTES = 1000**3
 _CHUNK_BYTES = 1024**2
 
 Json = dict[str, Any]
@@ -39,6 +38,7 @@ class Report:
 
     def link(self, found: Mapping[str, Path], notes: list[str], vitals: Json) -> None:
         """Publish the files at once, with no hash, in case there is no time for ``copy``."""
+        earlier = [self._folder / entry["link"] for entry in self._entries.values()]
         self._left_out.clear()
         self._entries, self._rounds, room = {}, self._rounds + 1, MAX_OUTPUT_BYTES
         (self._folder / "files").mkdir(exist_ok=True)
@@ -57,6 +57,12 @@ class Report:
                     self._entries[name]["parts"] = [{"name": link, "size": size}] * bool(size)
         self._fields.update(notes=notes, vitals=vitals)
         self._write()
+        for path in earlier:
+            path.unlink(missing_ok=True)
+
+    def add_note(self, note: str) -> None:
+        self._notes.append(note)
+        self._write()
 
     def copy(
         self, found: Mapping[str, Path], on_progress: Callable[[int, int], None]
@@ -66,7 +72,7 @@ class Report:
         for done, (name, entry) in enumerate(list(self._entries.items())):
             on_progress(done, len(self._entries))
             try:
-                has_room = shutil.disk_usage(self._folder).free > entry["size"] + _SPARE_BYTES
+                has_room = shutil.disk_usage(self._folder).free > entry["size"] + SPARE_BYTES
                 if entry["parts"] and entry["size"] > PART_BYTES and not has_room:
                     entry["parts"][0]["sha256"] = _hash_of(found[name])
                 else:

@@ -15,15 +15,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from .collection import Collection
+from .courier.handle import Courier
 from .job_config import JobConfig
 from .log_pieces import LogPieces
 from .monitor import Monitor
 from .processes import living_processes
 from .protocol import OUTPUT_VARIABLE, PREFIX, PROGRESS, RANKS, SWEEP_STATE, TUNE_RECORD
-from .report import Report
-from .storage import RunFolders, log_path
+from .storage import log_path, prune
 from .tune import TuneRecord
-from .workspace import Workspace
+from .workspace import Layout, Workspace, is_upload
 
 _SHELL = "/bin/sh"
 _TICK_SECONDS, _LONGEST_TICK_SECONDS = 0.02, 0.15
@@ -40,14 +41,21 @@ _OTHERS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 class Supervisor:
     def __init__(self, config: JobConfig) -> None:
         self._config, log = config, log_path()
-        self._folders = RunFolders(log.parent, config.folder)
-        self._folders.create()
-        self._workspace = Workspace(self._folders.private, config.outputs, is_fresh=config.is_call)
-        self._report = Report(self._folders.public, self._workspace.notes)
+        upload = str(Path.cwd()) if is_upload(Path.cwd()) else None
+        layout = Layout(
+            str(log.parent), config.folder, config.outputs, upload, bool(upload) or config.is_call
+        )
+        self._folders = layout.folders
+        self._folders.remove()
+        self._hold = self._folders.hold()
+        self._workspace, notes = _workspace_for(layout)
+        self._courier = Courier(self._workspace.layout, log, config.package)
+        self._courier.start_if_needed()
         self._log = LogPieces(log, self._folders.public)
         self._log.update()
         self._tune = TuneRecord(log, self._workspace.outputs / TUNE_RECORD)
         self._monitor = Monitor(config, log, self._folders.public)
+        self._collection = Collection(config, self._workspace, self._courier, self._log, notes)
         self._publish_by: float | None = None
 
     def run(self, command: str, env: dict[str, str]) -> int:
@@ -56,18 +64,21 @@ class Supervisor:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
         env = {**env, **self._workspace.variables(env)}
-        env.update(self._config.stack_variables(env))
+        env = self._config.with_hook(env, self._workspace.layout)
         process = subprocess.Popen([_SHELL, "-c", command], cwd=self._workspace.cwd, env=env)
         if self._publish_by:  # The stop came before there was a command to get it.
             process.terminate()
         threading.Thread(target=self._prune, daemon=True).start()
+        collected = []
         with suppress(Exception):  # No fault of ours may change how the job ends.
             self._monitor.start()
             self._follow(process)
-            self._collect()
+            collected = self._collect()
         with suppress(Exception):
             self._log.update(has_ended=process.returncode is not None)
-            self._folders.note_end()
+            process.wait()
+            os.close(self._hold)
+            self._folders.finish([*collected, *self._workspace.unchanged_files()])
         return process.wait()
 
     def _on_signal(self, number: int, _frame: object) -> None:
@@ -84,8 +95,9 @@ class Supervisor:
             pause = (time.thread_time() - began) / _CPU_SHARE
             self._tune.update()
             self._serve_live_files()
+            self._courier.start_if_needed()
             if self._publish_by and not is_published and time.monotonic() > self._publish_by:
-                self._report.link(*self._workspace.find_outputs(), self._monitor.finish())
+                self._collection.publish_at_once(self._monitor.finish())
                 is_published = True
             time.sleep(min(max(pause, _TICK_SECONDS), _LONGEST_TICK_SECONDS))
         while is_published and _has_company():
@@ -107,22 +119,25 @@ class Supervisor:
                     os.link(path, draft := served.with_suffix(".new"))
                     draft.replace(served)
 
-    def _collect(self) -> None:
+    def _collect(self) -> list[Path]:
         self._tune.update(is_last=True)
         self._serve_live_files()
-        found, notes = self._workspace.find_outputs()
-        self._report.link(found, notes, self._monitor.finish())
-        if self._config.volume and found:
-            self._show_progress(0, len(found))
-            self._report.copy_to_volume(found, Path(self._config.volume), self._config.id)
-        self._workspace.tidy(self._report.copy(found, self._show_progress))
-
-    def _show_progress(self, done: int, total: int) -> None:
-        self._log.update({"done": done, "total": total, "what": "outputs collected"})
+        return self._collection.collect(self._monitor.finish())
 
     def _prune(self) -> None:
         with suppress(OSError):
-            self._folders.prune_others()
+            prune(Path(self._workspace.layout.logs), self._config.folder)
+
+
+def _workspace_for(layout: Layout) -> tuple[Workspace, list[str]]:
+    """Also returns a sentence if the run cannot have a directory of its own."""
+    try:
+        return Workspace(layout), []
+    except OSError:
+        return Workspace(layout._replace(upload=None, has_own_directory=False)), [
+            "Its folder could not be copied on the node, whose disk may be full. So it ran "
+            "in the folder that all jobs with these files share."
+        ]
 
 
 def _has_company() -> bool:

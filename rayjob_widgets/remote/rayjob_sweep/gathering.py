@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import mmap
+import shutil
 import tempfile
 import zipfile
 from pathlib import Path
@@ -13,20 +14,29 @@ from . import LOG, archive_name, large_file_name
 from .dashboard import Dashboard
 from .trial import Trial
 
-_REPORT, _ENVELOPE = "report.json", ".rayjob/result.json"
+_REPORT, _LOG_COPY, _ENVELOPE = "report.json", "driver.log", ".rayjob/result.json"
 # Small archives can come back in the submitter pod's log, with no kernel there to fetch them.
 _SMALL_BYTES, _SMALL_TEXT_BYTES = 20_000, 5 * 1000**2
 
 
 def gather(dashboard: Dashboard, trial: Trial, nonce: str, outputs: Path) -> None:
     folder = "rayjob_widgets/" + hashlib.sha256(f"{trial.id}/{nonce}".encode()).hexdigest()[:24]
+    logs = outputs.parents[2] / "logs"  # A run's private folder lies two below Ray's session.
     with tempfile.TemporaryDirectory(dir=outputs.parent) as scratch:
         draft, packed = Path(scratch, "draft"), Path(scratch, "packed")
 
-        def copy(name: str, *, is_text: bool = False) -> None:
+        def fetch(name: str) -> None:
+            """The trial's runner has sent its files here, to the head, if there was room."""
+            at_home = logs / folder / (_LOG_COPY if name == LOG else name)
+            if at_home.exists():
+                shutil.copyfile(at_home, draft)
+                return
             source = f"job-driver-{trial.id}.log" if name == LOG else f"{folder}/{name}"
             with draft.open("wb") as file:
                 file.writelines(dashboard.file(trial.info["driver_node_id"], source))
+
+        def copy(name: str, *, is_text: bool = False) -> None:
+            fetch(name)
             if is_text:
                 _star_out(draft, trial.secrets)
             if draft.stat().st_size <= (_SMALL_TEXT_BYTES if is_text else _SMALL_BYTES):
@@ -37,10 +47,8 @@ def gather(dashboard: Dashboard, trial: Trial, nonce: str, outputs: Path) -> Non
         try:
             with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
                 copy(LOG, is_text=True)
-                report = b"".join(
-                    dashboard.file(trial.info["driver_node_id"], f"{folder}/{_REPORT}")
-                )
-                archive.writestr(_REPORT, report)
+                fetch(_REPORT)
+                archive.writestr(_REPORT, report := draft.read_bytes())
                 for output in json.loads(report)["files"]:
                     for part in output["parts"]:
                         copy(part["name"], is_text=output["name"] == _ENVELOPE)

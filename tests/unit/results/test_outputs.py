@@ -14,7 +14,7 @@ from rayjob_widgets.remote.rayjob_runner import report
 from rayjob_widgets.runs.report import parse_report
 from rayjob_widgets.widgets.file_preview import preview_html
 from rayjob_widgets.widgets.files import FilesView
-from tests.support.files import write_files
+from tests.support.files import contents, write_files
 from tests.support.kernels import new_kernel
 from tests.support.proxy import drop
 from tests.support.waiting import wait_until
@@ -26,10 +26,6 @@ def ended(node, command, **fields):
     job = node.client.submit(rw.JobSpec(command, **fields))
     job.wait(60)
     return job
-
-
-def contents(folder):
-    return {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
 
 
 def test_outputs_come_back_after_a_failure_and_outlive_the_cluster(node, tmp_path, caplog):

@@ -1,15 +1,10 @@
 """A command behaves under the runner as it does without."""
 
 import json
-import os
-import time
-from pathlib import Path
 
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.remote.rayjob_runner import storage
-from rayjob_widgets.remote.rayjob_runner.ranks import DriverFolders, NodeFolders
 from tests.support.files import write_files
 from tests.support.jobs import python, wait_for_output
 
@@ -40,9 +35,10 @@ def test_exit_code_and_output_are_the_same(node, command):
 
 def test_only_the_users_own_command_and_modules_show(node, tmp_path):
     write_files(tmp_path, {"mine.py": "", "signal.py": "raise SystemExit('not the runner')"})
-    command = "echo $RAY_JOB_CONFIG_JSON_ENV_VAR"
+    command = "echo $RAYJOB_WIDGETS_HOOK"
     job = node.client.submit(rw.JobSpec(command, working_dir=".", py_modules=["mine.py"]))
     assert job.wait(60).entrypoint == command
+    # That is what `ray.init()` checks its own settings against.
     assert len(json.loads(job.logs())["runtime_env"]["py_modules"]) == 1
     assert node.jobs[job.id].info["entrypoint"].endswith(f"; {command}")
     assert job.files() == {}
@@ -101,34 +97,3 @@ def test_what_a_stop_handler_saves_comes_back(node, then):
     assert job.wait(60).phase is rw.Phase.STOPPED
     assert job.logs().endswith("saved\n")
     assert (job.download("out") / "model.pt").read_text() == "weights"
-
-
-def test_old_runs_are_removed_and_running_or_recent_ones_are_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "KEPT_BYTES", 380_000)
-    runs = {}
-    for name, hours in {"running": 9, "oldest": 5, "old": 3, "recent": 0.5, "new": 0}.items():
-        run = runs[name] = storage.RunFolders(tmp_path / "logs", f"runs/{name}")
-        run.create()
-        write_files(run.public, {"head": "", "log/0-1": "", "files/1": "x" * 100_000})
-        if name != "running":
-            run.note_end()
-            os.utime(run.private / "size", (time.time() - hours * 3600,) * 2)
-    runs["new"].prune_others()
-    kept = {name: run for name, run in runs.items() if run.public.exists()}
-    assert [*kept] == ["running", "old", "recent", "new"]
-    assert [name for name in kept if (kept[name].public / "log").exists()] == ["running", "new"]
-
-
-def test_outputs_of_a_rank_on_another_node_reach_the_driver(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_files(tmp_path / "working_dir_files", {"train.py": ""}))
-    driver = DriverFolders("/nowhere", str(tmp_path / "outputs"), "", ["*.pt"])
-    far = NodeFolders(driver)
-    write_files(Path(far.cwd), {"model.pt": "weights", "other": ""})
-    write_files(Path(far.variables["RAYJOB_OUTPUT_DIR"]), {"a/b": "plot"})
-    driver.receive(far.outputs(), far.read)
-    far.remove()
-    assert [(tmp_path / "outputs" / n).read_text() for n in ("model.pt", "a/b")] == [
-        "weights",
-        "plot",
-    ]
-    assert not Path(far.cwd).exists()

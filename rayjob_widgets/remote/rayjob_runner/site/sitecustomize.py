@@ -1,6 +1,8 @@
-"""Lets each Python process of a job write its stacks when it gets SIGURG, which is else ignored.
+"""The hook that each Python process of a job imports at its start.
 
-Python imports this at its start. It must never fail, and runs on any Python 3 that a job starts.
+It lets the process write its stacks on SIGURG, which is else ignored. In a driver it passes itself
+on to the workers, and in a worker it enters the run's folders. It must never fail, and runs on any
+Python 3 that a job starts.
 """
 
 # pathlib, signal and contextlib would add to the start of every process.
@@ -10,11 +12,12 @@ import os
 import sys
 
 _HERE = os.path.dirname(__file__)
-_RUN, _PACKAGE = "RAYJOB_WIDGETS_RUN", "RAYJOB_WIDGETS_RUNNER_URI"
+_RUN, _LAYOUT, _HOOK = "RAYJOB_WIDGETS_RUN", "RAYJOB_WIDGETS_LAYOUT", "RAYJOB_WIDGETS_HOOK"
+_OUR_OVERRIDE = "RAYJOB_WIDGETS_OVERRIDES"
 _SIGURG = 23
 
 
-def _register() -> None:
+def _register_for_stacks() -> None:
     """rayjob_stacks finds the file among the process's open ones."""
     import faulthandler
 
@@ -24,45 +27,55 @@ def _register() -> None:
     faulthandler.register(_SIGURG, descriptor, all_threads=True)
 
 
-def _with_this_hook(runtime_env: "dict[str, Any] | None") -> "dict[str, Any] | None":
-    if runtime_env is None or runtime_env.get("image_uri") or runtime_env.get("container"):
-        return runtime_env
-    variables, modules = dict(runtime_env.get("env_vars") or {}), runtime_env.get("py_modules")
-    of_the_node = [
-        path
-        for path in os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        if path and "/runtime_resources/" not in path and "/rayjob_widgets/" not in path
-    ]
-    paths = [variables["PYTHONPATH"]] if variables.get("PYTHONPATH") else of_the_node
-    variables.update({"PYTHONPATH": os.pathsep.join([_HERE, *paths]), _RUN: os.environ[_RUN]})
-    changes: dict[str, Any] = {"env_vars": variables}
-    # Only a package brings this file to other nodes, and it would bar a task from having an image
-    # of its own, unless the job's other uploads do so already.
-    if os.environ.get(_PACKAGE) and (modules or runtime_env.get("working_dir")):
-        changes["py_modules"] = [*(modules or ()), os.environ[_PACKAGE]]
-    return {**runtime_env, **changes}
+def _workers_module() -> "Any":
+    sys.path.insert(0, os.path.dirname(os.path.dirname(_HERE)))
+    try:
+        from rayjob_runner import workers
+    finally:
+        del sys.path[0]
+    return workers
+
+
+def _warn(error: Exception) -> None:
+    text = "rayjob_widgets: a worker cannot use this run's own folder, and stays in Ray's: "
+    sys.stderr.write(text + repr(error) + "\n")
 
 
 class _RayWatcher:
-    """Passes the hook on to workers, once ``ray.init()`` has checked the user's own settings.
-
-    Among the job's settings it would clash with those.
-    """
+    """Has ``ray.init()`` check its settings against the user's own, and only then adds ours."""
 
     def find_spec(self, *_arguments: object) -> None:
         worker: Any = sys.modules.get("ray._private.worker")
         merge = vars(worker).get("_merge_runtime_env") if worker else None
         if merge and self in sys.meta_path:
-            sys.meta_path = [each for each in sys.meta_path if each is not self]
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
-            def merge_with_hook(*arguments: object, **keywords: object) -> object:
-                merged = merge(*arguments, **keywords)
+            def merge_with_hook(of_job: object, *arguments: object, **keywords: object) -> object:
                 try:
-                    return _with_this_hook(merged)
-                except Exception:
-                    return merged
+                    import json
+
+                    users = json.loads(os.environ[_HOOK])["runtime_env"]
+                    merged = merge(users, *arguments, **keywords)
+                    if merged is None:  # They clash.
+                        return None
+                    return _workers_module().with_hook(merged, os.environ)
+                except Exception as error:
+                    _warn(error)
+                    return merge(of_job, *arguments, **keywords)
 
             worker._merge_runtime_env = merge_with_hook  # noqa: SLF001
+
+
+def _prepare() -> None:
+    if _LAYOUT in os.environ and getattr(sys, "argv", [""])[0].endswith("default_worker.py"):
+        try:
+            _workers_module().enter_workspace()
+        except Exception as error:
+            _warn(error)
+    elif _HOOK in os.environ:
+        if os.environ.pop(_OUR_OVERRIDE, None):  # It is meant for a driver without this hook.
+            os.environ.pop("RAY_OVERRIDE_JOB_RUNTIME_ENV", None)
+        sys.meta_path.insert(0, _RayWatcher())
 
 
 def _run_the_hidden_one() -> None:
@@ -81,10 +94,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 if __name__ == "sitecustomize":
-    try:
-        _register()
-        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-            sys.meta_path.insert(0, _RayWatcher())
-    except Exception:
+    _prepare()
+    try:  # noqa: SIM105
+        _register_for_stacks()
+    except Exception:  # Whoever asks for stacks is told which processes have none.
         pass
     _run_the_hidden_one()

@@ -1,0 +1,128 @@
+"""Does the courier's rounds while the job runs, and answers the runner at its end."""
+
+from __future__ import annotations
+
+import json
+import logging
+import queue
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from ..outputs import Outputs
+from ..workspace import Layout
+from . import GATHER
+from .delivery import Delivery
+from .gathering import Gathering
+from .home import HomeClient
+from .transport import cause_of
+
+# Ray's list of jobs leaves out the drivers of such a namespace.
+_NAMESPACE = "_ray_internal_rayjob_widgets"
+_TICK_SECONDS, _ROUND_SECONDS = 1.0, 5.0
+
+_logger = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(
+        self, layout: Layout, log: Path, home: HomeClient, is_away: bool, line: socket.socket
+    ) -> None:
+        self._delivery = Delivery(layout, log, home) if is_away else None
+        self._gathering, self._line = Gathering(layout, home), line
+        self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._round_at = time.monotonic() + _ROUND_SECONDS
+        self._is_awaited = False
+
+    def run(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while request := self._next_request():
+            try:
+                self._say(answer=self._answer(request))
+            except Exception as error:
+                _logger.exception("The request to %s failed.", request["request"])
+                self._say(error=cause_of(error))
+        _attempt(self._deliver)  # The runner may have been killed before it could ask.
+        _attempt(self._gathering.tidy)
+
+    def _listen(self) -> None:
+        with suppress(ConnectionError):  # That is how a killed runner's line ends.
+            for text in self._line.makefile():
+                self._is_awaited = True
+                self._requests.put(json.loads(text))
+        self._requests.put(None)
+
+    def _next_request(self) -> dict[str, Any] | None:
+        while True:
+            with suppress(queue.Empty):
+                return self._requests.get(timeout=_TICK_SECONDS)
+            self._do_rounds()
+
+    def _do_rounds(self) -> None:
+        if self._delivery:
+            _attempt(self._delivery.send_log)
+        if time.monotonic() > self._round_at:
+            self._round_at = time.monotonic() + _ROUND_SECONDS
+            _attempt(self._gathering.look_for_nodes)
+            if self._delivery:
+                _attempt(self._delivery.send_live_files)
+        _attempt(partial(self._gathering.visit_idle_nodes, self._report_gathering))
+
+    def _answer(self, request: dict[str, Any]) -> object:
+        if request["request"] == GATHER:
+            return self._gathering.finish(Outputs(*request["own"]), self._report_gathering)
+        self._deliver()
+        return None
+
+    def _deliver(self) -> None:
+        delivery, self._delivery = self._delivery, None
+        if delivery:
+            delivery.finish(partial(self._report, "MB of outputs copied to the head"))
+
+    def _report_gathering(self, done: int, total: int) -> None:
+        if self._delivery:
+            _attempt(self._delivery.send_log)
+        self._report("MB of outputs copied from another node", done, total)
+
+    def _report(self, what: str, done: int, total: int) -> None:
+        """Only a runner that has asked is listening, and it gives up on a silent courier."""
+        if self._is_awaited:
+            self._say(progress={"done": done // 10**6, "total": total // 10**6 + 1, "what": what})
+
+    def _say(self, **message: object) -> None:
+        with suppress(ConnectionError):  # The runner was killed, and the work goes on.
+            self._line.sendall(json.dumps(message).encode() + b"\n")
+
+
+def _attempt(step: Callable[[], object]) -> None:
+    """For a step that is made again later, or that nobody waits for."""
+    try:
+        step()
+    except Exception:
+        _logger.exception("A step failed.")
+
+
+def main(order: str) -> None:
+    fields, log, package, is_away, descriptor = json.loads(order)
+    layout = Layout(*fields)
+    ray.init(
+        namespace=_NAMESPACE,
+        runtime_env={"py_modules": [package], "config": {"eager_install": False}},
+        log_to_driver=False,
+        logging_level=logging.WARNING,
+        _skip_env_hook=True,
+    )
+    line = socket.socket(fileno=descriptor)
+    Service(layout, Path(log), HomeClient(package), is_away, line).run()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,118 @@
+"""Copies a run's log and vitals to the head while it runs, and its outputs at its end."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..outputs import Stamp, some_of, stamp_of
+from ..protocol import LOG_COPY, OWN_FOLDER, REPORT
+from ..storage import SMALL_BYTES, write_whole
+from ..workspace import Layout
+from . import transport
+from .home import HomeClient
+from .transport import OnProgress, Span, batches, size_of
+
+_WITNESS_BYTES = 64
+
+
+class Delivery:
+    def __init__(self, layout: Layout, log: Path, home: HomeClient) -> None:
+        self._folder, self._public = layout.folder, layout.folders.public
+        self._log, self._home = log, home
+        # How much of the log the head has, how that ends, and how much it has made room for.
+        self._sent, self._witness, self._allowed = 0, b"", SMALL_BYTES
+        self._log_refusal: str | None = None
+        self._stamps: dict[Path, Stamp] = {}
+
+    def send_log(self, *, is_last: bool = False) -> None:
+        if self._end_of_sent() != self._witness:  # It was overwritten, as by `> /dev/stdout`.
+            self._sent, self._witness = 0, b""
+        size = self._log.stat().st_size
+        if size > self._allowed and not self._log_refusal:
+            more = size - self._sent + size // 10
+            [self._log_refusal] = self._home.call("admit", self._folder, [more], are_outputs=False)
+            self._allowed = self._allowed if self._log_refusal else self._sent + more
+        end = min(size, self._allowed)
+        if end > self._sent or is_last:
+            rest = Span(str(self._log), LOG_COPY, self._sent, end, is_last and end == size)
+            for batch in batches([rest]):
+                self._send(batch)
+                self._sent = batch[-1].end
+                self._witness = self._end_of_sent()
+
+    def send_live_files(self) -> None:
+        """Such as the vitals. Each is replaced whole when it changes."""
+        for path in self._public.glob("*.json"):
+            if path.name != REPORT and (stamp := stamp_of(path)) != self._stamps.get(path):
+                self._send_content(path.name, path.read_bytes())
+                self._stamps[path] = stamp
+
+    def finish(self, on_progress: OnProgress) -> None:
+        """The report goes last, so a head that has it has all that the report does not except."""
+        report = json.loads((self._public / REPORT).read_bytes())
+        self.send_log()
+        self.send_live_files()
+        notes = self._send_outputs(report, on_progress)
+        self.send_log(is_last=True)
+        if self._log_refusal:
+            notes.append(f"The end of the log is only on {_here()}, since {self._log_refusal}.")
+        content = json.dumps({**report, "notes": [*report["notes"], *notes]}).encode()
+        write_whole(self._public / REPORT, content)
+        self._send_content(REPORT, content)
+        self._home.call("close", self._folder)
+
+    def _send_outputs(self, report: dict[str, Any], on_progress: OnProgress) -> list[str]:
+        """Returns a sentence for all that the head has no room for."""
+        if not report["files"]:
+            return []
+        files = sorted(report["files"], key=_urgency)
+        sizes = [file["size"] for file in files]
+        refusals = self._home.call("admit", self._folder, sizes, are_outputs=True)
+        spans, left = [], defaultdict(list)
+        for file, refusal in zip(files, refusals):  # noqa: B905 - Python 3.9 has no strict.
+            if refusal:
+                left[refusal].append(file["name"])
+            else:
+                spans += self._spans(file["parts"])
+        done, total = 0, size_of(spans)
+        for batch in batches(spans):
+            on_progress(done, total)
+            self._send(batch)
+            done += size_of(batch)
+        if volume := report.get("volume"):
+            fix = f"The volume has a copy, in {volume}."
+        else:
+            fix = "Download them before that node is removed, or give the job an output_volume."
+        return [
+            f"Only on {_here()}, since {why}: {some_of(names)}. {fix}"
+            for why, names in left.items()
+        ]
+
+    def _spans(self, parts: Iterable[dict[str, Any]]) -> list[Span]:
+        return [Span(str(self._public / p["name"]), p["name"], 0, p["size"], True) for p in parts]
+
+    def _send(self, batch: list[Span]) -> None:
+        self._home.call("write", self._folder, batch, transport.read(batch))
+
+    def _send_content(self, name: str, content: bytes) -> None:
+        self._home.call("write", self._folder, [Span("", name, 0, len(content), True)], [content])
+
+    def _end_of_sent(self) -> bytes:
+        start = max(self._sent - _WITNESS_BYTES, 0)
+        with self._log.open("rb") as log:
+            return os.pread(log.fileno(), self._sent - start, start)
+
+
+def _urgency(file: dict[str, Any]) -> tuple[bool, int]:
+    """A function's value comes first, and then the smallest."""
+    return not file["name"].startswith(f"{OWN_FOLDER}/"), file["size"]
+
+
+def _here() -> str:
+    return f"the node {socket.gethostname()}"

@@ -1,0 +1,190 @@
+"""Brings the outputs that tasks, actors and ranks wrote on other nodes to the runner's node."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import shutil
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from ..outputs import Outputs, Stamp, join_outputs, some_of, stamp_of
+from ..protocol import MAX_OUTPUT_BYTES, MAX_OUTPUT_FILES
+from ..ranks import first_ranks
+from ..storage import SMALL_BYTES, SPARE_BYTES, write_whole
+from ..workspace import OUTPUTS, Layout, Workspace
+from . import OTHER_NODES, transport
+from .home import HomeClient
+from .transport import OnProgress, Span, batches, cause_of, on_node, result_of, size_of
+
+_logger = logging.getLogger(__name__)
+
+
+def _list_outputs(layout: Layout) -> tuple[Outputs, dict[str, Stamp]]:
+    """Runs on the other node. Only plain files have a stamp."""
+    if not (layout.folders.public / OUTPUTS).is_symlink():
+        return Outputs({}, [], [], []), {}
+    outputs = Workspace(layout).find_outputs()
+    paths = {name: Path(path) for name, path in outputs.files.items()}
+    return outputs, {name: stamp_of(path) for name, path in paths.items() if path.is_file()}
+
+
+def _finish(layout: Layout, collected: list[str]) -> None:
+    """Runs on the other node."""
+    layout.folders.finish([*map(Path, collected), *Workspace(layout).unchanged_files()])
+
+
+class Node:
+    """Another node that the job has used, and our copy of the outputs there."""
+
+    def __init__(self, node_id: str, name: str, layout: Layout) -> None:
+        self.id, self.name, self._layout = node_id, name, layout
+        self._copies = layout.folders.private / "gathered" / node_id[:16]
+        self.outputs = Outputs({}, [], [], [])
+        self.notes: list[str] = []
+        # Whether the job may have written there since the last visit.
+        self.has_worked = True
+        # The path there and the stamp of each file that we have.
+        self._copied: dict[str, tuple[str, Stamp]] = {}
+
+    @property
+    def collected(self) -> list[str]:
+        return [path for path, _ in self._copied.values()]
+
+    def start(self, function: Callable[..., Any], *arguments: object) -> Any:
+        task: Any = ray.remote(function)
+        return task.options(max_retries=0, **on_node(self.id)).remote(*arguments)
+
+    def fetch(self, listing: Any, on_progress: OnProgress) -> None:
+        """Copy what is new. ``listing`` is a call of ``_list_outputs``."""
+        theirs, stamps = result_of(listing)
+        # Both nodes see the same file if it lies on a volume.
+        paths = {
+            name: path
+            for name, path in theirs.files.items()
+            if name not in stamps or stamp_of(Path(path)) != stamps[name]
+        }
+        for name, (_, stamp) in list(self._copied.items()):
+            if stamps.get(name) != stamp:
+                del self._copied[name]
+        new = {n: stamp[1] for n in paths if (stamp := stamps.get(n)) and n not in self._copied}
+        wanted = self._those_with_room(new)
+        spans = {self._copy_of(name).name: name for name in wanted}
+        done, total = 0, sum(new[name] for name in wanted)
+        self.outputs = theirs._replace(files={n: str(self._copy_of(n)) for n in self._copied})
+        self.outputs.files.update({n: str(self._copies / "none") for n in {*paths} - {*stamps}})
+        for batch in batches(Span(paths[n], key, 0, new[n], True) for key, n in spans.items()):
+            on_progress(done, total)
+            transport.write(self._copies, batch, result_of(self.start(transport.read, batch)))
+            for name in (spans[span.name] for span in batch if span.is_last):
+                self._copied[name] = paths[name], stamps[name]
+                self.outputs.files[name] = str(self._copy_of(name))
+            done += size_of(batch)
+        for path in {*self._copies.glob("*")} - {*map(self._copy_of, self._copied)}:
+            path.unlink()
+        self.has_worked = False
+
+    def _those_with_room(self, sizes: dict[str, int]) -> list[str]:
+        free, wanted = shutil.disk_usage(self._layout.logs).free, list[str]()
+        taken = 0
+        for name in sorted(sizes, key=sizes.__getitem__)[: MAX_OUTPUT_FILES - len(self._copied)]:
+            spare = SMALL_BYTES if sizes[name] <= SMALL_BYTES else SPARE_BYTES
+            if taken + sizes[name] <= min(free - spare, MAX_OUTPUT_BYTES):
+                wanted.append(name)
+                taken += sizes[name]
+        self.notes = []
+        if left := {*sizes} - {*wanted}:
+            self.notes.append(
+                f"Left on the node {self.name}, since they are over the limits for outputs or "
+                f"{socket.gethostname()} has no room for them: {some_of(left)}."
+            )
+        return wanted
+
+    def _copy_of(self, name: str) -> Path:
+        """Not under its own name, which may be that of a folder at the next visit."""
+        return self._copies / hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()
+
+
+class Gathering:
+    def __init__(self, layout: Layout, home: HomeClient) -> None:
+        self._layout, self._home = layout, home
+        self._own_id = ray.get_runtime_context().get_node_id()
+        self._nodes: dict[str, Node] = {}
+
+    def look_for_nodes(self) -> dict[str, dict[str, Any]]:
+        """Returns Ray's record of each other node that is alive, by its id."""
+        alive = {n["NodeID"]: n for n in ray.nodes() if n["Alive"] and n["NodeID"] != self._own_id}
+        if unknown := [node_id for node_id in alive if node_id not in self._nodes]:
+            link = f"{self._layout.folder}/{OUTPUTS}"
+            pattern = link if self._layout.patterns else f"{link}/*"
+            for node_id, has_files in self._home.call("nodes_with", pattern, unknown).items():
+                if has_files:
+                    name = alive[node_id]["NodeManagerHostname"]
+                    self._nodes[node_id] = Node(node_id, name, self._layout)
+                    names = "\n".join(node.name for node in self._nodes.values())
+                    write_whole(self._layout.folders.private / OTHER_NODES, names.encode())
+                alive[node_id]["is_silent"] = has_files is None
+        return alive
+
+    def visit_idle_nodes(self, on_progress: OnProgress) -> None:
+        """An autoscaler removes a node soon after its last task, and the job may go on for long."""
+        if not self._nodes:
+            return
+        state: Any = ray._private.state  # noqa: SLF001 - The public functions give only sums.
+        free, total = state.available_resources_per_node(), state.total_resources_per_node()
+        for node in (node for node in self._nodes.values() if node.id in total and node.id in free):
+            amounts = {k: v for k, v in total[node.id].items() if k != "object_store_memory"}
+            if any(free[node.id].get(name, 0) < amount for name, amount in amounts.items()):
+                node.has_worked = True
+            elif node.has_worked:
+                node.fetch(node.start(_list_outputs, self._layout), on_progress)
+
+    def finish(self, own: Outputs, on_progress: OnProgress) -> tuple[Outputs, list[str]]:
+        """Joins this node's outputs and the others'. Adds a sentence for all that is amiss."""
+        alive, notes = self.look_for_nodes(), []
+        # A node that does not say whether it has files is looked at.
+        nodes = self._nodes | {
+            node_id: Node(node_id, record["NodeManagerHostname"], self._layout)
+            for node_id, record in alive.items()
+            if record.get("is_silent")
+        }
+        listings = {
+            n: n.start(_list_outputs, self._layout) for n in nodes.values() if n.id in alive
+        }
+        for node in nodes.values():
+            notes += self._last_visit(node, listings.get(node), on_progress) + node.notes
+        others = sorted(nodes.values(), key=lambda node: node.name)
+        found = {self._own_id: ("driver", own)}
+        found |= {node.id: (f"node-{node.name}", node.outputs) for node in others}
+        ranks = first_ranks(Workspace(self._layout).outputs)
+        ranked = [
+            (f"rank-{ranks[node_id]}", found.pop(node_id)[1])
+            for node_id in sorted(ranks.keys() & found.keys(), key=ranks.__getitem__)
+        ]
+        joined, moves = join_outputs([*ranked, *found.values()])
+        return joined, notes + moves
+
+    def tidy(self) -> None:
+        """Remove the copies of the upload, and what has been collected, from the other nodes."""
+        alive = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["NodeID"] != self._own_id]
+        used = self._home.call("nodes_with", f"{self._layout.folder}/{OUTPUTS}", alive)
+        nodes = [self._nodes.get(i) or Node(i, "", self._layout) for i in alive if used[i]]
+        for call in [node.start(_finish, self._layout, node.collected) for node in nodes]:
+            result_of(call)
+
+    def _last_visit(self, node: Node, listing: Any, on_progress: OnProgress) -> list[str]:
+        gone = f"The node {node.name} left the cluster before the job's end"
+        if listing is None and node.has_worked:
+            return [f"{gone}, so outputs that were written there are missing or out of date."]
+        if listing is None:
+            return [f"{gone}. Its outputs are those that it had when it last became idle."]
+        try:
+            node.fetch(listing, on_progress)
+        except (OSError, ray.exceptions.RayError) as error:
+            _logger.exception("The visit to %s failed.", node.name)
+            return [f"Not all outputs on the node {node.name} were collected: {cause_of(error)}."]
+        return []

@@ -1,0 +1,95 @@
+"""Starts the courier if the run needs one, and waits for its answers. This does not import Ray."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..job_config import CONFIG_VARIABLE
+from ..workers import nodes_own_paths
+from ..workspace import Layout
+
+COURIER_LOG = "courier.log"
+# Longer than the courier's own limit for one call, so that its account of a fault arrives.
+_SILENCE_SECONDS = 180
+_LOOK_SECONDS = 2
+
+
+class CourierError(Exception):
+    """The message says why the courier could not do what it was asked."""
+
+
+class Courier:
+    def __init__(self, layout: Layout, log: Path, package: str) -> None:
+        self._layout, self._log, self._package = layout, log, package
+        host = os.environ.get("RAY_ADDRESS", "localhost:").rpartition(":")[0]
+        # No other host can join a Ray that listens on loopback.
+        self._may_have_neighbours = host not in {"localhost", "127.0.0.1", "[::1]"}
+        self.is_away = self._may_have_neighbours and not (log.parent / "gcs_server.out").exists()
+        # Whether the job may have used other nodes.
+        self.has_driver = False
+        self._drivers, self._look_at = self._driver_logs(), 0.0
+        self._line: Any = None
+        self._pid = 0
+        self._fault: str | None = None
+
+    def start_if_needed(self, *, is_last: bool = False) -> None:
+        """On the head, it is needed only once the job has connected to Ray."""
+        if not self.has_driver and (is_last or time.monotonic() > self._look_at):
+            self._look_at = time.monotonic() + _LOOK_SECONDS
+            new = self._driver_logs() - self._drivers
+            self.has_driver = any(not name.endswith(f"_{self._pid}.log") for name in new)
+        if (self.is_away or self.has_driver) and not (self._line or self._fault):
+            try:
+                self._start()
+            except OSError as error:
+                self._fault = str(error)
+
+    def ask(self, request: str, on_progress: Callable[[Any], None], **arguments: object) -> Any:
+        try:
+            if self._fault is None:
+                self._line.write(json.dumps({"request": request, **arguments}) + "\n")
+                self._line.flush()
+                for message in map(json.loads, self._line):
+                    if "answer" in message:
+                        return message["answer"]
+                    if "error" in message:
+                        raise CourierError(message["error"])
+                    on_progress(message["progress"])
+        except OSError as error:
+            self._fault = self._last_words() or str(error)
+        raise CourierError(self._fault or self._last_words() or "its process was killed")
+
+    def _driver_logs(self) -> set[str]:
+        names = os.listdir(self._log.parent) if self._may_have_neighbours else []  # noqa: PTH208
+        return {name for name in names if name.startswith("python-core-driver-")}
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        order = [self._layout, str(self._log), self._package, self.is_away, theirs.fileno()]
+        env = {name: value for name, value in os.environ.items() if name != CONFIG_VARIABLE}
+        env["PYTHONPATH"] = os.pathsep.join(nodes_own_paths(env))
+        command = [sys.executable, "-m", __package__, json.dumps(order)]
+        with ours, theirs, (self._layout.folders.public / COURIER_LOG).open("w") as output:
+            # At a stop Ray kills each descendant of the job's shell, so this must be none.
+            pid = subprocess.check_output(
+                ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
+                cwd=Path(__file__).parents[2],
+                env=env,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+            ours.settimeout(_SILENCE_SECONDS)
+            self._line, self._pid = ours.makefile("rw"), int(pid)
+
+    def _last_words(self) -> str:
+        text = (self._layout.folders.public / COURIER_LOG).read_text(errors="replace")
+        return text.strip().rpartition("\n")[2][:200]

@@ -1,0 +1,122 @@
+"""The actor on the head that takes in the files of runs on other nodes. All runs share one."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from ..storage import LARGE_SHARE, SMALL_BYTES, SPARE_BYTES, RunFolders, kept_bytes, prune
+from . import transport
+from .transport import Span, on_node, result_of
+
+_IDLE_SECONDS = 600
+_CALLS_AT_ONCE = 8
+
+
+class Home:
+    """All that it knows is on the head's disk, so another can take its place at any time."""
+
+    def __init__(self) -> None:
+        os.environ["no_proxy"] = "*"
+        node: Any = ray._private.worker._global_node  # noqa: SLF001 - Nothing public names it.
+        self._logs = Path(node.get_logs_dir_path())
+        self._admitting, self._used = threading.Lock(), threading.Event()
+        own_handle = ray.get_runtime_context().current_actor
+        threading.Thread(target=self._end_when_idle, args=(own_handle,), daemon=True).start()
+
+    def admit(self, folder: str, sizes: list[int], *, are_outputs: bool) -> list[str | None]:
+        """Make room for files. Returns for each why there is none, or None if there is."""
+        run, limit = self._open(folder), kept_bytes()
+        large_limit = limit * LARGE_SHARE if are_outputs else limit
+        refusals: list[str | None] = []
+        with self._admitting:
+            wanted = min(sum(size for size in sizes if size <= large_limit), large_limit)
+            kept, admitted = prune(self._logs, folder, wanted), 0
+            free = shutil.disk_usage(self._logs).free
+            for size in sizes:
+                is_small = size <= SMALL_BYTES
+                if kept + admitted + size > (limit if is_small else large_limit):
+                    refusals.append(f"the head keeps at most {limit / 1e9:g} GB for all runs")
+                elif admitted + size > free - (SMALL_BYTES if is_small else SPARE_BYTES):
+                    refusals.append("the head's disk is nearly full")
+                else:
+                    refusals.append(None)
+                    admitted += size
+            run.note_size(admitted)
+        return refusals
+
+    def write(self, folder: str, batch: list[Span], contents: list[bytes]) -> None:
+        transport.write(self._open(folder).public, batch, contents)
+
+    def close(self, folder: str) -> None:
+        self._open(folder).note_size()
+
+    def nodes_with(self, pattern: str, node_ids: list[str]) -> dict[str, bool | None]:
+        """Whether each node's log folder has such a file, or None if the node does not say.
+
+        The dashboard tells that without starting a process there, and may listen only on the head.
+        """
+        from concurrent.futures import ThreadPoolExecutor
+
+        from ray.util.state import list_logs
+
+        def has_file(node_id: str) -> bool | None:
+            try:
+                return any(list_logs(node_id=node_id, glob_filter=pattern, timeout=5).values())
+            except Exception as error:
+                print(f"The node {node_id} did not list its files: {error}")
+                return None
+
+        self._used.set()
+        with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+            return dict(zip(node_ids, pool.map(has_file, node_ids)))  # noqa: B905
+
+    def _open(self, folder: str) -> RunFolders:
+        self._used.set()
+        (run := RunFolders(self._logs, folder)).create()
+        run.note_use()
+        return run
+
+    def _end_when_idle(self, own_handle: Any) -> None:
+        while self._used.wait(_IDLE_SECONDS):
+            self._used.clear()
+            time.sleep(1)
+        ray.kill(own_handle)
+
+
+class HomeClient:
+    """``package`` names the runner's release, each of which has a home of its own."""
+
+    def __init__(self, package: str) -> None:
+        self._name = f"home-{Path(package).stem}"
+        self._actor: Any = None
+
+    def call(self, method: str, *arguments: object, **keywords: object) -> Any:
+        try:
+            return self._call(method, *arguments, **keywords)
+        except ray.exceptions.RayActorError:  # It had been idle, or the head has restarted.
+            self._actor = None
+            return self._call(method, *arguments, **keywords)
+
+    def _call(self, method: str, *arguments: object, **keywords: object) -> Any:
+        if self._actor is None:
+            head = next(
+                node["NodeID"]
+                for node in ray.nodes()
+                if node["Alive"] and "node:__internal_head__" in node["Resources"]
+            )
+            actor: Any = ray.remote(Home)
+            self._actor = actor.options(
+                name=self._name,
+                lifetime="detached",
+                get_if_exists=True,
+                max_concurrency=_CALLS_AT_ONCE,
+                **on_node(head),
+            ).remote()
+        return result_of(getattr(self._actor, method).remote(*arguments, **keywords))

@@ -1,0 +1,76 @@
+"""Brings the hook in ``site`` to a job's Ray workers, which then enter the run's own folders."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .protocol import OUTPUT_VARIABLE
+from .storage import prune
+from .workspace import OUTPUTS, Layout, Workspace, is_upload
+
+SITE = Path(__file__).with_name("site")
+# site/sitecustomize.py knows these names too.
+RUN_VARIABLE, LAYOUT_VARIABLE = "RAYJOB_WIDGETS_RUN", "RAYJOB_WIDGETS_LAYOUT"
+HOOK_VARIABLE = "RAYJOB_WIDGETS_HOOK"
+
+Json = dict[str, Any]
+
+
+def nodes_own_paths(env: Mapping[str, str]) -> list[str]:
+    """What ``PYTHONPATH`` has that is neither the job's nor ours."""
+    return [
+        path
+        for path in env.get("PYTHONPATH", "").split(os.pathsep)
+        if path and "/runtime_resources/" not in path and "/rayjob_widgets/" not in path
+    ]
+
+
+def with_hook(runtime_env: Json, env: Mapping[str, str]) -> Json:
+    """``runtime_env``, with all that makes its workers load the hook. ``env`` is the driver's."""
+    if runtime_env.get("image_uri") or runtime_env.get("container"):
+        return runtime_env
+    hook = json.loads(env[HOOK_VARIABLE])
+    variables, modules = dict(runtime_env.get("env_vars") or {}), runtime_env.get("py_modules")
+    paths = [variables["PYTHONPATH"]] if variables.get("PYTHONPATH") else nodes_own_paths(env)
+    variables["PYTHONPATH"] = os.pathsep.join([str(SITE), *paths])
+    variables.update({name: env[name] for name in (RUN_VARIABLE, LAYOUT_VARIABLE)})
+    changes: Json = {"env_vars": variables}
+    # Only a package brings the hook to other nodes. It would bar a task from having an image of
+    # its own, so it goes only where it is needed, or where other uploads do that already.
+    if hook["package"] and (hook["is_needed"] or modules or runtime_env.get("working_dir")):
+        changes["py_modules"] = [*(modules or ()), hook["package"]]
+    return {**runtime_env, **changes}
+
+
+def enter_workspace() -> None:
+    """For a worker's process, before Ray's own code runs in it."""
+    layout = Layout(*json.loads(os.environ[LAYOUT_VARIABLE]))
+    folders, cwd = layout.folders, Path.cwd()
+    folders.hold()
+    if folders.is_finished:  # This is a detached actor, which has outlived its job.
+        return
+    workspace = Workspace(layout)
+    # The dashboard lists this link, by which the courier finds the nodes that have outputs.
+    if not (link := folders.public / OUTPUTS).is_symlink():
+        _link_once(link, workspace.outputs, layout)
+    os.environ[OUTPUT_VARIABLE] = str(workspace.outputs)
+    has_another_upload = is_upload(cwd) and str(cwd) != layout.upload
+    if layout.has_own_directory and not has_another_upload:
+        os.chdir(workspace.cwd)
+        os.environ.update(workspace.variables(os.environ))
+        sys.path[:] = map(workspace.own_path, sys.path)
+
+
+def _link_once(link: Path, target: Path, layout: Layout) -> None:
+    """The run's first worker on a node also clears away old runs, as a runner does on its own."""
+    try:
+        link.symlink_to(target)
+    except FileExistsError:
+        return
+    threading.Thread(target=prune, args=(Path(layout.logs), layout.folder), daemon=True).start()
