@@ -66,7 +66,9 @@ class Resubmitter:
     async def params(self) -> dict[str, Any]:
         on_record = None if self.own_request else RunStore().request(self.watcher.status)
         described = on_record.params if on_record else None
-        if (trial := self.watcher.status.trial) and not (on_record or self.own_request):
+        # A request that was read back from the cluster has its parameters filled in.
+        was_ours = self.own_request or (on_record and on_record.base)
+        if (trial := self.watcher.status.trial) and not was_ours:
             described = trial.params
         return dict((await self.request()).spec.params if described is None else described)
 

@@ -65,6 +65,8 @@ def write(folder: Path, batch: list[Span], contents: list[bytes]) -> None:
     """A file has its name only once it is whole. A batch may be written twice."""
     for span, content in zip(batch, contents):  # noqa: B905 - Python 3.9 has no strict.
         (draft := folder / f"{span.name}{PARTIAL}").parent.mkdir(parents=True, exist_ok=True)
+        if span.start and not draft.exists() and (folder / span.name).exists():
+            continue  # Only the answer to the first try was lost.
         with draft.open("ab") as file:
             if file.tell() < span.start:
                 raise OSError(f"The start of {span.name} is missing")
