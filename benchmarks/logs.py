@@ -15,12 +15,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-from playwright.sync_api import sync_playwright
 
 import rayjob_widgets as rw
 from tests.support.jobs import Puppet, numbered
-from tests.support.lab import CHROMIUM_FLAGS, Lab
-from tests.support.programs import find_chromium
+from tests.support.lab import Lab, chromium
 
 PRINT_LINES = f"python {Path(__file__).with_name('print_lines.py')}"
 ON_SCREEN = """text => [...document.querySelectorAll('.rjw-line, .widget-output pre')]
@@ -53,11 +51,8 @@ class Bench:
     @contextmanager
     def notebook(self, *cells):
         setup = f"import rayjob_widgets as rw; client = rw.RayJobClient({self.cluster.address!r})"
-        with sync_playwright() as playwright, Lab(self.folder) as lab:
-            path = find_chromium(playwright)
-            page = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS).new_page(
-                viewport={"width": 1280, "height": 1000}
-            )
+        with chromium() as browser, Lab(self.folder) as lab:
+            page = browser.new_page(viewport={"width": 1280, "height": 1000})
             page.set_default_timeout(900_000)
             with lab.notebook(page, *cells, setup) as book:
                 book.run(len(cells))
