@@ -1,43 +1,26 @@
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from tests.support.lab import CHROMIUM_FLAGS, Lab
-from tests.support.programs import find_chromium, missing
-
-expect.set_options(timeout=120_000)
+from tests.support.lab import Lab, chromium, new_page
 
 
 @pytest.fixture(scope="package")
 def browser():
-    with sync_playwright() as playwright:
-        path = find_chromium(playwright) or missing(
-            "Chromium", "Install it, or run `playwright install chromium`, or set CHROMIUM."
-        )
-        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
-
-
-@contextmanager
-def _new_page(browser):
-    options = {"viewport": {"width": 1280, "height": 1600}}
-    with browser.new_context(
-        **options, permissions=["clipboard-read", "clipboard-write"]
-    ) as context:
-        context.set_default_timeout(120_000)
-        yield context.new_page()
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser):
-    with _new_page(browser) as page:
+    with new_page(browser) as page:
         yield page
 
 
 @pytest.fixture(scope="package")
 def shared_page(browser):
-    with _new_page(browser) as page:
+    with new_page(browser) as page:
         yield page
 
 

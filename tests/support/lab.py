@@ -12,10 +12,14 @@ from pathlib import Path
 
 import nbformat
 from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
+from playwright.sync_api import expect, sync_playwright
 
+from tests.support.programs import find_chromium, missing
 from tests.support.waiting import wait_until
 
-CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+expect.set_options(timeout=120_000)
+
+_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 _SETTINGS = {
     "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyter-widgets/jupyterlab-manager:plugin": {"saveState": True},
@@ -33,6 +37,25 @@ _RUN_CELL = """async () => {
     const nudging = setInterval(() => kernel.status === "busy" || kernel.requestKernelInfo(), 5000);
     await jupyterapp.commands.execute("notebook:run-cell").finally(() => clearInterval(nudging));
 }"""
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        path = find_chromium(playwright) or missing(
+            "Chromium", "Install it, or run `playwright install chromium`, or set CHROMIUM."
+        )
+        yield playwright.chromium.launch(executable_path=path, args=_FLAGS)
+
+
+@contextmanager
+def new_page(browser):
+    options = {"viewport": {"width": 1280, "height": 1600}}
+    with browser.new_context(
+        **options, permissions=["clipboard-read", "clipboard-write"]
+    ) as context:
+        context.set_default_timeout(120_000)
+        yield context.new_page()
 
 
 def free_port():

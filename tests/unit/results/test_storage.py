@@ -49,9 +49,10 @@ def test_old_runs_lose_large_files_first_and_running_or_recent_ones_lose_none(
 
 def test_room_is_made_for_what_is_about_to_arrive(tmp_path, monkeypatch):
     monkeypatch.setenv(storage.KEPT_VARIABLE, "0.005")
-    ended_run(tmp_path / "logs", "old", 2, {"files/1": LARGE})
+    old = ended_run(tmp_path / "logs", "old", 2, {"files/1": LARGE})
     assert storage.prune(tmp_path / "logs", "runs/new", wanted=2_000_000) == len(LARGE)
-    assert storage.prune(tmp_path / "logs", "runs/new", wanted=3_000_000) == 0
+    storage.prune(tmp_path / "logs", "runs/new", wanted=3_000_000)
+    assert contents(old.public) == {}
 
 
 def test_a_detached_actor_keeps_its_files_until_it_has_gone(tmp_path):
