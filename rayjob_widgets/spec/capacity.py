@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rayjob_widgets.formatting import format_count, format_size
@@ -21,6 +21,7 @@ Resources = Mapping[str, float]
 Usage = Mapping[str, tuple[float, float]]
 
 _FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+_NAMED_SHAPES = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class WorkDone:
 class Shortage:
     text: str
     field: str
+
+
+@dataclass(frozen=True)
+class WaitingGroup:
+    """A placement group. Its strategy is one of ``strategies``, or unknown if that is empty."""
+
+    bundles: Sequence[Resources]
+    strategies: Sequence[str] = ()
 
 
 def reservation(spec: JobFields) -> dict[str, float]:
@@ -103,23 +112,61 @@ def fits(needed: Resources, node: Resources) -> bool:
     return all(amount <= node.get(name, 0) + 1e-6 for name, amount in needed.items())
 
 
-def group_shortage(bundles: Sequence[Resources], nodes: Sequence[Resources]) -> str | None:
-    """Why a placement group would not fit on the empty cluster, if its amounts alone tell."""
-    shapes = Counter(tuple(sorted(bundle.items())) for bundle in bundles)
+def group_shortage(group: WaitingGroup, nodes: Sequence[Resources]) -> str | None:
+    """Why a placement group would not fit on the empty cluster, if its amounts tell."""
+    shapes = Counter(tuple(sorted(bundle.items())) for bundle in group.bundles)
     needs = " and ".join(
         f"{format_count(count, 'bundle')} of {format_amounts(dict(shape))}"
-        for shape, count in shapes.most_common(3)
+        for shape, count in shapes.most_common(_NAMED_SHAPES)
     )
-    wanted = {name: sum(each.get(name, 0) for each in bundles) for b in shapes for name, _ in b}
-    total = {name: sum(node.get(name, 0) for node in nodes) for name in wanted}
-    if not fits(wanted, total):
+    if len(shapes) > _NAMED_SHAPES:
+        needs += " and more"
+    wanted = _sum(group.bundles, [name for shape in shapes for name, _ in shape])
+    if not fits(wanted, total := _sum(nodes, wanted)):
         return f"needs {needs}, and the cluster has {format_amounts(total)}."
     for shape, count in shapes.items():
         if (room := _room(dict(shape), nodes)) < count:
-            largest = max(nodes, key=lambda node: min(node.get(n, 0) / a for n, a in shape if a))
-            has = format_amounts({name: largest.get(name, 0) for name, _ in shape})
+            has = format_amounts(_largest(nodes, dict(shape)))
             return f"needs {needs}, and the nodes have room for {room:g}: the largest has {has}."
+    faults = [_strategy_fault(name, group.bundles, wanted, nodes) for name in group.strategies]
+    return f"needs {needs} {faults[0]}." if faults and all(faults) else None
+
+
+def _strategy_fault(
+    strategy: str, bundles: Sequence[Resources], wanted: Resources, nodes: Sequence[Resources]
+) -> str | None:
+    if strategy == "STRICT_PACK" and not any(fits(wanted, node) for node in nodes):
+        has = format_amounts(_largest(nodes, wanted))
+        return f"on one node (STRICT_PACK), and the largest has {has}"
+    if strategy == "STRICT_SPREAD" and (placed := _spread(bundles, nodes)) < len(bundles):
+        return f"on different nodes (STRICT_SPREAD), and the nodes can take only {placed} that way"
     return None
+
+
+def _spread(bundles: Sequence[Resources], nodes: Sequence[Resources]) -> int:
+    """At most this many bundles get a node each.
+
+    Bundles of one shape, with all larger ones, have only the nodes that fit that shape.
+    """
+    shapes = list(map(dict, {frozenset(bundle.items()) for bundle in bundles}))
+    unplaced = len(bundles) - sum(any(fits(shape, node) for shape in shapes) for node in nodes)
+    for shape in shapes:
+        as_large = sum(fits(shape, bundle) for bundle in bundles)
+        unplaced = max(unplaced, as_large - sum(fits(shape, node) for node in nodes))
+    return len(bundles) - max(unplaced, 0)
+
+
+def _sum(holders: Sequence[Resources], names: Iterable[str]) -> Resources:
+    return {name: sum(holder.get(name, 0) for holder in holders) for name in names}
+
+
+def _largest(nodes: Sequence[Resources], needed: Resources) -> Resources:
+    """What the node that comes nearest to ``needed`` has of that."""
+
+    def share(node: Resources) -> float:
+        return min(node.get(name, 0) / amount for name, amount in needed.items() if amount)
+
+    return _sum([max(nodes, key=share)], needed)
 
 
 def _room(needed: Resources, nodes: Sequence[Resources]) -> float:

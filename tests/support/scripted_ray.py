@@ -30,6 +30,19 @@ def last_lines(log, count):
     return bytes(log[start + 1 if count > 0 else 0 :])
 
 
+def state_answer(request, rows):
+    """As the state API gives rows: filtered, sorted by id, and then cut."""
+    parts = (
+        request.query.getall(f"filter_{part}", ()) for part in ("keys", "predicates", "values")
+    )
+    for key, predicate, value in zip(*parts, strict=True):
+        rows = [row for row in rows if (row.get(key) == value) == (predicate == "=")]
+    id_key = f"{request.path.rpartition('/')[2][:-1]}_id"
+    listed = sorted(rows, key=lambda row: row.get(id_key, ""))[: int(request.query["limit"])]
+    result = {"result": listed, "num_filtered": len(rows), "num_after_truncation": len(rows)}
+    return web.json_response({"data": {"result": result}})
+
+
 class ScriptedRay:
     def __init__(self, clock=time.time):
         self.jobs = {}
@@ -39,7 +52,24 @@ class ScriptedRay:
         # A folder to serve as the node's log folder, in place of the jobs' scripted logs.
         self.logs = None
         self.python = platform.python_version()
+        # The text of `ray status`, which is all that autoscaler v2 reports.
+        self.report = "Total Usage:\n 1.0/2.0 CPU\n"
+        # Rows of the state API. A node also has its `hostname`, and whether it `answers`.
+        self.nodes, self.actors, self.tasks = [], [], []
+        self.add_node("node", {"CPU": 2})["is_head_node"] = True
         self._clock = clock
+
+    def add_node(self, name, resources):
+        """Its name is also its id."""
+        address = f"10.0.0.{len(self.nodes) + 1}"
+        node = {"node_id": name, "node_ip": address, "node_name": address, "hostname": name}
+        node |= {"is_head_node": False, "state": "ALIVE", "answers": True, "end_time_ms": 0}
+        self.nodes.append({**node, "resources_total": resources})
+        return self.nodes[-1]
+
+    def lose(self, node, message="Unexpected termination: health check failed"):
+        node.update(state="DEAD", state_message=message, end_time_ms=self.milliseconds())
+        node["answers"] = False
 
     def milliseconds(self):
         return round((self._clock() + self.skew) * 1000)
@@ -61,7 +91,7 @@ class ScriptedRay:
             case "GET", ["version"]:
                 return web.json_response({"version": "4", "ray_version": "2.61.0"})
             case "GET", ["cluster_status"]:
-                report = {"loadMetricsReport": {"usage": {"CPU": [1, 2]}}}
+                report = self.report if request.query.get("format") == "1" else None
                 return web.json_response({"data": {"clusterStatus": report}})
             case "GET", ["jobs", ""]:
                 return web.json_response([job.info for job in self.jobs.values()])
@@ -74,9 +104,19 @@ class ScriptedRay:
             case "PUT", ["packages", "gcs", name]:
                 self.packages[name] = await request.content.read()
                 return web.Response()
-            case "GET", ["v0", "nodes"]:
-                head = {"is_head_node": True, "resources_total": {"CPU": 2}}
-                return web.json_response({"data": {"result": {"result": [head]}}})
+            case "GET", ["v0", "nodes" | "actors" | "tasks" as kind]:
+                return state_answer(request, getattr(self, kind))
+            case "GET", ["", "nodes"]:
+                raylets = [
+                    {"nodeId": node["node_id"], "nodeManagerHostname": node["hostname"]}
+                    for node in self.nodes
+                ]
+                return web.json_response({"data": {"summary": [{"raylet": r} for r in raylets]}})
+            case "GET", ["v0", "logs"]:
+                [node] = [
+                    node for node in self.nodes if node["node_id"] == request.query["node_id"]
+                ]
+                return web.json_response({"data": {}}, status=200 if node["answers"] else 500)
             case "GET", ["v0", "cluster_metadata"]:
                 return web.json_response(
                     {"data": {"pythonVersion": self.python, "rayVersion": "2.61.0"}}

@@ -11,18 +11,20 @@ from urllib.parse import quote, urlencode
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.ray import roster
+from rayjob_widgets.backends.ray.autoscaler_report import AutoscalerReport, parse_report
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.stack_jobs import StackJobs
 from rayjob_widgets.backends.ray.work_meter import TaskMeter, dataset_progress
 from rayjob_widgets.errors import RayJobError, UnreachableError
 from rayjob_widgets.remote.rayjob_runner.usage import Reading, node_readings, nodes_of_job
-from rayjob_widgets.spec.capacity import Resources, Usage, WorkDone
+from rayjob_widgets.spec.capacity import Resources, Usage, WaitingGroup, WorkDone
 from rayjob_widgets.workers import Roster, Stack, Worker
 
 _FRESH_SECONDS = 4.0
 _RETRY_SECONDS = 20.0
 _TIMEOUT_SECONDS = 3.0
 _NODES, _NODE_SUMMARY = "/api/v0/nodes?limit=10000", "/nodes?view=summary"
+_REPORT = "/api/cluster_status?format=1"
 _LISTED = 100
 _ODD_ANSWER = (LookupError, TypeError, ValueError, AttributeError)
 
@@ -45,8 +47,8 @@ class ClusterState:
         self._stack_jobs = StackJobs(dashboard)
 
     async def usage(self) -> Usage:
-        usage = _load(await self._require("/api/cluster_status"), "usage", {})
-        return {name: (used, total) for name, (used, total) in usage.items()}
+        report = _report(await self._require(_REPORT))
+        return report.usage if report else {}
 
     async def nodes(self) -> list[Resources]:
         nodes = _rows(await self._ask(_NODES))
@@ -66,22 +68,28 @@ class ClusterState:
 
     async def waiting_tasks(self, ray_job_id: str) -> list[Resources]:
         """What each of a job's tasks and actors needs that has no node yet."""
-        if not _load(await self._ask("/api/cluster_status"), "resourceDemand", []):
+        report = _report(await self._ask(_REPORT))
+        if report and not report.has_waiting_tasks:
             return []
         query = _filters(job_id=ray_job_id, state="PENDING_NODE_ASSIGNMENT")
-        tasks = _rows(await self._ask(f"/api/v0/tasks?detail=1&limit=50&{query}"))
+        tasks = _rows(await self._ask(f"/api/v0/tasks?detail=1&limit={_LISTED}&{query}"))
         return [task.get("required_resources") or {} for task in tasks]
 
-    async def waiting_groups(self, ray_job_id: str) -> list[list[Resources]]:
-        """The bundles of each of a job's placement groups that has no nodes yet."""
-        if not _load(await self._ask("/api/cluster_status"), "pgDemand", []):
+    async def waiting_groups(self, ray_job_id: str) -> list[WaitingGroup]:
+        """A job's placement groups that have no nodes yet, or have lost one."""
+        report = _report(await self._ask(_REPORT))
+        if report and not report.waiting_groups:
             return []
-        query = _filters(state="PENDING")
+        query = f"{_filters(creator_job_id=ray_job_id)}&{_filters('!=', state='REMOVED')}"
         groups = _rows(await self._ask(f"/api/v0/placement_groups?detail=1&limit=1000&{query}"))
-        return [
+        waiting = [
             [bundle["unit_resources"] for bundle in group.get("bundles") or ()]
             for group in groups
-            if group.get("creator_job_id") == ray_job_id
+            if group.get("state") in {"PENDING", "RESCHEDULING"}
+        ]
+        return [
+            WaitingGroup(bundles, report.strategies_of(bundles) if report else [])
+            for bundles in waiting
         ]
 
     async def readings(self, ray_job_id: str | None, driver_node: str | None) -> list[Reading]:
@@ -157,19 +165,19 @@ class ClusterState:
             return None, error
 
 
-def _filters(**wanted: str) -> str:
+def _filters(predicate: str = "=", /, **wanted: str) -> str:
     """The query by which Ray's state API selects rows."""
     return "&".join(
-        urlencode({"filter_keys": key, "filter_predicates": "=", "filter_values": value})
+        urlencode({"filter_keys": key, "filter_predicates": predicate, "filter_values": value})
         for key, value in wanted.items()
     )
 
 
-def _load(answer: Any, key: str, default: Any) -> Any:
+def _report(answer: Any) -> AutoscalerReport | None:
     try:
-        return answer["data"]["clusterStatus"]["loadMetricsReport"][key] or default
-    except (LookupError, TypeError):  # Ray has no report in its first seconds.
-        return default
+        return parse_report(answer["data"]["clusterStatus"])
+    except (LookupError, TypeError):
+        return None
 
 
 def _rows(answer: Any) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from rayjob_widgets.logs.analysis import deaths
 from rayjob_widgets.logs.analysis.diagnosis import Evidence
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.remote.rayjob_runner.usage import MAX_POINTS, Reading, Silence, UsageLog
-from rayjob_widgets.spec.capacity import group_shortage
+from rayjob_widgets.spec.capacity import WaitingGroup, group_shortage
 from rayjob_widgets.vitals import Quiet, Rank, parse_ranks, parse_vitals
 from rayjob_widgets.widgets import resource_charts
 
@@ -158,7 +158,7 @@ def test_a_long_run_is_thinned_and_keeps_its_spike(spike):
     ],
 )
 def test_a_placement_group_on_two_nodes(bundles, said):
-    reason = group_shortage(bundles, [{"CPU": 4}] * 2)
+    reason = group_shortage(WaitingGroup(bundles), [{"CPU": 4}] * 2)
     assert reason.endswith(said) if said else reason is None
 
 
