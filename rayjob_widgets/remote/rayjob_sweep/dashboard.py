@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 from urllib.parse import quote
 
+from ray.exceptions import RayError
 from ray.job_submission import JobSubmissionClient
 
 Json = dict[str, Any]
@@ -20,7 +23,7 @@ class Dashboard:
     def __init__(self) -> None:
         os.environ["no_proxy"] = "*"
         # Ray's client finds the address and the token, but has no method for nodes or files.
-        self._request = JobSubmissionClient()._do_request  # noqa: SLF001
+        self._send = JobSubmissionClient()._do_request  # noqa: SLF001
 
     def job(self, job_id: str) -> Json | None:
         response = self._request("GET", _route(job_id), timeout=_TIMEOUT_SECONDS)
@@ -57,6 +60,23 @@ class Dashboard:
             stream=True,
         ) as response:
             yield from _checked(response).iter_content(1024**2)
+
+    def _request(self, method: str, route: str, **options: Any) -> Any:
+        """Ray's client keeps its first token, and Kubernetes renews that after an hour."""
+        with suppress(RayError):  # Ray's client raises this only for a refused token.
+            return self._send(method, route, **options)
+        try:
+            _forget_token()
+            self._send = JobSubmissionClient()._do_request  # noqa: SLF001
+            return self._send(method, route, **options)
+        except (RayError, RuntimeError) as error:
+            cause = type(error).__name__  # Its text may quote the token.
+            raise OSError(f"Ray's dashboard refuses this node's token ({cause}).") from None
+
+
+def _forget_token() -> None:
+    """Only a Ray with tokens has their cache."""
+    import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _route(job_id: str) -> str:
