@@ -24,7 +24,9 @@ _FIRST_SECONDS, _SAMPLE_SECONDS = 1.0, 2.0
 # A short job does not pay for finding the dashboard.
 _FIRST_NODE_SECONDS, _NODE_SECONDS, _RETRY_SECONDS = 30.0, 15.0, 120.0
 # Of one CPU, and of the dashboard's time.
-_SHARE = 0.003
+_SHARE, _DASHBOARD_SHARE = 0.003, 0.01
+# It lies beside the vitals. The job's log is no place for our own faults.
+_FAULT = "monitor-error.txt"
 
 
 class Monitor:
@@ -33,6 +35,8 @@ class Monitor:
         self._began = self._measured_at = time.monotonic()
         self._processes = OwnProcesses(log.parent)
         self._usage, self._silence = UsageLog(), Silence(0)
+        # The memory and the CPUs of the job's workers on other nodes, while those are known.
+        self._elsewhere: tuple[float, float] | None = None
         self._lock, self._ended = threading.Lock(), threading.Event()
 
     def start(self) -> None:
@@ -59,9 +63,12 @@ class Monitor:
         def run() -> None:
             pause = first_pause
             while not self._ended.wait(pause):
-                pause = _RETRY_SECONDS
-                with suppress(Exception):  # No fault of ours may disturb the job.
+                try:
                     pause = step()
+                except Exception as error:  # No fault of ours may disturb the job.
+                    pause = _RETRY_SECONDS
+                    with suppress(OSError):
+                        self._path.with_name(_FAULT).write_text(f"{error!r}\n")
 
         threading.Thread(target=run, daemon=True).start()
 
@@ -72,7 +79,9 @@ class Monitor:
         cpus, size = cpu_seconds / (self._measured_at - before), self._log.stat().st_size
         with self._lock:
             if memory:  # Or else the command has just ended.
-                self._usage.add(self._now, [Reading(MEMORY, OWN, memory), Reading(CPU, OWN, cpus)])
+                more_memory, more_cpus = self._elsewhere or (0, 0)
+                totals = {MEMORY: memory + more_memory, CPU: cpus + more_cpus}
+                self._usage.add(self._now, [Reading(name, OWN, totals[name]) for name in totals])
             self._silence.note_log(self._now, size, self._read_log)
         write_whole(self._path, json.dumps(self._vitals(), separators=(",", ":")).encode())
         return max(_SAMPLE_SECONDS, min((time.thread_time() - began) / _SHARE, 30))
@@ -82,11 +91,17 @@ class Monitor:
             return os.pread(log.fileno(), length, offset)
 
     def _sample_nodes(self, connect: Callable[[], Nodes]) -> float:
-        nodes, began = connect(), time.monotonic()
-        readings = nodes.read()
+        try:
+            nodes, began = connect(), time.monotonic()
+            sample = nodes.read()
+        except Exception:
+            self._elsewhere = None  # An old figure must not pass for a present one.
+            raise
         with self._lock:
-            self._usage.add(self._now, readings)
-        return min(max(_NODE_SECONDS, (time.monotonic() - began) / _SHARE), _RETRY_SECONDS)
+            self._elsewhere = sample.memory, sample.cpus
+            self._usage.add(self._now, sample.readings)
+        pause = (time.monotonic() - began) / _DASHBOARD_SHARE
+        return min(max(_NODE_SECONDS, pause), _RETRY_SECONDS)
 
     def _vitals(self) -> Json:
         with self._lock:
@@ -95,5 +110,6 @@ class Monitor:
                 "run": self._config.tag,
                 "now": round(self._now, 1),
                 "silence": self._silence.as_json(self._now),
+                "counts_other_nodes": self._elsewhere is not None,
                 **self._usage.as_json(),
             }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 MEMORY, CPU, GPU, GPU_MEMORY = "memory", "cpu", "gpu", "gpu_memory"
-# The owner of what is measured for the job's own processes on its driver's node.
+# The owner of what is measured for the job's own processes.
 OWN = "job"
 MAX_POINTS, MAX_SERIES, _IDLE_PERCENT = 240, 82, 5
 # Ray writes these to the log of every job on the cluster.
@@ -15,6 +15,8 @@ _RAYS_LINE = re.compile(
     rb"^(?:\x1b\[[\d;]*m)*\((?:autoscaler|raylet|gcs_server)\b.*\n", re.MULTILINE
 )
 _MOST_OF_RAYS_BYTES = 20_000
+# A placement group's GPU is GPU_group_0_<id>, which the dashboard rewrites to camel case.
+_GPU_RESOURCE = re.compile(r"GPU(?:Group[0-9A-Fa-f]+)?")
 
 Json = dict[str, Any]
 
@@ -129,22 +131,33 @@ def node_readings(node: Json, ray_job_id: str | None, supervisor: int | None) ->
         yield Reading(MEMORY, name, total - available, total)
     if node.get("cpu") is not None and node.get("cpus"):
         yield Reading(CPU, name, node["cpu"] / 100 * node["cpus"][0], node["cpus"][0])
-    gpus = node.get("gpus") or []
+    gpus = sorted(node.get("gpus") or [], key=lambda gpu: gpu["index"])
     slots = {
         int(slot["slot"])
         for worker in _workers(node, ray_job_id, supervisor)
         for resource, used in (worker.get("usedResources") or {}).items()
-        if resource.partition("_group_")[0] == "GPU"
+        if _GPU_RESOURCE.fullmatch(resource)
         for slot in used["resourceSlots"]
     }
-    # Ray's slots are the GPUs' indexes only if it has all of the node's.
+    # Ray's slots number the GPUs only if it has all of the node's. A MIG slice's index has gaps.
     is_known = node["raylet"].get("resourcesTotal", {}).get("GPU") == len(gpus)
-    for gpu in gpus:
-        if gpu["index"] in slots or not is_known:
+    for slot, gpu in enumerate(gpus):
+        if slot in slots or not is_known:
             owner = f"GPU {gpu['index']} of {name}"
             if (load := gpu.get("utilizationGpu")) is not None and load >= 0:
                 yield Reading(GPU, owner, load, 100, is_reserved=is_known)
             yield Reading(GPU_MEMORY, owner, gpu["memoryUsed"] * 2**20, gpu["memoryTotal"] * 2**20)
+
+
+def workers_use(node: Json, ray_job_id: str | None, details: Json) -> tuple[float, float]:
+    """The memory and the CPUs of a job's workers on a node. ``details`` is from ``/nodes/<id>``.
+
+    The job that ``details`` gives for each worker is often out of date.
+    """
+    pids = {worker["pid"] for worker in _workers(node, ray_job_id)}
+    own = [worker for worker in details["data"]["detail"]["workers"] if worker["pid"] in pids]
+    memory = sum((worker.get("memoryInfo") or {}).get("rss") or 0 for worker in own)
+    return memory, sum(worker.get("cpuPercent") or 0 for worker in own) / 100
 
 
 def _workers(node: Json, ray_job_id: str | None, supervisor: int | None = None) -> list[Json]:
