@@ -150,6 +150,7 @@ class AsyncClient(Generic[Backend_co]):
         backend = connection.backend if (connection := self.connection()) else None
         return [
             *await preflight.capacity_problems(spec, backend, cluster),
+            *await preflight.head_warning(spec, connection, cluster),
             *await result_checks.problems(
                 spec, Path.cwd(), backend, cluster, is_local=is_on_this_machine(self.target)
             ),

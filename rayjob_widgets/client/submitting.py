@@ -84,10 +84,11 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
     if not isinstance(cluster, ClusterSpec):
         lacks = await preflight.capacity_problems(work, connection.backend, cluster)
         warnings += preflight.refuse_errors(lacks)
-    found = await result_checks.problems(
-        given, base, connection.backend, cluster, is_local=is_local
+    found, of_the_head = await asyncio.gather(
+        result_checks.problems(given, base, connection.backend, cluster, is_local=is_local),
+        preflight.head_warning(work, connection, cluster),
     )
-    warnings += preflight.refuse_errors(found)
+    warnings += preflight.refuse_errors(found) + of_the_head
     if feedback.repeats_checks:
         if isinstance(files.working_dir, Source):
             warnings += upload_warnings(files.working_dir.survey)
@@ -98,6 +99,7 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
             if text not in connection.warned_of:
                 feedback.warn(text)
         connection.warned_of |= {*standing, *exposures}
+    connection.warned_of |= {each.message for each in of_the_head}  # A form has shown it too.
     command = mask_text(shown_command(command_of(spec)), job_secrets(spec))
     draft = _Draft(spec.name, command, on_record, None)
     began = loop_time()

@@ -22,6 +22,8 @@ Usage = Mapping[str, tuple[float, float]]
 
 _FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 _NAMED_SHAPES = 3
+# Ray gives the head this resource.
+_HEAD = "node:__internal_head__"
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,12 @@ def lack(needed: Resources, nodes: Sequence[Resources]) -> Shortage | None:
             text = f"Needs {format_amount(name, amount)} where {holder} has {has}."
             return Shortage(text, _FIELDS.get(name, "resources"))
     return None
+
+
+def has_cpus_only_on_workers(nodes: Sequence[Resources]) -> bool:
+    with_cpus = [node for node in nodes if node.get("CPU")]
+    has_head = any(_HEAD in node for node in nodes)
+    return has_head and bool(with_cpus) and not any(_HEAD in node for node in with_cpus)
 
 
 def fits(needed: Resources, node: Resources) -> bool:

@@ -18,6 +18,7 @@ _ADVICE_FOR_FORMS = {
     "Pass token=..., or set RAY_AUTH_TOKEN.": "Paste it under Token.",
     "or pass overwrite=True.": "or press Overwrite.",
     "give it as output_volume.": "name it under Outputs.",
+    "submit a JobSpec with num_cpus=1.": "set CPUs to 1 under Resources.",
     "give both server= and token=.": "give both the API server and a token.",
 }
 _SERIALIZERS = ipywidgets.widget_serialization

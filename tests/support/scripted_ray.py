@@ -8,6 +8,8 @@ from email.utils import formatdate
 
 from aiohttp import web
 
+HEAD = "node:__internal_head__"
+
 
 @dataclass
 class ScriptedJob:
@@ -56,7 +58,7 @@ class ScriptedRay:
         self.report = "Total Usage:\n 1.0/2.0 CPU\n"
         # Rows of the state API. A node also has its `hostname`, and whether it `answers`.
         self.nodes, self.actors, self.tasks = [], [], []
-        self.add_node("node", {"CPU": 2})["is_head_node"] = True
+        self.add_node("node", {"CPU": 2, HEAD: 1})["is_head_node"] = True
         self._clock = clock
 
     def add_node(self, name, resources):
@@ -106,7 +108,7 @@ class ScriptedRay:
                 return web.Response()
             case "GET", ["v0", "nodes" | "actors" | "tasks" as kind]:
                 return state_answer(request, getattr(self, kind))
-            case "GET", ["", "nodes"]:
+            case "GET", [*_, "nodes"]:
                 raylets = [
                     {"nodeId": node["node_id"], "nodeManagerHostname": node["hostname"]}
                     for node in self.nodes
@@ -137,6 +139,7 @@ class ScriptedRay:
     def _create(self, body):
         if (job_id := body["submission_id"]) in self.jobs:
             return web.Response(status=500, text=f"Job with submission_id {job_id} already exists.")
+        body.setdefault("runtime_env", {})
         self.add(job_id, **{key: body[key] for key in ("entrypoint", "runtime_env", "metadata")})
         return web.json_response({"submission_id": job_id})
 
@@ -159,6 +162,9 @@ class ScriptedRay:
                 if self.milliseconds() < job.info["end_time"] + 1000:  # Ray is still watching it.
                     self.add(job_id, status="FAILED")
                 return web.json_response({"deleted": True})
+            case "GET", ["logs"] if self.logs:
+                text = (self.logs / f"job-driver-{job_id}.log").read_text(errors="replace")
+                return web.json_response({"logs": text})
             case "GET", ["logs"]:
                 return web.json_response({"logs": text})
             case "GET", ["logs", "tail"]:
