@@ -7,11 +7,18 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
-from rayjob_widgets.remote.rayjob_runner.usage import OWN
+from rayjob_widgets.remote.rayjob_runner.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
 
 _Number = Annotated[float, Field(ge=0, le=1e18)]
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 _T = TypeVar("_T")
+# What a row calls each quantity, and its limit.
+_COLUMNS = {
+    MEMORY: ("memory_bytes", "memory_limit_bytes"),
+    CPU: ("cpus", "cpu_limit"),
+    GPU: ("gpu_percent", None),
+    GPU_MEMORY: ("gpu_memory_bytes", "gpu_memory_limit_bytes"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +61,20 @@ class Vitals:
     silence: Quiet | None = None
     series: tuple[Series, ...] = ()
     is_cut: bool = False
+    # Whether the job's own figures now include its workers on other nodes.
+    counts_other_nodes: bool = False
+
+    def rows(self) -> list[dict[str, float | str]]:
+        """One for each moment and owner, in the order of time."""
+        rows: dict[tuple[float, str], dict[str, float | str]] = {}
+        for series in self.series:
+            column, limit_column = _COLUMNS.get(series.quantity, (series.quantity, None))
+            for at, value in series.points:
+                row = rows.setdefault((at, series.owner), {"seconds": at, "source": series.owner})
+                row[column] = value
+                if limit_column and series.limit:
+                    row[limit_column] = series.limit
+        return [rows[key] for key in sorted(rows)]
 
     @property
     def peaks(self) -> tuple[Peak, ...]:

@@ -21,17 +21,35 @@ class Worker:
     has_failed: bool = False
     # The resources of an actor that has no process yet.
     needs: str = ""
+    # Whether Ray says that it ended with its node.
+    was_lost: bool = False
+    # Only on a cluster of several nodes, where a pid alone names no process.
+    node_name: str | None = None
 
     @property
     def label(self) -> str:
-        return f"{self.name} (pid {self.pid})" if self.pid else self.name
+        return process_label(self.name, self.pid, self.node_name)
+
+
+def process_label(name: str, pid: int | None, node_name: str | None) -> str:
+    parts = [f"pid {pid}" if pid else "", f"on {node_name}" if node_name else ""]
+    place = " ".join(parts).strip()
+    return f"{name} ({place})" if place else name
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What Ray knows of a job's own process. A RayJob tells neither."""
+
+    ray_job_id: str | None
+    node_id: str | None
 
 
 @dataclass(frozen=True)
 class Roster:
     workers: list[Worker]
-    # Whether Ray has more than it was asked for, or than it gives.
-    is_cut: bool = False
+    # How many more Ray has. Of those that match, it gives the ones with the lowest ids.
+    unlisted: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,3 +60,13 @@ class Stack:
     rank: int | None
     # Each thread's frames, as faulthandler writes them. It is empty if the process did not answer.
     text: str
+    # None on a cluster of one node.
+    node_id: str | None = None
+
+
+@dataclass(frozen=True)
+class StackAnswers:
+    stacks: list[Stack]
+    # The ids of the nodes that did not answer, and of those with too many processes to ask all.
+    silent_nodes: list[str | None]
+    crowded_nodes: list[str | None]

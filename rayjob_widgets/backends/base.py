@@ -7,18 +7,22 @@ from typing import Literal, Protocol, TypeVar
 
 from rayjob_widgets.backends.http.clock import ClusterClock
 from rayjob_widgets.errors import UnauthorizedError
+from rayjob_widgets.nodes import Node
 from rayjob_widgets.remote.rayjob_runner.usage import Reading
 from rayjob_widgets.spec.capacity import Resources, Usage, WorkDone
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.state import JobState
-from rayjob_widgets.workers import Roster, Stack, Worker
+from rayjob_widgets.workers import Driver, Roster, StackAnswers, Worker
 
 # Hears one short sentence at each step of a slow call.
 Progress = Callable[[str], None]
 # Hears a job's id, and its files if they were read here, just before the cluster is asked for it.
 OnSending = Callable[[str, JobFiles | None], Awaitable[None]]
+
+ActorState = Literal["LIVING", "DEAD"]
+TaskState = Literal["RUNNING", "FAILED", "FINISHED"]
 
 Backend_co = TypeVar("Backend_co", bound="Backend", covariant=True)
 
@@ -82,7 +86,19 @@ class ClusterView(Protocol):
 
     async def usage(self) -> Usage: ...
 
-    async def nodes(self) -> list[Resources]: ...
+    async def nodes(self) -> list[Resources]:
+        """What each living node has."""
+
+    async def node_records(self) -> dict[str, Node]:
+        """The living and the dead, by their ids."""
+
+    async def node_names(self) -> dict[str, str]:
+        """By their ids. It is empty for a cluster of one node, which needs no name."""
+
+    async def is_responsive(self, node_id: str) -> bool:
+        """Whether the dashboard reaches that node now."""
+
+    async def driver(self, status: JobState) -> Driver: ...
 
     async def python_version(self) -> str | None: ...
 
@@ -90,18 +106,21 @@ class ClusterView(Protocol):
 
     async def work_done(self, ray_job_id: str) -> WorkDone | None: ...
 
-    async def readings(self, ray_job_id: str | None, driver_node: str | None) -> list[Reading]:
+    async def readings(self, driver: Driver) -> list[Reading]:
         """The measured figures of the nodes and GPUs that a job uses."""
 
-    async def actors(self, ray_job_id: str) -> Roster: ...
+    async def actors(self, ray_job_id: str, state: ActorState) -> Roster: ...
 
-    async def tasks(self, ray_job_id: str, state: Literal["RUNNING", "FAILED"]) -> Roster: ...
+    async def tasks(self, ray_job_id: str, state: TaskState) -> Roster: ...
 
     async def worker_log(self, worker: Worker, stream: Literal["out", "err"], lines: int) -> bytes:
         """The last lines of an actor's or a task's process, with no secret masked."""
 
-    async def stacks(self, run: str) -> tuple[list[Stack], list[str]]:
-        """Those of a run's processes, and a sentence for all that is missing."""
+    async def stacks(self, run: str) -> StackAnswers:
+        """Those of a run's processes, on every node."""
+
+    async def await_cleanup(self) -> None:
+        """Wait until the short jobs that read stacks are deleted, which takes a few seconds."""
 
 
 class LogRoutes(Protocol):

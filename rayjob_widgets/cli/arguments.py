@@ -31,6 +31,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> tuple[Namespace, list[st
     _add_waiting_options(command("status", "show a job's status, and a sweep's trials"))
     logs = command("logs", "print a job's log")
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    command("stacks", "print where each Python process of a running job is")
+    command("usage", "show the memory, CPU and GPU that a job uses")
     _add_waiting_options(command("stop", "stop a job, or a sweep with all its trials"))
     download = command("download", "write an ended job's outputs to a folder")
     download.add_argument("folder", nargs="?", type=Path, help="by default one named as the job")

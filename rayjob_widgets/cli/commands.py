@@ -43,7 +43,14 @@ def run(options: Namespace, output: Output) -> ExitCode:
         jobs = [async_job(job) for job in (client.jobs() if client else history())]
         return loop.run(_list(jobs, output))
     job = loop.run(lookup.find_job(options.id, client))
-    action = {"status": _status, "logs": _logs, "stop": _stop, "download": _download}
+    action = {
+        "status": _status,
+        "logs": _logs,
+        "stacks": _stacks,
+        "usage": _usage,
+        "stop": _stop,
+        "download": _download,
+    }
     return loop.run(action[options.command](job, options, output))
 
 
@@ -123,6 +130,21 @@ async def _logs(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
     await _follow(job, None, output)
     output.remark(f"{job.status.phase}: {job.status.reason}")
     return of_status(job.status)
+
+
+async def _stacks(job: AsyncJob, _options: Namespace, output: Output) -> ExitCode:
+    text = await job.stacks()
+    output.answer({"text": text}, text)
+    await job.inspection.await_cleanup()
+    return ExitCode.OK
+
+
+async def _usage(job: AsyncJob, _options: Namespace, output: Output) -> ExitCode:
+    vitals = await job.usage(output.feedback.warn)
+    output.usage(vitals)
+    if not vitals.series:
+        output.remark("There are no measurements.")
+    return ExitCode.OK
 
 
 async def _stop(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:

@@ -11,9 +11,17 @@ from typing import Any
 
 from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.errors import RayJobError
-from rayjob_widgets.formatting import format_duration, format_number, format_time, shorten
+from rayjob_widgets.formatting import (
+    format_duration,
+    format_number,
+    format_size,
+    format_time,
+    shorten,
+)
+from rayjob_widgets.remote.rayjob_runner.usage import GPU, GPU_MEMORY, MEMORY
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.vitals import Series, Vitals
 
 # A job's name or command must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -49,6 +57,11 @@ class Output:
         text = _table([header, *map(_listed, statuses)]) if statuses else ""
         self.answer([status_data(each) for each in statuses], text)
 
+    def usage(self, vitals: Vitals) -> None:
+        header = ["SOURCE", "QUANTITY", "LAST", "PEAK", "LIMIT"]
+        series = sorted(vitals.series, key=lambda each: (not each.is_own, each.owner))
+        self.answer(vitals.rows(), _table([header, *map(_measured, series)]) if series else "")
+
     def error(self, error: RayJobError, code: int) -> None:
         self.answer({"error": str(error), "exit_code": code}, "")
         self.remark(f"ERROR: {error}")
@@ -82,6 +95,18 @@ def _listed(status: JobState) -> list[str]:
         "" if status.duration is None else format_duration(status.duration),
         shorten(status.entrypoint, _LONGEST_CELL),
     ]
+
+
+def _measured(series: Series) -> list[str]:
+    def amount(value: float | None) -> str:
+        if value is None:
+            return ""
+        if series.quantity in {MEMORY, GPU_MEMORY}:
+            return format_size(value)
+        return f"{value:.0f}%" if series.quantity == GPU else f"{value:.2f}"
+
+    names = [shorten(name, _LONGEST_CELL) for name in (series.owner, series.quantity)]
+    return [*names, *map(amount, (series.last, series.peak, series.limit))]
 
 
 def _trials_table(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -13,6 +13,7 @@ from rayjob_widgets.backends.base import Backend, Endpoint, JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client import signing_in
 from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.health.stack_groups import stacks_text
 from rayjob_widgets.client.inspection import Inspection
 from rayjob_widgets.client.job_metrics import JobMetrics
 from rayjob_widgets.client.logs import text
@@ -28,12 +29,15 @@ from rayjob_widgets.client.trials.board import Board
 from rayjob_widgets.client.variant import Variant
 from rayjob_widgets.client.watcher import Interest, Watcher
 from rayjob_widgets.errors import (
+    InvalidInputError,
     JobNotFoundError,
     RayJobError,
+    UnreachableError,
     WaitTimeoutError,
 )
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
 from rayjob_widgets.logs.analysis.readings import Row
+from rayjob_widgets.remote.rayjob_sweep import trial_id
 from rayjob_widgets.runs.report import OutputFile
 from rayjob_widgets.runs.request import Request, portable_spec
 from rayjob_widgets.spec.capacity import Usage, WorkDone
@@ -45,6 +49,7 @@ from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
 from rayjob_widgets.sweep_facts import Retry
+from rayjob_widgets.vitals import Vitals
 
 _SAVE_SECONDS = 30
 
@@ -173,7 +178,7 @@ class AsyncJob:
     async def wait(self, timeout: float | None = None) -> JobState:
         watcher, wakeup, warned_of = self._opened(), Wakeup(), None
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as limit:
                 if watcher.status.phase is Phase.LOST:
                     await watcher.refresh()
                 with watcher.watched(Interest.WAITING), self.listening(wakeup.set):
@@ -189,6 +194,9 @@ class AsyncJob:
                     f"{status.connection_error or status.reason} Wait again, or stop it."
                 ) from None
         await watcher.examine()
+        with suppress(TimeoutError):  # The reason then says that a node has stopped answering.
+            async with asyncio.timeout_at(limit.when()):
+                await watcher.await_verdict()
         await self._connection.keeper.grace(watcher)
         return watcher.status
 
@@ -211,6 +219,32 @@ class AsyncJob:
         if notes := " ".join(log.notes):
             _logger.warning("These metrics may be incomplete. The log says: %s", notes)
         return await asyncio.to_thread(log.rows) if self.status.has_ended else log.rows()
+
+    async def stacks(self) -> str:
+        await self._refresh_to_inspect()
+        if self.status.connection_error and not self.status.has_ended:
+            raise UnreachableError(self.status.connection_error)
+        return stacks_text(*await self.inspection.stacks())
+
+    async def usage(self, warn: Callable[[str], None]) -> Vitals:
+        """``warn`` hears of all that is missing."""
+        await self._refresh_to_inspect()
+        vitals, peaks = await self.inspection.vitals()
+        problem = None if self.status.has_ended else self.status.connection_error
+        if problem and not vitals.series:
+            raise UnreachableError(problem)
+        if problem:
+            warn(f"These are the last measurements that were seen. {problem}")
+        for note in await self.inspection.usage_notes(vitals, peaks):
+            warn(note)
+        return vitals
+
+    async def _refresh_to_inspect(self) -> None:
+        if (await self._opened().refresh()).sweep:
+            raise InvalidInputError(
+                f"{self.status.job_id} only coordinates a sweep. Ask one of its trials, such as "
+                f"{trial_id(self.status.job_id, 1)}."
+            )
 
     @property
     def measured(self) -> JobMetrics:

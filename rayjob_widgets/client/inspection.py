@@ -1,5 +1,7 @@
 """What a user can ask about one job's processes. Nothing that it returns holds a known secret."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,18 +15,28 @@ from rayjob_widgets.client.watcher import Watcher
 from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.analysis.deaths import summary_of
+from rayjob_widgets.logs.analysis.node_loss import what_happened
 from rayjob_widgets.logs.storage.redaction import redacted
+from rayjob_widgets.nodes import Fate, NodeLoss
 from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
+from rayjob_widgets.remote.rayjob_stacks import MAX_PROCESSES
 from rayjob_widgets.spec.masking import mask_text
 from rayjob_widgets.status import Phase
 from rayjob_widgets.vitals import Peak, Rank, Vitals, parse_ranks, parse_vitals
-from rayjob_widgets.workers import Roster, Stack, Worker
+from rayjob_widgets.workers import Roster, Stack, StackAnswers, Worker
 
-_LONG_TASK_SECONDS = 30
+_LONG_TASK_SECONDS, _FIRST_REPORT_SECONDS = 30, 8
+_NO_RUNNER = "This job has no runner, so only its nodes are measured, and only while it is watched."
+_ONE_NODE = (
+    "The job's own figures are of its driver's node. Workers on other nodes count from its "
+    "30th second, for as long as the dashboard answers."
+)
 _NO_STACKS = (
     "No process of this job can give its stacks. That takes Python on Linux, with the PYTHONPATH "
     "that the runner set: write PYTHONPATH=src:$PYTHONPATH, or set it among the job's variables."
 )
+
+_logger = logging.getLogger(__name__)
 
 
 class Inspection:
@@ -45,30 +57,87 @@ class Inspection:
                     watcher.checkup.note_vitals(last)
         return watcher.checkup.vitals, watcher.checkup.peaks
 
+    async def usage_notes(self, vitals: Vitals, peaks: tuple[Peak, ...]) -> list[str]:
+        """What the measurements leave out."""
+        status, notes = self._watcher.status, []
+        if not status.has_runner:
+            notes.append(_NO_RUNNER)
+        elif vitals.series and not vitals.counts_other_nodes and await self._may_have_spread():
+            notes.append(_ONE_NODE)
+        if vitals.is_cut:
+            notes.append("Some of its nodes and GPUs are left out, as there are too many.")
+        if peaks and not vitals.series:
+            notes.append("Its samples are gone with its node. Only their peaks are on record.")
+        return notes
+
+    async def _may_have_spread(self) -> bool:
+        """Whether the job may have workers on other nodes than its driver's."""
+        if self._watcher.is_ephemeral:
+            return False
+        try:
+            view = await self._view()
+            driver = await view.driver(self._watcher.status)
+            return bool(driver.ray_job_id) and len(await view.node_records()) > 1
+        except RayJobError as error:
+            _logger.debug("The job's nodes are not known: %s", error)
+            return True
+
     async def roster(self) -> Roster:
-        """Failures come first."""
+        """Failures come first, and what has ended as it should comes last."""
         status, ranks = self._watcher.status, []
         with suppress(RayJobError):
             if status.has_runner:
                 ranks = parse_ranks(await self._results.own_file(RANKS))
-        if ranks or not status.ray_job_id:  # The actors and tasks of ranks are only our own.
-            return Roster([_of_rank(each, status.phase.is_final) for each in ranks])
-        view, job, secrets = await self._view(), status.ray_job_id, await self._secrets()
-        actors, failed = await view.actors(job), await view.tasks(job, "FAILED")
+        if ranks:  # The actors and tasks of ranks are only our own.
+            return Roster(await self._with_losses(await self._rank_workers(ranks)))
+        if not (status.ray_job_id or (status.is_rayjob and status.ray_state)):
+            return Roster([])
+        view = await self._view()
+        if not (job := (await view.driver(status)).ray_job_id):
+            return Roster([])
+        living, dead = await view.actors(job, "LIVING"), await view.actors(job, "DEAD")
+        failed, secrets = await view.tasks(job, "FAILED"), await self._secrets()
         running = Roster([]) if status.phase.is_final else await view.tasks(job, "RUNNING")
         calls = {each.actor_id: each for each in running.workers if each.actor_id}
-        workers = [_with_call(each, calls.get(each.actor_id or "")) for each in actors.workers]
-        workers += failed.workers
+        workers = [_with_call(each, calls.get(each.actor_id or "")) for each in living.workers]
+        workers += [*dead.workers, *failed.workers]
         workers += [
             replace(each, note=f"For {rough_duration(each.seconds or 0)}")
             for each in running.workers
             if not each.actor_id and (each.seconds or 0) >= _LONG_TASK_SECONDS
         ]
-        workers.sort(key=lambda each: (not each.has_failed, each.state == "Ended", each.label))
-        return Roster(
-            [_shown(each, secrets) for each in workers],
-            any(each.is_cut for each in (actors, failed, running)),
-        )
+        shown = await self._with_losses([_shown(each, secrets) for each in workers])
+        shown.sort(key=lambda each: (not each.has_failed, each.state == "Ended", each.label))
+        return Roster(shown, sum(each.unlisted for each in (living, dead, failed, running)))
+
+    async def _rank_workers(self, ranks: list[Rank]) -> list[Worker]:
+        names: dict[str, str] = {}
+        try:
+            names = await (await self._view()).node_names()
+        except RayJobError as error:
+            _logger.debug("The ranks' nodes cannot be named: %s", error)
+        has_ended = self._watcher.status.phase.is_final
+        return [replace(_of_rank(r, has_ended), node_name=names.get(r.node_id)) for r in ranks]
+
+    async def _with_losses(self, workers: list[Worker]) -> list[Worker]:
+        """Ray takes an actor for ended as meant if its job failed before its node was missed."""
+        fates = {}
+        if any(worker.was_lost for worker in workers):
+            nodes = await (await self._view()).node_records()
+            fates = {node.id: node.fate for node in nodes.values()}
+        loss = self._watcher.diagnosis.lost_node if self._watcher.diagnosis else None
+
+        def explained(worker: Worker) -> Worker:
+            if loss and worker.node_id == loss.node_id and _is_named_in(loss, worker):
+                note = what_happened(loss.node_name, loss.fate)
+            elif worker.was_lost:
+                fate = fates.get(worker.node_id or "") or Fate.UNKNOWN
+                note = what_happened(worker.node_name, fate)
+            else:
+                return worker
+            return replace(worker, state="Lost", note=note, has_failed=True)
+
+        return list(map(explained, workers))
 
     async def log_of(self, worker: Worker, stream: Literal["out", "err"], lines: int) -> bytes:
         secrets = await self._secrets()
@@ -79,30 +148,54 @@ class Inspection:
         )
 
     async def stacks(self) -> tuple[list[Stack], list[str]]:
-        watcher, secrets = self._watcher, await self._secrets()
-        if watcher.status.phase is not Phase.RUNNING:
-            raise RayJobError("Only a running job has stacks.")
-        vitals = parse_vitals(await live_file(watcher.backend, watcher.status, VITALS))
-        if vitals is None:
-            raise RayJobError("The job's runner has not reported. If it has just begun, try again.")
-        stacks, notes = await (await self._view()).stacks(vitals.run)
+        """The stacks, and a sentence for all that is missing."""
+        status = self._watcher.status
+        if status.phase is not Phase.RUNNING:
+            raise RayJobError(f"Only a running job has stacks, and this one is {status.phase}.")
+        if not status.has_runner:
+            raise RayJobError("Only a job with the runner has stacks. Use submit(JobSpec(...)).")
+        secrets, view = await self._secrets(), await self._view()
+        answers = await view.stacks(await self._run_tag())
+        names, notes = await view.node_names(), []
+        if silent := _nodes_named(answers.silent_nodes, names):
+            notes.append(f"There was no answer from {silent}.")
+        if crowded := _nodes_named(answers.crowded_nodes, names):
+            notes.append(f"Only {MAX_PROCESSES} processes were asked on {crowded}.")
         masked = [
             replace(s, command=mask_text(s.command, secrets), text=mask_text(s.text, secrets))
-            for s in stacks
+            for s in answers.stacks
         ]
-        return masked, notes + await self._without_stack(stacks) if stacks else [*notes, _NO_STACKS]
+        return masked, notes + (await self._without_stack(answers) if masked else [_NO_STACKS])
 
-    async def _without_stack(self, stacks: list[Stack]) -> list[str]:
-        with suppress(RayJobError):
-            answered, workers = {each.pid for each in stacks}, (await self.roster()).workers
-            alive = [
-                each
-                for each in workers
-                if each.kind != "Rank" and each.state in {"Alive", "Running"}
-            ]
-            if names := [each.label for each in alive if each.pid not in answered]:
-                return [f"These have no hook for stacks: {shorten(', '.join(names))}."]
-        return []
+    async def await_cleanup(self) -> None:
+        """For a process that is about to exit."""
+        await (await self._view()).await_cleanup()
+
+    async def _run_tag(self) -> str:
+        """The runner reports a second or so after the job's start."""
+        watcher = self._watcher
+        for _ in range(_FIRST_REPORT_SECONDS):
+            if vitals := parse_vitals(await live_file(watcher.backend, watcher.status, VITALS)):
+                return vitals.run
+            await asyncio.sleep(1)
+        raise RayJobError("The job's runner has not reported. If it has just begun, try again.")
+
+    async def _without_stack(self, answers: StackAnswers) -> list[str]:
+        try:
+            workers = (await self.roster()).workers
+        except RayJobError as error:
+            return [f"Its workers cannot be listed, so some may be missing here. {error}"]
+        answered = {(stack.node_id, stack.pid) for stack in answers.stacks}
+        unasked = {*answers.silent_nodes, *answers.crowded_nodes}
+        names = [
+            worker.label
+            for worker in workers
+            if worker.kind != "Rank"
+            and worker.state in {"Alive", "Running"}
+            and not unasked & {worker.node_id, None}
+            and not answered & {(worker.node_id, worker.pid), (None, worker.pid)}
+        ]
+        return [f"These have no hook for stacks: {shorten(', '.join(names))}."] if names else []
 
     async def _view(self) -> ClusterView:
         return await self._watcher.backend.cluster_view(self._watcher.status.cluster)
@@ -111,6 +204,16 @@ class Inspection:
         if (secrets := await self._watcher.backend.logs.secrets(self._watcher.status)) is None:
             raise RayJobError("You may not read this job's Secret, so this could not be masked.")
         return secrets
+
+
+def _nodes_named(node_ids: list[str | None], names: dict[str, str]) -> str:
+    return shorten(", ".join(names.get(node_id or "", "the job's node") for node_id in node_ids))
+
+
+def _is_named_in(loss: NodeLoss, worker: Worker) -> bool:
+    if worker.kind == "Rank":
+        return worker.name in {f"Rank {rank}" for rank in loss.ranks}
+    return worker.kind == "Actor" and worker.name in loss.names
 
 
 def _of_rank(rank: Rank, has_ended: bool) -> Worker:

@@ -154,6 +154,35 @@ class Job:
         """
         return loop.run(self._async.metrics())
 
+    def stacks(self) -> str:
+        """Return where each Python process of a running job is, on every node, as text.
+
+        It takes a few seconds, and the right to submit. Its last lines name any node or worker
+        that is missing.
+
+        Raises:
+            RayJobError: The job is not running or has no runner, or the cluster cannot be reached.
+
+        Example:
+            >>> print(job.stacks())
+        """
+        return loop.run(self._async.stacks())
+
+    def usage(self) -> list[dict[str, float | str]]:
+        """Return the measured use of resources, a row for each sample: ``pandas.DataFrame(rows)``.
+
+        A row has ``seconds`` since the command's start, and a ``source``: ``"job"``, a node or a
+        GPU. It logs a warning if part of the job is not measured.
+
+        Raises:
+            RayJobError: The cluster cannot be reached, and nothing was measured before.
+
+        Example:
+            >>> max(row["memory_bytes"] for row in job.usage() if row["source"] == "job")
+            1832000000.0
+        """
+        return loop.run(self._async.usage(Feedback().warn)).rows()
+
     def stop(self) -> JobStatus:
         """Ask for the job to stop. The phase is STOPPING until the cluster confirms.
 

@@ -126,6 +126,7 @@ class Keeper:
                 results = group.create_task(self._save_results(watcher))
                 await watcher.examine()
                 has_log = watcher.is_deleted or await self._save_log(watcher) is None
+            await watcher.await_verdict()
             if has_log and results.result():
                 return None
             return min(_VISIT_SECONDS + unchanged_for, _GIVE_UP_SECONDS)

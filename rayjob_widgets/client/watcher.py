@@ -74,7 +74,7 @@ class Watcher:
         self._post_mortem = post_mortem
         self._on_interest = on_interest
         self._interests: Counter[Interest] = Counter()
-        self._examining = asyncio.Lock()
+        self._examining, self._revising = asyncio.Lock(), asyncio.Lock()
         self._is_examined = status.is_saved_copy and status.has_ended
         self._answered_as_of = self.asked_at
         self._pending_stop: PendingStop | None = None
@@ -137,6 +137,15 @@ class Watcher:
                 status = await self.backend.explain(status)
             self._publish(await self._diagnosed(status))
         return self.status
+
+    async def await_verdict(self) -> None:
+        """If the failure is put down to a silent node, wait until Ray says what became of it."""
+        async with self._revising:
+            if (provisional := self.diagnosis) and provisional.is_provisional:
+                revise = self._post_mortem.revise
+                diagnosis = await revise(self.backend, self.status, self.checkup, provisional)
+                if not self.is_deleted:
+                    self.observe_diagnosis(diagnosis)
 
     def recall(self, record: RunRecord) -> None:
         """Take from the run's record what the cluster cannot tell, or not cheaply."""
@@ -251,6 +260,9 @@ class Watcher:
             if not self._is_examined:
                 self.diagnosis = await self._post_mortem.examine(self.backend, status, self.checkup)
                 self._is_examined = True
+                # A list may have told of the failure meanwhile, and an end is observed only once.
+                if self.diagnosis and self.status.has_ended and not self.is_deleted:
+                    self.observe_diagnosis(self.diagnosis)
         return replace(status, reason=self.diagnosis.reason) if self.diagnosis else status
 
     def _lose(self, reason: str) -> None:

@@ -1,5 +1,6 @@
 """What a job uses, and its workers. Each part asks the cluster only while it is open."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 from html import escape
@@ -14,12 +15,11 @@ from rayjob_widgets.widgets import parts, resource_charts
 from rayjob_widgets.widgets.base import JobWidget
 from rayjob_widgets.widgets.fields import Section
 from rayjob_widgets.widgets.hosted import Hosted, Message
-from rayjob_widgets.workers import Worker
+from rayjob_widgets.workers import Roster, Worker
 
 _FIRST_LOOKS_SECONDS = 1.0
-_NO_RUNNER = "This job has no runner, so only its nodes are measured, and only while it is on show."
 _NO_WORKERS = "It has no actors or ranks, and no task has failed or run for over 30 seconds."
-_CUT = "Ray lists only 100 each of actors, running tasks and failed tasks. The dashboard has all."
+_MOST_ROWS = 100
 
 
 class Inspector(JobWidget):
@@ -76,8 +76,7 @@ class Inspector(JobWidget):
         self._charts.update(charts=resource_charts.charts(vitals), shows_all=True)
         nothing = "Nothing was measured." if job.status.phase.is_final else "No measurement yet."
         self._peaks.value = resource_charts.peaks_html(peaks) or nothing
-        cut = "Some of its nodes and GPUs are not drawn." * vitals.is_cut
-        self._usage.hint.value = cut or _NO_RUNNER * (not job.status.has_runner)
+        self._usage.hint.value = escape(" ".join(await job.inspection.usage_notes(vitals, peaks)))
         return bool(peaks)
 
     async def _show_workers(self, job: AsyncJob) -> bool:
@@ -86,9 +85,10 @@ class Inspector(JobWidget):
         except RayJobError as error:
             self._table.value = parts.warning_html(f"Its workers cannot be listed. {error}")
             return True
-        self._listed = {_key(each): each for each in roster.workers}
-        self._table.value = _table_html(roster.workers) if roster.workers else _NO_WORKERS
-        self._workers.hint.value = _CUT * roster.is_cut
+        workers, note = _to_show(roster)
+        self._listed = {_key(each): each for each in workers}
+        self._table.value = _table_html(workers) if workers else _NO_WORKERS
+        self._workers.hint.value = note
         return True
 
     def _on_browser_message(self, message: Message) -> None:
@@ -98,12 +98,29 @@ class Inspector(JobWidget):
             self._show_log(worker)
 
 
+def _to_show(roster: Roster) -> tuple[list[Worker], str]:
+    """Each state has rows of its own, so that many failures hide no living actor."""
+    counts, shown = Counter[tuple[str, str]](), []
+    for worker in roster.workers:
+        counts[worker.kind, worker.state] += 1
+        if worker.kind == "Rank" or counts[worker.kind, worker.state] <= _MOST_ROWS:
+            shown.append(worker)
+    notes = [
+        f"Only {_MOST_ROWS} of {count:,} {kind.lower()}s in the state {state} are shown."
+        for (kind, state), count in counts.items()
+        if count > _MOST_ROWS and kind != "Rank"
+    ]
+    if roster.unlisted:
+        notes.append(f"Ray has {roster.unlisted:,} more actors or tasks, which were not read.")
+    return shown, escape(" ".join([*notes, "The dashboard has all."])) if notes else ""
+
+
 def _key(worker: Worker) -> str:
     return f"{worker.kind}/{worker.node_id}/{worker.label}"
 
 
 def _table_html(workers: list[Worker]) -> str:
-    rows = ""
+    rows, has_nodes = "", any(worker.node_name for worker in workers)
     for each in workers:
         log = (
             f'<button type="button" class="rjw-link" data-press="{escape(_key(each))}" '
@@ -114,12 +131,14 @@ def _table_html(workers: list[Worker]) -> str:
             escape(each.name),
             each.kind,
             state,
+            *([escape(each.node_name or "")] if has_nodes else []),
             each.pid or "",
             log * bool(each.pid),
             escape(each.note),
         ]
         rows += f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
-    titles = "".join(f"<th>{name}</th>" for name in ("Name", "Kind", "State", "PID", "Log", "Note"))
+    names = ["Name", "Kind", "State", *(["Node"] if has_nodes else []), "PID", "Log", "Note"]
+    titles = "".join(f"<th>{name}</th>" for name in names)
     return (
         '<div class="rjw-sheet" tabindex="0" role="region" aria-label="Workers">'
         f"<table><thead><tr>{titles}</tr></thead><tbody>{rows}</tbody></table></div>"

@@ -24,7 +24,8 @@ _LEAST_GAP_SECONDS = 150
 def charts(vitals: Vitals) -> list[Message]:
     owners = sorted({each.owner for each in vitals.series}, key=lambda name: (name != OWN, name))
     nodes = sum(name.startswith("node") for name in owners)
-    own = "this job, on its driver's node" if nodes > 1 else "this job"
+    is_whole = vitals.counts_other_nodes or nodes <= 1
+    own = "this job" if is_whole else "this job, on its driver's node"
     axis, seconds = ("minute", 60) if vitals.now > 180 else ("second", 1)
     drawn = []
     for quantity, (title, unit) in _CHARTS.items():

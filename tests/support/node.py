@@ -80,7 +80,7 @@ class Node(ScriptedRay):
             self.jobs[job_id].end("FAILED" if code else "SUCCEEDED", code)
 
     async def _answer_for_job(self, request, method, job_id, action):
-        if action != ["stop"]:
+        if action != ["stop"] or (job_id in self.jobs and "end_time" in self.jobs[job_id].info):
             return await super()._answer_for_job(request, method, job_id, action)
         self._stopped.add(job_id)
         threading.Thread(target=self._stop, args=(job_id,), daemon=True).start()

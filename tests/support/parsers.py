@@ -64,7 +64,7 @@ def _masked(text):
 def _diagnosed(text):
     for code in (None, 1, 127, 134):
         evidence = Evidence.of(text, code)
-        diagnose(evidence), evidence.death, evidence.missing_paths
+        diagnose(evidence), evidence.death, evidence.missing_paths, evidence.signs_of_a_lost_node
 
 
 # They read and write in the current folder.

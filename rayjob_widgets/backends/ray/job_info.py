@@ -8,6 +8,7 @@ from typing import Any
 
 from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_duration, shorten
+from rayjob_widgets.logs.analysis.node_loss import describe_loss, find_signs
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY, PREFIX, SETTINGS_KEY
 from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY
@@ -182,6 +183,9 @@ def failure_reason(message: str, exit_code: int | None, needs: Resources | None 
             else "Is the cluster full?"
         )
         return f"It never started, and Ray gave up after {waited}. {cause}"
+    signs = find_signs(message, None, None)
+    if signs and (loss := signs.stated_loss):
+        return describe_loss(loss)
     lines = [line.strip() for line in re.split(r"[\r\n]", message)]
     lines = [line for line in lines if line and not line.startswith("Running entrypoint for job")]
     if exit_code is None:

@@ -22,7 +22,7 @@ _BOOKKEEPING = re.compile(rb"^:(?:job_id|actor_name|task_name|task_attempt_\w+):
 
 
 def actor(row: dict[str, Any]) -> Worker:
-    contexts = (row.get("death_cause") or {}).values()
+    contexts = [each for each in (row.get("death_cause") or {}).values() if each]
     messages = (
         each.get("error_message") or each.get("formatted_exception_string") for each in contexts
     )
@@ -42,6 +42,7 @@ def actor(row: dict[str, Any]) -> Worker:
         note=cause if has_failed else "",
         has_failed=has_failed,
         needs=format_amounts(wanted) if row["state"] == "PENDING_CREATION" else "",
+        was_lost=any(each.get("reason") == "NODE_DIED" for each in contexts),
     )
 
 
@@ -57,6 +58,7 @@ def task(row: dict[str, Any], now: float) -> Worker:
         seconds=max((end / 1000 if end else now) - start / 1000, 0) if start else None,
         note=plain(f"{row.get('error_type') or ''}\n{row.get('error_message') or ''}").strip(),
         has_failed=row["state"] == "FAILED",
+        was_lost=row.get("error_type") == "NODE_DIED",
     )
 
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
+import logging
 import secrets
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 
 from pydantic import TypeAdapter
 
@@ -12,14 +14,16 @@ from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import HELPER_KEY
 from rayjob_widgets.backends.ray.jobs_api import JobsApi, job_route
 from rayjob_widgets.errors import JobActiveError, RayJobError
-from rayjob_widgets.formatting import format_count, shorten
+from rayjob_widgets.formatting import shorten
 from rayjob_widgets.remote import rayjob_stacks
-from rayjob_widgets.workers import Stack
+from rayjob_widgets.workers import Stack, StackAnswers
 
 _TIMEOUT_SECONDS, _POLL_SECONDS = 120, 0.3
 # Ray watches a job for a moment after its end, and would bring it back if deleted sooner.
-_SETTLING_SECONDS = 3
+_SETTLING_SECONDS, _REMOVAL_SECONDS = 3, 10
 _ANSWERS = TypeAdapter(list[list[Stack] | None])
+
+_logger = logging.getLogger(__name__)
 
 
 class StackJobs:
@@ -27,15 +31,21 @@ class StackJobs:
         self._dashboard, self._api = dashboard, JobsApi(dashboard)
         self._removals: set[asyncio.Task[None]] = set()
 
-    async def collect(self, run: str, nodes: list[str]) -> tuple[list[Stack], list[str]]:
+    async def collect(self, run: str, nodes: list[str]) -> StackAnswers:
         """With no ``nodes``, it looks on the head."""
-        answers = await self._run(["python", "-c", inspect.getsource(rayjob_stacks), run, *nodes])
-        notes, most = [], rayjob_stacks.MAX_PROCESSES
-        if silent := answers.count(None):
-            notes.append(f"{format_count(silent, 'node')} did not answer.")
-        if any(len(each or ()) >= most for each in answers):
-            notes.append(f"Only {most} processes of a node are asked.")
-        return [stack for each in answers for stack in each or ()], notes
+        found = await self._run(["python", "-c", inspect.getsource(rayjob_stacks), run, *nodes])
+        places: list[str | None] = [*nodes] or [None]
+        answers = dict(zip(places, found, strict=False))
+        most = rayjob_stacks.MAX_PROCESSES
+        return StackAnswers(
+            [replace(stack, node_id=node) for node in answers for stack in answers[node] or ()],
+            silent_nodes=[node for node in places if answers.get(node) is None],
+            crowded_nodes=[node for node in answers if len(answers[node] or ()) >= most],
+        )
+
+    async def await_removals(self) -> None:
+        if self._removals:
+            await asyncio.wait(self._removals, timeout=_REMOVAL_SECONDS)
 
     async def _run(self, command: list[str]) -> list[list[Stack] | None]:
         job_id = f"rayjob-widgets-stacks-{secrets.token_hex(4)}"
@@ -58,10 +68,12 @@ class StackJobs:
             removal.add_done_callback(self._removals.discard)
 
     async def _remove(self, job_id: str) -> None:
-        with suppress(RayJobError):
+        try:
             await self._api.stop(job_id)
             for _ in range(_TIMEOUT_SECONDS // _SETTLING_SECONDS):
                 await asyncio.sleep(_SETTLING_SECONDS)
                 with suppress(JobActiveError):
                     await self._api.delete(job_id)
                     return
+        except RayJobError as error:
+            _logger.debug("The job %s, which read stacks, stays on its cluster: %s", job_id, error)

@@ -86,20 +86,22 @@ class Checkup:
         vitals = vitals or Vitals(now=age, silence=self._own_quiet())
         # A slow dashboard must not cost us what is known by then.
         silence = remarks.on_silence(vitals.silence)
+        node_names: dict[str, str] = {}
         try:
             if all(each.is_own for each in vitals.series):
-                readings = await view.readings(status.ray_job_id, status.driver_node_id)
-                self._usage.add(vitals.now, readings)
+                self._usage.add(vitals.now, await view.readings(await view.driver(status)))
             if vitals.run and status.ray_job_id:
                 self.ranks = parse_ranks(await live_file(backend, status, RANKS))
+                node_names = await view.node_names() if self.ranks else {}
             if silence and status.ray_job_id:
                 running = await view.tasks(status.ray_job_id, "RUNNING")
-                workers = [*running.workers, *(await view.actors(status.ray_job_id)).workers]
+                living = await view.actors(status.ray_job_id, "LIVING")
+                workers = [*running.workers, *living.workers]
                 secrets = await backend.logs.secrets(status) if workers else ()
                 silence = mask_text(remarks.on_silence(vitals.silence, workers), secrets or ())
         finally:
             self.note_vitals(vitals)
-            silence = silence or remarks.on_ranks(self.ranks) or ""
+            silence = silence or remarks.on_ranks(self.ranks, node_names) or ""
             found = [remarks.on_memory(self.vitals), silence, remarks.on_gpus(self.vitals)]
             self._remark, self._seen_at = " ".join(filter(None, found)), loop_time()
 

@@ -1,11 +1,11 @@
 """States what is unusual about a running job, as facts and not as a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.remote.rayjob_runner.usage import MEMORY
 from rayjob_widgets.vitals import Peak, Quiet, Rank, Series, Vitals
-from rayjob_widgets.workers import Worker
+from rayjob_widgets.workers import Worker, process_label
 
 LEAST_SILENCE_SECONDS = 60
 IDLE_GPU_SECONDS = 300
@@ -41,7 +41,7 @@ def on_silence(quiet: Quiet | None, workers: Sequence[Worker] = ()) -> str:
     return text
 
 
-def on_ranks(ranks: Sequence[Rank]) -> str | None:
+def on_ranks(ranks: Sequence[Rank], node_names: Mapping[str, str]) -> str | None:
     alive = [each for each in ranks if each.exit_code is None]
     recent = min(_PRINTING_SECONDS, LEAST_SILENCE_SECONDS / 2)
     printing = [r.rank for r in alive if r.silence.bursts and r.silence.seconds < recent]
@@ -51,7 +51,8 @@ def on_ranks(ranks: Sequence[Rank]) -> str | None:
     if not (printing and silent):
         return None
     numbers = ", ".join(str(each.rank) for each in silent[:8]) + " and more" * (len(silent) > 8)
-    who = f"Ranks {numbers} have" if silent[1:] else f"Rank {numbers} (pid {silent[0].pid}) has"
+    first = process_label(f"Rank {numbers}", silent[0].pid, node_names.get(silent[0].node_id))
+    who = f"Ranks {numbers} have" if silent[1:] else f"{first} has"
     others = f"{len(printing)} others print" if printing[1:] else f"rank {printing[0]} prints"
     time = rough_duration(min(each.silence.seconds for each in silent))
     return f"{who} printed nothing for {time}, while {others}."

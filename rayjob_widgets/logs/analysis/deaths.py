@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.analysis.drawn_tracebacks import HEADER
 from rayjob_widgets.logs.analysis.tracebacks import Chain, own_lines, users_place
+from rayjob_widgets.workers import process_label
 
 _KINDS = {
     *("ActorDiedError", "RayActorError", "ActorUnavailableError", "WorkerCrashedError"),
@@ -27,7 +28,11 @@ _NOTICE = re.compile(
     r"Node ID: (?P<node>\w+) .{0,100}?Worker PID: (?P<pid>\d{1,9}) Worker exit type: .*"
 )
 _EXIT = re.compile(r"Worker exits with an exit code (-?\d{1,9})\.")
+_OF_A_DEATH = re.compile(
+    r"connection error code|[Ww]orker (?:died|exit)|(?:WORKER|ACTOR)_DIED|ACTOR_UNAVAILABLE"
+)
 _UNHEARD = "connection error code"
+_UNAVAILABLE = "The actor is temporarily unavailable"
 _KILLED = "ended with no error: by SIGKILL, perhaps for lack of memory, or by its own os._exit"
 
 
@@ -40,6 +45,9 @@ class Death:
     pid: int | None = None
     actor_id: str | None = None
     node_id: str | None = None
+    ip: str | None = None
+    # Only on a cluster of several nodes.
+    node_name: str | None = None
 
     @property
     def may_be_for_memory(self) -> bool:
@@ -56,26 +64,43 @@ def find_death(log: str, chain: Chain | None) -> Death | None:
         account = text[text.rfind(chain.root.line) :]
     name = re.search(r"\tclass_name: (.+)|\bname=([^,\n]+),.{0,200}? pid=", account)
     pid = re.search(r"\tpid: (\d{1,9})|, pid=(\d{1,9})", account)
-    actor = re.search(r"\tactor_id: (\w+)", account)
+    actor = re.search(r"(?:\tactor_id: |The actor (?=\w+ is unavailable))(\w+)", account)
     # The exception for a task does not name its worker, but a notice of Ray's may.
     if not (pid or actor) and (notices := list(_NOTICE.finditer(log))):
         last = notices[-1]
-        return Death(f"{account}\n{last[0]}", pid=int(last["pid"]), node_id=last["node"])
+        account += f"\n{last[0]}"
+        return Death(account, pid=int(last["pid"]), node_id=last["node"], ip=_ip_in(last[0]))
     return Death(
         account,
         name and (name[1] or name[2]).removesuffix(".__init__"),
         int(pid[1] or pid[2]) if pid else None,
         actor and actor[1],
+        ip=_ip_in(account),
     )
 
 
-def forwarded_lines(log: str, pid: int | None) -> str:
-    return "\n".join(re.findall(rf"^\(.{{0,200}}?pid={pid}(?:, ip=\S+)?\) (.*)", log, re.MULTILINE))
+def _ip_in(account: str) -> str | None:
+    found = re.search(r"(?:\tip: |\(IP: |Worker IP address: )([\w.:]{1,45})", account)
+    return found[1] if found else None
+
+
+def forwarded_lines(log: str, death: Death, driver_ip: str | None) -> str:
+    """Pids repeat across nodes. Ray adds the address to lines from any node but the driver's."""
+    pattern = rf"^\(.{{0,200}}?pid={death.pid}(?:, ip=([\w.:]{{1,45}}))?\) (.*)"
+    lines = re.findall(pattern, log, re.MULTILINE)
+    places = {ip for ip, _ in lines}
+    if death.ip is None:
+        wanted = places.pop() if len(places) == 1 else None
+    elif death.ip in places or driver_ip not in {death.ip, None}:
+        wanted = death.ip
+    else:
+        wanted = ""
+    return "\n".join(text for ip, text in lines if ip == wanted)
 
 
 def describe(death: Death, output: str, errors: str) -> str:
     """``output`` and ``errors`` are the ends of the worker's own two streams."""
-    who = shorten(death.name or "A worker", 60) + f" (pid {death.pid})" * bool(death.pid)
+    who = process_label(shorten(death.name or "A worker", 60), death.pid, death.node_name)
     if _OUT_OF_MEMORY.search(death.account):
         node, own = _NODE_MEMORY.search(death.account), _WORKER_MEMORY.search(death.account)
         figures = [
@@ -92,6 +117,8 @@ def describe(death: Death, output: str, errors: str) -> str:
         cause = _KILLED
     elif exited := _EXIT.search(death.account):
         cause = f"exited with code {exited[1]}, as a call of sys.exit makes it"
+    elif detail is None and _UNAVAILABLE in death.account:
+        cause = "could no longer be reached, so its process or its node had probably ended"
     elif detail is None:
         cause = f"died: {_first_sentence(death.account.strip().rpartition('Error: ')[2])}"
     else:
@@ -117,7 +144,7 @@ def last_words(lines: str) -> str | None:
 
 
 def is_of_a_death(account: str) -> bool:
-    return bool(re.search(r"connection error code|[Ww]orker (?:died|exit)|WORKER_DIED", account))
+    return bool(_OF_A_DEATH.search(account))
 
 
 def summary_of(account: str) -> str:
@@ -126,6 +153,8 @@ def summary_of(account: str) -> str:
         return "Killed by Ray, as its node ran out of memory"
     if exited := _EXIT.search(account):
         return f"Its process exited with code {exited[1]}"
+    if _UNAVAILABLE in account:
+        return "Its actor could no longer be reached"
     if _UNHEARD not in account and (detail := _DETAIL.search(account)):
         return _first_sentence(detail[1] or detail[2])
     if is_of_a_death(account):

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.logs.analysis import deaths, shell_failures
+from rayjob_widgets.logs.analysis import deaths, node_loss, shell_failures
 from rayjob_widgets.logs.analysis.drawn_tracebacks import HEADER
 from rayjob_widgets.logs.analysis.rules import Diagnosis, Rule, first_reason
 from rayjob_widgets.logs.analysis.setup_failures import setup_failure
@@ -15,6 +15,11 @@ __all__ = ["Diagnosis", "Evidence", "diagnose"]
 
 _IN_JOB_FOLDER = r"(?:[^\s'\"]{0,300}?(?:/_ray_pkg_\w+|/rayjob_widgets/\w+/work)/)?"
 _OF_THE_END = (
+    Rule(
+        node_loss.LOST_RANK,
+        "The Ray worker that ran rank {0} died, though Ray has not lost its node. That is often "
+        "for lack of memory. Use less, or a larger node.",
+    ),
     Rule(
         r"This code was pickled by Python ([\d.]+, and the job has Python \d+\.\d+)",
         "The code is from Python {0}. Use a kernel or a cluster image of the other's version.",
@@ -91,6 +96,10 @@ class Evidence:
     def death(self) -> deaths.Death | None:
         """Of a Ray worker."""
         return deaths.find_death(self.output, self.chain) if self.exit_code == 1 else None
+
+    @property
+    def signs_of_a_lost_node(self) -> node_loss.Signs | None:
+        return node_loss.find_signs(self.output, self.exit_code, self.chain)
 
     @property
     def signal(self) -> str | None:

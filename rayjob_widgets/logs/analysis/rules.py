@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.nodes import Fate, NodeLoss
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,12 @@ class Diagnosis:
     missing_package: str | None = None
     # A path in the job's folder that a rule kept out of the upload.
     left_out: str | None = None
+    lost_node: NodeLoss | None = None
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether Ray has yet to say what became of a node."""
+        return bool(self.lost_node and self.lost_node.fate is Fate.UNRESPONSIVE)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ray.dashboard.utils import to_google_style
 
 from rayjob_widgets.client.health import remarks
 from rayjob_widgets.client.health.worker_log import WorkerLog
@@ -22,19 +23,20 @@ from rayjob_widgets.widgets import resource_charts
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 PLAIN = "The entrypoint is running."
+GROUP = "a28c659f26cb5538dc02c96f7cd002000000"
 
 
-def node_summary(*, free=8e9, loads=(0, 0), slots=(1,), rays_gpus=2):
+def node_summary(*, free=8e9, loads=(0, 0), slots=(1,), rays_gpus=2, resource="GPU", step=1):
     """The GPUs follow Ray's source, which counts their memory in MiB."""
     gpus = [
-        {"index": index, "utilizationGpu": load, "memoryUsed": 1024, "memoryTotal": 16384}
-        for index, load in enumerate(loads)
+        {"index": slot * step, "utilization_gpu": load, "memory_used": 1024, "memory_total": 16384}
+        for slot, load in enumerate(loads)
     ]
-    used = {"GPU": {"resourceSlots": [{"slot": str(slot), "allocation": 1} for slot in slots]}}
+    used = {resource: {"resourceSlots": [{"slot": str(slot), "allocation": 1} for slot in slots]}}
     raylet = {"state": "ALIVE", "nodeId": "node", "resourcesTotal": {"GPU": rays_gpus}}
     raylet["coreWorkersStats"] = [{"jobId": "02000000", "usedResources": used}]
     node = {"hostname": "a", "mem": [16e9, free], "cpu": 50, "cpus": [4, 2], "gpus": gpus}
-    return {"data": {"summary": [{**node, "raylet": raylet}]}}
+    return {"data": to_google_style({"summary": [{**node, "raylet": raylet}]})}
 
 
 async def job_on(world, node):
@@ -51,6 +53,10 @@ async def job_on(world, node):
     ("node", "reason"),
     [
         ({}, "Reserved GPU 1 of node a has been idle for 5m."),
+        ({"resource": f"GPU_group_0_{GROUP}"}, "Reserved GPU 1 of node a has been idle for 5m."),
+        ({"resource": f"GPU_group_{GROUP}"}, "Reserved GPU 1 of node a has been idle for 5m."),
+        ({"resource": "GPU_memory"}, PLAIN),
+        ({"step": 1000}, "Reserved GPU 1000 of node a has been idle for 5m."),
         ({"slots": (0, 1)}, "2 reserved GPUs have been idle for 5m."),
         ({"loads": (0, 90)}, PLAIN),
         ({"loads": (0, None)}, PLAIN),
@@ -135,7 +141,7 @@ def test_a_pause_that_has_come_twice_is_usual():
 def test_ranks_that_only_said_hello_are_not_called_silent(bursts, is_remarked):
     quiets = [Quiet(1, 1, 99), Quiet(300, 1, bursts)]
     ranks = [Rank(number, 7, "node", None, quiet) for number, quiet in enumerate(quiets)]
-    assert bool(remarks.on_ranks(ranks)) == is_remarked
+    assert bool(remarks.on_ranks(ranks, {})) == is_remarked
 
 
 @settings(max_examples=20)
