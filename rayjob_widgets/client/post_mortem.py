@@ -115,8 +115,8 @@ class PostMortem:
                 is_recent = backend.clock.now() < ended_at + VERDICT_DELAY
                 if loss := await inquiry.find(nodes, probes=probes and is_recent):
                     return _with_masked_names(loss, await backend.logs.secrets(status))
-            # Ray keeps only its latest dead nodes.
-            return stated if stated and stated.node_id and stated.node_id not in nodes else None
+            # Ray keeps only its latest dead nodes, and the launcher names none.
+            return stated if stated and stated.node_id not in nodes else None
         return stated
 
     async def _cause_of(

@@ -41,6 +41,13 @@ class Node:
     def __init__(self) -> None:
         # Bounded, so that a rank that prints too fast waits instead of filling memory.
         self.events: queue.Queue[tuple[int, bytes | int]] = queue.Queue(1000)
+        self.meter: Any = None
+
+    def usage(self) -> Any:
+        from rayjob_runner.rank_usage import RankMeter
+
+        self.meter = self.meter or RankMeter()
+        return self.meter.latest
 
     def meeting_point(self) -> tuple[str, int]:
         with socket.socket() as free:
@@ -110,13 +117,21 @@ def place(count: int, resources: dict[str, float]) -> list[Any]:
     ]
 
 
-def roll_call(places: list[tuple[int, str]]) -> Callable[[Any], None]:
+def roll_call(nodes: list[Any], places: list[tuple[int, str]]) -> Callable[[Any], None]:
     """Returns what tells the runner of the ranks' events, if there is one."""
     if "RAYJOB_OUTPUT_DIR" not in os.environ:
         return lambda _events: None
+    from rayjob_runner.rank_usage import RankUsage
     from rayjob_runner.ranks import Roll
 
-    note: Callable[[Any], None] = Roll(places).note
+    here, firsts = ray.get_runtime_context().get_node_id(), places[:: len(places) // len(nodes)]
+    away = [node for index, node in enumerate(nodes) if firsts[index][1] != here]
+    roll, usage = Roll(places), RankUsage(away)
+
+    def note(events: Any) -> None:
+        roll.note(events)
+        usage.update()
+
     return note
 
 
@@ -134,7 +149,7 @@ def is_lost(node_id: str, error: Exception) -> bool:
 def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
     """Print the ranks' output until all have ended or one has failed, and return the exit code."""
     asked = {node.news.remote(): node for node in nodes}
-    running, note = set(range(len(places))), roll_call(places)
+    running, note = set(range(len(places))), roll_call(nodes, places)
     failure, code, deadline = "", 0, float("inf")
     while running and time.monotonic() < deadline:
         ready, _ = ray.wait(list(asked), timeout=GRACE_SECONDS)

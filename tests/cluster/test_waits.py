@@ -5,6 +5,8 @@ import re
 import pytest
 
 import rayjob_widgets as rw
+from rayjob_widgets.client import loop
+from rayjob_widgets.client.job_client import async_client
 from tests.support.jobs import python
 from tests.support.pip_index import pip_index
 from tests.support.waiting import wait_until
@@ -50,4 +52,17 @@ def test_a_placement_group_that_no_node_can_hold(client):
         "Running, but its placement group needs 2 bundles of 1 CPU and 1 GPU, and the cluster has "
         "2 CPU and no GPU. It waits unless the cluster grows."
     )
+    job.stop()
+
+
+@pytest.mark.oldest
+def test_a_groups_strategy_and_the_meter_under_autoscaler_v1(client):
+    code = """
+        import ray
+        held = ray.util.placement_group([{"CPU": 0.5}])
+        ray.get(ray.util.placement_group([{"CPU": 0.5}] * 2, strategy="STRICT_SPREAD").ready())
+    """
+    job = client.submit(rw.JobSpec(python(code)))
+    wait_until(lambda: "(STRICT_SPREAD), and the nodes can take only 1" in job.status().reason)
+    wait_until(lambda: loop.run(async_client(client).usage())["CPU"] == (0.5, 2))
     job.stop()

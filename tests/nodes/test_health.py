@@ -26,6 +26,10 @@ WAITS = """
 """
 
 
+def own(job, column):
+    return max((row[column] for row in job.usage() if row["source"] == "job"), default=0)
+
+
 def test_what_can_never_fit_is_named_and_the_meter_counts_what_is_held(client, tmp_path, caplog):
     def reason_with(words):
         return wait_until(lambda: words in (reason := job.status().reason) and reason)
@@ -49,11 +53,10 @@ def test_what_can_never_fit_is_named_and_the_meter_counts_what_is_held(client, t
 
 
 def test_stacks_workers_and_usage_cover_every_host(hosts, client, tmp_path):
-    def own(job, column):
-        return max((row[column] for row in job.usage() if row["source"] == "job"), default=0)
-
     shutil.copy(SCRIPTS / "on_every_worker.py", tmp_path)
     job = client.submit(rw.JobSpec("python on_every_worker.py", working_dir=tmp_path))
+    busy = python("import time\nballast = b'x' * 300_000_000\nwhile True: time.sleep(0.001)")
+    ranks = client.submit(rw.JobSpec(busy, nodes=2, num_cpus=0.5))
     names = {host.name for host in hosts.workers}
     wait_for_output(job, "all are filled")
 
@@ -66,8 +69,9 @@ def test_stacks_workers_and_usage_cover_every_host(hosts, client, tmp_path):
         assert actor.node_name in loop.run(inspection.log_of(actor, "out", 10)).decode()
     assert {actor.node_name for actor in actors} == names
 
-    wait_until(lambda: own(job, "memory_bytes") > 600e6)
-    assert own(job, "memory_bytes") < 1300e6
+    for each in (job, ranks):  # Each holds 600 MB, and must not be given the other's.
+        wait_until(lambda each=each: own(each, "memory_bytes") > 650e6)
+        assert own(each, "memory_bytes") < 1250e6
     assert {row["source"] for row in job.usage()} == {
         "job",
         *(f"node {n}" for n in [*names, "head"]),

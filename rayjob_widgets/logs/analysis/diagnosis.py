@@ -16,11 +16,6 @@ __all__ = ["Diagnosis", "Evidence", "diagnose"]
 _IN_JOB_FOLDER = r"(?:[^\s'\"]{0,300}?(?:/_ray_pkg_\w+|/rayjob_widgets/\w+/work)/)?"
 _OF_THE_END = (
     Rule(
-        node_loss.LOST_RANK,
-        "The Ray worker that ran rank {0} died, though Ray has not lost its node. That is often "
-        "for lack of memory. Use less, or a larger node.",
-    ),
-    Rule(
         r"This code was pickled by Python ([\d.]+, and the job has Python \d+\.\d+)",
         "The code is from Python {0}. Use a kernel or a cluster image of the other's version.",
     ),

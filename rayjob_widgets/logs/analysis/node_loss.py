@@ -9,8 +9,7 @@ from rayjob_widgets.logs.analysis.drawn_tracebacks import HEADER
 from rayjob_widgets.logs.analysis.tracebacks import Chain, own_lines
 from rayjob_widgets.nodes import Fate, NodeLoss, Role
 
-LOST_RANK = r"^Rank (\d{1,9}) was lost with its node"
-
+_LOST_RANK = re.compile(r"^Rank (\d{1,9}) was lost with its node", re.MULTILINE)
 _LAST_LINES, _NAMED = 120, 4
 _TERMINATED = {-15, 143}
 _SUPERVISOR_DIED, _TRAIN_FAILED = "Job supervisor actor died", "Training failed due to"
@@ -106,7 +105,7 @@ def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> Signs
     """``output`` is the log's end, or Ray's message for a job with no exit code."""
     if exit_code is None:
         return Signs(output) if output.startswith(_SUPERVISOR_DIED) else None
-    if lost_rank := re.search(LOST_RANK, output, re.MULTILINE):
+    if lost_rank := _LOST_RANK.search(output):
         return Signs("", int(lost_rank[1]))
     account = _last_error(output, chain)
     has_signs = any(each.search(account) for each in (_LOST_PEER, _LOST_OBJECT, _LOST_OWNER))

@@ -15,16 +15,17 @@ from pathlib import Path
 
 from .job_config import JobConfig
 from .nodes import Nodes
-from .processes import OwnProcesses
+from .processes import OwnProcesses, pause_after
 from .protocol import VERSION, VITALS
+from .rank_usage import read_rank_usage
 from .storage import write_whole
 from .usage import CPU, MEMORY, OWN, Json, Reading, Silence, UsageLog
 
-_FIRST_SECONDS, _SAMPLE_SECONDS = 1.0, 2.0
+_FIRST_SECONDS = 1.0
 # A short job does not pay for finding the dashboard.
 _FIRST_NODE_SECONDS, _NODE_SECONDS, _RETRY_SECONDS = 30.0, 15.0, 120.0
-# Of one CPU, and of the dashboard's time.
-_SHARE, _DASHBOARD_SHARE = 0.003, 0.01
+# Of the dashboard's time.
+_DASHBOARD_SHARE = 0.01
 # It lies beside the vitals. The job's log is no place for our own faults.
 _FAULT = "monitor-error.txt"
 
@@ -32,11 +33,12 @@ _FAULT = "monitor-error.txt"
 class Monitor:
     def __init__(self, config: JobConfig, log: Path, folder: Path) -> None:
         self._config, self._log, self._path = config, log, folder / VITALS
-        self._began = self._measured_at = time.monotonic()
+        self._began = time.monotonic()
         self._processes = OwnProcesses(log.parent)
         self._usage, self._silence = UsageLog(), Silence(0)
         # The memory and the CPUs of the job's workers on other nodes, while those are known.
-        self._elsewhere: tuple[float, float] | None = None
+        self._other_workers: tuple[float, float] | None = None
+        self._counts_other_nodes = False
         self._lock, self._ended = threading.Lock(), threading.Event()
 
     def start(self) -> None:
@@ -74,17 +76,17 @@ class Monitor:
 
     def _sample(self) -> float:
         began = time.thread_time()
-        memory, cpu_seconds = self._processes.measure()
-        before, self._measured_at = self._measured_at, time.monotonic()
-        cpus, size = cpu_seconds / (self._measured_at - before), self._log.stat().st_size
+        (memory, cpus), size = self._processes.measure(), self._log.stat().st_size
+        elsewhere = read_rank_usage(self._path.parent) or self._other_workers
         with self._lock:
+            self._counts_other_nodes = elsewhere is not None
             if memory:  # Or else the command has just ended.
-                more_memory, more_cpus = self._elsewhere or (0, 0)
+                more_memory, more_cpus = elsewhere or (0, 0)
                 totals = {MEMORY: memory + more_memory, CPU: cpus + more_cpus}
                 self._usage.add(self._now, [Reading(name, OWN, totals[name]) for name in totals])
             self._silence.note_log(self._now, size, self._read_log)
         write_whole(self._path, json.dumps(self._vitals(), separators=(",", ":")).encode())
-        return max(_SAMPLE_SECONDS, min((time.thread_time() - began) / _SHARE, 30))
+        return pause_after(time.thread_time() - began)
 
     def _read_log(self, offset: int, length: int) -> bytes:
         with self._log.open("rb") as log:
@@ -95,10 +97,10 @@ class Monitor:
             nodes, began = connect(), time.monotonic()
             sample = nodes.read()
         except Exception:
-            self._elsewhere = None  # An old figure must not pass for a present one.
+            self._other_workers = None  # An old figure must not pass for a present one.
             raise
         with self._lock:
-            self._elsewhere = sample.memory, sample.cpus
+            self._other_workers = sample.memory, sample.cpus
             self._usage.add(self._now, sample.readings)
         pause = (time.monotonic() - began) / _DASHBOARD_SHARE
         return min(max(_NODE_SECONDS, pause), _RETRY_SECONDS)
@@ -110,6 +112,6 @@ class Monitor:
                 "run": self._config.tag,
                 "now": round(self._now, 1),
                 "silence": self._silence.as_json(self._now),
-                "counts_other_nodes": self._elsewhere is not None,
+                "counts_other_nodes": self._counts_other_nodes,
                 **self._usage.as_json(),
             }

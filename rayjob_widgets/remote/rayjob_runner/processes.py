@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,9 @@ _WORKER_LOG = re.compile(r"worker-\w+-([0-9a-f]{8})-(\d+)\.out")
 _PROPORTIONAL = re.compile(rb"^Pss: +(\d+)", re.MULTILINE)
 # A worker that Ray started ahead of any job has this in its log's name.
 _NO_JOB = "ffffffff"
+# Measuring takes about this much of one CPU.
+_CPU_SHARE = 0.003
+_LEAST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2.0, 30.0
 
 
 class Process(NamedTuple):
@@ -36,32 +40,60 @@ def living_processes() -> Iterator[Process]:
                 yield Process(int(path.name), int(fields[1]), int(fields[3]), is_worker, ticks)
 
 
-class OwnProcesses:
-    """The runner's session, the Ray workers of its drivers, and all their children."""
+def pause_after(cpu_seconds: float) -> float:
+    """The seconds until the next measurement, after one that took so much."""
+    return max(_LEAST_PAUSE_SECONDS, min(cpu_seconds / _CPU_SHARE, _LONGEST_PAUSE_SECONDS))
 
-    def __init__(self, logs: Path) -> None:
-        self._logs = logs
-        self._ray_jobs: set[str] = set()
+
+class _Meter:
+    def __init__(self) -> None:
         self._ticks: dict[int, int] = {}
+        self._measured_at = time.monotonic()
 
-    def measure(self) -> tuple[int, float]:
-        """Their memory in bytes, and the CPU seconds that they have used since the last call."""
-        everyone = list(living_processes())
+    def _add_up(
+        self, families: dict[int, list[Process]], everyone: list[Process], *, left_out: int = 0
+    ) -> tuple[float, float]:
+        """The memory in bytes and the CPUs in use since the last call, with all descendants."""
         children = defaultdict(list)
         for process in everyone:
             children[process.parent].append(process)
-        session = [each for each in everyone if each.session == os.getpid()]
-        workers = self._workers({each.pid for each in session}, everyone)
-        families = {os.getpid(): session, **{each.pid: [each] for each in workers}}
-        counted = {each.pid for each in [*session, *workers]}
+        counted = {each.pid for family in families.values() for each in family}
         for family in families.values():
             for member in family:
                 family += [each for each in children[member.pid] if each.pid not in counted]
         before = self._ticks
         self._ticks = {root: sum(p.cpu_ticks for p in family) for root, family in families.items()}
         ticks = sum(max(now - before.get(root, 0), 0) for root, now in self._ticks.items())
-        pids = {each.pid for family in families.values() for each in family} - {os.getpid()}
-        return sum(map(_memory_of, pids)), ticks / os.sysconf("SC_CLK_TCK")
+        since, self._measured_at = self._measured_at, time.monotonic()
+        pids = {each.pid for family in families.values() for each in family} - {left_out}
+        cpus = ticks / os.sysconf("SC_CLK_TCK") / max(self._measured_at - since, 1)
+        return sum(map(_memory_of, pids)), cpus
+
+
+class Descendants(_Meter):
+    """This process, and all that it has started."""
+
+    def measure(self) -> tuple[float, float]:
+        everyone, is_first = list(living_processes()), not self._ticks
+        family = [process for process in everyone if process.pid == os.getpid()]
+        memory, cpus = self._add_up({os.getpid(): family}, everyone)
+        return memory, 0 if is_first else cpus  # Its CPU time so far is from before the meter.
+
+
+class OwnProcesses(_Meter):
+    """The runner's session, the Ray workers of its drivers, and all their children."""
+
+    def __init__(self, logs: Path) -> None:
+        super().__init__()
+        self._logs = logs
+        self._ray_jobs: set[str] = set()
+
+    def measure(self) -> tuple[float, float]:
+        everyone = list(living_processes())
+        session = [each for each in everyone if each.session == os.getpid()]
+        workers = self._workers({each.pid for each in session}, everyone)
+        families = {os.getpid(): session, **{each.pid: [each] for each in workers}}
+        return self._add_up(families, everyone, left_out=os.getpid())
 
     def _workers(self, session: set[int], everyone: list[Process]) -> list[Process]:
         """Ray names each process's log after its job."""

@@ -203,10 +203,10 @@ async def test_further_lost_nodes_are_counted(world):
     ("output", "is_silent", "said"),
     [
         (failed_rank("KeyError: 'lr'"), True, "KeyError: 'lr'"),
-        (RANK_LOST, False, "The Ray worker that ran rank 2 died, though Ray has not lost its node"),
+        (RANK_LOST, False, "A node was lost. It ran rank 2."),
     ],
 )
-async def test_a_ranks_own_failure(world, output, is_silent, said):
+async def test_ranks_whose_nodes_are_alive_by_rays_records(world, output, is_silent, said):
     job, remote, (_, node) = await job_with_ranks(world)
     node["answers"] = not is_silent
     fail(remote, output)

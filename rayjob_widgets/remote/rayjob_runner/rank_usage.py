@@ -1,0 +1,74 @@
+"""Measures ranks on other nodes. They are children of an actor, which Ray's figures leave out."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from .processes import Descendants, pause_after
+from .storage import write_whole
+from .workers import LAYOUT_VARIABLE
+from .workspace import Layout
+
+_FILE = "ranks-usage.json"
+_ASK_SECONDS, _STALE_SECONDS = 2.0, 60
+
+_logger = logging.getLogger(__name__)
+
+
+class RankMeter:
+    """In the actor that runs a node's ranks. It measures in a thread, so that no line waits."""
+
+    def __init__(self) -> None:
+        # The memory in bytes, and the CPUs in use.
+        self.latest = (0.0, 0.0)
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        processes = Descendants()
+        while True:
+            began = time.thread_time()
+            self.latest = processes.measure()
+            time.sleep(pause_after(time.thread_time() - began))
+
+
+class RankUsage:
+    """In the launcher. It leaves the sum over ``actors`` for the runner, and never waits."""
+
+    def __init__(self, actors: list[Any]) -> None:
+        self._actors = actors
+        # There is none if the runner could not start.
+        layout = os.environ.get(LAYOUT_VARIABLE)
+        self._path = Layout(*json.loads(layout)).folders.public / _FILE if layout else None
+        self._asked: list[Any] = []
+        self._due = 0.0
+
+    def update(self) -> None:
+        import ray
+
+        if not (self._path and self._actors) or time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + _ASK_SECONDS
+        if self._asked and ray.wait(self._asked, num_returns=len(self._asked), timeout=0)[1]:
+            return
+        try:
+            if uses := ray.get(self._asked):
+                totals = [sum(use[0] for use in uses), sum(use[1] for use in uses)]
+                write_whole(self._path, json.dumps(totals).encode())
+        except (OSError, ray.exceptions.RayError):  # A lost rank is reported by the launcher.
+            _logger.debug("The ranks were not measured.", exc_info=True)
+        self._asked = [actor.usage.remote() for actor in self._actors]
+
+
+def read_rank_usage(folder: Path) -> tuple[float, float] | None:
+    """The memory and the CPUs of the ranks on other nodes, if the launcher has just told them."""
+    path = folder / _FILE
+    if not path.exists() or path.stat().st_mtime < time.time() - _STALE_SECONDS:
+        return None
+    memory, cpus = json.loads(path.read_bytes())
+    return memory, cpus
