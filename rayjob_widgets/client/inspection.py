@@ -128,7 +128,7 @@ class Inspection:
         loss = self._watcher.diagnosis.lost_node if self._watcher.diagnosis else None
 
         def explained(worker: Worker) -> Worker:
-            if loss and worker.node_id == loss.node_id and _is_named_in(loss, worker):
+            if loss and loss.node_id in {None, worker.node_id} and _is_named_in(loss, worker):
                 note = what_happened(loss.node_name, loss.fate)
             elif worker.was_lost:
                 fate = fates.get(worker.node_id or "") or Fate.UNKNOWN

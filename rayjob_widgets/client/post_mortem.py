@@ -115,7 +115,7 @@ class PostMortem:
                 is_recent = backend.clock.now() < ended_at + VERDICT_DELAY
                 if loss := await inquiry.find(nodes, probes=probes and is_recent):
                     return _with_masked_names(loss, await backend.logs.secrets(status))
-            # Ray keeps only its latest dead nodes, and the launcher names none.
+            # Ray keeps only its latest dead nodes, and the launcher gives no node's id.
             return stated if stated and stated.node_id not in nodes else None
         return stated
 

@@ -35,9 +35,13 @@ LONGEST_PIECE = 1 << 16
 GRACE_SECONDS = 1.0
 # Ray's health checks give up on a node within this time.
 VERDICT_SECONDS = 90.0
+# By Ray's NodeDeathInfo.Reason. The kernel reads these words if the cluster is gone.
+FATES = {1: "was shut down", 2: "died", 3: "was preempted", 4: "was removed by the autoscaler"}
 
 
-class Node:
+class RankSupervisor:
+    """The actor that runs one node's ranks."""
+
     def __init__(self) -> None:
         # Bounded, so that a rank that prints too fast waits instead of filling memory.
         self.events: queue.Queue[tuple[int, bytes | int]] = queue.Queue(1000)
@@ -105,7 +109,7 @@ def place(count: int, resources: dict[str, float]) -> list[Any]:
         ray.get(group.ready())
     custom = dict(resources)
     needs = {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
-    actor: Any = ray.remote(Node)
+    actor: Any = ray.remote(RankSupervisor)
     return [
         actor.options(
             **needs,
@@ -146,6 +150,13 @@ def is_lost(node_id: str, error: Exception) -> bool:
     return True
 
 
+def describe_node(node_id: str) -> str:
+    """A dead node's name and fate, with a space ahead, as far as Ray knows them."""
+    node = next((node for node in ray.nodes() if node["NodeID"] == node_id), {})
+    name, fate = node.get("NodeManagerHostname"), FATES.get(node.get("DeathReason", 0))
+    return (f" {name}" if name else "") + (f", which {fate}" if fate else "")
+
+
 def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
     """Print the ranks' output until all have ended or one has failed, and return the exit code."""
     asked = {node.news.remote(): node for node in nodes}
@@ -161,11 +172,15 @@ def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
             asked[node.news.remote()] = node
         except ray.exceptions.RayActorError as error:
             per_node = len(places) // len(nodes)
-            if not is_lost(places[nodes.index(node) * per_node][1], error):
+            node_id = places[nodes.index(node) * per_node][1]
+            if not is_lost(node_id, error):
                 raise
             lost = {rank for rank in running if nodes[rank // per_node] is node}
             if lost and not failure:
-                failure, code = f"Rank {min(lost)} was lost with its node", 1
+                failure, code = (
+                    f"Rank {min(lost)} was lost with its node{describe_node(node_id)}",
+                    1,
+                )
             running, events = running - lost, []
         note(events)
         for rank, event in events:

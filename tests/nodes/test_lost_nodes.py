@@ -1,4 +1,4 @@
-"""Losing a host takes Ray half a minute, so each loss here ends several jobs."""
+"""Losing a host takes Ray half a minute, so one test loses two, and with them several jobs."""
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
@@ -65,7 +65,14 @@ def loss_of(job):
     return loop.call(lambda: job._async.diagnosis).lost_node
 
 
-def test_a_host_that_dies_is_named_with_what_it_ran(hosts, client):
+def preempt(hosts, host):
+    reason = ["--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "spot"]
+    deadline = ["--deadline-remaining-seconds", "1"]  # Without one, Ray calls it a plain death.
+    assert not hosts.run_inside("drain-node", "--node-id", host.node_id, *reason, *deadline)
+    host.kill()
+
+
+def test_hosts_that_die_or_are_preempted_are_named_with_what_they_ran(hosts, client):
     host = hosts.workers[0]
     env = {"RAY_DEDUP_LOGS": "0", "RAY_TRAIN_V2_ENABLED": "1"}
     train = client.submit(rw.JobSpec(python(TRAIN), env=env))
@@ -78,6 +85,12 @@ def test_a_host_that_dies_is_named_with_what_it_ran(hosts, client):
         wait_for_output(job, "started")
     rank, train_rank = rank_on(host, ranks), rank_on(host, train)
     earlier.wait()
+    hosts.replenish(3)  # Only now, so that it has none of those jobs.
+    spot = hosts.workers[-1]
+    spec = rw.JobSpec(f"echo {{lr}}; {SLEEP}", resources=place_on(spot))
+    [trial] = client.submit_sweep(spec, {"lr": [1]}).jobs
+    wait_for_output(trial, "started")
+    preempt(hosts, spot)
     host.kill()
 
     # This job fails long before Ray misses its node's heartbeats.
@@ -94,6 +107,12 @@ def test_a_host_that_dies_is_named_with_what_it_ran(hosts, client):
         assert reason.startswith(f"Node {host.name} died. It ran {ran}. Run the job"), job.logs()
     workers = loop.run(loop.call(lambda: ranks._async.inspection).roster()).workers
     assert [worker.name for worker in workers if worker.state == "Lost"] == [f"Rank {rank}"]
+    assert f"Rank {rank} was lost with its node {host.name}, which died," in ranks.logs()
+    assert trial.wait(200).reason == (
+        f"Node {spot.name} was preempted. It ran the job's driver. "
+        "Run the job again, from a checkpoint or on nodes that are not preemptible."
+    )
+    assert loss_of(trial).fate is Fate.PREEMPTED
 
     new_kernel()
     loss = loss_of(client.job(ranks.id))
@@ -101,19 +120,3 @@ def test_a_host_that_dies_is_named_with_what_it_ran(hosts, client):
     assert loss.node_id == host.node_id
     earlier.delete(local_only=True)
     assert client.job(earlier.id).status().reason.startswith("KeyError: 7")
-
-
-def test_a_trial_whose_host_is_preempted(hosts, client):
-    host = hosts.workers[0]
-    spec = rw.JobSpec(f"echo {{lr}}; {SLEEP}", resources=place_on(host))
-    [trial] = client.submit_sweep(spec, {"lr": [1]}).jobs
-    wait_for_output(trial, "started")
-    reason = ["--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "spot"]
-    deadline = ["--deadline-remaining-seconds", "1"]  # Without one, Ray calls it a plain death.
-    assert not hosts.run_inside("drain-node", "--node-id", host.node_id, *reason, *deadline)
-    host.kill()
-    assert trial.wait(200).reason == (
-        f"Node {host.name} was preempted. It ran the job's driver. "
-        "Run the job again, from a checkpoint or on nodes that are not preemptible."
-    )
-    assert loss_of(trial).fate is Fate.PREEMPTED

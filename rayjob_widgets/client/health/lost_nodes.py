@@ -84,7 +84,8 @@ class LossInquiry:
         # A job that was still being set up has no node on record.
         setting_up_on = stated.node_id if stated and stated.role is Role.DRIVER else None
         suspects = [_Suspect(self.driver.node_id or setting_up_on, Role.DRIVER)]
-        lost_first = sorted(self.ranks, key=lambda r: not signs or r.rank != signs.lost_rank)
+        reported = stated.ranks if stated else ()
+        lost_first = sorted(self.ranks, key=lambda rank: rank.rank not in reported)
         suspects += [_Suspect(r.node_id, Role.RANK, r.rank) for r in lost_first if r.exit_code != 0]
         if signs and self.driver.ray_job_id and not (self.ranks or setting_up_on):
             suspects += await self._workers(signs, self.driver.ray_job_id, nodes)

@@ -9,7 +9,10 @@ from rayjob_widgets.logs.analysis.drawn_tracebacks import HEADER
 from rayjob_widgets.logs.analysis.tracebacks import Chain, own_lines
 from rayjob_widgets.nodes import Fate, NodeLoss, Role
 
-_LOST_RANK = re.compile(r"^Rank (\d{1,9}) was lost with its node", re.MULTILINE)
+_LOST_RANK = re.compile(
+    r"^Rank (\d{1,9}) was lost with its node(?: ([\w.-]{1,253}))?(?:, which ([a-z ]{1,40}),)?",
+    re.MULTILINE,
+)
 _LAST_LINES, _NAMED = 120, 4
 _TERMINATED = {-15, 143}
 _SUPERVISOR_DIED, _TRAIN_FAILED = "Job supervisor actor died", "Training failed due to"
@@ -63,7 +66,8 @@ class Signs:
     """A failure that a lost node could explain. ``account`` is the error that ended the job."""
 
     account: str
-    lost_rank: int | None = None
+    # What the launcher of a distributed job has reported.
+    lost_rank: NodeLoss | None = None
     # Each Ray Train worker's address, by its rank.
     train_workers: tuple[tuple[int, str], ...] = ()
 
@@ -83,8 +87,8 @@ class Signs:
     @property
     def stated_loss(self) -> NodeLoss | None:
         """What can be said without asking the cluster."""
-        if self.lost_rank is not None:
-            return NodeLoss(Fate.UNKNOWN, Role.RANK, ranks=(self.lost_rank,))
+        if self.lost_rank:
+            return self.lost_rank
         if not self.node_ids:
             return None
         fates = (fate for words, fate in _FATES_IN_TEXT.items() if words in self.account)
@@ -105,8 +109,10 @@ def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> Signs
     """``output`` is the log's end, or Ray's message for a job with no exit code."""
     if exit_code is None:
         return Signs(output) if output.startswith(_SUPERVISOR_DIED) else None
-    if lost_rank := _LOST_RANK.search(output):
-        return Signs("", int(lost_rank[1]))
+    if reported := _LOST_RANK.search(output):
+        rank, node_name, happened = reported.groups()
+        fate = next((fate for fate in Fate if _HAPPENED[fate] == happened), Fate.UNKNOWN)
+        return Signs("", NodeLoss(fate, Role.RANK, node_name, ranks=(int(rank),)))
     account = _last_error(output, chain)
     has_signs = any(each.search(account) for each in (_LOST_PEER, _LOST_OBJECT, _LOST_OWNER))
     if _OWN_CAUSE.search(account) or not (has_signs or exit_code in _TERMINATED):

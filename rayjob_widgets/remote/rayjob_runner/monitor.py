@@ -17,7 +17,7 @@ from .job_config import JobConfig
 from .nodes import Nodes
 from .processes import OwnProcesses, pause_after
 from .protocol import VERSION, VITALS
-from .rank_usage import read_rank_usage
+from .rank_usage import has_ranks, read_rank_usage
 from .storage import write_whole
 from .usage import CPU, MEMORY, OWN, Json, Reading, Silence, UsageLog
 
@@ -77,7 +77,8 @@ class Monitor:
     def _sample(self) -> float:
         began = time.thread_time()
         (memory, cpus), size = self._processes.measure(), self._log.stat().st_size
-        elsewhere = read_rank_usage(self._path.parent) or self._other_workers
+        folder = self._path.parent
+        elsewhere = read_rank_usage(folder) if has_ranks(folder) else self._other_workers
         with self._lock:
             self._counts_other_nodes = elsewhere is not None
             if memory:  # Or else the command has just ended.

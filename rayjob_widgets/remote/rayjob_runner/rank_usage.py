@@ -51,24 +51,27 @@ class RankUsage:
     def update(self) -> None:
         import ray
 
-        if not (self._path and self._actors) or time.monotonic() < self._due:
+        if not self._path or time.monotonic() < self._due:
             return
         self._due = time.monotonic() + _ASK_SECONDS
         if self._asked and ray.wait(self._asked, num_returns=len(self._asked), timeout=0)[1]:
             return
         try:
-            if uses := ray.get(self._asked):
-                totals = [sum(use[0] for use in uses), sum(use[1] for use in uses)]
-                write_whole(self._path, json.dumps(totals).encode())
+            uses = ray.get(self._asked)
+            totals = [sum(use[0] for use in uses), sum(use[1] for use in uses)]
+            is_known = len(uses) == len(self._actors)  # Not before they have been asked.
+            write_whole(self._path, json.dumps(totals if is_known else None).encode())
         except (OSError, ray.exceptions.RayError):  # A lost rank is reported by the launcher.
             _logger.debug("The ranks were not measured.", exc_info=True)
         self._asked = [actor.usage.remote() for actor in self._actors]
 
 
+def has_ranks(folder: Path) -> bool:
+    return (folder / _FILE).exists()
+
+
 def read_rank_usage(folder: Path) -> tuple[float, float] | None:
     """The memory and the CPUs of the ranks on other nodes, if the launcher has just told them."""
     path = folder / _FILE
-    if not path.exists() or path.stat().st_mtime < time.time() - _STALE_SECONDS:
-        return None
-    memory, cpus = json.loads(path.read_bytes())
-    return memory, cpus
+    totals, age = json.loads(path.read_bytes()), time.time() - path.stat().st_mtime
+    return (totals[0], totals[1]) if totals and age < _STALE_SECONDS else None

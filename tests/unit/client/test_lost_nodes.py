@@ -5,10 +5,12 @@ import json
 
 import pytest
 from aiohttp import web
+from ray.core.generated.common_pb2 import NodeDeathInfo
 
 import rayjob_widgets as rw
 from rayjob_widgets.logs.analysis import deaths
 from rayjob_widgets.nodes import Fate, NodeLoss, Role
+from rayjob_widgets.remote import rayjob_ranks
 from rayjob_widgets.spec.placement import Placement
 from tests.support.kernels import forget_everything
 
@@ -211,6 +213,27 @@ async def test_ranks_whose_nodes_are_alive_by_rays_records(world, output, is_sil
     node["answers"] = not is_silent
     fail(remote, output)
     assert (await job.wait()).reason.startswith(said)
+
+
+@pytest.mark.parametrize(
+    ("reason", "fate"),
+    [
+        (NodeDeathInfo.UNEXPECTED_TERMINATION, Fate.DIED),
+        (NodeDeathInfo.AUTOSCALER_DRAIN_PREEMPTED, Fate.PREEMPTED),
+        (NodeDeathInfo.AUTOSCALER_DRAIN_IDLE, Fate.REMOVED),
+        (NodeDeathInfo.EXPECTED_TERMINATION, Fate.SHUT_DOWN),
+        (NodeDeathInfo.UNSPECIFIED, Fate.UNKNOWN),
+    ],
+)
+async def test_the_launcher_names_a_node_that_ray_cannot_be_asked_about(
+    world, monkeypatch, reason, fate
+):
+    record = {"NodeID": "id", "NodeManagerHostname": "gpu-w2.team", "DeathReason": reason}
+    monkeypatch.setattr(rayjob_ranks.ray, "nodes", lambda: [record])
+    job, remote = await world.running()
+    fail(remote, RANK_LOST.replace("node", f"node{rayjob_ranks.describe_node('id')}"))
+    assert (await job.wait()).reason.startswith("Node gpu-w2.team ")
+    assert job.diagnosis.lost_node == NodeLoss(fate, Role.RANK, "gpu-w2.team", ranks=(2,))
 
 
 @pytest.mark.parametrize(("has_cluster", "name"), [(True, "w1"), (False, "10.0.0.2")])
