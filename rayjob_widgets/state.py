@@ -34,6 +34,10 @@ class RayState(_OpenEnum):
     STOPPED = "STOPPED"
     OTHER = "OTHER"
 
+    @property
+    def is_final(self) -> bool:
+        return self in {RayState.SUCCEEDED, RayState.FAILED, RayState.STOPPED}
+
 
 class Deployment(_OpenEnum):
     NEW = ""

@@ -197,6 +197,9 @@ class JobBackend(Protocol):
     def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
         """Inside this block, an ended job's own cluster is not removed."""
 
+    async def release_cluster(self, status: JobState) -> None:
+        """Nothing more is needed from an ended job's own cluster."""
+
     def can_suspend(self, status: JobState) -> bool: ...
 
     async def set_suspended(self, status: JobState, is_suspended: bool) -> None: ...

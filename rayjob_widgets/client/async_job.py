@@ -379,7 +379,8 @@ class AsyncJob:
                 watcher.observe_listed(status, asked_at)
                 if status.sweep:
                     await self._connection.trials(watcher).delete()
-                await self._backend.delete(status)
+                # An end is final, even if a queue has since taken the RayJob back.
+                await self._backend.delete(watcher.status if watcher.status.has_ended else status)
         except RayJobError as error:
             if not watcher.means_gone(error):
                 raise

@@ -92,17 +92,22 @@ class Keeper:
             task.add_done_callback(lambda _: self._tasks.pop(watcher))
 
     async def _keep(self, watcher: Watcher, recorder: Recorder) -> None:
-        wakeup, phase = Wakeup(), watcher.status.phase
+        wakeup, step = Wakeup(), _step_of(watcher)
 
         def on_change() -> None:
-            nonlocal phase
-            if watcher.status.phase is not phase or watcher.status.phase is Phase.LOST:
-                phase = watcher.status.phase
+            nonlocal step
+            if _step_of(watcher) != step or watcher.status.phase is Phase.LOST:
+                step = _step_of(watcher)
                 wakeup.set()
 
+        had_log = False
         with watcher.watched(Interest.BACKGROUND), watcher.changed.listening(on_change):
             while not (watcher.is_deleted or recorder.is_removed):
                 await _record_request(watcher, recorder)
+                has_log = watcher.backend.logs.exists(watcher.status)
+                if had_log and not has_log:  # An attempt was cut, and its last lines go soon.
+                    await self._save_log(watcher)
+                had_log = has_log
                 pause = await self._visit(watcher, recorder)
                 if watcher.status.sweep and not await self._keep_trials(watcher):
                     pause = _VISIT_SECONDS
@@ -128,6 +133,7 @@ class Keeper:
                 has_log = watcher.is_deleted or await self._save_log(watcher) is None
             await watcher.await_verdict()
             if has_log and results.result():
+                await self.results(watcher).release_cluster()
                 return None
             return min(_VISIT_SECONDS + unchanged_for, _GIVE_UP_SECONDS)
         is_reachable = not (status.connection_error or status.is_saved_copy)
@@ -151,6 +157,10 @@ class Keeper:
                     return None
                 return max(_VISIT_SECONDS, follower.reread_bytes / _REREAD_BYTES_PER_SECOND)
         return _VISIT_SECONDS
+
+
+def _step_of(watcher: Watcher) -> tuple[Phase, bool]:
+    return watcher.status.phase, watcher.backend.logs.exists(watcher.status)
 
 
 def _note_failed_trials(watcher: Watcher, follower: Follower) -> None:

@@ -85,8 +85,9 @@ class KubeRayClient(JobClient):
                 codeflare-sdk's ``Cluster`` brings its own namespace and sign-in.
             queue: A Kueue LocalQueue: by default the namespace's default, and "" for none.
             priority: A Kueue WorkloadPriorityClass.
-            ttl_seconds: How long the job's own cluster stays after the end.
-            deadline_seconds: How long the job may take, not counting time in a queue.
+            ttl_seconds: How long the job's own cluster stays after the end, outside any quota.
+            deadline_seconds: How long each attempt may take, with the start of its cluster.
+                It starts again after a retry or a preemption, and time in a queue is free.
             retries: How often a failed job runs again, each time on a new cluster.
 
         Raises:

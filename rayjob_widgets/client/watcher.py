@@ -23,6 +23,7 @@ from rayjob_widgets.errors import (
 )
 from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
 from rayjob_widgets.runs.record import RunRecord
+from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.state import JobState
 from rayjob_widgets.status import Phase
 
@@ -207,7 +208,7 @@ class Watcher:
         if asked_at < self._answered_as_of:
             return
         self.misses += 1
-        if ending := self.backend.ending_of(self.status):
+        if ending := self.backend.ending_of(self.status) or self._recorded_ending():
             self._observe(ending, asked_at)
         elif self.misses > 1:  # A head that is restarting may deny a job once.
             self._lose(cause or (_FORGOTTEN if self.status.is_confirmed else _NEVER_ARRIVED))
@@ -245,6 +246,11 @@ class Watcher:
             status = replace(status, reason=self.diagnosis.reason)
         self._bare_reason = status.reason
         self._publish(self.checkup.with_remark(status))
+
+    def _recorded_ending(self) -> JobState | None:
+        """Another kernel may have seen the job end, or have stopped it, before it went."""
+        record = RunStore().get(self.status)
+        return record.status if record and record.status.has_ended else None
 
     async def _stop_again(self, status: JobState) -> None:
         try:

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import http.client
 import io
 import json
 import os
+import signal
 import sys
 import time
 import urllib.error
@@ -26,8 +28,17 @@ RESULTS_START = b"\x1erayjob_widgets: the job's results follow.\n"
 RESULTS_END = b"\x1erayjob_widgets: that is all.\n"
 # A kubelet keeps only the last 10 MiB of a pod's log.
 CARRIED_BYTES, CARRIED_FILES = 1000**2, 200
+# Among the results: how and when Ray ended the job.
+OUTCOME = "outcome.json"
+# An attempt gets this id, with Ray's state after it, if an earlier one had ended the job.
+ENDED_ID_PREFIX = "rayjob-widgets-already-"
 TIMEOUT_SECONDS = 300
+# How often the files of an ended job are asked for.
+LAST_READS = 5
+# A deleted pod's log goes with it, so it stays this long for a kernel to read the last lines.
+LAST_LINES_SECONDS = 6
 ENDS = {"SUCCEEDED", "FAILED", "STOPPED"}
+NODE_FAILURES = (OSError, http.client.HTTPException)
 
 
 class GiveUpError(Exception):
@@ -75,50 +86,90 @@ def open_file(node_id: str, filename: str) -> Any:
     return call("GET", "/api/v0/logs/file?" + urllib.parse.urlencode(query))
 
 
+def head_node() -> str:
+    query = "filter_keys=is_head_node&filter_predicates=%3D&filter_values=true"
+    with call("GET", "/api/v0/nodes?" + query) as answer:
+        nodes = json.load(answer)["data"]["result"]["result"]
+    return str(next(n["node_id"] for n in nodes if n["is_head_node"] and n["state"] == "ALIVE"))
+
+
+def is_missing(error: urllib.error.HTTPError) -> bool:
+    return b"file is not found" in error.read()
+
+
 def urgency(file: Any) -> tuple[bool, bool, int]:
     """A value or a sweep's state comes first, and then the smallest."""
     name = file["name"]
     return not name.startswith(".rayjob/"), name.startswith(".rayjob/trials/"), file["size"]
 
 
-def print_results(job_id: str, node_id: str) -> bool:
-    """Print the runner's report and smallest files. Returns whether any are only on the node."""
-    folder = "rayjob_widgets/" + hashlib.sha256(f"{job_id}/".encode()).hexdigest()[:24]
-    bundle, size, count = io.BytesIO(), 0, 0
+class RunFolder:
+    """The runner's files: on the driver's node, and at the end on the head too."""
+
+    def __init__(self, job_id: str, driver_node: str) -> None:
+        self.path = "rayjob_widgets/" + hashlib.sha256(f"{job_id}/".encode()).hexdigest()[:24]
+        self.node = driver_node
+
+    def read(self, name: str) -> bytes:
+        try:
+            with open_file(self.node, f"{self.path}/{name}") as answer:
+                return bytes(answer.read())
+        except NODE_FAILURES:
+            if (head := head_node()) == self.node:
+                raise
+        with open_file(head, f"{self.path}/{name}") as answer:
+            self.node = head  # A node that has gone can be slow to fail.
+            return bytes(answer.read())
+
+    def small_results(self) -> dict[str, bytes]:
+        """The report and the smallest files, or nothing if the runner could not work."""
+        results, size, count = {}, 0, 0
+        try:
+            results["report.json"] = self.read("report.json")
+            for file in sorted(json.loads(results["report.json"])["files"], key=urgency):
+                if size + file["size"] <= CARRIED_BYTES and count < CARRIED_FILES:
+                    size, count = size + file["size"], count + 1
+                    results.update({p["name"]: self.read(p["name"]) for p in file["parts"]})
+        except urllib.error.HTTPError as error:
+            if not is_missing(error):
+                raise
+        return results
+
+
+def print_results(info: Any, files: dict[str, bytes]) -> None:
+    bundle = io.BytesIO()
     with zipfile.ZipFile(bundle, "w", zipfile.ZIP_DEFLATED) as archive:
-
-        def carry(name: str) -> Any:
-            with open_file(node_id, f"{folder}/{name}") as answer:
-                archive.writestr(name, content := answer.read())
-            return content
-
-        report = json.loads(carry("report.json"))
-        files = report["files"]
-        for file in sorted(files, key=urgency):
-            if size + file["size"] <= CARRIED_BYTES and count < CARRIED_FILES:
-                size, count = size + file["size"], count + 1
-                for part in file["parts"]:
-                    carry(part["name"])
+        archive.writestr(OUTCOME, json.dumps({key: info[key] for key in ("status", "end_time")}))
+        for name, content in files.items():
+            archive.writestr(name, content)
     text = base64.b64encode(bundle.getvalue())
     lines = [text[start : start + 8000] + b"\n" for start in range(0, len(text), 8000)]
     sys.stdout.buffer.write(b"".join([RESULTS_START, *lines, RESULTS_END]))
     sys.stdout.flush()
-    return count < len(files) and not report.get("volume")
 
 
 class Log:
     def __init__(self, job_id: str) -> None:
         self.filename, self.printed, self.due = f"job-driver-{job_id}.log", 0, 0.0
 
-    def print_more(self, node_id: str) -> None:
+    def print_more(self, node_id: str, filename: str = "") -> None:
         # The route has no offset, so a longer log is read less often.
         self.due = time.monotonic() + self.printed / 1e6
         offset = 0
-        with open_file(node_id, self.filename) as answer:
+        with open_file(node_id, filename or self.filename) as answer:
             while chunk := answer.read(1 << 20):
                 self.printed += sys.stdout.buffer.write(chunk[max(0, self.printed - offset) :])
                 offset += len(chunk)
         sys.stdout.flush()
+
+    def print_rest(self, folder: RunFolder) -> None:
+        try:
+            self.print_more(folder.node)
+        except NODE_FAILURES:
+            if (head := head_node()) == folder.node:
+                raise
+            self.print_more(head, folder.path + "/driver.log")
+            folder.node = head
 
 
 class Job:
@@ -128,10 +179,23 @@ class Job:
         self.files = Path(os.environ.get("RAYJOB_FILES", ""))
         text = os.environ.get("RAYJOB_ORDER") or (self.files / "order.json").read_bytes()
         self.payload = json.loads(text)
+        if self.id.startswith(ENDED_ID_PREFIX):
+            # KubeRay ends a RayJob only when Ray has ended a job of this id.
+            entrypoint = "true" if self.id.endswith("succeeded") else "false"
+            self.payload.update(request={"entrypoint": entrypoint}, packages=[], inline={})
         began = float(os.environ.get("RAYJOB_CREATED_AT") or time.time())
         self.deadline = began + (self.payload["deadline"] or float("inf"))
         self.status, self.answered_at = "", time.monotonic()
         self.denials = self.last_reads = 0
+        self.leaves_at = 0.0
+
+    def leave_soon(self, *_: object) -> None:
+        """As process 1, this would otherwise ignore SIGTERM until it is killed."""
+        if not self.status:
+            give_up()
+        if not self.leaves_at:
+            self.leaves_at, self.log.due = time.monotonic() + LAST_LINES_SECONDS, 0.0
+            signal.alarm(LAST_LINES_SECONDS)
 
     def advance(self) -> bool:
         """Returns whether the job has ended, and all of its log is printed."""
@@ -147,19 +211,19 @@ class Job:
         # A little late, so that KubeRay reports the deadline and not a stop.
         if not has_ended and time.time() > self.deadline + 5:
             call("POST", self.route + "/stop").close()
-        if info.get("driver_node_id") and (has_ended or time.monotonic() >= self.log.due):
-            self.log.print_more(info["driver_node_id"])
-            if has_ended and self.payload["inline"]:
-                self.pass_on_results(info["driver_node_id"])
+        node_id = info.get("driver_node_id")
+        if has_ended:
+            self.finish(info, node_id)
+        elif node_id and time.monotonic() >= self.log.due:
+            self.log.print_more(node_id)
         return has_ended
 
-    def pass_on_results(self, node_id: str) -> None:
-        try:
-            if print_results(self.id, node_id):
-                time.sleep(self.payload["linger"])  # KubeRay keeps the cluster while this pod runs.
-        except urllib.error.HTTPError as error:
-            if b"file is not found" not in error.read():  # Or else the runner could not work.
-                raise
+    def finish(self, info: Any, node_id: str | None) -> None:
+        files = {}
+        if node_id and self.last_reads <= LAST_READS:
+            self.log.print_rest(folder := RunFolder(self.id, node_id))
+            files = folder.small_results() if self.payload["inline"] else {}
+        print_results(info, files)
 
     def weigh(self, error: Exception) -> None:
         """Raises unless ``error`` may pass."""
@@ -177,8 +241,12 @@ class Job:
             raise GiveUpError(f"Ray's dashboard: {error}")
 
 
+def give_up(*_: object) -> None:
+    raise GiveUpError("It was deleted or evicted.")
+
+
 def follow(job: Job) -> None:
-    while job.last_reads < 5:
+    while True:
         try:
             if job.advance():
                 return
@@ -190,14 +258,19 @@ def follow(job: Job) -> None:
 
 
 def main() -> None:
-    sys.stdout.buffer.write(BANNER)
-    sys.stdout.flush()
     job = Job()
     try:
+        signal.signal(signal.SIGTERM, job.leave_soon)
+        signal.signal(signal.SIGALRM, give_up)
+        sys.stdout.buffer.write(BANNER)
+        sys.stdout.flush()
         follow(job)
-        code, words = 0, f"Ray itself reported {job.status}."
+        signal.alarm(0)
+        time.sleep(max(job.leaves_at - time.monotonic(), 0))
     except GiveUpError as error:
         code, words = 1, str(error)
+    if job.status in ENDS:  # Or KubeRay would call it failed, and perhaps run it again.
+        code, words = 0, f"Ray itself reported {job.status}."
     with suppress(OSError):  # Not printed: the output must be the job's alone.
         Path(os.environ["RAYJOB_LAST_WORDS"]).write_text(words)
     sys.exit(code)

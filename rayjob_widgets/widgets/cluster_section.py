@@ -34,7 +34,9 @@ class ClusterSection(Section):
         )
         super().__init__(
             "New cluster",
-            "The cluster is removed when the job ends, or after Keep for. "
+            "The cluster is removed when the job ends, or after Keep for. A cluster that is kept "
+            "is outside its queue's quota, and Kueue may suspend it. The deadline starts again at "
+            "each retry and preemption. "
             "Commas separate the items of a list. More takes any argument of ClusterSpec.",
             _field("image", "Image", _default_image()),
             _field("workers", "Workers", "1"),
@@ -53,9 +55,9 @@ class ClusterSection(Section):
             ),
             self._queue,
             _field("priority", "Priority", "a Kueue priority class"),
-            _field("deadline_seconds", "Deadline", "in seconds; none"),
+            _field("deadline_seconds", "Deadline", "seconds for each attempt; none"),
             _field("retries", "Retries", "0"),
-            _field("ttl_seconds", "Keep for", "seconds after the end"),
+            _field("ttl_seconds", "Keep for", "seconds after the end, outside the quota"),
             self._more,
         )
         self.add_class("rjw-cluster")

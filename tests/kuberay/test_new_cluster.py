@@ -6,6 +6,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.submitting import Feedback
 from rayjob_widgets.client.variant import Variant
+from tests.support.jobs import running
 from tests.support.kube_fixtures import documented_rules
 from tests.support.waiting import wait_until
 
@@ -53,6 +54,39 @@ def test_a_site_names_the_default_image(kube, monkeypatch):
 def test_a_program_that_the_image_lacks_is_named(kube, operator, program):
     job = kube.submit(rw.JobSpec("true"), cluster=rw.ClusterSpec(image=f"example.com/no-{program}"))
     assert "nodes are available" not in wait_for_reason(job, f"its image has no {program}.")
+
+
+@pytest.mark.parametrize(
+    ("stage", "words"),
+    [
+        (
+            "ContainerCreating",
+            "has a node, and is being created. Pulling an image can take minutes.",
+        ),
+        ("ContainersNotReady", "runs, and Ray is starting in it."),
+    ],
+)
+def test_a_normal_start_reads_as_one(kube, operator, stage, words):
+    operator.clusters.stage = stage
+    job = kube.submit(rw.JobSpec("true"))
+    wait_until(lambda: any(each.get("status") for each in operator.objects.list("RayCluster")))
+    assert job.status().reason == f"The head pod {words}"
+
+
+@pytest.mark.parametrize(("tag", "has_token"), [("2.61.0", True), ("latest", False)])
+def test_ray_2_61_starts(kube, operator, puppet, tag, has_token):
+    cluster = rw.ClusterSpec(image=f"rayproject/ray:{tag}")
+    job = kube.submit(rw.JobSpec(puppet.entrypoint), cluster=cluster)
+    name = running(job).cluster
+    assert bool(operator.clusters.heads[name].tokens) is has_token
+    assert len(kube.dashboard(name).jobs()) == 1
+
+
+def test_a_head_of_ray_2_61_that_is_told_nothing_crashes(kube, operator):
+    rayjob = kube.manifest(rw.JobSpec("true"), cluster=rw.ClusterSpec(image="ray:2.61.0"))
+    del rayjob["spec"]["rayClusterSpec"]["authOptions"]
+    operator.objects.create("RayJob", "untold", spec=rayjob["spec"])
+    wait_for_reason(kube.job("untold"), "The head pod keeps crashing (Error, exit code 1).")
 
 
 def test_a_taint_is_offered_and_tolerated(kube, operator):

@@ -6,12 +6,16 @@ import threading
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import manifest
+from rayjob_widgets.backends.kuberay import cluster_hold
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import async_job
 from tests.support.jobs import own_output, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
+
+
+def ttl_of(operator, job):
+    return operator.objects.get("RayJob", job.id)["spec"]["ttlSecondsAfterFinished"]
 
 
 def test_with_no_kernel_a_small_result_comes_in_the_pods_log(kube, operator, monkeypatch, tmp_path):
@@ -21,7 +25,7 @@ def test_with_no_kernel_a_small_result_comes_in_the_pods_log(kube, operator, mon
         print("no line end", end="")
         return {"loss": 0.5}
 
-    monkeypatch.setattr(manifest, "LINGER_SECONDS", 1)
+    monkeypatch.setattr(cluster_hold, "GRACE_SECONDS", 1)
     spec = rw.JobSpec(work, outputs=["small", "large"])
     assert "only if this kernel is running" in spec.check(kube)[0].message
     job_id = kube.submit(spec).id
@@ -36,8 +40,8 @@ def test_with_no_kernel_a_small_result_comes_in_the_pods_log(kube, operator, mon
     assert (tmp_path / "small").read_bytes() == b"x" * 10
 
 
-def test_the_cluster_is_held_while_the_kernel_fetches(kube, operator, monkeypatch, tmp_path):
-    monkeypatch.setattr(manifest, "LINGER_SECONDS", 12)
+def test_the_cluster_is_held_while_the_kernel_fetches(kube, operator, tmp_path):
+    operator.objects.create("LocalQueue", "default", spec={})
     job = kube.submit(rw.JobSpec("head -c 3000000 /dev/zero > $RAYJOB_OUTPUT_DIR/model.pt"))
     [head] = wait_until(lambda: list(operator.clusters.heads.values()))
     may_pass = threading.Event()
@@ -49,9 +53,12 @@ def test_the_cluster_is_held_while_the_kernel_fetches(kube, operator, monkeypatc
     head.fault = slow_files
     job.wait(60)
     wait_until(lambda: operator.objects.get("RayJob", job.id)["status"].get("endTime"))
-    assert " until 20" in loop.run(async_job(job).held_cluster())
+    wait_until(lambda: ttl_of(operator, job) >= cluster_hold.LEASE_SECONDS)
+    note = loop.run(async_job(job).held_cluster())
+    assert (" until 20" in note, "outside the queue's quota" in note) == (True, True)
     may_pass.set()
     wait_until(lambda: not operator.clusters.heads)
+    assert ttl_of(operator, job) == 0
     assert (job.download(tmp_path) / "model.pt").stat().st_size == 3_000_000
 
 

@@ -165,6 +165,24 @@ def test_a_gate_gets_the_users_token_once_it_asks(plane, objects, kubeconfig, op
         assert "authorization" not in gate.seen[0].headers
 
 
+def test_a_gateway_route_that_may_be_got_and_not_listed(plane, objects, kubeconfig, operator):
+    operator.clusters.makes_routes = False
+    dashboard, everywhere = operator.add_cluster("main"), plane.namespace(None)
+    everywhere.create("Namespace", "redhat-ods-applications")
+    platform, prefix = plane.namespace("redhat-ods-applications"), f"/ray/{objects.name}/main"
+    gets = {"apiGroups": ["*"], "verbs": ["get"]}
+    platform.allow("scientist", [{**gets, "resources": ["httproutes", "gateways"]}])
+    everywhere.allow("scientist", [{**gets, "resources": ["gatewayconfigs"]}])
+    labels = {"ray.io/cluster-name": "main", "ray.io/cluster-namespace": objects.name}
+    route = {"parentRefs": [{"name": "gate"}]}
+    platform.create("HTTPRoute", f"{objects.name}-main", labels=labels, spec=route)
+    platform.create("Gateway", "gate", spec={"listeners": [{"name": "https"}]})
+    with Proxy(dashboard.address, prefix=prefix, tls=server_tls(plane.authority)) as gate:
+        domain = {"domain": f"127.0.0.1:{gate.port}"}
+        everywhere.create("GatewayConfig", "default-gateway", status=domain)
+        assert rw.KubeRayClient(verify=plane.ca).dashboard("main").address() == gate.address
+
+
 @pytest.mark.parametrize("options", [{}, {"enableK8sTokenAuth": True}])
 def test_the_submitter_has_the_token_that_the_cluster_wants(kube, operator, options):
     operator.add_cluster("main", authOptions={"mode": "token", **options})

@@ -3,7 +3,7 @@
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import manifest
+from rayjob_widgets.backends.kuberay import cluster_hold
 from rayjob_widgets.cli import main
 from tests.support.jobs import fit_spec
 from tests.support.kernels import new_kernel
@@ -11,7 +11,7 @@ from tests.support.waiting import wait_until
 
 
 def test_one_cluster_serves_it_and_its_results_outlive_that(kube, operator, monkeypatch, tmp_path):
-    monkeypatch.setattr(manifest, "LINGER_SECONDS", 1)
+    monkeypatch.setattr(cluster_hold, "GRACE_SECONDS", 1)
     sweep_id = kube.submit_sweep(fit_spec(tmp_path / "code"), {"lr": [1, -2]}).id
     new_kernel()
     wait_until(lambda: operator.objects.get("RayJob", sweep_id).get("status", {}).get("endTime"))

@@ -25,10 +25,12 @@ GROUPS = {
     "Route": ("routes", "route.openshift.io/v1"),
     "HTTPRoute": ("httproutes", "gateway.networking.k8s.io/v1"),
     "Gateway": ("gateways", "gateway.networking.k8s.io/v1"),
+    "GatewayConfig": ("gatewayconfigs", "services.platform.opendatahub.io/v1alpha1"),
     "LocalQueue": ("localqueues", "kueue.x-k8s.io/v1beta1"),
     "Workload": ("workloads", "kueue.x-k8s.io/v1beta1"),
     "WorkloadPriorityClass": ("workloadpriorityclasses", "kueue.x-k8s.io/v1beta1"),
 }
+_CLUSTER_WIDE = {"WorkloadPriorityClass", "GatewayConfig"}
 _BUILT_IN = {
     "Ingress": ("ingresses", "networking.k8s.io/v1"),
     "Job": ("jobs", "batch/v1"),
@@ -37,6 +39,8 @@ _BUILT_IN = {
         "admissionregistration.k8s.io/v1",
     ),
     "Role": ("roles", "rbac.authorization.k8s.io/v1"),
+    "ClusterRole": ("clusterroles", "rbac.authorization.k8s.io/v1"),
+    "ClusterRoleBinding": ("clusterrolebindings", "rbac.authorization.k8s.io/v1"),
     "RoleBinding": ("rolebindings", "rbac.authorization.k8s.io/v1"),
     "CustomResourceDefinition": ("customresourcedefinitions", "apiextensions.k8s.io/v1"),
 }
@@ -232,8 +236,8 @@ class Objects:
         route = f"{self._route(kind)}/{name}/status?fieldValidation=Strict"
         return self.plane.request("PATCH", route, {"status": status})
 
-    def delete(self, kind, name):
-        options = "gracePeriodSeconds=0&propagationPolicy=Background"
+    def delete(self, kind, name, grace_seconds=0):
+        options = f"gracePeriodSeconds={grace_seconds}&propagationPolicy=Background"
         self.plane.request("DELETE", f"{self._route(kind)}/{name}?{options}")
 
     def warn(self, subject, reason, message):
@@ -242,11 +246,12 @@ class Objects:
         self.create("Event", secrets.token_hex(8), involvedObject=about, **event)
 
     def allow(self, user, rules):
-        self.create("Role", user, rules=rules)
+        kind = "Role" if self.name else "ClusterRole"
+        self.create(kind, user, rules=rules)
         self.create(
-            "RoleBinding",
+            f"{kind}Binding",
             user,
-            roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": user},
+            roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": user},
             subjects=[{"kind": "User", "name": _USERS[user].split(",")[0]}],
         )
 
@@ -271,7 +276,7 @@ def _minimal_crd(kind):
         "spec": {
             "group": group,
             "names": {"kind": kind, "plural": plural},
-            "scope": "Cluster" if kind == "WorkloadPriorityClass" else "Namespaced",
+            "scope": "Cluster" if kind in _CLUSTER_WIDE else "Namespaced",
             "versions": [{**served, "schema": {"openAPIV3Schema": schema}}],
         },
     }

@@ -14,6 +14,8 @@ from tests.support.pip_index import server_tls
 from tests.support.proxy import Proxy
 
 NODE = "loopback"
+# A container's first process gets no signal for which it has no handler.
+_AS_PROCESS_1 = ["sh", "-c", 'trap "" TERM; exec "$@"', "sh"]
 
 
 class Kubelet(Proxy):
@@ -61,7 +63,7 @@ class Kubelet(Proxy):
         with log.open("wb") as output:
             command = [_expanded(word, env) for word in container["command"]]
             process = subprocess.Popen(
-                command, env=env, cwd=log.parent, stdout=output, stderr=output
+                [*_AS_PROCESS_1, *command], env=env, cwd=log.parent, stdout=output, stderr=output
             )
         self._processes[log] = process
         return process

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from rayjob_widgets.backends.kuberay.objects import dig
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
 
 
@@ -22,8 +23,7 @@ class ScriptedKube:
     def set_status(self, name, **status):
         rayjob = self.objects["rayjobs"][name]
         rayjob.setdefault("status", {}).update(status)
-        for watch in self._watches:
-            watch.put_nowait(rayjob)
+        self._announce("MODIFIED", rayjob)
 
     def start(self, name):
         """Do what KubeRay would until the job runs, and return the job on Ray."""
@@ -51,16 +51,24 @@ class ScriptedKube:
         if verb == "list" and "watch" in request.query:
             return await self._watch(request)
         if verb == "list":
-            return web.json_response(
-                {"metadata": {"resourceVersion": "1"}, "items": [*stored.values()]}
-            )
+            items = [each for each in stored.values() if _is_selected(each, request.query)]
+            return web.json_response({"metadata": {"resourceVersion": "1"}, "items": items})
         if verb == "post":
             return self._create(stored, await request.json(), "dryRun" in request.query)
         if name not in stored:
             return _failure(404, message="not found", details={"name": name})
         if verb == "patch":
             _merge(stored[name], await request.json())
+        if verb == "delete" and kind == "rayjobs":
+            self._announce("DELETED", stored[name])
         return web.json_response(stored.pop(name) if verb == "delete" else stored[name])
+
+    def _announce(self, change, rayjob):
+        for watch in self._watches:
+            metadata = {**rayjob["metadata"], "resourceVersion": "1"}
+            watch.put_nowait(
+                json.dumps({"type": change, "object": rayjob | {"metadata": metadata}})
+            )
 
     def _create(self, stored, body, is_trial):
         if body["metadata"]["name"] in stored:
@@ -81,13 +89,23 @@ class ScriptedKube:
         await (response := web.StreamResponse()).prepare(request)
         try:
             while True:
-                rayjob = await changes.get()
-                changed = {"metadata": {**rayjob["metadata"], "resourceVersion": "1"}}
-                await response.write(
-                    json.dumps({"type": "MODIFIED", "object": changed}).encode() + b"\n"
-                )
+                await response.write(f"{await changes.get()}\n".encode())
         finally:
             self._watches.remove(changes)
+
+
+def _is_selected(kube_object, query):
+    labels = kube_object["metadata"].get("labels") or {}
+    found = {
+        "labelSelector": labels.get,
+        "fieldSelector": lambda path: dig(kube_object, *path.split(".")),
+    }
+    return all(
+        value_of(key) == value
+        for selector, value_of in found.items()
+        for key, _, value in (term.partition("=") for term in query.get(selector, "").split(","))
+        if key
+    )
 
 
 def _failure(status, **body):

@@ -40,14 +40,14 @@ class World:
     """Set `fault` to an async function of the request. If it returns None, the request passes."""
 
     def __init__(self):
-        self.loop = VirtualLoop()
+        self.loop, self.epoch = VirtualLoop(), _EPOCH
         self.ray = ScriptedRay(self.wall_time)
         self.kube = ScriptedKube(self.ray)
         self.fault = None
         self.seen = []
 
     def wall_time(self):
-        return _EPOCH + self.loop.time()
+        return self.epoch + self.loop.time()
 
     def client(self, **options):
         return async_client(rw.RayJobClient(RAY, **options))

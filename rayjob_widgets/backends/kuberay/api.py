@@ -36,6 +36,7 @@ _GROUPS = {
     "ingresses": "apis/networking.k8s.io/v1",
     "httproutes": "apis/gateway.networking.k8s.io/v1",
     "gateways": "apis/gateway.networking.k8s.io/v1",
+    "gatewayconfigs": "apis/services.platform.opendatahub.io/v1alpha1",
 }
 _KUEUE_KINDS = {"localqueues", "workloads", "workloadpriorityclasses"}
 _KUEUE_GROUPS = ["apis/kueue.x-k8s.io/v1beta1", "apis/kueue.x-k8s.io/v1beta2"]
@@ -109,10 +110,20 @@ class KubeApi:
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         await self._call("DELETE", kind, name, body=options)
 
-    async def watch(self, kind: str, name: str | None = None) -> AsyncGenerator[str | None, None]:
+    async def is_openshift(self) -> bool:
+        """Anyone who is signed in may ask which groups are served."""
+        try:
+            async with self.open("GET", "/apis/security.openshift.io/v1"):
+                return True
+        except NoSuchKindError:
+            return False
+
+    async def watch(
+        self, kind: str, name: str | None = None, on_deletion: Callable[[Json], None] | None = None
+    ) -> AsyncGenerator[str | None, None]:
         """Yields the name of each object that changes, and None where changes may have been missed.
 
-        It goes on through dropped and expired watches.
+        It goes on through dropped and expired watches. ``on_deletion`` gets the deleted object.
         """
         selector = {"fieldSelector": f"metadata.name={name}"} if name else {}
         options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
@@ -134,6 +145,8 @@ class KubeApi:
                             if event["type"] == "ERROR":  # Such as 410: our version is too old.
                                 raise RayJobError("The watch has expired.")
                             version = event["object"]["metadata"]["resourceVersion"]
+                            if event["type"] == "DELETED" and on_deletion:
+                                on_deletion(event["object"])
                             if event["type"] != "BOOKMARK":
                                 yield event["object"]["metadata"].get("name")
             await asyncio.sleep(_REWATCH_SECONDS)

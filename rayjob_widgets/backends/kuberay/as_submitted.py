@@ -8,6 +8,7 @@ from rayjob_widgets.backends.kuberay.cluster_manifest import without_empty
 from rayjob_widgets.backends.kuberay.objects import SUBMITTED_ANNOTATION, Json, annotation, dig
 
 _TERMS = ("activeDeadlineSeconds", "ttlSecondsAfterFinished")
+_OWN_TTL = "ownTtlSeconds"
 # The parts of a pod template into which Kueue writes when it admits a job.
 _MARKED = {
     "labels": "metadata",
@@ -21,13 +22,15 @@ _KUEUE = "kueue.x-k8s.io/"
 _REQUESTS = ("-topology", "-topology-request", "/podset-group-name", "/podset-slice-size")
 
 
-def keep(rayjob: Json, deadline_seconds: int | None) -> None:
-    """``deadline_seconds`` is the user's, which the RayJob may not have yet."""
+def keep(rayjob: Json, deadline_seconds: int | None, ttl_seconds: int) -> None:
+    """Both are the user's. The RayJob may not have that deadline yet, and a longer TTL."""
     kept = without_empty(
         activeDeadlineSeconds=deadline_seconds,
         ttlSecondsAfterFinished=rayjob["spec"].get("ttlSecondsAfterFinished"),
         pods={name: _marked_parts(each) for name, each in _templates(rayjob["spec"]).items()},
     )
+    if ttl_seconds != kept.get("ttlSecondsAfterFinished", 0):
+        kept[_OWN_TTL] = ttl_seconds
     rayjob["metadata"]["annotations"][SUBMITTED_ANNOTATION] = json.dumps(kept)
 
 
@@ -38,8 +41,11 @@ def deadline_of(rayjob: Json) -> int | None:
 
 
 def ttl_of(rayjob: Json) -> int:
+    """How long the user wants the cluster kept, whatever time was added for fetching outputs."""
     terms = _kept(rayjob)
-    seconds = dig(rayjob.get("spec") if terms is None else terms, "ttlSecondsAfterFinished")
+    if terms is None:
+        terms = rayjob.get("spec") or {}
+    seconds = terms.get(_OWN_TTL, terms.get("ttlSecondsAfterFinished"))
     return seconds if isinstance(seconds, int) else 0
 
 

@@ -131,7 +131,7 @@ class KubeRayBackend:
         return await self._kind_of(status).explain(status)
 
     def changes(self) -> AsyncGenerator[str | None, None]:
-        return self.api.watch("rayjobs")
+        return self.api.watch("rayjobs", on_deletion=self._rayjobs.note_deletion)
 
     def ending_of(self, status: JobState) -> JobState | None:
         return self.memory.endings.get(status.rayjob.uid)
@@ -154,8 +154,14 @@ class KubeRayBackend:
             yield
             return
         await self.dashboards.find(status.cluster)  # Holding is no use without a way to it.
-        async with cluster_hold.holding(self.api, *await self._rayjobs.read(status)):
+        rayjob, _ = await self._rayjobs.read(status)
+        async with cluster_hold.holding(self.api, rayjob):
             yield
+
+    async def release_cluster(self, status: JobState) -> None:
+        if status.rayjob.has_own_cluster:
+            rayjob, _ = await self._rayjobs.read(status)
+            await cluster_hold.release(self.api, rayjob)
 
     def can_suspend(self, status: JobState) -> bool:
         return stopping.can_suspend(status)

@@ -1,6 +1,7 @@
 """What a RayCluster and its head pod say of the jobs on it. Its `status.state` is never read:
 that stays `ready` when the head has died."""
 
+import re
 from datetime import datetime
 
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
@@ -16,6 +17,14 @@ from rayjob_widgets.backends.kuberay.objects import (
     said,
 )
 
+_STEPS_OF_A_START = {
+    "HeadPodNotFound",
+    "ContainersNotReady",
+    "ContainerCreating",
+    "PodInitializing",
+}
+_UNREADY_CONTAINERS = re.compile(r"^containers with unready status: \[.*?\](?:; [\w-]+: *)?")
+
 
 async def find_cluster(api: KubeApi, name: str) -> Json | None:
     try:
@@ -30,6 +39,12 @@ def is_shared(cluster: Json) -> bool:
     return all(owner["kind"] != "RayJob" for owner in owners)
 
 
+def is_up(cluster: Json | None) -> bool:
+    """A cluster that is suspended has lost its pods, with all files on them."""
+    is_going = dig(cluster, "metadata", "deletionTimestamp") or dig(cluster, "spec", "suspend")
+    return cluster is not None and not is_going
+
+
 def trouble(cluster: Json | None, name: str) -> str | None:
     """Why the cluster cannot take a job now."""
     if cluster is None or dig(cluster, "metadata", "deletionTimestamp"):
@@ -37,8 +52,16 @@ def trouble(cluster: Json | None, name: str) -> str | None:
     if dig(cluster, "spec", "suspend"):
         return f"The cluster {name} is suspended or queued."
     if (head := conditions(cluster).get("HeadPodReady")) and head["status"] != "True":
-        return f"The head of the cluster {name} is not ready. {said(head)}".strip()
+        return f"The head of the cluster {name} is not ready. {head_trouble(head)}".strip()
     return None
+
+
+def head_trouble(condition: Json) -> str:
+    """What ``HeadPodReady`` says, unless that is only a step of every start."""
+    if condition.get("status") != "False" or condition.get("reason") in _STEPS_OF_A_START:
+        return ""
+    # KubeRay lists the containers, and then each one's message, which is often empty.
+    return said({"message": _UNREADY_CONTAINERS.sub("", condition.get("message") or "")})
 
 
 def is_in_doubt(cluster: Json | None, since: datetime | None) -> bool:

@@ -33,7 +33,7 @@ async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
     rayjob["spec"] = spec = json.loads(json.dumps(spec).replace(old_secret, new_secret))
     workload = await _workload(api, original)
     as_submitted.restore(spec, original, workload, is_ours=manifest.is_ours(original))
-    as_submitted.keep(rayjob, spec.get("activeDeadlineSeconds"))
+    as_submitted.keep(rayjob, spec.get("activeDeadlineSeconds"), as_submitted.ttl_of(original))
     if spec.get("submissionMode", "K8sJobMode") == "K8sJobMode" and manifest.is_ours(original):
         spec.setdefault("submitterConfig", {"backoffLimit": 0})
     secret = await owned_secret(api, original)

@@ -1,6 +1,7 @@
 """The addresses at which a RayCluster's dashboard may answer."""
 
 import enum
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -13,6 +14,8 @@ from rayjob_widgets.backends.kuberay.objects import CLUSTER_LABEL, Json, dig, na
 from rayjob_widgets.errors import RayJobError
 
 _PLATFORM_NAMESPACES = ("redhat-ods-applications", "opendatahub")
+
+_logger = logging.getLogger(__name__)
 
 
 class Access(enum.Enum):
@@ -65,14 +68,27 @@ async def _routes(api: KubeApi, cluster: str) -> list[DashboardUrl]:
 
 
 async def _http_routes(api: KubeApi, cluster: str) -> list[DashboardUrl]:
-    labels = f"ray.io/cluster-name={cluster},ray.io/cluster-namespace={api.namespace}"
     for namespace in (*_PLATFORM_NAMESPACES, api.namespace):
-        with suppress(RayJobError):
-            for route in await api.list("httproutes", namespace=namespace, labelSelector=labels):
-                if host := dig(route, "spec", "hostnames", 0) or await _gateway_host(api, route):
-                    url = _url(host, f"/ray/{api.namespace}/{cluster}", is_secure=True)
-                    return [DashboardUrl(Access.HTTP_ROUTE, url)]
+        for route in await _http_routes_in(api, namespace, cluster):
+            if host := dig(route, "spec", "hostnames", 0) or await _gateway_host(api, route):
+                url = _url(host, f"/ray/{api.namespace}/{cluster}", is_secure=True)
+                return [DashboardUrl(Access.HTTP_ROUTE, url)]
     return []
+
+
+async def _http_routes_in(api: KubeApi, namespace: str, cluster: str) -> list[Json]:
+    """From OpenShift AI 3.5, users may get the route by its name, and may not list it."""
+    labels = {"ray.io/cluster-name": cluster, "ray.io/cluster-namespace": api.namespace}
+    route = await _if_readable(api, "httproutes", f"{api.namespace}-{cluster}", namespace)
+    # The cluster b-c in a, and the cluster c in a-b, have the same name there.
+    if route and labels.items() <= (dig(route, "metadata", "labels") or {}).items():
+        return [route]
+    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    try:
+        return await api.list("httproutes", namespace=namespace, labelSelector=selector)
+    except RayJobError as error:
+        _logger.debug("No HTTPRoutes were listed in %s. %s", namespace, error)
+        return []
 
 
 async def _gateway_host(api: KubeApi, route: Json) -> str | None:
@@ -81,12 +97,22 @@ async def _gateway_host(api: KubeApi, route: Json) -> str | None:
         parent.get("name", ""),
         parent.get("namespace", route["metadata"]["namespace"]),
     )
-    gateway = await api.get("gateways", name, namespace=namespace)
-    host = dig(gateway, "spec", "listeners", 0, "hostname")
-    if not host:
-        with suppress(RayJobError):
-            host = dig(await api.get("routes", name, namespace=namespace), "spec", "host")
-    return str(host or dig(gateway, "status", "addresses", 0, "value") or "") or None
+    gateway = await _if_readable(api, "gateways", name, namespace)
+    host: str | None = (
+        dig(gateway, "spec", "listeners", 0, "hostname")
+        or dig(await _if_readable(api, "routes", name, namespace), "spec", "host")
+        or dig(await _if_readable(api, "gatewayconfigs", "default-gateway", ""), "status", "domain")
+        or dig(gateway, "status", "addresses", 0, "value")
+    )
+    return host
+
+
+async def _if_readable(api: KubeApi, kind: str, name: str, namespace: str) -> Json | None:
+    try:
+        return await api.get(kind, name, namespace=namespace)
+    except RayJobError as error:
+        _logger.debug("%s/%s was not read. %s", kind, name, error)
+        return None
 
 
 async def _ingresses(api: KubeApi, cluster: str) -> list[DashboardUrl]:

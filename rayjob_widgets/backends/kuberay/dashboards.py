@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.credentials import Credentials, Token
 from rayjob_widgets.backends.http.network import Verify
-from rayjob_widgets.backends.kuberay import dashboard_discovery
+from rayjob_widgets.backends.kuberay import cluster_health, dashboard_discovery
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboard_discovery import Access, DashboardUrl
 from rayjob_widgets.backends.kuberay.objects import Json
@@ -22,6 +23,8 @@ from rayjob_widgets.spec import kube_names
 _PROBE_SECONDS = 5
 # A search makes many requests, so a failed one is not repeated at once.
 _FAILURE_MEMORY_SECONDS = 5.0
+
+_logger = logging.getLogger(__name__)
 
 
 class NoSuchClusterError(RayJobError):
@@ -68,6 +71,16 @@ class Dashboards:
         search = self._searches.get(cluster)
         if search and search.task.done() and not _has_failed(search):
             del self._searches[cluster]
+
+    async def is_gone(self, cluster: str | None) -> bool:
+        """What stood before a removed cluster may go on answering, often with a refusal."""
+        try:
+            return not cluster_health.is_up(
+                await cluster_health.find_cluster(self._api, cluster or "")
+            )
+        except RayJobError as error:
+            _logger.debug("Whether %s is still there is unknown. %s", cluster, error)
+            return False
 
     async def _search(self, name: str) -> RayBackend:
         try:

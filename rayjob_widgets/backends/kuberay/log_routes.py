@@ -1,7 +1,7 @@
 """Reads a job's log from whichever cluster has its present attempt, or from its pod."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 
 from rayjob_widgets.backends.base import FallbackLog
@@ -19,6 +19,8 @@ from rayjob_widgets.errors import (
 )
 from rayjob_widgets.state import Deployment, JobState
 
+_CLUSTER_GONE = "The job's cluster is gone, or has forgotten it."
+
 
 class KubeRayLogRoutes:
     def __init__(self, api: KubeApi, dashboards: Dashboards, secrets: JobSecrets) -> None:
@@ -34,7 +36,7 @@ class KubeRayLogRoutes:
 
     async def secrets(self, status: JobState) -> list[str] | None:
         if status.is_direct:
-            with self._noting_failures(status):
+            async with self._noting_failures(status):
                 return await (await self._dashboards.find(status.cluster)).logs.secrets(status)
         if self._secrets.is_worth_asking(status.rayjob.uid):
             try:
@@ -50,7 +52,7 @@ class KubeRayLogRoutes:
     async def read(
         self, status: JobState, lines: int | None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        with self._noting_failures(status):
+        async with self._noting_failures(status):
             ray, ray_status = await self._ray_job(status)
             if not ray.logs.exists(ray_status):
                 yield _nothing()
@@ -62,7 +64,7 @@ class KubeRayLogRoutes:
     async def runner_file(
         self, status: JobState, name: str, lines: int | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        with self._noting_failures(status):
+        async with self._noting_failures(status):
             ray, ray_status = await self._ray_job(status)
             async with ray.logs.runner_file(ray_status, name, lines) as chunks:
                 yield chunks
@@ -71,7 +73,7 @@ class KubeRayLogRoutes:
         return await pod_log.carried_files(self._api, status)
 
     async def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
-        with self._noting_failures(status):
+        async with self._noting_failures(status):
             ray, ray_status = await self._ray_job(status)
             async with aclosing(ray.logs.replay(ray_status, follow=follow)) as chunks:
                 async for chunk in chunks:
@@ -105,15 +107,19 @@ class KubeRayLogRoutes:
             self._ray_statuses[status.attempt] = ray_status
         return ray, replace(ray_status, phase=status.phase)
 
-    @contextmanager
-    def _noting_failures(self, status: JobState) -> Iterator[None]:
+    @asynccontextmanager
+    async def _noting_failures(self, status: JobState) -> AsyncIterator[None]:
         try:
             yield
         except (NoSuchClusterError, JobNotFoundError):
-            raise LogGoneError("The job's cluster is gone, or has forgotten it.") from None
+            raise LogGoneError(_CLUSTER_GONE) from None
         except RayJobError as error:
             if not isinstance(error, LogBlockedError | NoSuchFileError):
                 self._dashboards.forget(status.cluster or "")
+            if not isinstance(error, NoSuchFileError) and await self._dashboards.is_gone(
+                status.cluster
+            ):
+                raise LogGoneError(_CLUSTER_GONE) from None
             raise
 
 

@@ -9,7 +9,12 @@ from dataclasses import dataclass
 
 import yaml
 
-from rayjob_widgets.backends.kuberay import as_submitted, cluster_manifest, submitter_pod
+from rayjob_widgets.backends.kuberay import (
+    as_submitted,
+    cluster_hold,
+    cluster_manifest,
+    submitter_pod,
+)
 from rayjob_widgets.backends.kuberay.cluster_manifest import without_empty
 from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
@@ -36,9 +41,6 @@ from rayjob_widgets.spec.placement import Placement
 
 # How long a new cluster outlasts the kernel that is to upload a large folder.
 UPLOAD_DEADLINE_SECONDS = 1800
-# With outputs too large for its log, the submitter pod waits so long for a kernel to hold the
-# cluster. KubeRay fails a RayJob whose submitter outlasts its job by five minutes.
-LINGER_SECONDS = 90
 _MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
 _MAX_VARIABLE_BYTES = 64 * 1024
 # With no submitter pod, the cluster holds the only copy of the log's end.
@@ -130,9 +132,6 @@ def plan(
             "request": request,
             "packages": [each.name for each in packages],
             "inline": inline,
-            "linger": 0
-            if existing or (placement.ttl_seconds or 0) >= LINGER_SECONDS
-            else LINGER_SECONDS,
             # At the deadline KubeRay only gives up, and a cluster that stays runs the job on.
             "deadline": placement.deadline_seconds if existing or placement.ttl_seconds else None,
         }
@@ -152,8 +151,11 @@ def plan(
     if entries:
         metadata["annotations"][SECRET_ANNOTATION] = "true"
     secret = _secret(secret_name, namespace, entries) if entries else None
+    own_ttl = body.get("ttlSecondsAfterFinished", 0)
+    if runner and not existing:  # Its outputs may be too large for the submitter's log.
+        body["ttlSecondsAfterFinished"] = max(own_ttl, cluster_hold.GRACE_SECONDS)
     rayjob["spec"] = body
-    as_submitted.keep(rayjob, placement.deadline_seconds)
+    as_submitted.keep(rayjob, placement.deadline_seconds, own_ttl)
     return Plan(rayjob, secret, request, delivery)
 
 

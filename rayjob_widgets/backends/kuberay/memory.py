@@ -21,4 +21,7 @@ class NamespaceMemory:
     # When Ray accepted a stop, and the tasks that go on asking for one.
     stops_accepted: dict[str, float] = field(default_factory=dict)
     stops_pending: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    # The attempt that was last seen running, and the tasks that keep an ended job from another.
+    attempts: dict[str, JobState] = field(default_factory=dict)
+    guards: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     uploads: dict[str, DeferredUpload] = field(default_factory=dict)

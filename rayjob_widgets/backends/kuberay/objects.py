@@ -19,6 +19,8 @@ SECRET_ANNOTATION = "rayjob-widgets/has-secret"
 STOPPED_ANNOTATION = "rayjob-widgets/stopped"
 # Why a job that KubeRay still took for running was ended.
 LOST_ANNOTATION = "rayjob-widgets/lost"
+# How Ray ended the job, which a suspension would erase from the status.
+OUTCOME_ANNOTATION = "rayjob-widgets/outcome"
 # What we or Kueue may change later, as it was submitted.
 SUBMITTED_ANNOTATION = "rayjob-widgets/as-submitted"
 
@@ -64,5 +66,5 @@ def newest(kube_objects: list[Json]) -> Json | None:
 
 def said(source: Json, limit: int = 400) -> str:
     """The message of a condition, an event or a container's state, as a sentence."""
-    text = shorten(mask_text(source.get("message") or ""), limit).rstrip(".")
+    text = shorten(mask_text(source.get("message") or ""), limit).rstrip(".:; ")
     return f"{text}." if text else ""

@@ -1,16 +1,18 @@
 """Reads a job's output from its submitter pod, which outlives the cluster."""
 
+import json
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
 
 from rayjob_widgets.backends.base import FallbackLog
 from rayjob_widgets.backends.kuberay import cluster_health, pod_results, wait_reason
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError, RefusedObjectError
-from rayjob_widgets.backends.kuberay.objects import created_at, dig, name_of
+from rayjob_widgets.backends.kuberay.objects import Json, created_at, dig, moment, name_of
 from rayjob_widgets.backends.kuberay.submitter_pod import SUBMITTER
 from rayjob_widgets.errors import LogGoneError, UnauthorizedError
-from rayjob_widgets.remote.submitter import BANNER
+from rayjob_widgets.remote.submitter import BANNER, OUTCOME
 from rayjob_widgets.state import Deployment, JobState, RayState, SubmissionMode
 
 # What Ray's own command prints before a job's output.
@@ -19,7 +21,7 @@ _RAY_BANNER = re.compile(
     rb"(?![\s\S]*submitted successfully)"
 )
 _BANNER_BYTES = 16 * 1024
-_ENDS = {RayState.SUCCEEDED, RayState.FAILED, RayState.STOPPED}
+_NO_RESULTS = "No submitter pod has the job's results."
 
 
 @asynccontextmanager
@@ -34,7 +36,7 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
         if skipped is None and len(start) < _BANNER_BYTES and not status.phase.is_final:
             raise LogGoneError("The submitter pod has printed none of the job's output yet.")
         # Ray's word that the job is over can come before the submitter has printed it all.
-        is_finishing = status.ray_state in _ENDS and status.rayjob.deployment is Deployment.RUNNING
+        is_finishing = _has_ended_on_ray(status) and status.rayjob.deployment is Deployment.RUNNING
         if (follow or is_finishing) and skipped is not None:
             query["follow"] = "true"
         async with api.open("GET", api.pod_log_route(pod, query)) as response:
@@ -49,14 +51,42 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
 
 
 async def carried_files(api: KubeApi, status: JobState) -> dict[str, bytes]:
-    query = {"container": SUBMITTER, "tailLines": str(pod_results.TAIL_LINES)}
-    if status.ray_state in _ENDS:  # Then the pod is about to print them, if it has not yet.
-        with suppress(NoSuchObjectError, RefusedObjectError, UnauthorizedError):
-            for pod in (await _pods(api, status))[:1]:
-                route = api.pod_log_route(pod, {**query, "follow": "true"})
-                async with api.open("GET", route) as response:
-                    return await pod_results.files_in(response.content.iter_any())
-    raise LogGoneError("No submitter pod has the job's results.")
+    if not _has_ended_on_ray(status):
+        raise LogGoneError(_NO_RESULTS)
+    _, files = await _printed_results(api, status)
+    return files
+
+
+async def reported_end(api: KubeApi, status: JobState) -> tuple[RayState, datetime]:
+    """How and when Ray ended an attempt, if that was before its pods were told to go.
+
+    Many scripts exit with 0 when they are interrupted. This waits while the pod runs.
+    """
+    pod, files = await _printed_results(api, status)
+    try:
+        outcome = json.loads(files[OUTCOME])
+        ended_at = datetime.fromtimestamp(outcome["end_time"] // 1000, UTC)
+        state = RayState(outcome["status"])
+    except (LookupError, ValueError, TypeError):
+        raise LogGoneError("The submitter pod reports no end.") from None
+    if killed_at := moment(dig(pod, "metadata", "deletionTimestamp")):
+        grace = timedelta(seconds=pod["metadata"].get("deletionGracePeriodSeconds") or 0)
+        if ended_at >= killed_at - grace:
+            raise LogGoneError("The job ended only once its cluster was being removed.")
+    return state, ended_at
+
+
+def _has_ended_on_ray(status: JobState) -> bool:
+    return bool(status.ray_state and status.ray_state.is_final)
+
+
+async def _printed_results(api: KubeApi, status: JobState) -> tuple[Json, dict[str, bytes]]:
+    query = {"container": SUBMITTER, "tailLines": str(pod_results.TAIL_LINES), "follow": "true"}
+    with suppress(NoSuchObjectError, RefusedObjectError, UnauthorizedError):
+        for pod in (await _pods(api, status))[:1]:
+            async with api.open("GET", api.pod_log_route(name_of(pod), query)) as response:
+                return pod, await pod_results.files_in(response.content.iter_any())
+    raise LogGoneError(_NO_RESULTS)
 
 
 async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:
@@ -66,7 +96,7 @@ async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:
     the job, and else none of it.
     """
     starts = {}
-    for pod in await _pods(api, status):
+    for pod in map(name_of, await _pods(api, status)):
         query = {"container": SUBMITTER, "limitBytes": str(_BANNER_BYTES)}
         with suppress(NoSuchObjectError, RefusedObjectError):  # An evicted pod has no log.
             async with api.open("GET", api.pod_log_route(pod, query)) as response:
@@ -78,7 +108,7 @@ async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:
     return starts.popitem()
 
 
-async def _pods(api: KubeApi, status: JobState) -> list[str]:
+async def _pods(api: KubeApi, status: JobState) -> list[Json]:
     """Newest first."""
     match status.rayjob.mode:
         case SubmissionMode.K8S_JOB:
@@ -87,13 +117,20 @@ async def _pods(api: KubeApi, status: JobState) -> list[str]:
             pods = await cluster_health.head_pods(api, status.cluster)
         case _:
             pods = []
-    # An earlier attempt's pod may still be on its way out.
     return [
-        name_of(pod)
+        pod
         for pod in sorted(pods, key=created_at)[::-1]
-        if dig(pod, "status", "phase") not in {None, "Pending"}
-        and not dig(pod, "metadata", "deletionTimestamp")
+        if dig(pod, "status", "phase") not in {None, "Pending"} and _is_of_attempt(pod, status)
     ]
+
+
+def _is_of_attempt(pod: Json, status: JobState) -> bool:
+    """An earlier attempt's pod may still be on its way out."""
+    variables = dig(pod, "spec", "containers", 0, "env") or []
+    ids = [each.get("value") for each in variables if each["name"] == "RAY_JOB_SUBMISSION_ID"]
+    if ids and status.rayjob.mode is SubmissionMode.K8S_JOB:
+        return status.submission_id in ids
+    return not dig(pod, "metadata", "deletionTimestamp")
 
 
 def _banner_length(start: bytes) -> int | None:

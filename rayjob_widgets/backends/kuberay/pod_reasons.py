@@ -1,13 +1,16 @@
 """Says in plain words what keeps a pod from running."""
 
 import re
+from datetime import datetime, timedelta
 
-from rayjob_widgets.backends.kuberay.objects import Json, conditions, dig, name_of, said
+from rayjob_widgets.backends.kuberay.objects import Json, conditions, dig, moment, name_of, said
 from rayjob_widgets.spec.default_image import IMAGE_VARIABLE
 
 # The scheduler and Kueue name each kind of node in turn, and the amounts come last.
 LONG_MESSAGE = 1500
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_BEING_CREATED = {"ContainerCreating", "PodInitializing"}
+_USUAL_START = timedelta(minutes=2)
 _MISSING_PROGRAM = re.compile(
     r"\b(bash|wget|openssl|ray|python)\W{1,4}(?:stat \S+ )?"
     r"(?:(?:command |executable file )?not found|no such file)"
@@ -56,18 +59,30 @@ def from_status(pod: Json) -> str | None:
     return next(filter(None, (_from_container(pod, each) for each in containers)), None)
 
 
-def from_event(pod: Json, event: Json) -> str:
+def from_event(pod: Json, event: Json, now: datetime) -> str | None:
     if lack := _missing_program(pod, event):
         return lack
-    state = "is not ready yet" if event.get("reason") == "Unhealthy" else "has not started"
-    return f"{who(pod)} {state}. {said(event)}"
-
-
-def while_starting(pod: Json) -> str | None:
-    states = dig(pod, "status", "containerStatuses") or []
-    if any(dig(each, "state", "waiting", "reason") == "ContainerCreating" for each in states):
-        return f"{who(pod)} has a node, and is being created. Pulling an image can take minutes."
+    if event.get("reason") != "Unhealthy":
+        return f"{who(pod)} has not started. {said(event)}"
+    # A probe fails in every start, until Ray is up. KubeRay's own prints nothing.
+    has_output = bool((event.get("message") or "").partition(":")[2].strip())
+    if has_output and _is_slow_to_start(pod, now):
+        return f"{who(pod)} is not ready yet. {said(event)}"
     return None
+
+
+def while_starting(pod: Json, now: datetime) -> str | None:
+    state = pod.get("status") or {}
+    containers = [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]
+    if any(dig(each, "state", "running") for each in state.get("initContainerStatuses", [])):
+        return f"{who(pod)} is running its init containers, which wait for the head."
+    if any(dig(each, "state", "waiting", "reason") in _BEING_CREATED for each in containers):
+        return f"{who(pod)} has a node, and is being created. Pulling an image can take minutes."
+    if state.get("phase") != "Running" or not dig(pod, "metadata", "labels", "ray.io/node-type"):
+        return None
+    if _is_slow_to_start(pod, now):
+        return f"{who(pod)} runs, but Ray is slow to start in it. See `oc logs {name_of(pod)}`."
+    return f"{who(pod)} runs, and Ray is starting in it."
 
 
 def last_words(pod: Json) -> str | None:
@@ -76,6 +91,11 @@ def last_words(pod: Json) -> str | None:
     eviction = conditions(pod).get("DisruptionTarget") or {}
     cause = end.get("reason") if end.get("exitCode") else None
     return said(end) or said(pod.get("status") or {}) or said(eviction) or (cause and f"{cause}.")
+
+
+def _is_slow_to_start(pod: Json, now: datetime) -> bool:
+    since = moment(dig(pod, "status", "containerStatuses", 0, "state", "running", "startedAt"))
+    return since is not None and now - since > _USUAL_START
 
 
 def _from_container(pod: Json, container: Json) -> str | None:
@@ -90,9 +110,14 @@ def _from_container(pod: Json, container: Json) -> str | None:
             f"{who(pod)} cannot pull the image {image}. Check its name and pull secret."
             f"{'' if '@' in image else mirror} {said(waiting)}"
         ).strip()
-    if waiting.get("reason") == "CrashLoopBackOff":
+    # Between two pauses, a container that crashes shows as running or as terminated.
+    has_crashed = (
+        container.get("restartCount") and end.get("exitCode") and not container.get("ready")
+    )
+    if has_crashed or waiting.get("reason") == "CrashLoopBackOff":
+        verb = "has crashed" if container.get("restartCount") == 1 else "keeps crashing"
         return (
-            f"{who(pod)} keeps crashing ({end.get('reason', 'Error')}, exit code "
+            f"{who(pod)} {verb} ({end.get('reason', 'Error')}, exit code "
             f"{end.get('exitCode', 'unknown')}). See `oc logs --previous {name_of(pod)}`."
         )
     if str(waiting.get("reason")).endswith("Error"):

@@ -29,7 +29,7 @@ async def before_results(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 async def files_in(chunks: AsyncIterator[bytes]) -> dict[str, bytes]:
-    """It stops at their end, since the pod may then wait for minutes."""
+    """It stops at their end, since the pod may then wait."""
     end = bytearray()
     async for chunk in chunks:
         end += chunk

@@ -1,6 +1,8 @@
 """Reads one ``JobState`` from a RayJob's two status fields."""
 
+import json
 import re
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.kuberay import as_submitted, submitter_pod
@@ -9,6 +11,7 @@ from rayjob_widgets.backends.kuberay.objects import (
     CLUSTER_LABEL,
     LOST_ANNOTATION,
     NAME_ANNOTATION,
+    OUTCOME_ANNOTATION,
     QUEUE_LABEL,
     STOPPED_ANNOTATION,
     Json,
@@ -34,6 +37,7 @@ from rayjob_widgets.state import (
 from rayjob_widgets.status import Phase
 
 _OPERATOR_TIMEOUT = timedelta(seconds=30)
+_RETRYING = "The last attempt failed. KubeRay is starting another."
 _EXIT_CODE = re.compile(r"failed with exit code (-?\d+)")
 _RAY_PHASES = {
     "RUNNING": (Phase.RUNNING, PLAINLY_RUNNING),
@@ -65,6 +69,7 @@ def status_of(
 
     ``loss`` says why the job is lost, whatever the RayJob says.
     """
+    raw, rayjob = _raw(rayjob), _with_recorded_outcome(rayjob)
     spec, state, metadata = rayjob.get("spec") or {}, rayjob.get("status") or {}, rayjob["metadata"]
     message = plain(state.get("message") or "")
     if secrets is None:
@@ -75,7 +80,9 @@ def status_of(
     code = _EXIT_CODE.search(message)
     exit_code = int(code[1]) if code else None
     phase, reason = _phase(rayjob, message, exit_code, now)
-    if cause := annotation(rayjob, LOST_ANNOTATION):
+    if phase is Phase.SUCCEEDED and state.get("reason"):
+        message = ""  # KubeRay's complaint came after the end.
+    elif cause := annotation(rayjob, LOST_ANNOTATION):
         phase, reason, message = Phase.FAILED, f"{shorten(cause)} Run the job again.", ""
     elif loss and phase in {Phase.STARTING, Phase.RUNNING}:
         phase, reason = _lost(rayjob, loss)
@@ -100,13 +107,32 @@ def status_of(
         ended_at=(ended_at or stopped_at) if phase.is_final else None,
         exit_code={Phase.SUCCEEDED: 0, Phase.FAILED: exit_code}.get(phase),
         attempts=max((state.get("failed") or 0) + (not is_last_counted), 1),
-        raw=_raw(rayjob),
+        raw=raw,
         seen_at=now,
         ray_state=RayState(state["jobStatus"]) if state.get("jobStatus") else None,
         has_runner=has_runner(spec.get("entrypoint") or ""),
         rayjob=facts,
         sweep=sweep_facts(spec.get("entrypoint") or ""),
     )
+
+
+def recorded_outcome(rayjob: Json) -> Json | None:
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(annotation(rayjob, OUTCOME_ANNOTATION) or ""))
+    return None
+
+
+def _with_recorded_outcome(rayjob: Json) -> Json:
+    """The RayJob as it would be, had nothing come between its job's end and KubeRay's."""
+    outcome, state = recorded_outcome(rayjob), rayjob.get("status") or {}
+    if outcome is None:
+        return rayjob
+    is_same_end = all(state.get(key) == outcome.get(key) for key in ("jobId", "jobStatus"))
+    is_undisturbed = state.get("jobDeploymentStatus") in {"Running", "Complete"}
+    if is_same_end and (is_undisturbed or state.get("reason") == "AppFailed"):
+        return rayjob
+    end = "Failed" if outcome.get("jobStatus") == "FAILED" else "Complete"
+    return {**rayjob, "status": {**state, **outcome, "jobDeploymentStatus": end, "reason": None}}
 
 
 def _facts(rayjob: Json) -> RayJobFacts:
@@ -118,10 +144,11 @@ def _facts(rayjob: Json) -> RayJobFacts:
         queue=dig(rayjob, "metadata", "labels", QUEUE_LABEL),
         existing_cluster=dig(spec, "clusterSelector", CLUSTER_LABEL),
         shuts_down=bool(spec.get("shutdownAfterJobFinishes")),
-        ttl_seconds=spec.get("ttlSecondsAfterFinished") or 0,
+        ttl_seconds=as_submitted.ttl_of(rayjob),
         deadline_seconds=as_submitted.deadline_of(rayjob),
         has_submitter_failed=state.get("reason") in _SUBMITTER_REASONS
-        and not _is_ended_by_us(rayjob),
+        and state.get("jobStatus") != "SUCCEEDED"
+        and not is_ended_by_us(rayjob),
         may_still_run=_may_still_run(rayjob),
         admitted_at=moment(state.get("startTime")),
         reached_ray_at=moment(dig(state, "rayJobInfo", "startTime")),
@@ -136,14 +163,14 @@ def deadline_passed(seconds: int) -> str:
     return f"Its deadline of {format_duration(timedelta(seconds=seconds))} passed."
 
 
-def _is_ended_by_us(rayjob: Json) -> bool:
+def is_ended_by_us(rayjob: Json) -> bool:
     return any(annotation(rayjob, key) for key in (LOST_ANNOTATION, STOPPED_ANNOTATION))
 
 
 def _may_still_run(rayjob: Json) -> bool:
     spec, state = rayjob.get("spec") or {}, rayjob.get("status") or {}
-    has_given_up = state.get("jobDeploymentStatus") == "Failed" and not _is_ended_by_us(rayjob)
-    is_removed = spec.get("shutdownAfterJobFinishes") and not spec.get("ttlSecondsAfterFinished")
+    has_given_up = state.get("jobDeploymentStatus") == "Failed" and not is_ended_by_us(rayjob)
+    is_removed = spec.get("shutdownAfterJobFinishes") and not as_submitted.ttl_of(rayjob)
     stays = bool(spec.get("clusterSelector")) or not is_removed
     return has_given_up and stays and state.get("jobStatus", "") in {"", "PENDING", "RUNNING"}
 
@@ -189,6 +216,8 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
     match deployment, job:
         case "ValidationFailed", _:
             return Phase.FAILED, rejection(message)
+        case _, "SUCCEEDED":
+            return _RAY_PHASES["SUCCEEDED"]
         case "Failed", _ if annotation(rayjob, STOPPED_ANNOTATION):
             return _RAY_PHASES["STOPPED"]
         case "Running" | "Complete", "STOPPED" if _was_stopped_at_its_deadline(rayjob):
@@ -200,7 +229,13 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
         case _ if dig(rayjob, "metadata", "annotations", STOPPED_ANNOTATION):
             if deployment == "Suspended" or (is_held and not deployment):
                 return _RAY_PHASES["STOPPED"]
+            if existing:
+                return Phase.STOPPING, "The RayJob is being deleted."
             return Phase.STOPPING, "KubeRay is removing the cluster."
+        case "Running", "STOPPED":
+            return _RAY_PHASES["STOPPED"]
+        case "Running", "FAILED" if not has_retries_left(rayjob):
+            return Phase.FAILED, failure_reason(message, exit_code)
         case _ if existing and spec.get("suspend") and not deployment:
             return Phase.STARTING, (
                 "It is suspended, as Kueue does in a namespace with a queue named default, and "
@@ -212,10 +247,12 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
             return Phase.STOPPING, "Suspending: KubeRay is removing the cluster."
         case "Suspended", _ if spec.get("suspend"):
             return Phase.SUSPENDED, "Suspended. Resuming starts it again from the beginning."
-        case "Suspended", _:
-            return Phase.STARTING, "Resuming."
-        case "", _:
+        case "", _ if not state.get("startTime"):
             return Phase.STARTING, _awaiting_operator(rayjob, now)
+        case "", _ if state.get("failed"):
+            return Phase.STARTING, _RETRYING
+        case "Suspended" | "", _:
+            return Phase.STARTING, f"The queue {queue} has admitted it." if queue else "Resuming."
         case "Initializing", _:
             step = f"Waiting for the cluster {existing}." if existing else "Starting the cluster."
             return Phase.STARTING, step
@@ -226,10 +263,8 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
             )
         case "Running", "":
             return Phase.STARTING, "Submitting the job to Ray."
-        case "Running", "FAILED" if not has_retries_left(rayjob):
-            return Phase.FAILED, failure_reason(message, exit_code)
         case ("Retrying", _) | ("Running", "FAILED"):
-            return Phase.STARTING, "The last attempt failed. KubeRay is starting another."
+            return Phase.STARTING, _RETRYING
         case "Running", _ if job in _RAY_PHASES:
             return _RAY_PHASES[job]
         case _:

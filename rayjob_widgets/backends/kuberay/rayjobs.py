@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.base import PendingStop
 from rayjob_widgets.backends.kuberay import cluster_health, rayjob_status, stopping
@@ -11,9 +11,16 @@ from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets, owned_secret
 from rayjob_widgets.backends.kuberay.losses import Losses, is_on_ray
-from rayjob_widgets.backends.kuberay.manifest import LINGER_SECONDS, is_ours
+from rayjob_widgets.backends.kuberay.manifest import is_ours
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
-from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
+from rayjob_widgets.backends.kuberay.objects import (
+    STOPPED_ANNOTATION,
+    Json,
+    annotation,
+    dig,
+    name_of,
+)
+from rayjob_widgets.backends.kuberay.outcomes import Outcomes
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
 from rayjob_widgets.backends.kuberay.wait_reason import with_wait_reason
 from rayjob_widgets.backends.ray import job_info
@@ -40,6 +47,7 @@ class RayJobs:
         self._api, self._dashboards, self._address = api, dashboards, address
         self._secrets, self._memory = secrets, memory
         self._losses = Losses(api, memory.losses)
+        self._outcomes = Outcomes(api, memory)
         self._stopper = stopping.Stopper(api, dashboards, memory, self.read)
 
     async def status(self, job_id: str) -> JobState:
@@ -48,6 +56,14 @@ class RayJobs:
     async def statuses(self, rayjobs: list[Json], clusters: list[Json] | None) -> list[JobState]:
         """``clusters`` is None if they are closed to us."""
         statuses = await asyncio.to_thread(lambda: [self._status_of(each) for each in rayjobs])
+        at_risk = [
+            n for n, each in enumerate(rayjobs) if self._outcomes.is_at_risk(each, statuses[n])
+        ]
+        settled = await asyncio.gather(*(self._settled(rayjobs[index]) for index in at_risk))
+        for index, (rayjob, status) in zip(at_risk, settled, strict=True):
+            rayjobs[index], statuses[index] = rayjob, status
+        for status in statuses:
+            self._outcomes.note(status)
         if clusters is None:
             return statuses
         by_name = {name_of(each): each for each in clusters}
@@ -60,7 +76,7 @@ class RayJobs:
         doubts = {}
         for index, (rayjob, status) in enumerate(zip(rayjobs, statuses, strict=True)):
             cluster = by_name.get(status.cluster or "")
-            if _may_hold_cluster(status) and cluster:
+            if _may_hold_cluster(status) and cluster_health.is_up(cluster):
                 statuses[index] = replace(status, holds_cluster=True)
             elif self._is_in_doubt(rayjob, status, cluster):
                 doubts[index] = checked(rayjob, status)
@@ -78,6 +94,15 @@ class RayJobs:
     async def explain(self, status: JobState) -> JobState:
         rayjob, _ = await self.read(status)
         return await self._explained(rayjob)
+
+    def note_deletion(self, rayjob: Json) -> None:
+        """Keep how a RayJob ended that another kernel has deleted, or it would seem lost."""
+        status = self._status_of(rayjob)
+        if annotation(rayjob, STOPPED_ANNOTATION) and not status.has_ended:
+            status = stopping.stopped_by_deletion(status, self._api.clock.now())
+        was_running = self._memory.attempts.pop(status.rayjob.uid, None)
+        if status.phase is Phase.STOPPED or (status.has_ended and was_running):
+            self._memory.endings.setdefault(status.rayjob.uid, status)
 
     async def spec_of(self, status: JobState) -> JobSpec:
         rayjob, _ = await self.read(status)
@@ -98,22 +123,28 @@ class RayJobs:
     async def held_cluster(self, status: JobState) -> str | None:
         if not _may_hold_cluster(status):
             return None
-        if (cluster := await cluster_health.find_cluster(self._api, status.cluster or "")) is None:
+        cluster = await cluster_health.find_cluster(self._api, status.cluster or "")
+        if cluster is None or not cluster_health.is_up(cluster):
             return None
-        with suppress(JobNotFoundError):  # A kernel that fetches outputs moves the time.
-            status = status if status.phase is Phase.LOST else (await self.read(status))[1]
         facts, until = status.rayjob, ""
-        is_lingering = facts.deployment is Deployment.RUNNING and status.has_ended
-        if facts.shuts_down and is_lingering and facts.ttl_seconds < LINGER_SECONDS:
-            until = f" for {LINGER_SECONDS} s at most, and then while a kernel fetches its outputs"
-        elif facts.shuts_down and status.phase is not Phase.LOST:
-            removal = (status.ended_at or status.seen_at) + timedelta(seconds=facts.ttl_seconds)
+        if facts.shuts_down and status.phase is not Phase.LOST:
+            removal = await self._removal_time(status)
             is_due = removal < self._api.clock.now()
             until = (
                 ", and KubeRay is to remove it now" if is_due else f" until {format_time(removal)}"
             )
         holdings = cluster_health.holdings(cluster) or "its resources"
-        return f"Its cluster {status.cluster} still holds {holdings}{until}."
+        note = f"Its cluster {status.cluster} still holds {holdings}{until}."
+        if facts.is_queued and status.has_ended:
+            return f"{note} That is outside the queue's quota, so Kueue may suspend it sooner."
+        return note
+
+    async def _removal_time(self, status: JobState) -> datetime:
+        seconds = status.rayjob.ttl_seconds
+        with suppress(JobNotFoundError):  # A kernel that fetches outputs moves the time.
+            rayjob, status = await self.read(status)
+            seconds = rayjob["spec"].get("ttlSecondsAfterFinished") or 0
+        return (status.ended_at or status.seen_at) + timedelta(seconds=seconds)
 
     def _is_in_doubt(self, rayjob: Json, status: JobState, cluster: Json | None) -> bool:
         is_open = self._losses.can_befall(rayjob, status) and not self._losses.recall(rayjob)
@@ -128,9 +159,14 @@ class RayJobs:
                 "client.jobs() lists those it has."
             ) from None
 
+    async def _settled(self, rayjob: Json) -> tuple[Json, JobState]:
+        rayjob = await self._outcomes.settle(rayjob, self._status_of(rayjob))
+        self._outcomes.note(status := self._status_of(rayjob))
+        return rayjob, status
+
     async def _explained(self, rayjob: Json) -> JobState:
         await self._secrets.look_up(rayjob)
-        status = self._status_of(rayjob)
+        rayjob, status = await self._settled(rayjob)
         if self._losses.can_befall(rayjob, status):
             status = await self._checked(rayjob, status)
             if is_on_ray(status) or status.phase.is_final:

@@ -1,10 +1,11 @@
 """Stops a RayJob by the mildest method that works for its mode and its queue."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.base import PendingStop
 from rayjob_widgets.backends.http.clock import loop_time
@@ -20,6 +21,8 @@ from rayjob_widgets.status import Phase
 
 # How long Ray has to take a stop, and then to act on it.
 OVERDUE_SECONDS = 20
+# The deadline of a RayJob that we have ended.
+EXPIRED = 1
 _ASK_SECONDS = 3
 _ASK_AGAIN_SECONDS = 1
 _OPERATOR_SECONDS = 60
@@ -33,6 +36,8 @@ _AT_ITS_START = PendingStop(
     OVERDUE_SECONDS,
     is_early=True,
 )
+
+_logger = logging.getLogger(__name__)
 
 
 def can_suspend(status: JobState) -> bool:
@@ -64,8 +69,20 @@ async def expire(api: KubeApi, rayjob: Json, metadata: Json) -> Json:
 
     Unlike suspension and deletion, this works in a queue, and keeps the submitter's log.
     """
-    terms = {"activeDeadlineSeconds": 1, "ttlSecondsAfterFinished": 0}
+    terms = {"activeDeadlineSeconds": EXPIRED, "ttlSecondsAfterFinished": 0}
     return await api.patch("rayjobs", name_of(rayjob), {"metadata": metadata, "spec": terms})
+
+
+async def deactivate_workloads(api: KubeApi, uid: str) -> bool:
+    """Take a RayJob out of its queue. Returns whether that could be done."""
+    try:
+        found = await wait_reason.workloads(api, uid)
+        for workload in found:
+            await api.patch("workloads", name_of(workload), {"spec": {"active": False}})
+    except (UnauthorizedError, NoSuchKindError) as error:
+        _logger.debug("No Workload was deactivated. %s", error)
+        return False
+    return bool(found)
 
 
 class Stopper:
@@ -164,30 +181,39 @@ class Stopper:
                     "rayjobs", status.job_id, {"metadata": mark, "spec": {"suspend": True}}
                 )
                 return _BY_SUSPENSION
-            if await self._deactivate_workloads(status):
+            if await deactivate_workloads(api, facts.uid):
                 await api.patch("rayjobs", status.job_id, {"metadata": mark})
                 return _BY_KUEUE
             if status.phase is not Phase.QUEUED:
                 await expire(api, rayjob, mark)
                 return _BY_SUSPENSION
-        reason = "Stopped on request, by deleting the RayJob."
-        ending = replace(status, phase=Phase.STOPPED, reason=reason, ended_at=api.clock.now())
-        self._memory.endings[facts.uid] = ending  # First, or a poll could find the job lost.
-        try:
-            await api.delete("rayjobs", status.job_id, facts.uid)
-        except RayJobError:
-            del self._memory.endings[facts.uid]
-            raise
+        await self._delete(status, mark)
         return _BY_DELETION
 
-    async def _deactivate_workloads(self, status: JobState) -> bool:
+    async def _delete(self, status: JobState, mark: Json) -> None:
+        """``mark`` tells other kernels that the RayJob went for a stop."""
+        api, uid = self._api, status.rayjob.uid
+        # First, or a poll could find the job lost.
+        self._memory.endings[uid] = stopped_by_deletion(status, api.clock.now())
+        await self._annotate(status, mark)
         try:
-            found = await wait_reason.workloads(self._api, status.rayjob.uid)
-            for workload in found:
-                await self._api.patch("workloads", name_of(workload), {"spec": {"active": False}})
-        except (UnauthorizedError, NoSuchKindError):
-            return False
-        return bool(found)
+            await api.delete("rayjobs", status.job_id, uid)
+        except RayJobError:
+            del self._memory.endings[uid]
+            await self._annotate(status, {"annotations": {STOPPED_ANNOTATION: None}})
+            raise
+
+    async def _annotate(self, status: JobState, mark: Json) -> None:
+        try:
+            metadata = {"uid": status.rayjob.uid, **mark}
+            await self._api.patch("rayjobs", status.job_id, {"metadata": metadata})
+        except RayJobError as error:
+            _logger.info("Other kernels may take %s for lost. %s", status.job_id, error)
+
+
+def stopped_by_deletion(status: JobState, now: datetime) -> JobState:
+    reason = "Stopped on request, by deleting the RayJob."
+    return replace(status, phase=Phase.STOPPED, reason=reason, ended_at=now)
 
 
 def _removes_cluster(status: JobState) -> bool:

@@ -12,7 +12,14 @@ from typing import TypeVar
 from rayjob_widgets.backends.base import OnSending, Progress, Submission, ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.retrying import retry
-from rayjob_widgets.backends.kuberay import admission, copying, creation, manifest
+from rayjob_widgets.backends.kuberay import (
+    admission,
+    copying,
+    creation,
+    manifest,
+    ray_auth,
+    submitter_pod,
+)
 from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.deferred_upload import KEEP_RUNNING, DeferredUpload
@@ -107,6 +114,8 @@ class Submitter:
                 await (await self._dashboards.find(cluster)).submitter.upload(
                     elsewhere, [], progress
                 )
+        if manifest.is_ours(original):
+            await self._fit(rayjob, progress)
         await self._try_out(rayjob, secret, progress)
         await on_sending(name_of(rayjob), None)
         return await self._create(rayjob, secret, request, progress)
@@ -118,6 +127,11 @@ class Submitter:
 
     async def _is_blocked(self, rayjob: Json, progress: Progress) -> bool:
         return await _patiently(partial(creation.is_blocked_by_kueue, self._api, rayjob), progress)
+
+    async def _fit(self, rayjob: Json, progress: Progress) -> None:
+        """Change in ``rayjob`` what depends on the platform."""
+        for step in (ray_auth.choose_mode, submitter_pod.fit_security):
+            await _patiently(partial(step, self._api, rayjob), progress)
 
     async def _try_out(self, rayjob: Json, secret: Json | None, progress: Progress) -> None:
         await _patiently(partial(creation.try_out, self._api, rayjob, secret), progress)
@@ -149,7 +163,9 @@ class Submitter:
             )
         skip = await self._already_uploaded(files, placement.existing_cluster, progress)
         packed = await pack_files(files, scratch, progress, skip)
-        return manifest.plan(spec, packed, placement, self._api.namespace, existing), packed
+        plan = manifest.plan(spec, packed, placement, self._api.namespace, existing)
+        await self._fit(plan.rayjob, progress)
+        return plan, packed
 
     async def _already_uploaded(
         self, files: JobFiles, cluster: str | None, progress: Progress

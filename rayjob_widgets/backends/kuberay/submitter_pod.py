@@ -4,6 +4,7 @@ from copy import deepcopy
 from datetime import datetime
 from importlib.resources import files
 
+from rayjob_widgets.backends.kuberay.api import KubeApi
 from rayjob_widgets.backends.kuberay.cluster_manifest import without_empty
 from rayjob_widgets.backends.kuberay.objects import Json, dig, name_of
 
@@ -22,6 +23,8 @@ _FROM_THE_HEAD = (
     "serviceAccountName",
     "tolerations",
 )
+# The parts of a security context that only take rights away.
+_RESTRICTIONS = {"runAsNonRoot", "readOnlyRootFilesystem", "allowPrivilegeEscalation"}
 
 
 def settings(cluster: Json, public_payload: str | None, secret_name: str) -> Json:
@@ -53,6 +56,31 @@ def settings(cluster: Json, public_payload: str | None, secret_name: str) -> Jso
         # head has forgotten, and would run it again.
         "submitterConfig": {"backoffLimit": 0},
     }
+
+
+async def fit_security(api: KubeApi, rayjob: Json) -> None:
+    """On OpenShift, leave the submitter's user and privileges to the platform.
+
+    KubeRay's account makes the head pod, and may give it a fixed user. The submitter's pod is
+    judged by its own account, which may not. Elsewhere, ``runAsNonRoot`` can need that user.
+    """
+    pod = dig(rayjob, "spec", "submitterPodTemplate", "spec") or {}
+    holders = [each for each in (pod, *pod.get("containers", [])) if each.get("securityContext")]
+    fitted = [_only_restrictions(each["securityContext"]) for each in holders]
+    if fitted != [each["securityContext"] for each in holders] and await api.is_openshift():
+        for holder, context in zip(holders, fitted, strict=True):
+            holder["securityContext"] = context
+
+
+def _only_restrictions(context: Json) -> Json:
+    kept = {key: context[key] for key in context.keys() & _RESTRICTIONS}
+    if kept.get("allowPrivilegeEscalation"):
+        del kept["allowPrivilegeEscalation"]
+    if dropped := dig(context, "capabilities", "drop"):
+        kept["capabilities"] = {"drop": dropped}
+    if dig(context, "seccompProfile", "type") == "RuntimeDefault":
+        kept["seccompProfile"] = context["seccompProfile"]
+    return kept
 
 
 def variables_in(rayjob: Json) -> list[Json]:

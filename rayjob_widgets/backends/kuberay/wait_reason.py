@@ -83,14 +83,18 @@ class _Search:
         elif cluster:
             listing = self._api.list("pods", labelSelector=f"{CLUSTER_LABEL}={cluster}")
             pods = await self._read("pods", listing)
+        # Pods of a shared cluster, or of an attempt that is over, may be on their way out.
+        pods = [pod for pod in pods if not dig(pod, "metadata", "deletionTimestamp")]
         if reason := next(filter(None, map(pod_reasons.from_status, pods)), None):
             return reason
         unready = sorted(filterfalse(pod_reasons.is_ready, pods), key=_is_worker)
-        if unready and (event := await self._pod_warning(unready[0])):
-            return pod_reasons.from_event(unready[0], event)
+        now = self._api.clock.now()
+        event = await self._pod_warning(unready[0]) if unready else None
+        if event and (reason := pod_reasons.from_event(unready[0], event, now)):
+            return reason
         if cause := await self._in_conditions() or await self._since_last_pod(pods):
             return f"{self._status.reason} {cause}"
-        return pod_reasons.while_starting(unready[0]) if unready else None
+        return pod_reasons.while_starting(unready[0], now) if unready else None
 
     async def in_submitter(self) -> str | None:
         """Later pods only found what had gone wrong for the first."""
@@ -127,9 +131,7 @@ class _Search:
                 return cause
         if self._status.rayjob.existing_cluster:
             return cluster_health.trouble(cluster, name)
-        head = found.get("HeadPodReady") or {}
-        is_plain = head.get("reason") in {"HeadPodNotFound", "ContainersNotReady"}
-        return said(head) if head.get("status") == "False" and not is_plain else None
+        return cluster_health.head_trouble(found.get("HeadPodReady") or {})
 
     async def _since_last_pod(self, pods: list[Json]) -> str | None:
         """A warning about the cluster or the job that no pod has been made since."""
@@ -160,6 +162,12 @@ def _last_seen(event: Json) -> str:
     )
 
 
+def _can_never_fit(message: str) -> bool:
+    """Kueue's message has a part for each set of pods, which names every flavor that it tried."""
+    parts = message.split("; ")
+    return any("> maximum capacity" in part and "more needed" not in part for part in parts)
+
+
 def _queue_reason(workload: Json) -> str | None:
     found = conditions(workload)
     causes = []
@@ -169,6 +177,8 @@ def _queue_reason(workload: Json) -> str | None:
         causes.append(f"It was evicted: {said(found['Evicted'])}")
     if dig(found, "QuotaReserved", "status") == "False":
         causes.append(said(found["QuotaReserved"], pod_reasons.LONG_MESSAGE))
+        if _can_never_fit(found["QuotaReserved"].get("message") or ""):
+            causes.append("That is more than the queue can ever give. Ask for a smaller cluster.")
     elif not causes:
         causes += [
             f"The admission check {check['name']} is {check['state']}. {said(check)}".strip()

@@ -141,6 +141,9 @@ class RayBackend:
     def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
+    async def release_cluster(self, status: JobState) -> None:
+        return None
+
     def can_suspend(self, status: JobState) -> bool:
         return False
 

@@ -171,6 +171,8 @@ class Follower:
     async def _advance(self) -> float:
         """Make one request, and say how long after its start the next one is due."""
         status = self._watcher.status
+        if not self._has_log:
+            await self._sources.read_last_lines()
         read = await self._sources.read() if self._has_log else self._read_nothing()
         self.problem, self.failures = None, 0
         self.reread_bytes += read.reread

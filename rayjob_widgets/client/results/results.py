@@ -1,6 +1,7 @@
 """One run's report and files: from its saved copy, or else from its cluster."""
 
 import asyncio
+import logging
 import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
@@ -30,7 +31,7 @@ from rayjob_widgets.logs.storage.merging import peek
 from rayjob_widgets.remote.rayjob_call import ENVELOPE
 from rayjob_widgets.remote.rayjob_runner.protocol import REPORT
 from rayjob_widgets.remote.rayjob_sweep import GATHERED
-from rayjob_widgets.remote.submitter import CARRIED_BYTES
+from rayjob_widgets.remote.submitter import CARRIED_BYTES, CARRIED_FILES
 from rayjob_widgets.runs.report import (
     MAX_REPORT_BYTES,
     Envelope,
@@ -58,6 +59,8 @@ _NO_REPORT = (
     "It needs python3, Ray's log folder and free disk, and old runs' files are removed."
 )
 _LASTING = (LogGoneError, LogBlockedError, UnreadableReportError, DiskError)
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -173,6 +176,28 @@ class Results:
                 self._saved.remove()
         return True
 
+    async def release_cluster(self) -> None:
+        """Let the job's own cluster go, unless someone may still want a file from it."""
+        if not self._is_own_clusters_job():
+            return
+        async with self._fetching:
+            report, status = self._report or Report(), self._watcher.status
+            if report.volume or all(self.is_saved(f) or f.name == ENVELOPE for f in report.files):
+                try:
+                    await self._watcher.backend.release_cluster(status)
+                except RayJobError as error:
+                    _logger.info(
+                        "The cluster of %s stays a little longer. %s", status.job_id, error
+                    )
+        self.changed.notify()  # `saved_path` waits for the turn to end.
+
+    def _is_own_clusters_job(self) -> bool:
+        """Whether this user submitted the job, to a cluster that goes with it."""
+        record = RunStore().get(status := self._watcher.status)
+        return status.rayjob.has_own_cluster and bool(
+            record and record.request and record.request.base
+        )
+
     async def _fetch_report(self) -> Report:
         status = self._watcher.status
         if status.has_ended and not (status.attempt or status.driver_node_id):
@@ -195,10 +220,8 @@ class Results:
                 self._saved.save(value)
 
     def _worth_keeping(self, report: Report) -> list[OutputFile]:
-        status, room = self._watcher.status, self._saved.room()
-        record = RunStore().get(status)
-        is_ours = bool(record and record.request and record.request.base)
-        takes_all = is_ours and status.rayjob.has_own_cluster and not report.volume
+        room = self._saved.room()
+        takes_all = self._is_own_clusters_job() and not report.volume
         kept: list[OutputFile] = []
         allowance = SMALL_BYTES
         for file in sorted(report.files, key=lambda f: (f.is_users, GATHERED in f.name, f.size)):
@@ -226,11 +249,13 @@ class Results:
     @asynccontextmanager
     async def _holding(self, files: Sequence[OutputFile]) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            if sum(each.size for each in files if not self.is_saved(each)) > CARRIED_BYTES:
-                with suppress(RayJobError):  # The transfer will say what is wrong.
-                    await stack.enter_async_context(
-                        self._watcher.backend.holding_cluster(self._watcher.status)
-                    )
+            sizes = [each.size for each in files if not self.is_saved(each)]
+            if sum(sizes) > CARRIED_BYTES or len(sizes) > CARRIED_FILES:
+                try:
+                    holding = self._watcher.backend.holding_cluster(self._watcher.status)
+                    await stack.enter_async_context(holding)
+                except RayJobError as error:  # The transfer will say what is wrong.
+                    _logger.info("The job's cluster is not held. %s", error)
             yield
 
     async def _fetch_all(self, wanted: Sequence[tuple[OutputFile, Path]]) -> None:

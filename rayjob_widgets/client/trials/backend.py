@@ -63,6 +63,9 @@ class TrialBackend:
     def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
+    async def release_cluster(self, status: JobState) -> None:
+        return None
+
     def can_suspend(self, status: JobState) -> bool:
         return False
 

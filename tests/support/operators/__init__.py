@@ -1,7 +1,7 @@
-"""Stand-ins for KubeRay, Kueue and the controllers of Kubernetes, which cannot run here.
+"""Stand-ins for KubeRay, Kueue and the controllers of Kubernetes, which CI cannot install.
 
-They follow the operators' sources, unkind parts included. Each RayCluster is a proxy before one
-real Ray, pods pass the real API server's admission, and a submitter's command really runs.
+They follow the operators' sources and traces, unkind parts included. Each RayCluster is a proxy
+before one real Ray, pods pass the real API server's admission, and a submitter really runs.
 """
 
 import threading

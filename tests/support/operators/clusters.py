@@ -1,6 +1,7 @@
 """KubeRay's RayCluster controller, with a scheduler and the kubelet's probes."""
 
 import base64
+import re
 import secrets
 
 from tests.support.control_plane import RefusedError, now
@@ -12,13 +13,18 @@ _NO_WGET = "Readiness probe failed: bash: line 1: wget: command not found"
 
 
 class Clusters:
-    """An image whose name holds `no-bash` or `no-wget` lacks that program."""
+    """An image whose name holds `no-bash` or `no-wget` lacks that program.
+
+    As in Ray 2.61, a head of that tag or a later one crashes unless it has a token or a mode.
+    """
 
     def __init__(self, objects, ray):
         self.heads = {}
         self.makes_routes = True
         # Every node has it, as (key, value).
         self.taint = None
+        # New pods stay at this step of their start: ContainerCreating or ContainersNotReady.
+        self.stage = None
         self._objects, self._ray = objects, ray
         self._uids, self._pods = {}, {}
 
@@ -64,8 +70,8 @@ class Clusters:
         groups = [("head", spec["headGroupSpec"])]
         groups += [("worker", group) for group in spec.get("workerGroupSpecs", [])]
         try:
-            ready = [self._start_pod(name, kind, group["template"]) for kind, group in groups]
-            conditions = [_condition("HeadPodReady", ready[0], "ContainersNotReady")]
+            ready = [self._start_pod(cluster, kind, group["template"]) for kind, group in groups]
+            conditions = [_head_condition(ready[0], self.stage)]
         except RefusedError as error:
             ready = [False]
             conditions = [_condition("ReplicaFailure", True, "FailedCreateHeadPod", str(error))]
@@ -74,7 +80,8 @@ class Clusters:
         self._objects.set_status("RayCluster", name, conditions=conditions, **state, **sizes)
         return all(ready)
 
-    def _start_pod(self, cluster, kind, template):
+    def _start_pod(self, raycluster, kind, template):
+        cluster = raycluster["metadata"]["name"]
         name, spec = f"{cluster}-{kind}-{secrets.token_hex(3)}", template["spec"]
         labels = {"ray.io/cluster": cluster, "ray.io/node-type": kind}
         tolerated = [each.get("key") for each in spec.get("tolerations", [])]
@@ -83,7 +90,8 @@ class Clusters:
         pod = self._objects.create("Pod", name, labels=labels, spec=placed)
         self._pods.setdefault(cluster, []).append(name)
         container = {key: spec["containers"][0][key] for key in ("name", "image")}
-        is_ready = has_node and "no-" not in container["image"]
+        crashes = kind == "head" and _lacks_a_token(raycluster["spec"], spec["containers"][0])
+        is_ready = has_node and "no-" not in container["image"] and not (crashes or self.stage)
         status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(is_ready)}]}
         if not has_node:
             words = "0/3 nodes are available: 3 node(s) had untolerated taint {{{}: {}}}."
@@ -96,6 +104,16 @@ class Clusters:
         elif "no-wget" in container["image"]:
             self._objects.warn(pod, "FailedScheduling", "0/3 nodes are available")
             self._objects.warn(pod, "Unhealthy", _NO_WGET)
+        elif crashes:
+            end = {"terminated": {"exitCode": 1, "reason": "Error"}}
+            state = {"state": end, "lastState": end, "restartCount": 2}
+            status["containerStatuses"] = [container | state]
+        elif self.stage == "ContainerCreating":
+            state = {"state": {"waiting": {"reason": self.stage}}}
+            status |= {"phase": "Pending", "containerStatuses": [container | state]}
+        else:
+            status["containerStatuses"] = [container | {"state": {"running": {"startedAt": now()}}}]
+            self._objects.warn(pod, "Unhealthy", "Readiness probe failed: ")
         self._objects.set_status("Pod", name, **status)
         return is_ready
 
@@ -111,6 +129,24 @@ class Clusters:
             head.__exit__()
             head.forget_jobs()
             del self.heads[name]
+
+
+def _lacks_a_token(cluster_spec, container):
+    tag = re.search(r":(?:2\.(\d+)\.\d+|latest)", container["image"])
+    needs_one = tag and int(tag[1] or 61) >= 61
+    variables = {each["name"]: each.get("value") for each in container.get("env", [])}
+    has_one = cluster_spec.get("authOptions", {}).get("mode") == "token"
+    is_turned_off = variables.get("RAY_AUTH_MODE") == "disabled"
+    return needs_one and not (has_one or is_turned_off or "RAY_AUTH_TOKEN" in variables)
+
+
+def _head_condition(is_ready, stage):
+    if is_ready:
+        return _condition("HeadPodReady", True, "HeadPodRunningAndReady")
+    message = "containers with unready status: [ray-head]"
+    if stage == "ContainerCreating":
+        return _condition("HeadPodReady", False, stage, f"{message}; ray-head: ")
+    return _condition("HeadPodReady", False, "ContainersNotReady", message)
 
 
 def _condition(kind, holds, reason, message=""):

@@ -82,10 +82,12 @@ class Kueue:
     def _reconciled(self, rayjob):
         metadata, spec = rayjob["metadata"], rayjob["spec"]
         has_ended = rayjob.get("status", {}).get("jobDeploymentStatus") in {"Complete", "Failed"}
-        if QUEUE_LABEL not in metadata.get("labels", {}) or "clusterSelector" in spec or has_ended:
+        if QUEUE_LABEL not in metadata.get("labels", {}) or "clusterSelector" in spec:
             return None
         name = f"rayjob-{metadata['uid']}"
         workload = self._objects.get("Workload", name) or self._new_workload(name, rayjob)
+        if has_ended:
+            return self._finish(workload)
         is_admitted = self.has_quota and workload["spec"].get("active", True)
         if is_admitted != spec.get("suspend", False):
             return None
@@ -97,6 +99,13 @@ class Kueue:
             template = _templates(changed)[pod_set["name"]]
             template |= _marked(pod_set, name) if is_admitted else pod_set["template"]
         return self._objects.replace_spec("RayJob", rayjob, changed)
+
+    def _finish(self, workload):
+        """Its quota is free from now on, and it can no longer be preempted."""
+        conditions, end = workload["status"]["conditions"], _condition("Finished", True, "")
+        if end not in conditions:
+            name = workload["metadata"]["name"]
+            self._objects.set_status("Workload", name, conditions=[*conditions, end])
 
     def _new_workload(self, name, rayjob):
         pod_sets = [

@@ -9,7 +9,7 @@ from tests.support.operators.validation import objection
 
 _ENDED = {"SUCCEEDED", "FAILED", "STOPPED"}
 _CLEARED = dict.fromkeys(
-    ["jobId", "rayClusterName", "dashboardURL", "jobStatus", "message", "rayJobInfo"]
+    ["jobId", "rayClusterName", "dashboardURL", "jobStatus", "message", "reason", "rayJobInfo"]
 )
 _TOKEN_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
 
@@ -18,11 +18,13 @@ class RayJobs:
     def __init__(self, objects, clusters, submitters):
         self._objects, self._heads, self._submitters = objects, clusters.heads, submitters
         self._known = {}
+        # While it is set, the time between two of KubeRay's questions to Ray does not end.
+        self.is_behind = False
 
     def reconcile(self, listed):
         rayjobs = {each["metadata"]["uid"]: each for each in listed}
         for uid in self._known.keys() - rayjobs.keys():
-            self._tear_down(self._known[uid])
+            self._finalize(self._known[uid])
         self._known = rayjobs
         for rayjob in listed:
             status = rayjob.setdefault("status", {})
@@ -89,7 +91,7 @@ class RayJobs:
         if outcome == "Failed":
             return _failure(rayjob, "SubmissionFailed", message="Job submission has failed.")
         head = self._heads.get(status["rayClusterName"])
-        if not (info := head and head.job_info(status["jobId"])):
+        if not (info := head and not self.is_behind and head.job_info(status["jobId"])):
             return None
         times = {
             f"{end}Time": _moment(info[f"{end}_time"])
@@ -102,13 +104,22 @@ class RayJobs:
             return changes
         if info["status"] == "FAILED":
             return _failure(rayjob, "AppFailed", **changes)
-        return {**changes, "jobDeploymentStatus": "Complete", "endTime": now()}
+        return {
+            **changes,
+            "jobDeploymentStatus": "Complete",
+            "endTime": now(),
+            "succeeded": int(info["status"] == "SUCCEEDED"),
+        }
 
-    def _tear_down(self, rayjob):
+    def _finalize(self, rayjob):
+        """Only a deletion asks Ray to stop the job."""
         status = rayjob["status"]
-        self._submitters.remove(rayjob["metadata"]["name"])
         if (head := self._heads.get(status.get("rayClusterName"))) and status.get("jobId"):
             head.stop_job(status["jobId"])
+        self._tear_down(rayjob)
+
+    def _tear_down(self, rayjob):
+        self._submitters.remove(rayjob["metadata"]["name"])
         self._remove_cluster(rayjob)
 
     def _remove_cluster(self, rayjob):
@@ -122,7 +133,8 @@ def _first_status(rayjob):
     status = {"rayClusterName": cluster or f"{name}-{secrets.token_hex(3)[:5]}"}
     if spec.get("submissionMode") != "InteractiveMode":
         status["jobId"] = spec.get("jobId") or f"{name}-{secrets.token_hex(3)[:5]}"
-    return {**status, "jobDeploymentStatus": "Initializing", "startTime": now()}
+    counts = {key: rayjob["status"].get(key, 0) for key in ("failed", "succeeded")}
+    return {**status, **counts, "jobDeploymentStatus": "Initializing", "startTime": now()}
 
 
 def _submitter(template, cluster, head, job_id):
@@ -147,7 +159,7 @@ def _submitter(template, cluster, head, job_id):
 def _failure(rayjob, reason, **changes):
     failed = rayjob["status"].get("failed", 0) + 1
     if reason != "DeadlineExceeded" and failed <= rayjob["spec"].get("backoffLimit", 0):
-        return {**changes, "failed": failed, "jobDeploymentStatus": "Retrying"}
+        return {**changes, "failed": failed, "jobDeploymentStatus": "Retrying", "reason": reason}
     end = {"jobDeploymentStatus": "Failed", "reason": reason, "endTime": now()}
     return {**changes, "failed": failed, **end}
 

@@ -1,8 +1,11 @@
 """Kubernetes' Job controller, for submitters. A Job outlives its RayJob's end and its cluster."""
 
+import time
 from dataclasses import dataclass, field
 
 from tests.support.kubelet import NODE
+
+_GRACE_SECONDS = 30
 
 
 @dataclass
@@ -21,6 +24,8 @@ class Submitters:
         self._objects, self._kubelet = objects, kubelet
         self._runs = {}
         self._made = 0
+        # The process of each pod that is being deleted, and when it is killed.
+        self._leaving = {}
 
     def create(self, name, template, backoff_limit):
         spec = {"template": template, "backoffLimit": backoff_limit}
@@ -34,15 +39,21 @@ class Submitters:
         run = self._runs.get(name)
         return run.pods[-1] if run and run.process and run.process.poll() is None else None
 
+    def process(self, name):
+        return self._runs[name].process
+
     def fail_pod(self, name):
-        """As after five minutes without a dashboard, or an eviction."""
+        """As after five minutes without a dashboard."""
         self._runs[name].process.kill()
 
     def remove(self, name):
+        """The Job goes at once. A pod that runs gets SIGTERM, and stays until it has ended."""
         if run := self._runs.pop(name, None):
             if run.process:
-                run.process.kill()
-                run.process.wait()
+                pod = run.pods.pop()
+                self._objects.delete("Pod", pod, _GRACE_SECONDS)
+                self._leaving[pod] = run.process, time.monotonic() + _GRACE_SECONDS
+                run.process.terminate()
             for pod in run.pods:
                 self._objects.delete("Pod", pod)
             self._objects.delete("Job", name)
@@ -50,8 +61,18 @@ class Submitters:
     def close(self):
         for name in list(self._runs):
             self.remove(name)
+        self._reap(float("inf"))
+
+    def _reap(self, now):
+        for pod, (process, kill_at) in list(self._leaving.items()):
+            if process.poll() is not None or now > kill_at:
+                process.kill()
+                process.wait()
+                self._objects.delete("Pod", pod)
+                del self._leaving[pod]
 
     def reconcile(self):
+        self._reap(time.monotonic())
         present = (
             {job["metadata"]["name"] for job in self._objects.list("Job")} if self._runs else ()
         )

@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.version import Version
+
 
 def objection(rayjob):
     spec = rayjob["spec"]
@@ -27,6 +29,10 @@ def objection(rayjob):
         ),
         "activeDeadlineSeconds must be a positive integer": spec.get("activeDeadlineSeconds", 1)
         < 1,
+        "authOptions.mode is 'token' but minimum Ray version is 2.52.0": (
+            cluster.get("authOptions", {}).get("mode") == "token"
+            and Version(cluster.get("rayVersion", "0")) < Version("2.52.0")
+        ),
         "K8s token auth is not supported for RayJob": (
             cluster.get("authOptions", {}).get("enableK8sTokenAuth")
         ),

@@ -1,12 +1,15 @@
 """A RayJob's state machines, against a scripted API server."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 import rayjob_widgets as rw
+from rayjob_widgets.backends.kuberay.backend import KubeRayEndpoint
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.placement import Placement
 from tests.support.kernels import forget_everything
 from tests.support.virtual_time import until
@@ -128,3 +131,26 @@ async def test_an_ended_rayjob_opens_with_no_sign_in(world):
     await forget_everything()
     world.seen.clear()
     assert (await async_job(rw.history()[0]).logs(), world.seen) == ("kept\n", [])
+
+
+@pytest.mark.parametrize("shares_records", [True, False])
+async def test_a_stop_from_another_notebook_is_no_loss(world, shares_records):
+    job = await world.submit("true", world.kube_client(), Placement())
+    name, api = job.status.job_id, world.kube_client().target.endpoint.api
+    await asyncio.sleep(5)
+    if shares_records:  # Then it is enough that the other kernel has written the end.
+        del world.kube.objects["rayjobs"][name]
+        RunStore().update(replace(job.status, phase=rw.Phase.STOPPED))
+    else:
+        await KubeRayEndpoint(api).open(None).stop(job.status)
+    assert (await job.wait()).phase is rw.Phase.STOPPED
+
+
+async def test_a_success_can_be_deleted_without_the_right_to_record_it(world):
+    world.kube.forbidden["owner"].add(("patch", "rayjobs"))
+    job, _ = await started(world)
+    world.kube.set_status(name := job.status.job_id, jobStatus="SUCCEEDED")
+    await job.wait()
+    world.kube.remove_cluster(name, jobDeploymentStatus="")
+    await job.delete()
+    assert (job.status.phase, world.kube.objects["rayjobs"]) == (rw.Phase.SUCCEEDED, {})

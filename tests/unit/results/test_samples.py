@@ -2,9 +2,11 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import rayjob_widgets as rw
+from rayjob_widgets.backends.kuberay.rayjob_status import status_of
 from rayjob_widgets.backends.kuberay.stored_spec import request_in
 from rayjob_widgets.backends.ray.job_info import spec_of
 from rayjob_widgets.logs.analysis.metrics import MetricParser
@@ -53,6 +55,14 @@ def test_a_job_file_keeps_the_choice_of_no_runner(tmp_path):
 def test_a_rayjob_with_a_runner():
     rayjob = json.loads((SAMPLES / "rayjob_v2/own-cluster.json").read_text())
     assert spec_of(request_in(rayjob, None)) == rw.JobSpec("python train.py", outputs=["model.pt"])
+
+
+def test_a_rayjob_that_was_preempted_after_its_success():
+    rayjob = json.loads((SAMPLES / "rayjob_v3/preempted-after-success.json").read_text())
+    status = status_of(rayjob, "here", datetime.now(UTC))
+    assert (status.phase, status.raw["jobDeploymentStatus"]) == ("SUCCEEDED", "Suspended")
+    assert (status.rayjob.ttl_seconds, status.rayjob.deadline_seconds) == (0, None)
+    assert spec_of(request_in(rayjob, None)).outputs == ("model.pt",)
 
 
 def test_a_sweep_and_its_summaries_of_version_1(home):

@@ -47,6 +47,7 @@ class Source(Protocol):
 class SourceChooser:
     def __init__(self, intake: Intake) -> None:
         self._intake = intake
+        self._finished_attempt: str | None = None
         self._choose_afresh()
 
     @property
@@ -67,6 +68,13 @@ class SourceChooser:
             self._intake.saved.begin_segment(_RESTARTED)
             self._start_over()
         return read
+
+    async def read_last_lines(self) -> None:
+        """Once for an attempt that was cut, whose submitter pod outlives it by some seconds."""
+        record = self._intake.saved.record
+        if record.attempt and record.attempt != self._finished_attempt:
+            self._finished_attempt = record.attempt
+            await self._pod.read_cut_attempt(record.attempt)
 
     def close(self) -> None:
         self._ray.close()

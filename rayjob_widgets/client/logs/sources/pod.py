@@ -1,13 +1,19 @@
 """The last resort for a RayJob: the copy of its output that its submitter pod has printed."""
 
 import asyncio
+import logging
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from rayjob_widgets.backends.base import FallbackLog
 from rayjob_widgets.client.logs.sources.intake import Intake
+from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.logs.storage.merging import Read
 from rayjob_widgets.logs.storage.replay import Replay, has_crlf, splice, with_lf_endings
+from rayjob_widgets.remote.submitter import LAST_LINES_SECONDS
+
+_logger = logging.getLogger(__name__)
 
 
 class PodSource:
@@ -26,6 +32,17 @@ class PodSource:
                 with self._intake.watcher.changed.listening(partial(self._cut_at_end, stream)):
                     return await self._read(has_ended, follow=True)
         return Read()
+
+    async def read_cut_attempt(self, attempt: str) -> None:
+        cluster, _, submission_id = attempt.partition("/")
+        status = replace(self._intake.status, cluster=cluster, submission_id=submission_id)
+        try:
+            async with asyncio.timeout(2 * LAST_LINES_SECONDS):
+                await self._intake.learn_secrets()
+                async with self._intake.routes.fallback(status, follow=True) as log:
+                    await self._merge(log, has_ended=False)
+        except (RayJobError, TimeoutError) as error:
+            _logger.debug("The last lines of %s were not read: %r", attempt, error)
 
     def close(self) -> None:
         pass

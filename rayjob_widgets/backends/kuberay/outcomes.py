@@ -1,0 +1,165 @@
+"""Makes the end that Ray gave a job final.
+
+KubeRay calls a RayJob ended only some seconds later, when its submitter pod has gone. A deadline
+in between makes it Failed, and a suspension erases its status and has it run again.
+"""
+
+import asyncio
+import json
+import logging
+
+from rayjob_widgets.backends.kuberay import pod_log, stopping
+from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.manifest import is_ours
+from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.objects import OUTCOME_ANNOTATION, Json, dig, name_of
+from rayjob_widgets.backends.kuberay.rayjob_status import is_ended_by_us, recorded_outcome
+from rayjob_widgets.errors import RayJobError, UnreachableError
+from rayjob_widgets.remote.submitter import ENDED_ID_PREFIX
+from rayjob_widgets.state import Deployment, JobState, RayState, SubmissionMode
+from rayjob_widgets.status import Phase
+
+# A submitter pod reports an end within a second or so.
+_SUBMITTER_SECONDS = 2
+_GUARD_PAUSE_SECONDS = 2
+# KubeRay itself ends a RayJob five minutes after its job.
+_GUARD_SECONDS = 330
+_KUBERAYS_ENDS = {"Complete", "Failed", "ValidationFailed"}
+
+_logger = logging.getLogger(__name__)
+
+
+class Outcomes:
+    def __init__(self, api: KubeApi, memory: NamespaceMemory) -> None:
+        self._api, self._memory = api, memory
+
+    def note(self, status: JobState) -> None:
+        """Remember a running attempt, since a suspension erases its names."""
+        facts = status.rayjob
+        if status.phase.is_final:
+            self._memory.attempts.pop(facts.uid, None)
+        elif facts.deployment is Deployment.RUNNING and status.phase is not Phase.QUEUED:
+            self._memory.attempts[facts.uid] = status
+
+    def is_at_risk(self, rayjob: Json, status: JobState) -> bool:
+        """Whether ``settle`` is urgent."""
+        if not _has_our_submitter(rayjob, status):
+            return False
+        return self._may_run_again(rayjob, status) or self._cut_attempt(status) is not None
+
+    async def settle(self, rayjob: Json, status: JobState) -> Json:
+        """Write an end that KubeRay has missed or may erase into the RayJob, and return that."""
+        if not _has_our_submitter(rayjob, status):
+            return rayjob
+        if not recorded_outcome(rayjob):
+            if self._may_run_again(rayjob, status):
+                rayjob = await self._record(rayjob, _outcome(status))
+            elif success := await self._missed_success(rayjob, status):
+                rayjob = await self._record(rayjob, success)
+        uid, guards = status.rayjob.uid, self._memory.guards
+        if recorded_outcome(rayjob) and _is_open(rayjob) and uid not in guards:
+            guards[uid] = asyncio.create_task(self._guard(name_of(rayjob), uid))
+        return rayjob
+
+    def _may_run_again(self, rayjob: Json, status: JobState) -> bool:
+        is_unguarded = status.rayjob.uid not in self._memory.guards
+        has_ended_on_ray = status.has_ended and bool(status.ray_state and status.ray_state.is_final)
+        is_exposed = status.rayjob.has_own_cluster and _is_open(rayjob)
+        return is_unguarded and has_ended_on_ray and is_exposed
+
+    def _cut_attempt(self, status: JobState) -> JobState | None:
+        """The attempt that we last saw running, if it no longer does."""
+        attempt = self._memory.attempts.get(status.rayjob.uid)
+        goes_on = (
+            status.rayjob.deployment is Deployment.RUNNING and status.phase is not Phase.QUEUED
+        )
+        if attempt is None or status.phase.is_final:
+            return None
+        return None if goes_on and attempt.attempt == status.attempt else attempt
+
+    async def _missed_success(self, rayjob: Json, status: JobState) -> Json | None:
+        """KubeRay asks Ray only every few seconds, so the submitter pod may know better."""
+        if attempt := self._cut_attempt(status):
+            del self._memory.attempts[status.rayjob.uid]
+        elif status.phase is Phase.FAILED and status.rayjob.deployment is Deployment.FAILED:
+            is_rays_word = dig(rayjob, "status", "reason") == "AppFailed"
+            attempt = None if is_rays_word else status
+        if attempt is None:
+            return None
+        try:
+            async with asyncio.timeout(_SUBMITTER_SECONDS):
+                state, ended_at = await pod_log.reported_end(self._api, attempt)
+        except (RayJobError, TimeoutError) as error:
+            _logger.debug("The submitter of %s reports no end: %r", status.job_id, error)
+            return None
+        if state is not RayState.SUCCEEDED or ended_at > (status.ended_at or ended_at):
+            return None
+        return _outcome(attempt) | {"jobStatus": state, "endTime": ended_at.isoformat()}
+
+    async def _record(self, rayjob: Json, outcome: Json) -> Json:
+        metadata = rayjob["metadata"]
+        mark = {OUTCOME_ANNOTATION: json.dumps(outcome)}
+        changes = {
+            "metadata": {"uid": metadata["uid"], "annotations": mark},
+            # Only a further attempt takes this id, and its submitter then runs nothing.
+            "spec": {"jobId": ENDED_ID_PREFIX + outcome["jobStatus"].lower()},
+        }
+        try:
+            return await self._api.patch("rayjobs", name_of(rayjob), changes)
+        except RayJobError as error:
+            _logger.info("The end of %s was not written to its RayJob. %s", name_of(rayjob), error)
+        return {**rayjob, "metadata": {**metadata, "annotations": metadata["annotations"] | mark}}
+
+    async def _guard(self, name: str, uid: str) -> None:
+        """Wait for KubeRay to end the RayJob. If it is suspended first, keep it from resuming."""
+        for _ in range(_GUARD_SECONDS // _GUARD_PAUSE_SECONDS):
+            try:
+                if await self._is_safe(name, uid):
+                    return
+            except NoSuchObjectError:
+                return
+            except UnreachableError as error:
+                _logger.debug("%s is asked for again. %s", name, error)
+            except RayJobError as error:
+                _logger.warning("%s has ended, and may get a cluster again. %s", name, error)
+                return
+            await asyncio.sleep(_GUARD_PAUSE_SECONDS)
+
+    async def _is_safe(self, name: str, uid: str) -> bool:
+        rayjob = await self._api.get("rayjobs", name)
+        if rayjob["metadata"]["uid"] != uid or not _is_open(rayjob):
+            return True
+        if not _was_interrupted(rayjob):
+            return False
+        await stopping.deactivate_workloads(self._api, uid)
+        await stopping.expire(self._api, rayjob, {"uid": uid})
+        return True
+
+
+def _has_our_submitter(rayjob: Json, status: JobState) -> bool:
+    is_k8s_job = status.rayjob.mode is SubmissionMode.K8S_JOB
+    return is_ours(rayjob) and is_k8s_job and not is_ended_by_us(rayjob)
+
+
+def _is_open(rayjob: Json) -> bool:
+    """Whether KubeRay could still run it."""
+    has_ended = dig(rayjob, "status", "jobDeploymentStatus") in _KUBERAYS_ENDS
+    return not has_ended and dig(rayjob, "spec", "activeDeadlineSeconds") != stopping.EXPIRED
+
+
+def _was_interrupted(rayjob: Json) -> bool:
+    attempt = dig(rayjob, "status", "jobId")
+    is_another_attempt = not attempt or attempt.startswith(ENDED_ID_PREFIX)
+    return bool(dig(rayjob, "spec", "suspend") or is_another_attempt)
+
+
+def _outcome(status: JobState) -> Json:
+    """In the words of a RayJob's status. The rest of a message is the job's own output."""
+    has_failed = status.ray_state is RayState.FAILED
+    return {
+        "jobStatus": status.ray_state,
+        "jobId": status.submission_id,
+        "rayClusterName": status.cluster,
+        "endTime": (status.ended_at or status.seen_at).isoformat(),
+        "message": status.message.partition("\n")[0] if has_failed else "",
+    }
