@@ -152,7 +152,7 @@ def is_lost(node_id: str, error: Exception) -> bool:
 
 def describe_node(node_id: str) -> str:
     """A dead node's name and fate, with a space ahead, as far as Ray knows them."""
-    node = next((node for node in ray.nodes() if node["NodeID"] == node_id), {})
+    node: dict[str, Any] = next((node for node in ray.nodes() if node["NodeID"] == node_id), {})
     name, fate = node.get("NodeManagerHostname"), FATES.get(node.get("DeathReason", 0))
     return (f" {name}" if name else "") + (f", which {fate}" if fate else "")
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -10,9 +11,11 @@ import pytest
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from rayjob_widgets.remote.rayjob_sweep.room import trials_at_once
+from rayjob_widgets.widgets.experiment import Experiment
 from tests.support.jobs import fit_spec
-from tests.support.kernels import new_kernel
+from tests.support.kernels import new_kernel, without_a_kernel
 from tests.support.waiting import wait_until
 
 
@@ -175,3 +178,23 @@ def test_room_is_counted_node_by_node():
     assert trials_at_once(nodes, {"CPU": 2}, 0) == 3 + 1
     assert trials_at_once(nodes, {"CPU": 1, "GPU": 0.5}, 0) == 5 + 1
     assert trials_at_once(nodes, {"GPU": 1}, 2) == 1
+
+
+def test_a_trial_that_cannot_be_read_is_named_wherever_trials_are_ranked(node, gate, caplog):
+    sweep = node.client.submit_sweep(fit_spec("code", env=gate.env), {"lr": [0.5, 0.25]})
+    without_a_kernel()
+    gate.open()
+    wait_until(lambda: node.jobs[sweep.id].info["status"] == "SUCCEEDED")
+    kept, lost = sorted(job_id for job_id in node.jobs if job_id != sweep.id)
+    (node.logs / f"job-driver-{lost}.log").unlink()
+    shutil.rmtree(node.logs / run_folder(lost, ""))
+
+    client = rw.RayJobClient(node.server.address)
+    assert client.sweep(sweep.id).best("val_loss").id == kept
+    assert f"The metrics of {lost} may be incomplete, and so may the ranking." in caplog.text
+    whole, partial = client.sweep(sweep.id).results()
+    assert (whole["val_loss"], partial["val_loss"]) == (1.5, None)
+    assert "no longer has its log" in partial["reason"]
+    view = Experiment(client.job(sweep.id), print)
+    wait_until(lambda: "The metrics of trial 2 may be incomplete" in loop.call(view._picture))
+    view.close()
