@@ -1,5 +1,6 @@
 """A dashboard whose jobs do only what a test tells them to. It answers as Ray 2.61 does."""
 
+import fnmatch
 import platform
 import time
 from contextlib import suppress
@@ -53,6 +54,8 @@ class ScriptedRay:
         self.skew = 0
         # A folder to serve as the node's log folder, in place of the jobs' scripted logs.
         self.logs = None
+        # Whether a missing file is served as an empty one, as a busy Ray often does.
+        self.is_busy = False
         self.python = platform.python_version()
         # The text of `ray status`, which is all that autoscaler v2 reports.
         self.report = "Total Usage:\n 1.0/2.0 CPU\n"
@@ -118,7 +121,8 @@ class ScriptedRay:
                 [node] = [
                     node for node in self.nodes if node["node_id"] == request.query["node_id"]
                 ]
-                return web.json_response({"data": {}}, status=200 if node["answers"] else 500)
+                listing = {"data": {"result": self._files_like(request.query["glob"])}}
+                return web.json_response(listing, status=200 if node["answers"] else 500)
             case "GET", ["v0", "cluster_metadata"]:
                 return web.json_response(
                     {"data": {"pythonVersion": self.python, "rayVersion": "2.61.0"}}
@@ -127,14 +131,26 @@ class ScriptedRay:
                 with suppress(OSError):
                     content = (self.logs / request.query["filename"]).read_bytes()
                     return web.Response(body=last_lines(content, int(request.query["lines"])))
-                return web.Response(status=500, text="A file is not found at: ...")
+                return self._no_such_file()
             case "GET", ["v0", "logs", "file"]:
                 job_id = request.query["filename"].removeprefix("job-driver-").removesuffix(".log")
                 if job_id not in self.jobs:
-                    return web.Response(status=500, text="A file is not found at: ...")
+                    return self._no_such_file()
                 body = last_lines(self.jobs[job_id].log, int(request.query["lines"]))
                 return web.Response(body=body)
         return web.Response(status=404, text="404: Not Found")
+
+    def _files_like(self, pattern):
+        if self.logs:
+            names = [str(path.relative_to(self.logs)) for path in self.logs.glob(pattern)]
+        else:
+            names = fnmatch.filter([f"job-driver-{job_id}.log" for job_id in self.jobs], pattern)
+        return {"internal": names} if names else {}
+
+    def _no_such_file(self):
+        if self.is_busy:
+            return web.Response()
+        return web.Response(status=500, text="A file is not found at: ...")
 
     def _create(self, body):
         if (job_id := body["submission_id"]) in self.jobs:

@@ -4,6 +4,7 @@
 slots for good, until the state API failed for everyone.
 """
 
+import glob
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import (
@@ -28,6 +29,7 @@ from rayjob_widgets.errors import (
     NoSuchFileError,
     UnauthorizedError,
 )
+from rayjob_widgets.logs.storage.merging import peek
 from rayjob_widgets.remote.rayjob_runner.protocol import HEAD, LOG_COPY, PARTIAL, PIECES, run_folder
 from rayjob_widgets.state import JobState
 
@@ -119,18 +121,26 @@ class RayLogRoutes:
                 await self._dashboard.call("GET", "/api/version")
                 raise LogBlockedError(str(error)) from None
             except RefusedRequestError as error:
-                if "file is not found" in error.text and "/" in filename:
-                    raise NoSuchFileError(
-                        "The cluster no longer has it: old runs' files are removed to make room."
-                    ) from None
                 if "Agent for node" in error.text:
                     raise _NodeGoneError("The node that ran this job is gone.") from None
                 if "file is not found" in error.text:
-                    raise LogGoneError(
-                        "The node that ran this job no longer has its log."
-                    ) from None
+                    raise _missing(filename) from None
                 raise (LogBlockedError(str(error)) if error.status in _BLOCKED else error) from None
-            yield response.content.iter_any()
+            first_byte, chunks = await peek(response.content.iter_any(), 1)
+            # A busy dashboard often loses the error for a missing file, and sends an empty one.
+            if not first_byte and await self._is_missing(node_id, filename):
+                raise _missing(filename)
+            yield chunks
+
+    async def _is_missing(self, node_id: str | None, filename: str) -> bool:
+        query = urlencode({"node_id": node_id, "glob": glob.escape(filename)})
+        try:
+            answer = await self._dashboard.call("GET", f"/api/v0/logs?{query}")
+            return not any(answer["data"]["result"].values())
+        except (RefusedRequestError, UnauthorizedError, LookupError, TypeError) as error:
+            _raise_if_transient(error)
+            _logger.debug("%s is taken for empty, since it cannot be listed: %r", filename, error)
+            return False
 
     async def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
         route = f"{job_route(status.job_id)}/logs"
@@ -170,6 +180,20 @@ def _in_run(status: JobState, name: str) -> str:
     return f"{run_folder(status.job_id, status.nonce)}/{name}"
 
 
+def _missing(filename: str) -> LogGoneError:
+    if "/" in filename:
+        return NoSuchFileError(
+            "The cluster no longer has it: old runs' files are removed to make room."
+        )
+    return LogGoneError("The node that ran this job no longer has its log.")
+
+
+def _raise_if_transient(error: Exception) -> None:
+    """Another try is better than a guess, which would be kept as the truth."""
+    if isinstance(error, RefusedRequestError) and error.status >= 500:
+        raise error
+
+
 async def _find_head(dashboard: Dashboard) -> str | None:
     """None where Ray's state API does not tell. A job's own node is then the only one asked."""
     query = {"filter_keys": "state", "filter_predicates": "=", "filter_values": "ALIVE"}
@@ -178,8 +202,7 @@ async def _find_head(dashboard: Dashboard) -> str | None:
         nodes = answer["data"]["result"]["result"]
         return next((str(node["node_id"]) for node in nodes if node.get("is_head_node")), None)
     except (RefusedRequestError, UnauthorizedError, LookupError, TypeError) as error:
-        if isinstance(error, RefusedRequestError) and error.status >= 500:
-            raise  # This may pass, and a wrong answer would give up files for lost.
+        _raise_if_transient(error)
         _logger.debug("The head of %s was not found: %r", dashboard.address, error)
         return None
 

@@ -180,7 +180,11 @@ def test_room_is_counted_node_by_node():
     assert trials_at_once(nodes, {"GPU": 1}, 2) == 1
 
 
-def test_a_trial_that_cannot_be_read_is_named_wherever_trials_are_ranked(node, gate, caplog):
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_a_trial_that_cannot_be_read_is_named_wherever_trials_are_ranked(
+    node, gate, caplog, is_busy
+):
+    node.is_busy = is_busy
     sweep = node.client.submit_sweep(fit_spec("code", env=gate.env), {"lr": [0.5, 0.25]})
     without_a_kernel()
     gate.open()
