@@ -108,8 +108,8 @@ def test_pip_packages(run_both, wheels):
     assert outcome == [f"extra {CONFIG}"]
 
 
-def test_uv_run(run_both, wheels, tmp_path):
+def test_uv_run(hosts, run_both, wheels, tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/pyproject.toml").write_text(UV_PROJECT)
-    variables = {"UV_OFFLINE": "1", "UV_FIND_LINKS": wheels}
+    variables = {"UV_OFFLINE": "1", "UV_FIND_LINKS": wheels, "UV_PYTHON": str(hosts.ray[0])}
     assert run_both("packages", "uv run main.py", env_vars=variables) == [f"extra {CONFIG}"]

@@ -213,14 +213,14 @@ def test_ray_data_writes_its_parts_on_the_workers_and_all_come_back(client, tmp_
     script = """
 import os, ray
 ray.data.range(1000, override_num_blocks=8).write_parquet("out")
-ray.data.range(10).write_csv(os.environ["RAYJOB_OUTPUT_DIR"] + "/csv")
+ray.data.range(10).write_csv(os.environ["RAYJOB_OUTPUT_DIR"])
 """
     folder = write_files(tmp_path / "code", {"main.py": script})
     job = client.submit(rw.JobSpec("python main.py", working_dir=folder, outputs=["out"]))
     assert job.wait().phase is rw.Phase.SUCCEEDED, job.logs()
     out = job.download(tmp_path / "out")
     assert sorted(pyarrow.parquet.read_table(out / "out")["id"].to_pylist()) == [*range(1000)]
-    rows = [line for text in contents(out / "csv").values() for line in text.split()[1:]]
+    rows = [line for part in out.glob("*.csv") for line in part.read_text().split()[1:]]
     assert sorted(map(int, rows)) == [*range(10)]
 
 

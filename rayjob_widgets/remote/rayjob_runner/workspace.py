@@ -60,10 +60,12 @@ class Workspace:
 
     def own_path(self, path: str) -> str:
         """For an absolute path in Ray's folder, the same in the run's copy."""
-        upload = self.layout.upload
-        if upload and Path(path).is_absolute() and Path(path).resolve().is_relative_to(upload):
-            return str(self.cwd / Path(path).resolve().relative_to(upload))
-        return path
+        upload, real = self.layout.upload, Path(path).resolve()
+        if not (upload and Path(path).is_absolute() and real.is_relative_to(upload)):
+            return path
+        if any(real.is_relative_to(Path(upload, name)) for name in _uv_environments(upload)):
+            return path
+        return str(self.cwd / real.relative_to(upload))
 
     def find_outputs(self) -> Outputs:
         return find_outputs(self.outputs, self.cwd, self.layout.patterns, self._before)
@@ -83,10 +85,14 @@ class Workspace:
         write_whole(root / _START, json.dumps({"cwd": str(cwd), "files": files}).encode())
 
 
+def _uv_environments(upload: str) -> list[str]:
+    """`uv run` makes one in Ray's folder for its workers, and it works only at its own path."""
+    return [".venv"] if Path(upload, ".venv/CACHEDIR.TAG").exists() else []
+
+
 def _copy_upload(upload: str | None, target: Path) -> None:
-    def environments(folder: str, names: list[str]) -> list[str]:
-        """`uv run` makes one in Ray's folder for each worker, and it works only at its own path."""
-        return [".venv"] if folder == upload and Path(folder, ".venv/CACHEDIR.TAG").exists() else []
+    def environments(folder: str, _names: list[str]) -> list[str]:
+        return _uv_environments(folder) if folder == upload else []
 
     shutil.rmtree(target, ignore_errors=True)
     if upload is None:
