@@ -185,3 +185,12 @@ def test_errors_only_keeps_each_error_and_its_source(block_size):
 def test_white_and_black_are_legible_in_both_themes(code, on_light, on_dark):
     [(_, css)] = spans(f"\x1b[38;{code}mtext")
     assert re.findall(r"rgb\((\d+),", css) == [str(on_light), str(on_dark)]
+
+
+def test_ray_trains_list_of_its_workers_names_no_further_ones():
+    (transcript := Transcript()).add((SAMPLES / "train_ranks.log").read_bytes(), final=True)
+    assert [*transcript.workers] == [
+        "(TrainController pid=5020)",
+        "(RayTrainWorker pid=5124)",
+        "(RayTrainWorker pid=5152)",
+    ]

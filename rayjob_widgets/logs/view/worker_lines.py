@@ -9,7 +9,8 @@ import re
 from rayjob_widgets.logs.view.screen import LIVE_ROWS, MAX_COLUMNS, Screen
 from rayjob_widgets.logs.view.styles import plain
 
-WORKER_NAME = r"\((?:[^\s\x1b]{1,200} )?pid=\d{1,10}(?:, ip=[\w.:]{1,45})?\)"
+# Not Ray Train's "(ip=10.0.0.2, pid=123)", which is a line's text.
+WORKER_NAME = r"\((?!ip=)(?:[^\s\x1b]{1,200} )?pid=\d{1,10}(?:, ip=[\w.:]{1,45})?\)"
 WORKER_PREFIX = rf"\x1b\[\d\dm{WORKER_NAME}\x1b\[0m "
 
 _REDRAW = re.compile(r"\r|\x1b\[\d{0,4}[ABEFGK]")

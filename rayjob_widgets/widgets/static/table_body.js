@@ -57,7 +57,13 @@ export class JobRow {
       { type: "button", title: job.id },
       this.#name,
       element("code", {}, job.id),
-      job.trials ? element("span", { class: "rjw-muted" }, ` ▸ ${job.trials} trials`) : "",
+      job.trials
+        ? element(
+            "span",
+            { class: "rjw-muted" },
+            ` ▸ ${job.trials} trial${job.trials === 1 ? "" : "s"}`,
+          )
+        : "",
     );
     this.node = element(
       "tr",
