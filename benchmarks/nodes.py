@@ -29,7 +29,8 @@ def _carriers_memory():
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if any(n in " ".join(process.cmdline()) for n in ("runner.courier", "ray::Home")):
-                total += process.memory_info().rss
+                memory = process.memory_info()
+                total += memory.rss - memory.shared  # Ray's object store has a fixed size.
     return total
 
 

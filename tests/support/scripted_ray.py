@@ -127,6 +127,8 @@ class ScriptedRay:
                 return web.json_response(
                     {"data": {"pythonVersion": self.python, "rayVersion": "2.61.0"}}
                 )
+            case "GET", ["v0", "logs", "file"] if self._is_dead(request.query["node_id"]):
+                return web.Response(status=500, text="Agent for node id: ... doesn't exist.")
             case "GET", ["v0", "logs", "file"] if self.logs:
                 with suppress(OSError):
                     content = (self.logs / request.query["filename"]).read_bytes()
@@ -139,6 +141,9 @@ class ScriptedRay:
                 body = last_lines(self.jobs[job_id].log, int(request.query["lines"]))
                 return web.Response(body=body)
         return web.Response(status=404, text="404: Not Found")
+
+    def _is_dead(self, node_id):
+        return any(node["node_id"] == node_id and node["state"] == "DEAD" for node in self.nodes)
 
     def _files_like(self, pattern):
         if self.logs:

@@ -33,6 +33,17 @@ def test_a_runners_files_of_version_1(scripted, tmp_path):
     assert (job.status().entrypoint, job.spec.outputs) == ("train(lr=0.01)", ("plots",))
 
 
+def test_the_heads_copy_of_version_1(scripted, tmp_path):
+    ray = scripted.ray
+    ray.logs = SAMPLES / "head_copy_v1"
+    info = json.loads((ray.logs / "info.json").read_text())
+    ray.lose(ray.add_node(info["driver_node_id"], {"CPU": 2}))
+    ray.add("sample", **info)
+    job = rw.RayJobClient(scripted.address).job("sample")
+    assert job.logs().endswith("\nepoch 1 loss=0.25\n")
+    assert_is_whole(job, tmp_path)
+
+
 def test_saved_results_of_version_1(home, tmp_path):
     shutil.copytree(SAMPLES / "results_v1", home / "data")
     [job] = rw.history()

@@ -27,6 +27,8 @@ from .transport import cause_of
 
 # Ray's list of jobs leaves out the drivers of such a namespace.
 _NAMESPACE = "_ray_internal_rayjob_widgets"
+# Ray would load these at its first call, to serialize their types, while a short job waits to end.
+_UNUSED_LIBRARIES = ("pyarrow", "pydantic", "starlette")
 _TICK_SECONDS, _ROUND_SECONDS = 1.0, 5.0
 
 _logger = logging.getLogger(__name__)
@@ -113,6 +115,8 @@ def _attempt(step: Callable[[], object]) -> None:
 def main(order: str) -> None:
     fields, log, package, is_away, descriptor = json.loads(order)
     layout = Layout(*fields)
+    for name in _UNUSED_LIBRARIES:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     ray.init(
         namespace=_NAMESPACE,
         runtime_env={"py_modules": [package], "config": {"eager_install": False}},
