@@ -44,6 +44,7 @@ _PATIENCE = {
     "RAY_worker_register_timeout_seconds": "200",
     "RAY_worker_niceness": "0",
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "120",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "120",
 }
 _START_ATTEMPTS = 3
 
