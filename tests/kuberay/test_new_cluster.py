@@ -82,6 +82,12 @@ def test_ray_2_61_starts(kube, operator, puppet, tag, has_token):
     assert len(kube.dashboard(name).jobs()) == 1
 
 
+def test_the_token_of_a_job_with_the_longest_name_is_found(kube, operator, puppet):
+    spec = rw.JobSpec(puppet.entrypoint, submission_id="run-" + "1" * 43)
+    job = kube.submit(spec, cluster=rw.ClusterSpec(image="rayproject/ray:2.61.0"))
+    assert len(kube.dashboard(running(job).cluster).jobs()) == 1
+
+
 def test_a_head_of_ray_2_61_that_is_told_nothing_crashes(kube, operator):
     rayjob = kube.manifest(rw.JobSpec("true"), cluster=rw.ClusterSpec(image="ray:2.61.0"))
     del rayjob["spec"]["rayClusterSpec"]["authOptions"]

@@ -195,7 +195,8 @@ def test_a_passing_429_fails_no_submit(plane, objects):
             return web.Response(status=429)
         body = await request.json() if request.can_read_body else None
         found = await asyncio.to_thread(plane.request, request.method, request.path_qs, body)
-        return web.json_response(found or {}, status=200 if found else 404)
+        missing = {"details": {"name": request.path.rpartition("/")[2]}}
+        return web.json_response(found or missing, status=200 if found else 404)
 
     with Proxy() as front:
         front.fault = refuse_each_once

@@ -42,7 +42,6 @@ from rayjob_widgets.spec.placement import Placement
 # How long a new cluster outlasts the kernel that is to upload a large folder.
 UPLOAD_DEADLINE_SECONDS = 1800
 _MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
-_MAX_VARIABLE_BYTES = 64 * 1024
 # With no submitter pod, the cluster holds the only copy of the log's end.
 _INTERACTIVE_TTL_SECONDS = 30
 
@@ -136,7 +135,7 @@ def plan(
             "deadline": placement.deadline_seconds if existing or placement.ttl_seconds else None,
         }
     )
-    is_public = json.dumps(shown) == json.dumps(request) and len(payload) < _MAX_VARIABLE_BYTES
+    is_public = json.dumps(shown) == json.dumps(request) and submitter_pod.fits_a_variable(payload)
     if packages or not is_public:
         entries[REQUEST_KEY] = payload.encode()
         entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}

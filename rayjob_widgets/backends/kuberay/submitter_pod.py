@@ -13,6 +13,9 @@ REQUEST_VARIABLE, REQUEST_KEY = "RAYJOB_ORDER", "order.json"
 _CREATED_VARIABLE = "RAYJOB_CREATED_AT"
 _FILES_PATH = "/etc/rayjob-widgets"
 _TERMINATION_LOG = "/dev/termination-log"
+# Linux starts no program with a variable of 128 KiB. The runner alone takes half of that.
+_MAX_VARIABLE_BYTES = 120 * 1024
+_MAX_SECRET_NAME = 50
 # Where KubeRay mounts a token for a cluster that lets Kubernetes check who is asking.
 _TOKEN_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
 # What lets the head run in this namespace lets the submitter run too.
@@ -56,6 +59,15 @@ def settings(cluster: Json, public_payload: str | None, secret_name: str) -> Jso
         # head has forgotten, and would run it again.
         "submitterConfig": {"backoffLimit": 0},
     }
+
+
+def fits_a_variable(payload: str) -> bool:
+    return len(_escaped(payload).encode()) <= _MAX_VARIABLE_BYTES
+
+
+def _escaped(payload: str) -> str:
+    """The same JSON, with no ``$(NAME)`` for Kubernetes to expand."""
+    return payload.replace("$", r"\u0024")
 
 
 async def fit_security(api: KubeApi, rayjob: Json) -> None:
@@ -107,14 +119,19 @@ def ray_token_secret(cluster: Json) -> str | None:
     """The name of the Secret with a RayCluster's token, if it has one."""
     if dig(cluster, "spec", "authOptions", "mode") != "token" or takes_kubernetes_tokens(cluster):
         return None
-    return dig(cluster, "spec", "authOptions", "secretName") or name_of(cluster)
+    return dig(cluster, "spec", "authOptions", "secretName") or _shortened(name_of(cluster))
+
+
+def _shortened(name: str) -> str:
+    """KubeRay keeps the end of a long name, and makes that begin with a letter."""
+    name = name[-_MAX_SECRET_NAME:]
+    return name if name[0].isalpha() else f"r{name[1:]}"
 
 
 def _variables(cluster: Json, public_payload: str | None) -> list[Json]:
     env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _TERMINATION_LOG}]
     if public_payload:
-        # Kubernetes would expand $(NAME).
-        env.append({"name": REQUEST_VARIABLE, "value": public_payload.replace("$", r"\u0024")})
+        env.append({"name": REQUEST_VARIABLE, "value": _escaped(public_payload)})
     else:
         env.append({"name": "RAYJOB_FILES", "value": _FILES_PATH})
     if takes_kubernetes_tokens(cluster):

@@ -59,7 +59,7 @@ class Clusters:
         elif auth.get("mode") == "token":
             head.tokens = {token := secrets.token_hex(8)}
             data = {"auth_token": base64.b64encode(token.encode()).decode()}
-            self._objects.create("Secret", name, data=data)
+            self._objects.create("Secret", token_secret(name), data=data)
         if self.makes_routes:
             route = {"host": f"127.0.0.1:{head.port}"}
             self._objects.create("Route", f"{name}-head-route", spec=route)
@@ -125,10 +125,15 @@ class Clusters:
         del self._uids[name]
         self._remove_pods(name)
         self._objects.delete("Route", f"{name}-head-route")
+        self._objects.delete("Secret", token_secret(name))
         if head := self.heads.get(name):
             head.__exit__()
             head.forget_jobs()
             del self.heads[name]
+
+
+def token_secret(cluster):
+    return re.sub(r"^[^a-z]", "r", cluster[-50:])
 
 
 def _lacks_a_token(cluster_spec, container):

@@ -5,6 +5,7 @@ from copy import deepcopy
 from datetime import UTC, datetime
 
 from tests.support.control_plane import now
+from tests.support.operators.clusters import token_secret
 from tests.support.operators.validation import objection
 
 _ENDED = {"SUCCEEDED", "FAILED", "STOPPED"}
@@ -151,7 +152,8 @@ def _submitter(template, cluster, head, job_id):
         mount = {"name": "ray-token", "mountPath": _TOKEN_FOLDER}
         container.setdefault("volumeMounts", []).append(mount)
     elif auth.get("mode") == "token":
-        source = {"secretKeyRef": {"name": cluster["metadata"]["name"], "key": "auth_token"}}
+        secret = token_secret(cluster["metadata"]["name"])
+        source = {"secretKeyRef": {"name": secret, "key": "auth_token"}}
         container["env"].append({"name": "RAY_AUTH_TOKEN", "valueFrom": source})
     return template
 

@@ -154,3 +154,21 @@ async def test_a_success_can_be_deleted_without_the_right_to_record_it(world):
     world.kube.remove_cluster(name, jobDeploymentStatus="")
     await job.delete()
     assert (job.status.phase, world.kube.objects["rayjobs"]) == (rw.Phase.SUCCEEDED, {})
+
+
+@pytest.mark.parametrize(
+    ("spec", "needs_a_secret"),
+    [
+        (rw.JobSpec("true", env={"NOTE": "x" * 20_000}), False),
+        (rw.JobSpec("true", env={"NOTE": "x" * 70_000}), True),
+        (rw.JobSpec("true", env={"NOTE": "$" * 30_000}, runner=False), True),
+    ],
+    ids=["room beside the runner", "long", "long once escaped"],
+)
+async def test_linux_can_start_the_submitter(world, spec, needs_a_secret):
+    job = await world.submit(spec, world.kube_client(), Placement())
+    rayjob = world.kube.objects["rayjobs"][job.status.job_id]
+    [container] = rayjob["spec"]["submitterPodTemplate"]["spec"]["containers"]
+    variables = [f"{each['name']}={each.get('value')}" for each in container["env"]]
+    assert max(len(text.encode()) for text in variables + container["command"]) < 128 * 1024
+    assert bool(world.kube.objects["secrets"]) is needs_a_secret
