@@ -13,6 +13,7 @@ import io
 import json
 import os
 import signal
+import socket
 import sys
 import time
 import urllib.error
@@ -28,7 +29,7 @@ RESULTS_START = b"\x1erayjob_widgets: the job's results follow.\n"
 RESULTS_END = b"\x1erayjob_widgets: that is all.\n"
 # A kubelet keeps only the last 10 MiB of a pod's log.
 CARRIED_BYTES, CARRIED_FILES = 1000**2, 200
-# Among the results: how and when Ray ended the job.
+# Among the results: how and when Ray ended the job, and when this pod was told to go.
 OUTCOME = "outcome.json"
 # An attempt gets this id, with Ray's state after it, if an earlier one had ended the job.
 ENDED_ID_PREFIX = "rayjob-widgets-already-"
@@ -51,9 +52,33 @@ def ray_token() -> str | None:
     return os.environ.get("RAY_AUTH_TOKEN")
 
 
+class Dashboard:
+    """When KubeRay removes a cluster, the head's name goes at once, and the head only later."""
+
+    def __init__(self) -> None:
+        self.last_ip = ""
+        # Only in this pod's last seconds, since the address will go to another pod.
+        self.may_use_last_ip = False
+
+    def url(self) -> str:
+        address = os.environ["RAY_DASHBOARD_ADDRESS"]
+        url = urllib.parse.urlsplit(address if "://" in address else "http://" + address)
+        if self.may_use_last_ip or not self.last_ip:
+            try:
+                ip = str(socket.getaddrinfo(url.hostname, None)[0][4][0])
+                self.last_ip = f"[{ip}]" if ":" in ip else ip
+            except socket.gaierror:
+                if not self.last_ip:
+                    raise
+                url = url._replace(netloc=f"{self.last_ip}:{url.port or 80}")
+        return url.geturl()
+
+
+DASHBOARD = Dashboard()
+
+
 def call(method: str, route: str, body: bytes | None = None) -> Any:
-    address = os.environ["RAY_DASHBOARD_ADDRESS"]
-    url = (address if "://" in address else "http://" + address) + route
+    url = DASHBOARD.url() + route
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"}, method=method)
     if token := ray_token():
         request.add_header("Authorization", "Bearer " + token)
@@ -136,10 +161,10 @@ class RunFolder:
         return results
 
 
-def print_results(info: Any, files: dict[str, bytes]) -> None:
+def print_results(outcome: Any, files: dict[str, bytes]) -> None:
     bundle = io.BytesIO()
     with zipfile.ZipFile(bundle, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(OUTCOME, json.dumps({key: info[key] for key in ("status", "end_time")}))
+        archive.writestr(OUTCOME, json.dumps(outcome))
         for name, content in files.items():
             archive.writestr(name, content)
     text = base64.b64encode(bundle.getvalue())
@@ -188,6 +213,7 @@ class Job:
         self.status, self.answered_at = "", time.monotonic()
         self.denials = self.last_reads = 0
         self.leaves_at = 0.0
+        self.sigterm_time: float | None = None
 
     def leave_soon(self, *_: object) -> None:
         """As process 1, this would otherwise ignore SIGTERM until it is killed."""
@@ -195,6 +221,8 @@ class Job:
             give_up()
         if not self.leaves_at:
             self.leaves_at, self.log.due = time.monotonic() + LAST_LINES_SECONDS, 0.0
+            self.sigterm_time = time.time() * 1000  # In Ray's unit.
+            DASHBOARD.may_use_last_ip = True
             signal.alarm(LAST_LINES_SECONDS)
 
     def advance(self) -> bool:
@@ -223,7 +251,8 @@ class Job:
         if node_id and self.last_reads <= LAST_READS:
             self.log.print_rest(folder := RunFolder(self.id, node_id))
             files = folder.small_results() if self.payload["inline"] else {}
-        print_results(info, files)
+        outcome = {key: info[key] for key in ("status", "end_time")}
+        print_results({**outcome, "sigterm_time": self.sigterm_time}, files)
 
     def weigh(self, error: Exception) -> None:
         """Raises unless ``error`` may pass."""
@@ -232,9 +261,14 @@ class Job:
         if isinstance(error, urllib.error.HTTPError) and code == 404 and self.status:
             with suppress(OSError):
                 self.denials += b"does not exist" in error.read()
+        # A cluster that is made again has a new token. Kubernetes' own are renewed instead.
+        is_locked_out = code in {401, 403} and "RAYJOB_TOKEN_FOLDER" not in os.environ
+        self.denials += bool(is_locked_out and self.status)
         if self.denials >= 3:
             raise GiveUpError(
-                "Its cluster no longer knows the job, as after a restart of its head."
+                "Its cluster no longer takes its token, as after the cluster was made again."
+                if is_locked_out
+                else "Its cluster no longer knows the job, as after a restart of its head."
             )
         is_refused = code in {400, 401, 403, 413} and not self.status
         if is_refused or time.monotonic() > self.answered_at + TIMEOUT_SECONDS:
@@ -254,7 +288,10 @@ def follow(job: Job) -> None:
             raise
         except Exception as error:
             job.weigh(error)
-        time.sleep(1)
+        for _ in range(10):
+            time.sleep(0.1)
+            if job.leaves_at:  # An idle head lasts only a second after its own SIGTERM.
+                break
 
 
 def main() -> None:

@@ -107,6 +107,7 @@ def test_an_exit_with_0_that_a_preemption_caused_is_no_success(run, operator, pu
     pod = operator.submitters.running_pod(run.id)
     with operator.paused:
         run.objects.delete("Pod", pod, grace_seconds=30)
+        run.submitter.terminate()
         puppet.end()
         run.submitter.wait(60)
         run.objects.patch("RayJob", run.id, spec={"suspend": True})

@@ -73,6 +73,27 @@ def test_a_normal_start_reads_as_one(kube, operator, stage, words):
     assert job.status().reason == f"The head pod {words}"
 
 
+@pytest.mark.parametrize(
+    ("reason", "ending", "count", "is_shown"),
+    [
+        ("FailedToDeleteRayJobSubmitter", "not found", 1, False),
+        ("FailedToCreateRayCluster", "already exists", 1, False),
+        ("FailedToCreateRayCluster", "already exists", 9, True),
+        ("FailedToCreateRayCluster", "not found", 1, True),
+    ],
+)
+def test_a_step_that_kuberay_took_twice_is_no_trouble(
+    kube, operator, reason, ending, count, is_shown
+):
+    operator.clusters.stage = "ContainerCreating"
+    job = kube.submit(rw.JobSpec("true"))
+    wait_until(lambda: any(each.get("status") for each in operator.objects.list("RayCluster")))
+    rayjob = operator.objects.get("RayJob", job.id)
+    operator.objects.warn(rayjob, reason, f'Failed: "name" {ending}', count=count)
+    shown = job.status().reason
+    assert (ending in shown, "Pulling an image" in shown) == (is_shown, not is_shown)
+
+
 @pytest.mark.parametrize(("tag", "has_token"), [("2.61.0", True), ("latest", False)])
 def test_ray_2_61_starts(kube, operator, puppet, tag, has_token):
     cluster = rw.ClusterSpec(image=f"rayproject/ray:{tag}")

@@ -240,10 +240,10 @@ class Objects:
         options = f"gracePeriodSeconds={grace_seconds}&propagationPolicy=Background"
         self.plane.request("DELETE", f"{self._route(kind)}/{name}?{options}")
 
-    def warn(self, subject, reason, message):
+    def warn(self, subject, reason, message, **fields):
         about = {key: subject["metadata"][key] for key in ("name", "uid", "namespace")}
         event = {"type": "Warning", "reason": reason, "message": message, "lastTimestamp": now()}
-        self.create("Event", secrets.token_hex(8), involvedObject=about, **event)
+        self.create("Event", secrets.token_hex(8), involvedObject=about, **event, **fields)
 
     def allow(self, user, rules):
         kind = "Role" if self.name else "ClusterRole"

@@ -73,7 +73,7 @@ class KubeRayBackend:
         self._rayjobs = RayJobs(api, dashboards, secrets, memory, address)
         self._direct = DirectJobs(api, dashboards, address)
         self.submitter = Submitter(api, dashboards, secrets, memory, self._direct, address)
-        self.logs = KubeRayLogRoutes(api, dashboards, secrets)
+        self.logs = KubeRayLogRoutes(api, dashboards, secrets, memory)
 
     async def check(self) -> None:
         await self.api.list("rayjobs", limit="1")

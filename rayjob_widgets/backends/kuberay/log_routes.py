@@ -5,10 +5,11 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 
 from rayjob_widgets.backends.base import FallbackLog
-from rayjob_widgets.backends.kuberay import pod_log
+from rayjob_widgets.backends.kuberay import pod_log, pod_results
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchClusterError
 from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets
+from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.errors import (
     JobNotFoundError,
@@ -23,8 +24,11 @@ _CLUSTER_GONE = "The job's cluster is gone, or has forgotten it."
 
 
 class KubeRayLogRoutes:
-    def __init__(self, api: KubeApi, dashboards: Dashboards, secrets: JobSecrets) -> None:
+    def __init__(
+        self, api: KubeApi, dashboards: Dashboards, secrets: JobSecrets, memory: NamespaceMemory
+    ) -> None:
         self._api, self._dashboards, self._secrets = api, dashboards, secrets
+        self._memory = memory
         self._ray_statuses: dict[str | None, JobState] = {}
 
     def exists(self, status: JobState) -> bool:
@@ -70,6 +74,8 @@ class KubeRayLogRoutes:
                 yield chunks
 
     async def carried_files(self, status: JobState) -> dict[str, bytes]:
+        if end := self._memory.rescued.get(status.rayjob.uid):
+            return pod_results.files_in(end.printed)
         return await pod_log.carried_files(self._api, status)
 
     async def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
@@ -81,6 +87,9 @@ class KubeRayLogRoutes:
 
     @asynccontextmanager
     async def fallback(self, status: JobState, *, follow: bool) -> AsyncIterator[FallbackLog]:
+        if end := self._memory.rescued.get(status.rayjob.uid):
+            yield pod_log.log_in(end)
+            return
         async with AsyncExitStack() as stack:
             try:
                 opening = pod_log.open_log(self._api, status, follow=follow)

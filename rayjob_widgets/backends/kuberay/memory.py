@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from rayjob_widgets.backends.kuberay.deferred_upload import DeferredUpload
+from rayjob_widgets.backends.kuberay.pod_log import ReportedEnd
 from rayjob_widgets.state import JobState
 
 
@@ -24,4 +25,6 @@ class NamespaceMemory:
     # The attempt that was last seen running, and the tasks that keep an ended job from another.
     attempts: dict[str, JobState] = field(default_factory=dict)
     guards: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    # What was read from a successful job's submitter pod before a preemption removed that.
+    rescued: dict[str, ReportedEnd] = field(default_factory=dict)
     uploads: dict[str, DeferredUpload] = field(default_factory=dict)

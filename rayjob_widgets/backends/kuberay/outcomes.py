@@ -80,21 +80,29 @@ class Outcomes:
     async def _missed_success(self, rayjob: Json, status: JobState) -> Json | None:
         """KubeRay asks Ray only every few seconds, so the submitter pod may know better."""
         if attempt := self._cut_attempt(status):
-            del self._memory.attempts[status.rayjob.uid]
-        elif status.phase is Phase.FAILED and status.rayjob.deployment is Deployment.FAILED:
-            is_rays_word = dig(rayjob, "status", "reason") == "AppFailed"
-            attempt = None if is_rays_word else status
-        if attempt is None:
-            return None
+            success = await self._reported_success(attempt, status)
+            # A success stays until it is recorded, or another look would find the job queued.
+            if not success and self._memory.attempts.get(status.rayjob.uid) is attempt:
+                del self._memory.attempts[status.rayjob.uid]
+            return success
+        has_failed = status.phase is Phase.FAILED and status.rayjob.deployment is Deployment.FAILED
+        if has_failed and dig(rayjob, "status", "reason") != "AppFailed":
+            return await self._reported_success(status, status)
+        return None
+
+    async def _reported_success(self, attempt: JobState, status: JobState) -> Json | None:
+        uid, rescued = status.rayjob.uid, self._memory.rescued
         try:
             async with asyncio.timeout(_SUBMITTER_SECONDS):
-                state, ended_at = await pod_log.reported_end(self._api, attempt)
+                end = rescued.get(uid) or await pod_log.reported_end(self._api, attempt)
         except (RayJobError, TimeoutError) as error:
             _logger.debug("The submitter of %s reports no end: %r", status.job_id, error)
             return None
-        if state is not RayState.SUCCEEDED or ended_at > (status.ended_at or ended_at):
+        if end.state is not RayState.SUCCEEDED or end.ended_at > (status.ended_at or end.ended_at):
             return None
-        return _outcome(attempt) | {"jobStatus": state, "endTime": ended_at.isoformat()}
+        if not status.phase.is_final:  # KubeRay is deleting the pod, and the cluster too.
+            rescued[uid] = end
+        return _outcome(attempt) | {"jobStatus": end.state, "endTime": end.ended_at.isoformat()}
 
     async def _record(self, rayjob: Json, outcome: Json) -> Json:
         metadata = rayjob["metadata"]

@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from rayjob_widgets.backends.base import FallbackLog
 from rayjob_widgets.backends.kuberay import cluster_health, pod_results, wait_reason
@@ -12,7 +13,7 @@ from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError, Refu
 from rayjob_widgets.backends.kuberay.objects import Json, created_at, dig, moment, name_of
 from rayjob_widgets.backends.kuberay.submitter_pod import SUBMITTER
 from rayjob_widgets.errors import LogGoneError, UnauthorizedError
-from rayjob_widgets.remote.submitter import BANNER, OUTCOME
+from rayjob_widgets.remote.submitter import BANNER, OUTCOME, RESULTS_START
 from rayjob_widgets.state import Deployment, JobState, RayState, SubmissionMode
 
 # What Ray's own command prints before a job's output.
@@ -22,6 +23,14 @@ _RAY_BANNER = re.compile(
 )
 _BANNER_BYTES = 16 * 1024
 _NO_RESULTS = "No submitter pod has the job's results."
+
+
+class ReportedEnd(NamedTuple):
+    state: RayState
+    ended_at: datetime
+    pod: str
+    # The end of the pod's log, with the results.
+    printed: bytes
 
 
 @asynccontextmanager
@@ -53,39 +62,51 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
 async def carried_files(api: KubeApi, status: JobState) -> dict[str, bytes]:
     if not _has_ended_on_ray(status):
         raise LogGoneError(_NO_RESULTS)
-    _, files = await _printed_results(api, status)
-    return files
+    _, printed = await _printed_results(api, status)
+    return pod_results.files_in(printed)
 
 
-async def reported_end(api: KubeApi, status: JobState) -> tuple[RayState, datetime]:
+def log_in(end: ReportedEnd) -> FallbackLog:
+    async def chunks() -> AsyncIterator[bytes]:
+        yield end.printed.removeprefix(BANNER).partition(RESULTS_START)[0]
+
+    is_whole = end.printed.startswith(BANNER)
+    return FallbackLog(f"the submitter pod {end.pod}", chunks(), is_whole=is_whole, is_exact=True)
+
+
+async def reported_end(api: KubeApi, status: JobState) -> ReportedEnd:
     """How and when Ray ended an attempt, if that was before its pods were told to go.
 
     Many scripts exit with 0 when they are interrupted. This waits while the pod runs.
     """
-    pod, files = await _printed_results(api, status)
+    pod, printed = await _printed_results(api, status)
+    files = pod_results.files_in(printed)
     try:
         outcome = json.loads(files[OUTCOME])
         ended_at = datetime.fromtimestamp(outcome["end_time"] // 1000, UTC)
         state = RayState(outcome["status"])
+        is_late = outcome["end_time"] >= (outcome.get("sigterm_time") or float("inf"))
     except (LookupError, ValueError, TypeError):
         raise LogGoneError("The submitter pod reports no end.") from None
+    # Kubernetes counts in whole seconds, but its signal can come late.
     if killed_at := moment(dig(pod, "metadata", "deletionTimestamp")):
         grace = timedelta(seconds=pod["metadata"].get("deletionGracePeriodSeconds") or 0)
-        if ended_at >= killed_at - grace:
-            raise LogGoneError("The job ended only once its cluster was being removed.")
-    return state, ended_at
+        is_late = is_late or ended_at > killed_at - grace
+    if is_late:
+        raise LogGoneError("The job ended only once its cluster was being removed.")
+    return ReportedEnd(state, ended_at, name_of(pod), printed)
 
 
 def _has_ended_on_ray(status: JobState) -> bool:
     return bool(status.ray_state and status.ray_state.is_final)
 
 
-async def _printed_results(api: KubeApi, status: JobState) -> tuple[Json, dict[str, bytes]]:
+async def _printed_results(api: KubeApi, status: JobState) -> tuple[Json, bytes]:
     query = {"container": SUBMITTER, "tailLines": str(pod_results.TAIL_LINES), "follow": "true"}
     with suppress(NoSuchObjectError, RefusedObjectError, UnauthorizedError):
         for pod in (await _pods(api, status))[:1]:
             async with api.open("GET", api.pod_log_route(name_of(pod), query)) as response:
-                return pod, await pod_results.files_in(response.content.iter_any())
+                return pod, await pod_results.through_results(response.content.iter_any())
     raise LogGoneError(_NO_RESULTS)
 
 

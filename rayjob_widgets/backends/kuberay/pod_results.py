@@ -28,15 +28,19 @@ async def before_results(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     yield held
 
 
-async def files_in(chunks: AsyncIterator[bytes]) -> dict[str, bytes]:
-    """It stops at their end, since the pod may then wait."""
+async def through_results(chunks: AsyncIterator[bytes]) -> bytes:
+    """The end of a pod's log. It stops after the results, since the pod may then wait."""
     end = bytearray()
     async for chunk in chunks:
         end += chunk
         del end[:-_MAX_BYTES]
         if end.endswith(RESULTS_END):
             break
-    _, is_found, text = end.rpartition(RESULTS_START)
+    return bytes(end)
+
+
+def files_in(printed: bytes) -> dict[str, bytes]:
+    _, is_found, text = printed.rpartition(RESULTS_START)
     try:
         if is_found and text.endswith(RESULTS_END):
             with zipfile.ZipFile(

@@ -22,6 +22,7 @@ from rayjob_widgets.state import Deployment, JobState
 from rayjob_widgets.status import Phase
 
 _KUEUE_TIMEOUT = timedelta(seconds=30)
+_LASTING_COUNT = 3
 
 
 async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
@@ -108,7 +109,7 @@ class _Search:
     async def warning(self, subject: str, *, but: str = "") -> Json | None:
         listing = self._api.list("events", fieldSelector=f"{subject},type=Warning")
         events = [each for each in await self._read("events", listing) if each.get("reason") != but]
-        return max(events, key=_last_seen, default=None)
+        return max(filterfalse(_is_from_a_stale_cache, events), key=_last_seen, default=None)
 
     async def _pod_warning(self, pod: Json) -> Json | None:
         """Events stay for an hour, so those of steps that the pod has passed are left out."""
@@ -160,6 +161,16 @@ def _last_seen(event: Json) -> str:
     return (
         dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or created_at(event)
     )
+
+
+def _is_from_a_stale_cache(event: Json) -> bool:
+    """KubeRay often repeats a step that it has just taken, and warns when that is refused."""
+    reason, message = event.get("reason") or "", event.get("message") or ""
+    if reason.startswith("FailedToDelete"):
+        return message.endswith("not found")
+    # A name that something else has taken is refused again and again.
+    is_rare = (event.get("count") or 1) < _LASTING_COUNT
+    return reason.startswith("FailedToCreate") and message.endswith("already exists") and is_rare
 
 
 def _can_never_fit(message: str) -> bool:

@@ -55,6 +55,7 @@ class RayJobs:
                 return self._follow(rayjob)
             case "Suspending" | "Retrying":
                 self._tear_down(rayjob)
+                self._warn_of_a_second_deletion(rayjob)
                 return _CLEARED | {
                     "jobDeploymentStatus": "" if state == "Retrying" else "Suspended"
                 }
@@ -122,6 +123,12 @@ class RayJobs:
     def _tear_down(self, rayjob):
         self._submitters.remove(rayjob["metadata"]["name"])
         self._remove_cluster(rayjob)
+
+    def _warn_of_a_second_deletion(self, rayjob):
+        """Its cache still shows the Job that it has just deleted."""
+        name = rayjob["metadata"]["name"]
+        message = f'Failed to delete submitter K8s Job {name}: jobs.batch "{name}" not found'
+        self._objects.warn(rayjob, "FailedToDeleteRayJobSubmitter", message)
 
     def _remove_cluster(self, rayjob):
         if "rayClusterSpec" in rayjob["spec"] and (name := rayjob["status"].get("rayClusterName")):

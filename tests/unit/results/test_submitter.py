@@ -1,10 +1,9 @@
 """The submitter's script, as a process, against a scripted dashboard."""
 
-import asyncio
 import json
-import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 from aiohttp import web
@@ -12,6 +11,8 @@ from aiohttp import web
 from rayjob_widgets.backends.kuberay import pod_results
 from rayjob_widgets.remote import submitter
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
+from tests.support.proxy import LOG_ROUTE, always
+from tests.support.waiting import wait_until
 
 REPORT = {"files": [{"name": "model", "size": 7, "parts": [{"name": "files/0"}]}]}
 NODES = [
@@ -20,26 +21,51 @@ NODES = [
 ]
 
 
-def run_submitter(scripted):
-    """Its exit code, the job's output, and the files that it carries."""
+# The head has a name for as long as the file `service` exists.
+WITH_CLUSTER_DNS = """
+import os, runpy, socket, sys
+look_up = socket.getaddrinfo
+def in_cluster(host, *rest):
+    if host == "head-svc" and not os.path.exists("service"):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+    return look_up("127.0.0.1", *rest)
+socket.getaddrinfo = in_cluster
+runpy.run_path(sys.argv[1], run_name="__main__")
+"""
+
+
+@pytest.fixture
+def pod(scripted, tmp_path):
+    """A function that starts the submitter."""
     order = {"request": {}, "packages": [], "inline": {"runner.zip": ""}, "deadline": None}
     env = {
-        "RAY_DASHBOARD_ADDRESS": scripted.address,
+        "RAY_DASHBOARD_ADDRESS": f"head-svc:{scripted.port}",
         "RAY_JOB_SUBMISSION_ID": "job",
         "RAYJOB_ORDER": json.dumps(order),
-        "RAYJOB_LAST_WORDS": os.devnull,
+        "RAYJOB_LAST_WORDS": "last-words",
     }
-    done = subprocess.run([sys.executable, submitter.__file__], env=env, stdout=-1, timeout=120)
+    (tmp_path / "service").touch()
+    command = [sys.executable, "-c", WITH_CLUSTER_DNS, submitter.__file__]
+    with ExitStack() as stack:
 
-    async def chunks():
-        yield done.stdout
+        def start():
+            process = subprocess.Popen(command, env=env, cwd=tmp_path, stdout=subprocess.PIPE)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
 
-    output = done.stdout.removeprefix(submitter.BANNER).partition(submitter.RESULTS_START)[0]
-    return done.returncode, output, asyncio.run(pod_results.files_in(chunks()))
+        yield start
+
+
+def end_of(process):
+    """Its exit code, the job's output, and the files that it carries."""
+    printed, _ = process.communicate(timeout=120)
+    output = printed.removeprefix(submitter.BANNER).partition(submitter.RESULTS_START)[0]
+    return process.returncode, output, pod_results.files_in(printed)
 
 
 @pytest.mark.parametrize("answers_before_going", [0, 2])
-def test_the_head_stands_in_for_a_worker_that_went(scripted, tmp_path, answers_before_going):
+def test_the_head_stands_in_for_a_worker_that_went(scripted, pod, tmp_path, answers_before_going):
     (folder := tmp_path / run_folder("job", "") / "files").mkdir(parents=True)
     (folder / "0").write_text("weights")
     folder.with_name("report.json").write_text(json.dumps(REPORT))
@@ -59,6 +85,29 @@ def test_the_head_stands_in_for_a_worker_that_went(scripted, tmp_path, answers_b
         return await scripted.ray.handle(request)
 
     scripted.fault = answer
-    code, output, files = run_submitter(scripted)
+    code, output, files = end_of(pod())
     assert (code, output, files["files/0"]) == (0, b"all of it\n", b"weights")
     assert json.loads(files[submitter.OUTCOME])["status"] == "SUCCEEDED"
+
+
+def test_a_head_that_has_lost_its_name_gives_the_last_lines(scripted, pod, tmp_path):
+    scripted.ray.logs = tmp_path
+    (log := tmp_path / "job-driver-job.log").write_text("first\n")
+    job, process = scripted.ray.add("job", driver_node_id="node"), pod()
+    wait_until(lambda: scripted.requests(LOG_ROUTE))
+    (tmp_path / "service").unlink()
+    log.write_text("first\nlast\n")
+    process.terminate()
+    job.end()
+    code, output, files = end_of(process)
+    assert (code, output) == (0, b"first\nlast\n")
+    assert json.loads(files[submitter.OUTCOME])["sigterm_time"] > job.info["start_time"]
+
+
+def test_a_cluster_with_a_new_token_is_not_waited_for(scripted, pod, tmp_path):
+    scripted.ray.add("job", driver_node_id="node")
+    process = pod()
+    wait_until(lambda: scripted.requests(LOG_ROUTE))
+    scripted.fault = always(403)
+    assert process.wait(120) == 1
+    assert "no longer takes its token" in (tmp_path / "last-words").read_text()
