@@ -24,6 +24,7 @@ def create_sample(objects, name, **changes):
 def test_after_a_deadline_the_log_is_that_of_the_first_of_three_pods(kube, operator, kubelet):
     objects, name, submitters = operator.objects, "own-cluster", operator.submitters
     objects.create("LocalQueue", "gpu", spec={})
+    operator.kueue.suspends_leftovers = False
     create_sample(objects, name)
     first = wait_until(lambda: submitters.running_pod(name))
     wait_until(lambda: "started" in own_output(kubelet.log_path(objects.name, first).read_text()))

@@ -1,6 +1,8 @@
 """What happens to a RayJob after its job's end can neither undo nor repeat that job."""
 
 import signal
+import time
+from datetime import datetime
 
 import pytest
 
@@ -124,7 +126,33 @@ def test_a_deadline_before_kuberay_has_seen_the_success(run, kube, operator, pup
     run.wait_for(jobDeploymentStatus="Failed", jobStatus="RUNNING")
     job = kube.job(run.id)
     assert (job.wait(60).phase, job.wait().reason) == ("SUCCEEDED", "The entrypoint finished.")
-    assert job.files().keys() == {"small", "large"}
+    assert (job.files().keys(), job.wait().attempts) == ({"small", "large"}, 1)
+
+
+@pytest.mark.parametrize("ends_in_time", [True, False])
+def test_a_deadline_at_which_kueue_deletes_the_submitter(run, kube, operator, puppet, ends_in_time):
+    new_kernel()
+    run.objects.patch("RayJob", run.id, spec={"ttlSecondsAfterFinished": 600})
+    state = run.objects.get("RayJob", run.id)["status"]
+    head = operator.clusters.heads[state["rayClusterName"]]
+
+    def succeed():
+        puppet.end()
+        wait_until(lambda: head.job_info(state["jobId"])["status"] == "SUCCEEDED")
+
+    operator.rayjobs.is_behind = True
+    run.submitter.send_signal(signal.SIGSTOP)
+    if ends_in_time:
+        succeed()
+    run.pass_deadline()
+    wait_until(lambda: operator.submitters.outcome(run.id) == "Suspended")
+    run.submitter.kill()
+    wait_until(lambda: not any("ray-job-submitter" in str(p) for p in run.objects.list("Pod")))
+    if not ends_in_time:
+        failed_at = datetime.fromisoformat(run.objects.get("RayJob", run.id)["status"]["endTime"])
+        wait_until(lambda: time.time() > failed_at.timestamp() + 1)
+        succeed()
+    assert kube.job(run.id).wait(60).phase == ("SUCCEEDED" if ends_in_time else "FAILED")
 
 
 def test_a_preempted_attempt_keeps_its_last_lines(

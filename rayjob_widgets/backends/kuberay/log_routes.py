@@ -87,9 +87,6 @@ class KubeRayLogRoutes:
 
     @asynccontextmanager
     async def fallback(self, status: JobState, *, follow: bool) -> AsyncIterator[FallbackLog]:
-        if end := self._memory.rescued.get(status.rayjob.uid):
-            yield pod_log.log_in(end)
-            return
         async with AsyncExitStack() as stack:
             try:
                 opening = pod_log.open_log(self._api, status, follow=follow)
@@ -100,7 +97,9 @@ class KubeRayLogRoutes:
                     opening = ray.logs.fallback(ray_status, follow=follow)
                     log = await stack.enter_async_context(opening)
                 except RayJobError:
-                    raise no_pod from None
+                    if not (end := self._memory.rescued.get(status.rayjob.uid)):
+                        raise no_pod from None
+                    log = pod_log.log_in(end)
             yield log
 
     async def check_dashboard(self, status: JobState) -> None:

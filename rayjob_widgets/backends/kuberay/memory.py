@@ -25,6 +25,6 @@ class NamespaceMemory:
     # The attempt that was last seen running, and the tasks that keep an ended job from another.
     attempts: dict[str, JobState] = field(default_factory=dict)
     guards: dict[str, asyncio.Task[None]] = field(default_factory=dict)
-    # What was read from a successful job's submitter pod before a preemption removed that.
+    # What was read from a successful job's submitter pod before KubeRay or Kueue removed that.
     rescued: dict[str, ReportedEnd] = field(default_factory=dict)
     uploads: dict[str, DeferredUpload] = field(default_factory=dict)

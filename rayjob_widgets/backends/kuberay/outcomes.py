@@ -7,6 +7,8 @@ in between makes it Failed, and a suspension erases its status and has it run ag
 import asyncio
 import json
 import logging
+from collections.abc import Awaitable, Callable
+from datetime import datetime
 
 from rayjob_widgets.backends.kuberay import pod_log, stopping
 from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
@@ -30,8 +32,15 @@ _logger = logging.getLogger(__name__)
 
 
 class Outcomes:
-    def __init__(self, api: KubeApi, memory: NamespaceMemory) -> None:
-        self._api, self._memory = api, memory
+    """``ask_ray`` returns a job's status as its cluster's dashboard has it."""
+
+    def __init__(
+        self,
+        api: KubeApi,
+        memory: NamespaceMemory,
+        ask_ray: Callable[[JobState], Awaitable[JobState]],
+    ) -> None:
+        self._api, self._memory, self._ask_ray = api, memory, ask_ray
 
     def note(self, status: JobState) -> None:
         """Remember a running attempt, since a suspension erases its names."""
@@ -78,7 +87,7 @@ class Outcomes:
         return None if goes_on and attempt.attempt == status.attempt else attempt
 
     async def _missed_success(self, rayjob: Json, status: JobState) -> Json | None:
-        """KubeRay asks Ray only every few seconds, so the submitter pod may know better."""
+        """KubeRay asks Ray only every few seconds, so the submitter pod or Ray may know better."""
         if attempt := self._cut_attempt(status):
             success = await self._reported_success(attempt, status)
             # A success stays until it is recorded, or another look would find the job queued.
@@ -87,7 +96,7 @@ class Outcomes:
             return success
         has_failed = status.phase is Phase.FAILED and status.rayjob.deployment is Deployment.FAILED
         if has_failed and dig(rayjob, "status", "reason") != "AppFailed":
-            return await self._reported_success(status, status)
+            return await self._reported_success(status, status) or await self._rays_success(status)
         return None
 
     async def _reported_success(self, attempt: JobState, status: JobState) -> Json | None:
@@ -98,11 +107,22 @@ class Outcomes:
         except (RayJobError, TimeoutError) as error:
             _logger.debug("The submitter of %s reports no end: %r", status.job_id, error)
             return None
-        if end.state is not RayState.SUCCEEDED or end.ended_at > (status.ended_at or end.ended_at):
+        if end.state is not RayState.SUCCEEDED or _is_too_late(end.ended_at, status):
             return None
-        if not status.phase.is_final:  # KubeRay is deleting the pod, and the cluster too.
+        if status.rayjob.is_queued or not status.phase.is_final:  # The pod is about to go.
             rescued[uid] = end
-        return _outcome(attempt) | {"jobStatus": end.state, "endTime": end.ended_at.isoformat()}
+        return _success(attempt, end.ended_at)
+
+    async def _rays_success(self, status: JobState) -> Json | None:
+        """When a RayJob in a queue fails, Kueue deletes a submitter pod that has not ended."""
+        try:
+            inner = await self._ask_ray(status)
+        except (RayJobError, TimeoutError) as error:
+            _logger.debug("The cluster of %s reports no end: %r", status.job_id, error)
+            return None
+        if inner.ray_state is not RayState.SUCCEEDED or inner.ended_at is None:
+            return None
+        return None if _is_too_late(inner.ended_at, status) else _success(status, inner.ended_at)
 
     async def _record(self, rayjob: Json, outcome: Json) -> Json:
         metadata = rayjob["metadata"]
@@ -159,6 +179,15 @@ def _was_interrupted(rayjob: Json) -> bool:
     attempt = dig(rayjob, "status", "jobId")
     is_another_attempt = not attempt or attempt.startswith(ENDED_ID_PREFIX)
     return bool(dig(rayjob, "spec", "suspend") or is_another_attempt)
+
+
+def _is_too_late(ended_at: datetime, status: JobState) -> bool:
+    """Whether KubeRay, which counts in whole seconds, had given up on the job before."""
+    return status.ended_at is not None and ended_at.replace(microsecond=0) > status.ended_at
+
+
+def _success(attempt: JobState, ended_at: datetime) -> Json:
+    return _outcome(attempt) | {"jobStatus": RayState.SUCCEEDED, "endTime": ended_at.isoformat()}
 
 
 def _outcome(status: JobState) -> Json:

@@ -69,7 +69,7 @@ def status_of(
 
     ``loss`` says why the job is lost, whatever the RayJob says.
     """
-    raw, rayjob = _raw(rayjob), _with_recorded_outcome(rayjob)
+    raw, attempts, rayjob = _raw(rayjob), _attempts(rayjob), _with_recorded_outcome(rayjob)
     spec, state, metadata = rayjob.get("spec") or {}, rayjob.get("status") or {}, rayjob["metadata"]
     message = plain(state.get("message") or "")
     if secrets is None:
@@ -89,7 +89,6 @@ def status_of(
     if metadata.get("deletionTimestamp") and not phase.is_final:
         phase, reason = Phase.STOPPING, "The RayJob is being deleted."
     facts = _facts(rayjob)
-    is_last_counted = state.get("jobDeploymentStatus") == "Failed"
     ended_at = moment(state.get("endTime") or dig(state, "rayJobInfo", "endTime"))
     stopped_at = moment(dig(metadata, "annotations", STOPPED_ANNOTATION))
     return JobState(
@@ -106,7 +105,7 @@ def status_of(
         started_at=moment(metadata.get("creationTimestamp")),
         ended_at=(ended_at or stopped_at) if phase.is_final else None,
         exit_code={Phase.SUCCEEDED: 0, Phase.FAILED: exit_code}.get(phase),
-        attempts=max((state.get("failed") or 0) + (not is_last_counted), 1),
+        attempts=attempts,
         raw=raw,
         seen_at=now,
         ray_state=RayState(state["jobStatus"]) if state.get("jobStatus") else None,
@@ -114,6 +113,11 @@ def status_of(
         rayjob=facts,
         sweep=sweep_facts(spec.get("entrypoint") or ""),
     )
+
+
+def _attempts(rayjob: Json) -> int:
+    is_last_counted = dig(rayjob, "status", "jobDeploymentStatus") == "Failed"
+    return max(int(dig(rayjob, "status", "failed") or 0) + (not is_last_counted), 1)
 
 
 def recorded_outcome(rayjob: Json) -> Json | None:

@@ -47,7 +47,7 @@ class RayJobs:
         self._api, self._dashboards, self._address = api, dashboards, address
         self._secrets, self._memory = secrets, memory
         self._losses = Losses(api, memory.losses)
-        self._outcomes = Outcomes(api, memory)
+        self._outcomes = Outcomes(api, memory, self._ray_status)
         self._stopper = stopping.Stopper(api, dashboards, memory, self.read)
 
     async def status(self, job_id: str) -> JobState:

@@ -67,7 +67,7 @@ def warning(status: JobState) -> str:
 async def expire(api: KubeApi, rayjob: Json, metadata: Json) -> Json:
     """Have KubeRay end a RayJob and remove its own cluster, by moving its deadline to the past.
 
-    Unlike suspension and deletion, this works in a queue, and keeps the submitter's log.
+    Unlike suspension, this works in a queue. Outside one, it also keeps the submitter's log.
     """
     terms = {"activeDeadlineSeconds": EXPIRED, "ttlSecondsAfterFinished": 0}
     return await api.patch("rayjobs", name_of(rayjob), {"metadata": metadata, "spec": terms})

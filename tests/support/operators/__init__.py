@@ -17,9 +17,9 @@ _HEAD = {"containers": [{"name": "head", "image": "registry.example.com/ray:2"}]
 class Operator:
     def __init__(self, objects, kubelet, ray):
         self.objects = objects
-        self.kueue = Kueue(objects)
         self.clusters = Clusters(objects, ray)
         self.submitters = Submitters(objects, kubelet)
+        self.kueue = Kueue(objects, self.submitters)
         self.rayjobs = RayJobs(objects, self.clusters, self.submitters)
         # Held during each round, so a test that takes it makes the operators stand still.
         self.paused = threading.RLock()

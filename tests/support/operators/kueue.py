@@ -72,9 +72,11 @@ def _objection(spec, *, is_old):
 
 
 class Kueue:
-    def __init__(self, objects):
+    def __init__(self, objects, submitters):
         self.has_quota = True
-        self._objects = objects
+        # From 0.15.4, Kueue suspends the submitter's Job of a RayJob that has ended.
+        self.suspends_leftovers = True
+        self._objects, self._submitters = objects, submitters
 
     def reconcile(self, rayjobs):
         return [self._reconciled(each) or each for each in rayjobs]
@@ -87,6 +89,8 @@ class Kueue:
         name = f"rayjob-{metadata['uid']}"
         workload = self._objects.get("Workload", name) or self._new_workload(name, rayjob)
         if has_ended:
+            if self.suspends_leftovers:
+                self._submitters.suspend(metadata["name"])
             return self._finish(workload)
         is_admitted = self.has_quota and workload["spec"].get("active", True)
         if is_admitted != spec.get("suspend", False):

@@ -32,7 +32,7 @@ class Submitters:
         self._runs[name] = _Run(self._objects.create("Job", name, spec=spec))
 
     def outcome(self, name):
-        """Complete, Failed, or nothing yet."""
+        """Complete, Failed, Suspended, or nothing yet."""
         return self._runs[name].outcome if name in self._runs else ""
 
     def running_pod(self, name):
@@ -49,14 +49,24 @@ class Submitters:
     def remove(self, name):
         """The Job goes at once. A pod that runs gets SIGTERM, and stays until it has ended."""
         if run := self._runs.pop(name, None):
-            if run.process:
-                pod = run.pods.pop()
-                self._objects.delete("Pod", pod, _GRACE_SECONDS)
-                self._leaving[pod] = run.process, time.monotonic() + _GRACE_SECONDS
-                run.process.terminate()
-            for pod in run.pods:
-                self._objects.delete("Pod", pod)
+            self._delete_pods(run)
             self._objects.delete("Job", name)
+
+    def suspend(self, name):
+        """A Job that has not ended loses its pods, and makes no more."""
+        if (run := self._runs.get(name)) and not run.outcome:
+            self._delete_pods(run)
+            run.outcome = "Suspended"
+
+    def _delete_pods(self, run):
+        if run.process:
+            pod = run.pods.pop()
+            self._objects.delete("Pod", pod, _GRACE_SECONDS)
+            self._leaving[pod] = run.process, time.monotonic() + _GRACE_SECONDS
+            run.process.terminate()
+        for pod in run.pods:
+            self._objects.delete("Pod", pod)
+        run.process, run.pods = None, []
 
     def close(self):
         for name in list(self._runs):
