@@ -150,7 +150,7 @@ def plan(
     if entries:
         metadata["annotations"][SECRET_ANNOTATION] = "true"
     secret = _secret(secret_name, namespace, entries) if entries else None
-    own_ttl = body.get("ttlSecondsAfterFinished", 0)
+    own_ttl = placement.ttl_seconds or 0
     if runner and not existing:  # Its outputs may be too large for the submitter's log.
         body["ttlSecondsAfterFinished"] = max(own_ttl, cluster_hold.GRACE_SECONDS)
     rayjob["spec"] = body
