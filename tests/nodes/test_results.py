@@ -1,6 +1,7 @@
 """A run's log, value and files are safe on the head, whatever becomes of the workers."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -207,6 +208,43 @@ while not os.path.exists({str(gate.folder / "open")!r}):
     assert "out matched no file" not in caplog.text
     # The copy of the upload, and what was collected, does not stay on a worker.
     wait_until(lambda: not contents(hosts.run_folder(job, stays, is_private=True) / "work"))
+
+
+def test_the_last_writer_keeps_a_name_and_a_node_that_went_at_once_is_named(
+    hosts, client, gate, tmp_path, caplog
+):
+    hosts.replenish(3)
+    first, second, gone = hosts.workers
+    script = f"""{ON_EACH_WORKER}
+def write(node, text):
+    task = ray.remote(lambda: Path("best.txt").write_text(text))
+    ray.get(task.options(scheduling_strategy=On(node, soft=False)).remote())
+
+def await_file(name):
+    while not Path({str(gate.folder)!r}, name).exists():
+        time.sleep(0.05)
+
+write({first.node_id!r}, "old")
+write({second.node_id!r}, "new")
+await_file("paused")
+write({gone.node_id!r}, "lost")
+print("written")
+await_file("open")
+"""
+    folder = write_files(tmp_path / "code", {"main.py": script})
+    job = client.submit(rw.JobSpec("python main.py", working_dir=folder, outputs=["best.txt"]))
+    wait_until((hosts.run_folder(job, is_private=True) / "other-nodes").exists)
+    [courier] = hosts.head.processes_with("rayjob_runner.courier", job.id)
+    courier.suspend()  # So that it surely has not looked at the third node.
+    (gate.folder / "paused").touch()
+    wait_for_output(job, "written")
+    gone.remove()
+    courier.resume()
+    gate.open()
+    assert job.wait().phase is rw.Phase.SUCCEEDED, job.logs()
+    files = contents(job.download(tmp_path / "out"))
+    assert files == {"best.txt": "new", f"node-{first.name}/best.txt": "old"}
+    assert re.findall(r"The node (\S+) left", caplog.text) == [gone.name]
 
 
 def test_ray_data_writes_its_parts_on_the_workers_and_all_come_back(client, tmp_path):

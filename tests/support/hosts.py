@@ -15,6 +15,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import requests
 
@@ -89,6 +90,15 @@ class Host:
     @property
     def is_on(self):
         return self._process.poll() is None
+
+    def processes_with(self, *words):
+        """Those that have all of the words in their command line."""
+        found = []
+        for process in psutil.Process(self._process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if all(word in " ".join(process.cmdline()) for word in words):
+                    found.append(process)
+        return found
 
     def has_joined(self):
         """Waits for that. On a busy machine a raylet may give up on its agent instead."""

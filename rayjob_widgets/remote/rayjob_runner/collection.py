@@ -29,10 +29,13 @@ class Collection:
 
     def publish_at_once(self, vitals: Json) -> Outputs:
         """Publish this node's outputs, in case a stop leaves no time for more."""
-        outputs, notes = self._workspace.find_outputs(), []
+        outputs = self._workspace.find_outputs()
         if self._courier.has_driver and (self._other_nodes() or self._config.outputs):
-            notes.append(f"The job was ended before outputs were collected from {self._places()}.")
-        self._publish(outputs, notes, vitals)
+            note = f"The job was ended before outputs were collected from {self._places()}."
+            # A pattern may match there, so none is said to match nothing.
+            self._publish(outputs._replace(matched=self._config.outputs), [note], vitals)
+        else:
+            self._publish(outputs, [], vitals)
         return outputs
 
     def collect(self, vitals: Json) -> list[Path]:

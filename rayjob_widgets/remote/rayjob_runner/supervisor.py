@@ -49,7 +49,7 @@ class Supervisor:
         self._folders.remove()
         self._hold = self._folders.hold()
         self._workspace, notes = _workspace_for(layout)
-        self._courier = Courier(self._workspace.layout, log, config.package)
+        self._courier = Courier(self._workspace.layout, log, config)
         self._courier.start_if_needed()
         self._log = LogPieces(log, self._folders.public)
         self._log.update()

@@ -36,10 +36,9 @@ _logger = logging.getLogger(__name__)
 
 class Service:
     def __init__(
-        self, layout: Layout, log: Path, home: HomeClient, is_away: bool, line: socket.socket
+        self, gathering: Gathering, delivery: Delivery | None, line: socket.socket
     ) -> None:
-        self._delivery = Delivery(layout, log, home) if is_away else None
-        self._gathering, self._line = Gathering(layout, home), line
+        self._gathering, self._delivery, self._line = gathering, delivery, line
         self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._round_at = time.monotonic() + _ROUND_SECONDS
         self._is_awaited = False
@@ -113,7 +112,7 @@ def _attempt(step: Callable[[], object]) -> None:
 
 
 def main(order: str) -> None:
-    fields, log, package, is_away, descriptor = json.loads(order)
+    fields, log, package, submission_id, is_away, descriptor = json.loads(order)
     layout = Layout(*fields)
     for name in _UNUSED_LIBRARIES:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
@@ -124,8 +123,11 @@ def main(order: str) -> None:
         logging_level=logging.WARNING,
         _skip_env_hook=True,
     )
-    line = socket.socket(fileno=descriptor)
-    Service(layout, Path(log), HomeClient(package), is_away, line).run()
+    home = HomeClient(package)
+    delivery = Delivery(layout, Path(log), home) if is_away else None
+    Service(
+        Gathering(layout, home, submission_id), delivery, socket.socket(fileno=descriptor)
+    ).run()
 
 
 if __name__ == "__main__":

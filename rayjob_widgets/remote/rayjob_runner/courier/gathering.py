@@ -38,6 +38,15 @@ def _finish(layout: Layout, collected: list[str]) -> None:
     layout.folders.finish([*map(Path, collected), *Workspace(layout).unchanged_files()])
 
 
+def _dead_nodes() -> dict[str, str]:
+    """Their names, by their ids."""
+    return {n["NodeID"]: n["NodeManagerHostname"] for n in ray.nodes() if not n["Alive"]}
+
+
+def _gone(name: str) -> str:
+    return f"The node {name} left the cluster before the job's end"
+
+
 class Node:
     """Another node that the job has used, and our copy of the outputs there."""
 
@@ -54,6 +63,10 @@ class Node:
     @property
     def collected(self) -> list[str]:
         return [path for path, _ in self._copied.values()]
+
+    @property
+    def written_at(self) -> int:
+        return max((stamp[2] for _, stamp in self._copied.values() if stamp), default=0)
 
     def start(self, function: Callable[..., Any], *arguments: object) -> Any:
         task: Any = ray.remote(function)
@@ -110,8 +123,9 @@ class Node:
 
 
 class Gathering:
-    def __init__(self, layout: Layout, home: HomeClient) -> None:
-        self._layout, self._home = layout, home
+    def __init__(self, layout: Layout, home: HomeClient, submission_id: str) -> None:
+        self._layout, self._home, self._submission_id = layout, home, submission_id
+        self._dead_at_start = _dead_nodes()
         self._own_id = ray.get_runtime_context().get_node_id()
         self._nodes: dict[str, Node] = {}
 
@@ -157,7 +171,8 @@ class Gathering:
         }
         for node in nodes.values():
             notes += self._last_visit(node, listings.get(node), on_progress) + node.notes
-        others = sorted(nodes.values(), key=lambda node: node.name)
+        notes += self._missed_nodes(nodes)
+        others = sorted(nodes.values(), key=lambda node: (-node.written_at, node.name))
         found = {self._own_id: ("driver", own)}
         found |= {node.id: (f"node-{node.name}", node.outputs) for node in others}
         ranks = first_ranks(Workspace(self._layout).outputs)
@@ -176,15 +191,30 @@ class Gathering:
         for call in [node.start(_finish, self._layout, node.collected) for node in nodes]:
             result_of(call)
 
+    def _missed_nodes(self, known: dict[str, Node]) -> list[str]:
+        """A node can do its first work for the job and leave, all between two looks."""
+        dead = _dead_nodes()
+        unknown = [*dead.keys() - self._dead_at_start.keys() - known.keys()]
+        if not (unknown and (self._layout.patterns or known)):
+            return []
+        used = self._home.call("nodes_used_by", self._submission_id, unknown)
+        return [
+            f"{_gone(dead[node_id])}. Any output of its last seconds is missing."
+            for node_id in used
+        ]
+
     def _last_visit(self, node: Node, listing: Any, on_progress: OnProgress) -> list[str]:
-        gone = f"The node {node.name} left the cluster before the job's end"
+        gone = _gone(node.name)
+        lost = f"{gone}, so outputs that were written there are missing or out of date."
         if listing is None and node.has_worked:
-            return [f"{gone}, so outputs that were written there are missing or out of date."]
+            return [lost]
         if listing is None:
             return [f"{gone}. Its outputs are those that it had when it last became idle."]
         try:
             node.fetch(listing, on_progress)
         except (OSError, ray.exceptions.RayError) as error:
             _logger.exception("The visit to %s failed.", node.name)
+            if node.id in _dead_nodes():
+                return [lost]
             return [f"Not all outputs on the node {node.name} were collected: {cause_of(error)}."]
         return []

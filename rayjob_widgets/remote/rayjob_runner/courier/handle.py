@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..job_config import CONFIG_VARIABLE
+from ..job_config import CONFIG_VARIABLE, JobConfig
 from ..workers import nodes_own_paths
 from ..workspace import Layout
 
@@ -27,8 +27,8 @@ class CourierError(Exception):
 
 
 class Courier:
-    def __init__(self, layout: Layout, log: Path, package: str) -> None:
-        self._layout, self._log, self._package = layout, log, package
+    def __init__(self, layout: Layout, log: Path, config: JobConfig) -> None:
+        self._layout, self._log, self._config = layout, log, config
         host = os.environ.get("RAY_ADDRESS", "localhost:").rpartition(":")[0]
         # No other host can join a Ray that listens on loopback.
         self._may_have_neighbours = host not in {"localhost", "127.0.0.1", "[::1]"}
@@ -73,7 +73,8 @@ class Courier:
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
-        order = [self._layout, str(self._log), self._package, self.is_away, theirs.fileno()]
+        run = [self._layout, str(self._log), self._config.package, self._config.id]
+        order = [*run, self.is_away, theirs.fileno()]
         env = {name: value for name, value in os.environ.items() if name != CONFIG_VARIABLE}
         env["PYTHONPATH"] = os.pathsep.join(nodes_own_paths(env))
         command = [sys.executable, "-m", __package__, json.dumps(order)]

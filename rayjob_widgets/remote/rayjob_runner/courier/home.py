@@ -77,6 +77,21 @@ class Home:
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
             return dict(zip(node_ids, pool.map(has_file, node_ids)))  # noqa: B905
 
+    def nodes_used_by(self, submission_id: str, node_ids: list[str]) -> list[str]:
+        """Those that ran a task or an actor of the job. If Ray does not say, any may have."""
+        from ray.util.state import list_jobs, list_tasks
+
+        def was_used(node_id: str) -> bool:
+            filters = [("job_id", "=", job.job_id or ""), ("node_id", "=", node_id)]
+            return bool(list_tasks(filters=filters, limit=1, raise_on_missing_output=False))
+
+        try:
+            [job] = list_jobs(filters=[("submission_id", "=", submission_id)])
+            return list(filter(was_used, node_ids))
+        except Exception as error:
+            print(f"The tasks of {submission_id} were not listed: {error}")
+            return node_ids
+
     def _open(self, folder: str) -> RunFolders:
         self._used.set()
         (run := RunFolders(self._logs, folder)).create()
