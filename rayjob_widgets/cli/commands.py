@@ -20,8 +20,8 @@ from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.errors import InvalidInputError, WaitTimeoutError
-from rayjob_widgets.formatting import format_count
+from rayjob_widgets.errors import InvalidInputError, LogGoneError, WaitTimeoutError
+from rayjob_widgets.formatting import format_count, shorten
 from rayjob_widgets.spec import typed_params
 from rayjob_widgets.spec.job_fields import is_call
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -156,7 +156,7 @@ async def _stop(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
 
 
 async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
-    """A sweep's trials get a folder each."""
+    """A sweep's trials get a folder each, and one that is gone does not hold up the others."""
     folder = local_path(str(options.folder or _folder_name(job)), Path.cwd())
     written: dict[str, int] = {}
     await job.refresh()
@@ -166,12 +166,22 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
         places = {each: Path(f"trial-{number_of(each)}") for each in trials}
     else:
         places = {job: Path()}
+    gone = []
     for each, place in places.items():
         feedback = replace(output.feedback, warn=partial(_warn_about, place, output))
-        await each.download(folder / place, feedback, overwrite=options.overwrite)
+        try:
+            await each.download(folder / place, feedback, overwrite=options.overwrite)
+        except LogGoneError as error:
+            if each is job:
+                raise
+            feedback.warn(str(error))
+            gone.append(str(place))
+            continue
         written |= {str(place / file.name): file.size for file in await each.files(lambda _: None)}
     output.feedback.progress("")
     text = f"Wrote {format_count(len(written), 'file')} to {folder}."
+    if gone:
+        raise LogGoneError(f"{text} Outputs are missing for {shorten(', '.join(gone))}.")
     output.answer({"folder": str(folder), "files": written}, text)
     return ExitCode.OK
 

@@ -149,10 +149,8 @@ class Inspection:
 
     async def stacks(self) -> tuple[list[Stack], list[str]]:
         """The stacks, and a sentence for all that is missing."""
-        status = self._watcher.status
-        if status.phase is not Phase.RUNNING:
-            raise RayJobError(f"Only a running job has stacks, and this one is {status.phase}.")
-        if not status.has_runner:
+        self._require_running()
+        if not self._watcher.status.has_runner:
             raise RayJobError("Only a job with the runner has stacks. Use submit(JobSpec(...)).")
         secrets, view = await self._secrets(), await self._view()
         answers = await view.stacks(await self._run_tag())
@@ -165,7 +163,15 @@ class Inspection:
             replace(s, command=mask_text(s.command, secrets), text=mask_text(s.text, secrets))
             for s in answers.stacks
         ]
-        return masked, notes + (await self._without_stack(answers) if masked else [_NO_STACKS])
+        if masked:
+            return masked, notes + await self._without_stack(answers)
+        await self._watcher.refresh()
+        self._require_running()  # A dead node can hold up the question until the job has failed.
+        return [], notes or [_NO_STACKS]
+
+    def _require_running(self) -> None:
+        if (phase := self._watcher.status.phase) is not Phase.RUNNING:
+            raise RayJobError(f"Only a running job has stacks, and this one is {phase}.")
 
     async def await_cleanup(self) -> None:
         """For a process that is about to exit."""

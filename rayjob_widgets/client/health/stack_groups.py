@@ -12,6 +12,7 @@ NO_ANSWER, ANOTHER_THREAD = "It did not answer.", "Another thread:"
 
 _FRAME = re.compile(r'  File "(.+)", line (\d+) in (.*)(?:\n    (.*))?')
 _FOLDERS = re.compile(r".*(?:-packages|/lib/python[\d.]+|/rayjob_widgets/\w+/work|/_ray_pkg_\w+)/")
+_OUR_ACTOR = "ray::RankSupervisor"
 _HOUSEKEEPING = re.compile(r"-packages/ray/|/threading\.py$")
 
 
@@ -53,7 +54,7 @@ def group_stacks(stacks: list[Stack]) -> list[StackGroup]:
     """Those in the user's code lead."""
     alike: defaultdict[str, list[str]] = defaultdict(list)
     has_nodes = len({stack.node for stack in stacks}) > 1
-    for stack in stacks:
+    for stack in (stack for stack in stacks if not stack.command.startswith(_OUR_ACTOR)):
         text = re.sub(r"(?:Current t|T)hread 0x.*", "Thread", stack.text)
         alike[text].append(_name(stack, has_nodes=has_nodes))
     groups = [StackGroup(names, _threads(text)) for text, names in alike.items()]

@@ -68,7 +68,7 @@ async def fetch_value(results: Results, status: JobState) -> PickledValue:
         raise RayJobError(failure)
     if envelope is None:
         hint = "Only a function or a %%rayjob cell that returns, and does not exit, has one."
-        raise RayJobError(f"Job {status.job_id!r} left no value. {' '.join(report.notes) or hint}")
+        raise RayJobError(" ".join([f"Job {status.job_id!r} left no value.", hint, *report.notes]))
     if (file := report.find(VALUE)) is None and not envelope.pickling_error:
         raise RayJobError(f"The job's value did not come back. {' '.join(report.notes)}")
     return PickledValue(envelope, await results.saved_path(file) if file else None)

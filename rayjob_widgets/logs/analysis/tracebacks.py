@@ -125,7 +125,9 @@ def users_place(frames: list[re.Match[str]]) -> str | None:
 
 
 def is_users_file(path: str) -> bool:
-    of_others = r"^<|-packages/|/lib/python|\.px[di]$|\.pyx$|/bin/|/rayjob_(?:ranks\.py|call/)"
+    of_others = (
+        r"^<|-packages/|/lib/python|\.px[di]$|\.pyx$|/bin/|/rayjob_(?:ranks\.py|call/|runner/)"
+    )
     return path.endswith(f"/{CELL}") or not re.search(of_others, path)
 
 

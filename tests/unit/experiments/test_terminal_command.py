@@ -1,6 +1,7 @@
 """The `rayjob-widgets` command. Each call is as a new process would be."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.cli import main
+from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from tests.support.jobs import fit_spec
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
@@ -66,6 +68,15 @@ def test_a_sweep(run, gate):
     assert "val_loss" in run(f"status {sweep['job_id']}")
     assert "val_loss=2.0" in run(f"logs {sweep['job_id']}-trial-2")
     run(f"download {sweep['job_id']} all")
+    assert Path("all/trial-2/model.txt").read_text() == "lr 2.0"
+
+
+def test_a_trial_whose_outputs_are_gone_does_not_hold_up_the_others(run, gate, node):
+    sweep_id = run("submit job.yaml HERE -p lr=1,2").strip()
+    gate.open()
+    wait_until(lambda: node.jobs[sweep_id].info["status"] == "SUCCEEDED")
+    shutil.rmtree(node.logs / run_folder(f"{sweep_id}-trial-1", "") / "files")
+    assert "Outputs are missing for trial-1." in run(f"download {sweep_id} all", 6)
     assert Path("all/trial-2/model.txt").read_text() == "lr 2.0"
 
 

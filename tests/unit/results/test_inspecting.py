@@ -103,6 +103,22 @@ def test_an_equal_pid_on_another_node_is_another_process(node, stuck, monkeypatc
     assert "own figures are of its driver's node" in caplog.text
 
 
+def test_no_stacks_are_not_blamed_on_the_job_when_a_node_is_silent(node, stuck, monkeypatch):
+    async def answers(*_):
+        if is_fatal:
+            node.jobs[stuck.id].end("FAILED", 1)
+        return [[], None]
+
+    node.add_node("worker", {"CPU": 1})
+    monkeypatch.setattr(StackJobs, "_run", answers)
+    new_kernel()
+    job, is_fatal = node.client.job(stuck.id), False
+    assert job.stacks() == "There was no answer from worker."
+    is_fatal = True
+    with pytest.raises(rw.RayJobError, match="this one is FAILED"):
+        job.stacks()
+
+
 @pytest.fixture
 def token(node, tmp_path):
     """The file of the one token that the node's own programs may use, as Kubernetes mounts it."""
