@@ -13,6 +13,7 @@ from rayjob_widgets.backends.base import Backend, Endpoint, JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client import signing_in
 from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.health.remarks import on_peaks
 from rayjob_widgets.client.health.stack_groups import stacks_text
 from rayjob_widgets.client.inspection import Inspection
 from rayjob_widgets.client.job_metrics import JobMetrics
@@ -237,6 +238,8 @@ class AsyncJob:
             warn(f"These are the last measurements that were seen. {problem}")
         for note in await self.inspection.usage_notes(vitals, peaks):
             warn(note)
+        if not vitals.series and (highest := on_peaks(peaks)):
+            warn(highest)
         return vitals
 
     async def _refresh_to_inspect(self) -> None:
