@@ -144,6 +144,20 @@ def test_every_ranks_files_come_back_and_rank_0_keeps_its_names(client, tmp_path
     assert "In rank-1/, since another node wrote the same name: ckpt/meta.json, n." in caplog.text
 
 
+def test_a_stop_with_more_time_brings_every_ranks_files(client, tmp_path):
+    spec = rw.JobSpec(
+        "touch $RAYJOB_OUTPUT_DIR/$RANK.pt; echo saved $RANK; sleep 600",
+        nodes=2,
+        env={"RAY_JOB_STOP_WAIT_TIME_S": "100"},
+    )
+    job = client.submit(spec)
+    wait_for_output(job, "saved 0")
+    wait_for_output(job, "saved 1")
+    job.stop()
+    assert job.wait().phase is rw.Phase.STOPPED
+    assert job.files() == {"0.pt": 0, "1.pt": 0}
+
+
 def test_a_functions_value_is_rank_0s(client):
     def rank():
         return os.environ["RANK"]
@@ -185,23 +199,35 @@ def write():
     for name in (socket.gethostname(), "same"):
         Path("out", name).write_text(socket.gethostname())
 
+def await_file(name):
+    while not Path({str(gate.folder)!r}, name).exists():
+        time.sleep(0.05)
+
 on_each_worker(write)
 Path("out").mkdir()
 Path("out/same").write_text("driver")
-while not os.path.exists({str(gate.folder / "open")!r}):
-    time.sleep(0.05)
+await_file("quiet")
+on_each_worker(lambda: Path("out", socket.gethostname()).write_text("rewritten in an instant"))
+await_file("open")
 """
     folder = write_files(tmp_path / "code", {"main.py": script})
     job = client.submit(rw.JobSpec("python main.py", working_dir=folder, outputs=["out", "none"]))
     gone, stays = hosts.workers
     copies = hosts.run_folder(job, is_private=True) / "gathered" / gone.node_id[:16]
-    wait_until(lambda: len([path for path in copies.glob("*") if not path.suffix]) == 2)
+
+    def copied():
+        return [path.read_text() for path in copies.glob("*") if not path.suffix]
+
+    wait_until(lambda: len(copied()) == 2)
+    wait_until(lambda: gone.idle_seconds > 15)  # The courier does not keep an autoscaler off it.
+    (gate.folder / "quiet").touch()
+    wait_until(lambda: "rewritten in an instant" in copied())
     gone.remove()
     gate.open()
     assert job.wait().phase is rw.Phase.SUCCEEDED, job.logs()
     expected = {"out/same": "driver"}
     for name in (gone.name, stays.name):
-        expected |= {f"out/{name}": name, f"node-{name}/out/same": name}
+        expected |= {f"out/{name}": "rewritten in an instant", f"node-{name}/out/same": name}
     assert contents(job.download(tmp_path / "out")) == expected
     assert f"The node {gone.name} left the cluster before the job's end. Its outputs" in caplog.text
     assert "none matched no file" in caplog.text

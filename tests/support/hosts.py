@@ -30,15 +30,15 @@ WORKER_CPUS = 2
 KEPT_GB = 0.2
 _NETWORK, _HEAD_NUMBER, _DASHBOARD_PORT = "10.88.0", 10, 8265
 _NEW_HOST = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--kill-child"]
-# It is told when its cable is in. The host's first process ends, and takes all others with it,
-# once the tests have closed that pipe.
+# It is told when its cable is in. The host's first process reaps orphans while it waits, and takes
+# all others with it once the tests have closed that pipe.
 _BOOT = """
     echo booted && read cabled
     hostname "$1" && mount --bind "$2" "$3" && mount --bind "$4" /etc/hosts
     mount -t proc proc /proc && mount -t tmpfs tmpfs /dev/shm
     cd "$HOME" && shift 4
     "$@" >"$HOME/../boot.log" 2>&1 </dev/null &
-    read closed
+    cat >/dev/null
 """
 _PATIENCE = {
     "RAY_agent_register_timeout_ms": "200000",
@@ -48,6 +48,13 @@ _PATIENCE = {
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "120",
 }
 _START_ATTEMPTS = 3
+_PRINT_IDLE_SECONDS = """
+import os, sys
+from ray._raylet import GcsClient
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+nodes = get_cluster_resource_state(GcsClient(os.environ["RAY_ADDRESS"])).node_states
+print(*(node.idle_duration_ms / 1000 for node in nodes if node.node_id.hex() == sys.argv[1]))
+"""
 
 
 class Host:
@@ -82,6 +89,11 @@ class Host:
     @property
     def node_id(self):
         return self.record["node_id"]
+
+    @property
+    def idle_seconds(self):
+        """As an autoscaler sees them."""
+        return float(self._cluster.python_inside(_PRINT_IDLE_SECONDS, self.node_id))
 
     @property
     def logs(self):
@@ -217,9 +229,16 @@ class Hosts:
 
     def run_inside(self, *arguments):
         """Runs a command of Ray's that talks to the head's own port, and gives its exit code."""
-        command = [*_in_network_of(self._switch.pid), *self.ray, *arguments]
+        return self._run_inside(*self.ray, *arguments).returncode
+
+    def python_inside(self, code, *arguments):
+        """The same for Python code, of which it gives the last line."""
+        return self._run_inside(self.ray[0], "-c", code, *arguments).stdout.splitlines()[-1]
+
+    def _run_inside(self, *command):
         env = {**self.env, "RAY_ADDRESS": f"{self.head.ip}:6379"}
-        return subprocess.run(command, env=env, capture_output=True).returncode
+        inside = [*_in_network_of(self._switch.pid), *command]
+        return subprocess.run(inside, env=env, capture_output=True)
 
     def _start_switch(self):
         with socket.create_server(("127.0.0.1", 0)) as listener:

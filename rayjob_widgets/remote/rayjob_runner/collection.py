@@ -31,7 +31,10 @@ class Collection:
         """Publish this node's outputs, in case a stop leaves no time for more."""
         outputs = self._workspace.find_outputs()
         if self._courier.has_driver and (self._other_nodes() or self._config.outputs):
-            note = f"The job was ended before outputs were collected from {self._places()}."
+            note = (
+                f"The job was ended before outputs were collected from {self._places()}. "
+                "RAY_JOB_STOP_WAIT_TIME_S=30 among a job's variables gives a stop more time."
+            )
             # A pattern may match there, so none is said to match nothing.
             self._publish(outputs._replace(matched=self._config.outputs), [note], vitals)
         else:

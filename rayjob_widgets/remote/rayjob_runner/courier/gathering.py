@@ -6,6 +6,7 @@ import hashlib
 import logging
 import shutil
 import socket
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,10 @@ from ..workspace import OUTPUTS, Layout, Workspace
 from . import OTHER_NODES, transport
 from .home import HomeClient
 from .transport import OnProgress, Span, batches, cause_of, on_node, result_of, size_of
+
+# A visit makes a node busy, so an idle one is visited only if it has worked since. Work this soon
+# after a visit cannot be told from the visit, for which there is one more a little later.
+_OWN_TRACE_SECONDS, _RECHECK_SECONDS = 4, 10
 
 _logger = logging.getLogger(__name__)
 
@@ -43,6 +48,18 @@ def _dead_nodes() -> dict[str, str]:
     return {n["NodeID"]: n["NodeManagerHostname"] for n in ray.nodes() if not n["Alive"]}
 
 
+def _idle_seconds() -> dict[str, float]:
+    """As the autoscaler counts them, for each living node; 0 if busy. Any task resets them."""
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+
+    worker: Any = ray._private.worker.global_worker  # noqa: SLF001 - Nothing public has the client.
+    return {
+        node.node_id.hex(): node.idle_duration_ms / 1000
+        for node in get_cluster_resource_state(worker.gcs_client).node_states
+        if node.total_resources
+    }
+
+
 def _gone(name: str) -> str:
     return f"The node {name} left the cluster before the job's end"
 
@@ -57,6 +74,7 @@ class Node:
         self.notes: list[str] = []
         # Whether the job may have written there since the last visit.
         self.has_worked = True
+        self.visited_at, self.needs_recheck = 0.0, False
         # The path there and the stamp of each file that we have.
         self._copied: dict[str, tuple[str, Stamp]] = {}
 
@@ -99,7 +117,7 @@ class Node:
             done += size_of(batch)
         for path in {*self._copies.glob("*")} - {*map(self._copy_of, self._copied)}:
             path.unlink()
-        self.has_worked = False
+        self.has_worked, self.visited_at = False, time.monotonic()
 
     def _those_with_room(self, sizes: dict[str, int]) -> list[str]:
         free, wanted = shutil.disk_usage(self._layout.logs).free, list[str]()
@@ -148,13 +166,13 @@ class Gathering:
         """An autoscaler removes a node soon after its last task, and the job may go on for long."""
         if not self._nodes:
             return
-        state: Any = ray._private.state  # noqa: SLF001 - The public functions give only sums.
-        free, total = state.available_resources_per_node(), state.total_resources_per_node()
-        for node in (node for node in self._nodes.values() if node.id in total and node.id in free):
-            amounts = {k: v for k, v in total[node.id].items() if k != "object_store_memory"}
-            if any(free[node.id].get(name, 0) < amount for name, amount in amounts.items()):
-                node.has_worked = True
-            elif node.has_worked:
+        now, idle_times = time.monotonic(), _idle_seconds()
+        for node in (node for node in self._nodes.values() if node.id in idle_times):
+            idle = idle_times[node.id]
+            node.has_worked |= now - idle > node.visited_at + _OWN_TRACE_SECONDS
+            is_recheck_due = node.needs_recheck and idle > _RECHECK_SECONDS
+            if (idle and node.has_worked) or is_recheck_due:
+                node.needs_recheck = node.has_worked
                 node.fetch(node.start(_list_outputs, self._layout), on_progress)
 
     def finish(self, own: Outputs, on_progress: OnProgress) -> tuple[Outputs, list[str]]:
@@ -209,7 +227,7 @@ class Gathering:
         if listing is None and node.has_worked:
             return [lost]
         if listing is None:
-            return [f"{gone}. Its outputs are those that it had when it last became idle."]
+            return [f"{gone}. Its outputs are a copy from when it was last seen to fall idle."]
         try:
             node.fetch(listing, on_progress)
         except (OSError, ray.exceptions.RayError) as error:
