@@ -69,11 +69,11 @@ def _then_and_now(name, times):
     with package_of(WITHOUT_A_COURIER) as earlier:
         runs = [[measure(p, "timed_jobs", name) for p in (earlier, ROOT)] for _ in range(times)]
     then, now = map(statistics.median, zip(*runs, strict=True))
-    return f"{name}: {then:.3f} s then, {now:.3f} s now"
+    return f"{then:.3f} s then, {now:.3f} s now"
 
 
 def end(_hosts):
-    return (_then_and_now(name, 5) for name in JOBS)
+    return (f"{name}: {_then_and_now(name, 5)}" for name in JOBS)
 
 
 def delay(_hosts):
