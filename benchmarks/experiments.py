@@ -13,11 +13,11 @@ from pathlib import Path
 
 import rayjob_widgets as rw
 from benchmarks.logs import PRINT_LINES, RECORD_SMOOTHNESS, run
-from rayjob_widgets.logs.analysis.figures import Figures, Summary
+from rayjob_widgets.metrics.figures import Figures, Summary
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.request import Request, stored
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.state import JobState
 from tests.support.jobs import running
 
 SPIN = """\

@@ -4,7 +4,7 @@ import logging
 import traceback
 from contextlib import suppress
 
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.user_folders import data_folder
 
 _logger = logging.getLogger(__name__)

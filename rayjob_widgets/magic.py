@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 
-from rayjob_widgets.client.codeflare_cluster import is_codeflare_cluster
+from rayjob_widgets.client.client_arguments import client_and_cluster
+from rayjob_widgets.client.clusters.codeflare_cluster import is_codeflare_cluster
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.kuberay_client import KubeRayClient
-from rayjob_widgets.client.places import client_and_cluster
 from rayjob_widgets.client.ray_client import RayJobClient
-from rayjob_widgets.errors import InvalidInputError, RayJobError
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec.calls.capture import capture, variable_problems
 from rayjob_widgets.spec.calls.cell import parse_cell, undefined_names
 from rayjob_widgets.spec.calls.function import call_modules

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
 from rayjob_widgets.backends.http.clock import ClusterClock
-from rayjob_widgets.errors import UnauthorizedError
-from rayjob_widgets.nodes import Node
+from rayjob_widgets.model.errors import UnauthorizedError
+from rayjob_widgets.model.nodes import Node
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.workers import Driver, Roster, StackAnswers, Worker
 from rayjob_widgets.remote.rayjob_runner.usage import Reading
-from rayjob_widgets.spec.capacity import Resources, Usage, WorkDone
+from rayjob_widgets.spec.cluster.capacity import Resources, Usage, WorkDone
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.state import JobState
-from rayjob_widgets.workers import Driver, Roster, StackAnswers, Worker
 
 # Hears one short sentence at each step of a slow call.
 Progress = Callable[[str], None]

@@ -10,7 +10,7 @@ from rayjob_widgets.cli.arguments import parse_arguments
 from rayjob_widgets.cli.demo import run_demo
 from rayjob_widgets.cli.exit_codes import ExitCode, of_error
 from rayjob_widgets.cli.output import Output
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.model.errors import RayJobError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -19,17 +19,17 @@ from rayjob_widgets.client.job import async_job, history
 from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.local_cluster import LocalCluster
-from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.errors import InvalidInputError, LogGoneError, WaitTimeoutError
+from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.formatting import format_count, shorten
-from rayjob_widgets.spec import typed_params
+from rayjob_widgets.model.errors import InvalidInputError, LogGoneError, WaitTimeoutError
+from rayjob_widgets.model.state import SubmissionMode
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import is_call
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.lowering import with_params
-from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.parsing import typed_params
 from rayjob_widgets.spec.sweep import Trials
-from rayjob_widgets.state import SubmissionMode
 
 _LIST_SECONDS = 3
 _UPLOADING = "Waiting for the new cluster, since this command has to upload the files to it."

@@ -2,8 +2,8 @@
 
 import enum
 
-from rayjob_widgets import errors
-from rayjob_widgets.status import JobStatus, Phase
+from rayjob_widgets.model import errors
+from rayjob_widgets.model.status import JobStatus, Phase
 
 
 class ExitCode(enum.IntEnum):

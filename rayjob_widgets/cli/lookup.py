@@ -3,13 +3,14 @@
 import asyncio
 from argparse import Namespace
 
-from rayjob_widgets.client import environment, run_history
+from rayjob_widgets.client import run_history
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.clusters import environment
 from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.ray_client import RayJobClient
-from rayjob_widgets.errors import InvalidInputError, JobNotFoundError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import InvalidInputError, JobNotFoundError
 from rayjob_widgets.runs.store import RunStore
 
 

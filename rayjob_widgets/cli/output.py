@@ -9,8 +9,7 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
-from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.formatting import (
     format_duration,
     format_number,
@@ -18,10 +17,11 @@ from rayjob_widgets.formatting import (
     format_time,
     shorten,
 )
+from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import JobStatus, Phase
+from rayjob_widgets.model.vitals import Series, Vitals
 from rayjob_widgets.remote.rayjob_runner.usage import GPU, GPU_MEMORY, MEMORY
-from rayjob_widgets.state import JobState
-from rayjob_widgets.status import JobStatus, Phase
-from rayjob_widgets.vitals import Series, Vitals
 
 # A job's name or command must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")

@@ -7,26 +7,28 @@ from pathlib import Path
 from typing import Any, Generic
 
 from rayjob_widgets.backends.base import Backend, Backend_co, ignore_progress
-from rayjob_widgets.backends.kuberay import manifest
+from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest
 from rayjob_widgets.backends.packing import pack_files, scan_files
-from rayjob_widgets.client import preflight, result_checks, run_history, signing_in, submitting
+from rayjob_widgets.client import run_history
 from rayjob_widgets.client.async_job import AsyncJob, Origin
+from rayjob_widgets.client.clusters import signing_in
+from rayjob_widgets.client.clusters.saved_targets import SavedTarget
+from rayjob_widgets.client.clusters.target import Target, is_on_this_machine
 from rayjob_widgets.client.connection import Connection, connection_to
-from rayjob_widgets.client.saved_targets import SavedTarget
-from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.client.target import Target, is_on_this_machine
-from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import InvalidInputError, JobNotFoundError, RayJobError
+from rayjob_widgets.client.status.watcher import Watcher
+from rayjob_widgets.client.submit import preflight, result_checks, submitting
+from rayjob_widgets.client.submit.submitting import Feedback
+from rayjob_widgets.model.errors import InvalidInputError, JobNotFoundError, RayJobError
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.request import Request
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.spec.capacity import Usage
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.capacity import Usage
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import scratch_folder
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import as_command
-from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.sweep import Trials
 
@@ -170,7 +172,7 @@ async def offline_manifest(spec: JobSpec, base: Path) -> dict[str, Any]:
     files = await scan_files(spec, base, ignore_progress)
     with scratch_folder() as scratch:
         packed = await pack_files(files, Path(scratch), ignore_progress)
-        return manifest.plan(spec, packed, Placement(), "", None).rayjob
+        return rayjob_manifest.plan(spec, packed, Placement(), "", None).rayjob
 
 
 def require_spec(spec: object) -> JobSpec:

@@ -11,46 +11,46 @@ from typing import Any
 
 from rayjob_widgets.backends.base import Backend, Endpoint, JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.client import signing_in
+from rayjob_widgets.client.clusters import signing_in
+from rayjob_widgets.client.clusters.target import Target
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.health.remarks import on_peaks
 from rayjob_widgets.client.health.stack_groups import stacks_text
 from rayjob_widgets.client.inspection import Inspection
-from rayjob_widgets.client.job_metrics import JobMetrics
 from rayjob_widgets.client.logs import text
 from rayjob_widgets.client.logs.follower import Reader
 from rayjob_widgets.client.logs.head import read_head
-from rayjob_widgets.client.resubmitting import Files, Resubmitter
 from rayjob_widgets.client.results.results import Results
 from rayjob_widgets.client.results.value import PickledValue, fetch_value
-from rayjob_widgets.client.signals import Wakeup
-from rayjob_widgets.client.submitting import Feedback, Submitted
-from rayjob_widgets.client.target import Target
-from rayjob_widgets.client.trials.board import Board
-from rayjob_widgets.client.variant import Variant
-from rayjob_widgets.client.watcher import Interest, Watcher
-from rayjob_widgets.errors import (
+from rayjob_widgets.client.status.watcher import Interest, Watcher
+from rayjob_widgets.client.submit.resubmitting import Files, Resubmitter
+from rayjob_widgets.client.submit.submitting import Feedback, Submitted
+from rayjob_widgets.client.submit.variant import Variant
+from rayjob_widgets.client.sweeps.board import Board
+from rayjob_widgets.client.tasks.signals import Wakeup
+from rayjob_widgets.client.tracking.job_metrics import JobMetrics
+from rayjob_widgets.diagnosis.diagnose import Diagnosis
+from rayjob_widgets.metrics.readings import Row
+from rayjob_widgets.model.errors import (
     InvalidInputError,
     JobNotFoundError,
     RayJobError,
     UnreachableError,
     WaitTimeoutError,
 )
-from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
-from rayjob_widgets.logs.analysis.readings import Row
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.model.sweep_facts import Retry
+from rayjob_widgets.model.vitals import Vitals
 from rayjob_widgets.remote.rayjob_sweep import trial_id
 from rayjob_widgets.runs.report import OutputFile
 from rayjob_widgets.runs.request import Request, portable_spec
-from rayjob_widgets.spec.capacity import Usage, WorkDone
+from rayjob_widgets.secrets.masking import MASK, texts_in
+from rayjob_widgets.spec.cluster.capacity import Usage, WorkDone
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import given_fields, is_call, job_secrets
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.masking import MASK, texts_in
-from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.sweep import Trials
-from rayjob_widgets.state import JobState
-from rayjob_widgets.status import Phase
-from rayjob_widgets.sweep_facts import Retry
-from rayjob_widgets.vitals import Vitals
 
 _SAVE_SECONDS = 30
 
@@ -198,7 +198,7 @@ class AsyncJob:
         with suppress(TimeoutError):  # The reason then says that a node has stopped answering.
             async with asyncio.timeout_at(limit.when()):
                 await watcher.await_verdict()
-        await self._connection.keeper.grace(watcher)
+        await self._connection.tracker.grace(watcher)
         return watcher.status
 
     async def logs(self) -> str:
@@ -307,7 +307,7 @@ class AsyncJob:
 
     @property
     def results(self) -> Results:
-        return self._connection.keeper.results(self._opened())
+        return self._connection.tracker.results(self._opened())
 
     @property
     def inspection(self) -> Inspection:
@@ -455,15 +455,15 @@ class AsyncJob:
             connection = connection_to(endpoint)
             self._bound = connection, connection.watcher_for(self.status)
             if self._origin.is_opened:
-                connection.keeper.keep(self._bound[1])
+                connection.tracker.keep(self._bound[1])
         watcher, renewal = self._bound[1], self._origin.renewal
         is_unproven = watcher.is_refused or watcher.status.is_saved_copy
         if renewal and is_unproven and not watcher.was_submitted_here and (latest := renewal()):
-            self._bound[0].lend(watcher, connection_to(latest).backend)
+            self._bound[0].use_credentials(watcher, connection_to(latest).backend)
         return self._bound
 
     def _opened(self) -> Watcher:
-        self._connection.keeper.keep(self._watcher)
+        self._connection.tracker.keep(self._watcher)
         return self._watcher
 
     async def _save_log(self) -> None:

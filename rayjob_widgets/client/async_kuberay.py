@@ -6,26 +6,26 @@ from typing import Any, cast
 
 from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.kuberay import admission, offers
-from rayjob_widgets.backends.kuberay.api import KubeApi
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.api.login import LoginSource
 from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayBackend, KubeRayEndpoint
-from rayjob_widgets.backends.kuberay.login import LoginSource
+from rayjob_widgets.backends.kuberay.submit import admission, offers
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.client.async_client import AsyncClient, require_spec
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.clusters.saved_targets import SavedTarget
+from rayjob_widgets.client.clusters.signing_in import lent_endpoints
+from rayjob_widgets.client.clusters.target import FixedTarget
 from rayjob_widgets.client.connection import Connection
-from rayjob_widgets.client.saved_targets import SavedTarget
-from rayjob_widgets.client.signing_in import lent_endpoints
-from rayjob_widgets.client.target import FixedTarget
-from rayjob_widgets.errors import RayJobError, UnreachableError
+from rayjob_widgets.model.errors import RayJobError, UnreachableError
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.placement import Offers, Placement, Queues
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import as_command
-from rayjob_widgets.spec.placement import Offers, Placement, Queues
 from rayjob_widgets.spec.problem import Problem
-from rayjob_widgets.state import JobState
 
 _DELETION_SECONDS = 120
 

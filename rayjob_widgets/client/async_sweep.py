@@ -4,12 +4,17 @@ import asyncio
 from contextlib import suppress
 
 from rayjob_widgets.client.async_job import AsyncJob
-from rayjob_widgets.client.resubmitting import Files
-from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.errors import InvalidInputError, JobActiveError, JobNotFoundError, RayJobError
-from rayjob_widgets.state import JobState
-from rayjob_widgets.status import Phase
-from rayjob_widgets.sweep_facts import Retry
+from rayjob_widgets.client.submit.resubmitting import Files
+from rayjob_widgets.client.submit.submitting import Feedback
+from rayjob_widgets.model.errors import (
+    InvalidInputError,
+    JobActiveError,
+    JobNotFoundError,
+    RayJobError,
+)
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.model.sweep_facts import Retry
 
 FAILURES = {Phase.FAILED, Phase.LOST}
 _STRAGGLER_SECONDS = 10

@@ -8,19 +8,24 @@ from weakref import WeakValueDictionary
 from rayjob_widgets.backends.base import Backend, Backend_co, Endpoint
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.network import close_session
-from rayjob_widgets.client.job_metrics import JobMetrics
-from rayjob_widgets.client.keeper import Keeper
+from rayjob_widgets.client.health.post_mortem import PostMortem
 from rayjob_widgets.client.logs.followers import Followers
-from rayjob_widgets.client.poller import Poller
-from rayjob_widgets.client.post_mortem import PostMortem
-from rayjob_widgets.client.trials.board import Board
-from rayjob_widgets.client.trials.trials import SweepTrials
-from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import CertificateError, JobNotFoundError, RayJobError, UnauthorizedError
+from rayjob_widgets.client.status.poller import Poller
+from rayjob_widgets.client.status.watcher import Watcher
+from rayjob_widgets.client.sweeps.board import Board
+from rayjob_widgets.client.sweeps.trials import SweepTrials
+from rayjob_widgets.client.tracking.job_metrics import JobMetrics
+from rayjob_widgets.client.tracking.job_tracker import JobTracker
 from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.model.errors import (
+    CertificateError,
+    JobNotFoundError,
+    RayJobError,
+    UnauthorizedError,
+)
+from rayjob_widgets.model.state import JobState, Run
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.state import JobState, Run
-from rayjob_widgets.status import Phase
 
 _PROBE_SECONDS = 3
 _MANY_RECORDS = 500
@@ -34,7 +39,7 @@ class Connection(Generic[Backend_co]):
         self.backend = backend
         self.loop = asyncio.get_running_loop()
         self.followers = Followers()
-        self.keeper = Keeper(self.followers, self._keep_trials)
+        self.tracker = JobTracker(self.followers, self._keep_trials)
         # Whether the cluster ends with this process.
         self.owns_cluster = False
         # The warnings that are given only once.
@@ -61,15 +66,15 @@ class Connection(Generic[Backend_co]):
     def trials(self, sweep: Watcher) -> SweepTrials:
         return sweep.part(
             SweepTrials,
-            lambda: SweepTrials(Board(sweep, self.keeper.results(sweep)), self.watcher_for),
+            lambda: SweepTrials(Board(sweep, self.tracker.results(sweep)), self.watcher_for),
         )
 
     def metrics(self, watcher: Watcher) -> JobMetrics:
         return watcher.part(
-            JobMetrics, lambda: JobMetrics(watcher, self.followers, self.keeper.results(watcher))
+            JobMetrics, lambda: JobMetrics(watcher, self.followers, self.tracker.results(watcher))
         )
 
-    def lend(self, watcher: Watcher, backend: Backend) -> None:
+    def use_credentials(self, watcher: Watcher, backend: Backend) -> None:
         """Have a job asked about with other credentials."""
         (self._sweep_of(watcher.status) or watcher).backend = backend
 
@@ -93,12 +98,12 @@ class Connection(Generic[Backend_co]):
             )
             if record is None:
                 raise
-            self.keeper.keep(watcher := self.watcher_for(record.status))
+            self.tracker.keep(watcher := self.watcher_for(record.status))
             watcher.observe_failure(error, asked_at)
             if watcher.misses == 1:
                 await watcher.refresh()
         else:
-            self.keeper.keep(watcher := self.watcher_for(status, asked_at))
+            self.tracker.keep(watcher := self.watcher_for(status, asked_at))
             await self._take_over_refused(status)
         return watcher
 
@@ -111,8 +116,8 @@ class Connection(Generic[Backend_co]):
             for record in await asyncio.to_thread(RunStore().all):
                 status = record.status
                 is_open = status.address == self.backend.endpoint.address and not record.is_settled
-                if is_open and not any(twin in each.keeper for each, twin in self._twins(status)):
-                    self.keeper.keep(self.watcher_for(status))
+                if is_open and not any(twin in each.tracker for each, twin in self._twins(status)):
+                    self.tracker.keep(self.watcher_for(status))
 
         self._catching_up = self._catching_up or asyncio.create_task(resume())
 
@@ -132,7 +137,7 @@ class Connection(Generic[Backend_co]):
                 if self.owns_cluster:
                     with suppress(RayJobError):
                         await self.statuses()
-                await self.keeper.flush(with_running=self.owns_cluster)
+                await self.tracker.flush(with_running=self.owns_cluster)
         if self.owns_cluster:
             self.owns_cluster = False
             for watcher in list(self._watchers.values()):
@@ -162,7 +167,7 @@ class Connection(Generic[Backend_co]):
         await (trials := self.trials(sweep)).board.refresh(trials.board.usual_age)
         for trial in trials.watchers():
             if trial.status.submission_id:
-                self.keeper.keep(trial)
+                self.tracker.keep(trial)
         return trials.board.has_ended
 
     async def _take_over_refused(self, status: JobState) -> None:

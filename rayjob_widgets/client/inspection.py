@@ -11,19 +11,19 @@ from rayjob_widgets.backends.base import ClusterView
 from rayjob_widgets.client.health.checkup import live_file
 from rayjob_widgets.client.health.remarks import rough_duration
 from rayjob_widgets.client.results.results import Results
-from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.client.status.watcher import Watcher
+from rayjob_widgets.diagnosis.deaths import summary_of
+from rayjob_widgets.diagnosis.node_loss import what_happened
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.logs.analysis.deaths import summary_of
-from rayjob_widgets.logs.analysis.node_loss import what_happened
-from rayjob_widgets.logs.storage.redaction import redacted
-from rayjob_widgets.nodes import Fate, NodeLoss
+from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.model.nodes import Fate, NodeLoss
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.model.vitals import Peak, Rank, Vitals, parse_ranks, parse_vitals
+from rayjob_widgets.model.workers import Roster, Stack, StackAnswers, Worker
 from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
 from rayjob_widgets.remote.rayjob_stacks import MAX_PROCESSES
-from rayjob_widgets.spec.masking import mask_text
-from rayjob_widgets.status import Phase
-from rayjob_widgets.vitals import Peak, Rank, Vitals, parse_ranks, parse_vitals
-from rayjob_widgets.workers import Roster, Stack, StackAnswers, Worker
+from rayjob_widgets.secrets.masking import mask_text
+from rayjob_widgets.secrets.redaction import redacted
 
 _LONG_TASK_SECONDS, _FIRST_REPORT_SECONDS = 30, 8
 _NO_RUNNER = "This job has no runner, so only its nodes are measured, and only while it is watched."

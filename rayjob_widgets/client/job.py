@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Literal
 
 from rayjob_widgets.client import loop, run_history
 from rayjob_widgets.client.async_job import AsyncJob
-from rayjob_widgets.client.progress_line import run_with_progress
-from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.submit.progress_line import run_with_progress
+from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.formatting import format_count
+from rayjob_widgets.model.status import JobStatus
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_fields import PathLike
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import local_path
-from rayjob_widgets.status import JobStatus
 
 _logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.progress_line import run_with_progress
+from rayjob_widgets.client.submit.progress_line import run_with_progress
 from rayjob_widgets.client.sweep import Sweep
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.calls.function import as_keywords
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.sweep import Grid, Trials

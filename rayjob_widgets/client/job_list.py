@@ -10,11 +10,11 @@ from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client import run_history
 from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.job import Job, async_job
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.state import JobState
-from rayjob_widgets.status import Phase
 
 _DISK_SECONDS = 15
 # So many records are read for the first look, and the rest right after.

@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from rayjob_widgets.backends.http.credentials import Token
 from rayjob_widgets.backends.http.network import Verify
-from rayjob_widgets.backends.kuberay.login import LoginSource
+from rayjob_widgets.backends.kuberay.api.login import LoginSource
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_kuberay import AsyncKubeRayClient
-from rayjob_widgets.client.codeflare_cluster import (
+from rayjob_widgets.client.clusters.codeflare_cluster import (
     CodeFlareCluster,
     is_codeflare_cluster,
     name_and_login,
@@ -16,13 +16,13 @@ from rayjob_widgets.client.codeflare_cluster import (
 )
 from rayjob_widgets.client.job import Job
 from rayjob_widgets.client.job_client import JobClient
-from rayjob_widgets.client.progress_line import run_with_progress
 from rayjob_widgets.client.ray_client import RayJobClient, blocking_client
+from rayjob_widgets.client.submit.progress_line import run_with_progress
 from rayjob_widgets.client.sweep import Sweep
-from rayjob_widgets.spec import kube_names
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster import kube_names
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.sweep import Grid, Trials
 
 

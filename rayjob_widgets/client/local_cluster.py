@@ -5,7 +5,7 @@ from typing import Self
 from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
-from rayjob_widgets.client.local import ray_process
+from rayjob_widgets.client.clusters import ray_process
 from rayjob_widgets.client.ray_client import RayJobClient, blocking_client
 from rayjob_widgets.spec.quantities import parse_whole
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from rayjob_widgets.client.connection import close_connections
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.model.errors import RayJobError
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")

@@ -18,17 +18,17 @@ from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo, masked, without_runner
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
-from rayjob_widgets.client.codeflare_cluster import refuse_cluster
+from rayjob_widgets.client.clusters import ray_process
+from rayjob_widgets.client.clusters.codeflare_cluster import refuse_cluster
+from rayjob_widgets.client.clusters.signing_in import lent_endpoints
+from rayjob_widgets.client.clusters.target import FixedTarget, Target
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.job_client import JobClient
-from rayjob_widgets.client.local import ray_process
-from rayjob_widgets.client.signing_in import lent_endpoints
-from rayjob_widgets.client.target import FixedTarget, Target
-from rayjob_widgets.errors import JobActiveError
+from rayjob_widgets.model.errors import JobActiveError
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.job_fields import clean_field
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.status import Phase
 
 if TYPE_CHECKING:
     from ray.job_submission import JobDetails

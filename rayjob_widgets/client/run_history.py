@@ -4,16 +4,16 @@ from functools import partial
 
 from rayjob_widgets.backends.base import Backend, Endpoint
 from rayjob_widgets.backends.http.credentials import Credentials
-from rayjob_widgets.backends.kuberay.api import KubeApi
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.api.login import LoginSource
 from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayEndpoint
-from rayjob_widgets.backends.kuberay.login import LoginSource
 from rayjob_widgets.backends.ray.backend import RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.client.async_job import AsyncJob, Origin
-from rayjob_widgets.client.codeflare_cluster import codeflares_sign_in
+from rayjob_widgets.client.clusters import ray_process
+from rayjob_widgets.client.clusters.codeflare_cluster import codeflares_sign_in
+from rayjob_widgets.client.clusters.target import Target
 from rayjob_widgets.client.connection import connections_to
-from rayjob_widgets.client.local import ray_process
-from rayjob_widgets.client.target import Target
 from rayjob_widgets.runs.record import RunRecord
 
 # A record holds no credentials, so it borrows those of the latest client for its address.

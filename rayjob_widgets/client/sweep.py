@@ -7,7 +7,7 @@ from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.async_sweep import AsyncSweep
 from rayjob_widgets.client.comparison import ranking
 from rayjob_widgets.client.job import Job, show_job
-from rayjob_widgets.status import JobStatus
+from rayjob_widgets.model.status import JobStatus
 
 
 class Sweep:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rayjob_widgets.codeflare.translation import cluster_spec_of, with_unit
-from rayjob_widgets.spec.cluster_spec import RAY_NAMES
+from rayjob_widgets.spec.cluster.cluster_spec import RAY_NAMES
 
 _MEMORY_FIELDS = [
     f"{pod}_memory_{bound}" for pod in ("head", "worker") for bound in ("requests", "limits")

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rayjob_widgets.client.codeflare_cluster import CodeFlareCluster, is_codeflare_cluster
+from rayjob_widgets.client.client_arguments import ClientOrCluster, client_and_cluster
+from rayjob_widgets.client.clusters.codeflare_cluster import CodeFlareCluster, is_codeflare_cluster
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.client.places import ClientOrCluster, client_and_cluster
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.quantities import parse_count

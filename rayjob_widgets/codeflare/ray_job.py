@@ -8,21 +8,18 @@ from typing import Any
 from IPython.display import display
 
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.codeflare_cluster import (
-    CodeFlareCluster,
-    is_codeflare_cluster,
-)
+from rayjob_widgets.client.clusters.codeflare_cluster import CodeFlareCluster, is_codeflare_cluster
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
-from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.codeflare.script_files import with_script
 from rayjob_widgets.codeflare.sign_in import client_of_job
 from rayjob_widgets.codeflare.translation import cluster_spec_of
-from rayjob_widgets.errors import InvalidInputError, JobActiveError
-from rayjob_widgets.spec import kube_names
+from rayjob_widgets.model.errors import InvalidInputError, JobActiveError
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.spec.cluster import kube_names
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.placement import Placement
-from rayjob_widgets.status import Phase
 
 _TIMEOUT_SECONDS = 120
 

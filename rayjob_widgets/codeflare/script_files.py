@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from rayjob_widgets.spec.entrypoint import script_of
+from rayjob_widgets.spec.checks.entrypoint import script_of
 from rayjob_widgets.spec.job_fields import command_of
 from rayjob_widgets.spec.job_files import scratch_folder
 from rayjob_widgets.spec.job_spec import JobSpec

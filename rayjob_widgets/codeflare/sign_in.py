@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from rayjob_widgets.backends.kuberay.login import LoginSource
-from rayjob_widgets.client.codeflare_cluster import (
+from rayjob_widgets.backends.kuberay.api.login import LoginSource
+from rayjob_widgets.client.clusters.codeflare_cluster import (
     CodeFlareCluster,
     codeflares_sign_in,
     name_and_login,
 )
 from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay, client_for
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 
 
 def client_of_job(

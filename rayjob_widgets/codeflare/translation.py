@@ -3,8 +3,8 @@
 from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.cluster_spec import ClusterSpec
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.quantities import parse_whole
 
 # RayJob reads the first three. The rest mean nothing for a job's own cluster, to CodeFlare either.

@@ -254,7 +254,7 @@ class Job:
         outcome = {key: info[key] for key in ("status", "end_time")}
         print_results({**outcome, "sigterm_time": self.sigterm_time}, files)
 
-    def weigh(self, error: Exception) -> None:
+    def raise_if_fatal(self, error: Exception) -> None:
         """Raises unless ``error`` may pass."""
         code = getattr(error, "code", None)
         # A proxy or a dashboard that is starting says 404 too, but not in these words.
@@ -287,7 +287,7 @@ def follow(job: Job) -> None:
         except GiveUpError:
             raise
         except Exception as error:
-            job.weigh(error)
+            job.raise_if_fatal(error)
         for _ in range(10):
             time.sleep(0.1)
             if job.leaves_at:  # An idle head lasts only a second after its own SIGTERM.

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from rayjob_widgets.logs.analysis.diagnosis import Diagnosis
-from rayjob_widgets.state import JobState
-from rayjob_widgets.vitals import Peak
+from rayjob_widgets.diagnosis.diagnose import Diagnosis
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.vitals import Peak
 
 FORMAT_VERSION = 1
 

@@ -8,10 +8,10 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
-from rayjob_widgets.errors import UnreadableReportError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import UnreadableReportError
+from rayjob_widgets.model.vitals import Vitals
 from rayjob_widgets.remote.rayjob_runner.protocol import OWN_FOLDER
-from rayjob_widgets.vitals import Vitals
 
 MAX_REPORT_BYTES = 16 * 1024**2
 _ODD_CHARACTER = re.compile(r"[\\\x00-\x1f\x7f\ud800-\udfff]")

@@ -7,20 +7,20 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.git import git_state
 from rayjob_widgets.runs.record import StoredRequest
-from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
+from rayjob_widgets.secrets.masking import MASK, holds_secret, mask_data
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, with_each_env
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.export import references
 from rayjob_widgets.spec.job_fields import job_secrets, secret_marks, setting, shown_params
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import named_path
 from rayjob_widgets.spec.lowering import trial_call, with_params
-from rayjob_widgets.spec.masking import MASK, holds_secret, mask_data
 from rayjob_widgets.spec.params import described, plain_params
-from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.runtime_env import local_folder
 from rayjob_widgets.spec.sweep import Trials
-from rayjob_widgets.state import JobState
 
 
 @dataclass(frozen=True, repr=False)

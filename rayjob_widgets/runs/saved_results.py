@@ -4,7 +4,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from rayjob_widgets.logs.analysis.figures import Summary
+from rayjob_widgets.metrics.figures import Summary
 from rayjob_widgets.runs.report import Envelope, OutputFile, Report
 from rayjob_widgets.stored_json import read_json, write_json
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.record import FORMAT_VERSION, FileHashes, RunRecord, StoredRequest
 from rayjob_widgets.runs.request import of_trial
 from rayjob_widgets.runs.saved_results import SavedResults
-from rayjob_widgets.state import JobState
 from rayjob_widgets.stored_json import job_digest, read_json, write_json
 from rayjob_widgets.user_folders import data_folder
 

@@ -10,13 +10,14 @@ from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.spec import ray_files, typed_text, values
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.secrets.masking import MASK, Marks, is_secret, marks_of, mask_data, secrets_in
+from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.local_files import local_path
-from rayjob_widgets.spec.masking import MASK, Marks, is_secret, marks_of, mask_data, secrets_in
 from rayjob_widgets.spec.params import Opaque, Params, clean_params, described, plain_params
+from rayjob_widgets.spec.parsing import ray_files, typed_text
 from rayjob_widgets.spec.pip.index import INDEX_VARIABLES, check_index_url, trusted_host
 from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
 

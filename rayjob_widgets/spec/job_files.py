@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.remote import rayjob_call, rayjob_sweep
+from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.job_fields import JobFields, is_distributed, setting
 from rayjob_widgets.spec.local_files import named_path
-from rayjob_widgets.spec.masking import mask_data
 from rayjob_widgets.spec.pip.index import DIGEST_COMMENT
 from rayjob_widgets.spec.pip.requirements import UPLOADED_FOLDER
 from rayjob_widgets.spec.runtime_env import package_lines, settings_of

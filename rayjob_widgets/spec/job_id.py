@@ -3,8 +3,8 @@
 import re
 import secrets
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import InvalidInputError
 
 # Ray puts the id in file names, which hold 255 bytes with its prefixes.
 _MAX_ID_BYTES = 200

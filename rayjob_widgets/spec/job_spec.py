@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec import values
-from rayjob_widgets.spec.checks import find_problems
+from rayjob_widgets.spec.checks.job import find_problems
 from rayjob_widgets.spec.export import job_file, python_code
 from rayjob_widgets.spec.job_fields import JobFields, PathLike
 from rayjob_widgets.spec.local_files import local_path

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 
 _MAX_BYTES = 2 * 1024**2
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]

@@ -13,7 +13,7 @@ from rayjob_widgets.spec.calls.capture import capture
 from rayjob_widgets.spec.calls.function import call_modules
 from rayjob_widgets.spec.calls.notebook import Notebook, injected_source, notebook_of
 from rayjob_widgets.spec.calls.package import write_call
-from rayjob_widgets.spec.checks import missing_libraries
+from rayjob_widgets.spec.checks.job import missing_libraries
 from rayjob_widgets.spec.editing import as_fields, with_package
 from rayjob_widgets.spec.job_fields import (
     CALL_COMMAND,

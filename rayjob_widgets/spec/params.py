@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec import values
 
 _MOST_SHOWN_VALUES, _LONGEST_SHOWN_TEXT = 100, 1000

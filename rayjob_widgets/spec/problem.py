@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 
 
 @dataclass(frozen=True)

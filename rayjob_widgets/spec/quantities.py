@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 from numbers import Real
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import InvalidInputError
 
 _QUANTITY = re.compile(
     r"\+?((?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)\s*([A-Za-z]*)"

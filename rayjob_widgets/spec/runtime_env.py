@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
-from rayjob_widgets.errors import InvalidInputError
-from rayjob_widgets.spec.data_file import invalid_yaml
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.job_fields import JobFields, clean_field, job_variables, setting
 from rayjob_widgets.spec.local_files import local_path, named_path, read_text
+from rayjob_widgets.spec.parsing.data_file import invalid_yaml
 from rayjob_widgets.spec.pip.index import (
     NO_PROMPT,
     bind_to_index,

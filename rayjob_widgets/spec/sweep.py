@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Self
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.model.sweep_facts import MAX_TRIALS, Retry
 from rayjob_widgets.spec.params import clean_params, described
 from rayjob_widgets.spec.quantities import parse_whole
-from rayjob_widgets.sweep_facts import MAX_TRIALS, Retry
 
 Grid = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 

@@ -6,7 +6,7 @@ from numbers import Number
 from types import ModuleType
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 
 
 def text(value: object, field: str) -> str:

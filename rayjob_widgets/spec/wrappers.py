@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from rayjob_widgets import remote
+from rayjob_widgets.model.sweep_facts import SWEEP_COMMAND, SweepFacts
 from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
-from rayjob_widgets.spec.capacity import reservation
+from rayjob_widgets.spec.cluster.capacity import reservation
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, JobFields, command_of, is_distributed
-from rayjob_widgets.sweep_facts import SWEEP_COMMAND, SweepFacts
 
 LAUNCHER = Path(remote.__file__).resolve().with_name("rayjob_ranks.py")
 RUNNER = LAUNCHER.with_name("rayjob_runner")

@@ -6,16 +6,16 @@ from typing import Any
 
 import traitlets
 
+from rayjob_widgets.client.client_arguments import ClientOrCluster, client_and_cluster
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.job_client import JobClient, async_client
-from rayjob_widgets.client.places import ClientOrCluster, client_and_cluster
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.widgets import lifetime, parts
-from rayjob_widgets.widgets.base import JobWidget
-from rayjob_widgets.widgets.console_parts import ConsoleParts
-from rayjob_widgets.widgets.form import SubmitForm
-from rayjob_widgets.widgets.table import JobTable
-from rayjob_widgets.widgets.targets import Targets
+from rayjob_widgets.widgets.core import lifetime, parts
+from rayjob_widgets.widgets.core.base import JobWidget
+from rayjob_widgets.widgets.core.console_parts import ConsoleParts
+from rayjob_widgets.widgets.form.cluster_choices import ClusterChoices
+from rayjob_widgets.widgets.form.submit_form import SubmitForm
+from rayjob_widgets.widgets.table.job_table import JobTable
 
 
 class _ConsoleForm(SubmitForm):
@@ -29,7 +29,7 @@ class _ConsoleForm(SubmitForm):
     def console_parts(self) -> ConsoleParts:
         return ConsoleParts(self._edit_job, self._picker.token_row, lambda: self._picker.is_failing)
 
-    def targets(self) -> tuple[Targets, str]:
+    def targets(self) -> tuple[ClusterChoices, str]:
         return self._picker.snapshot()
 
     def contents(self) -> tuple[Any, ...]:

@@ -7,13 +7,13 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from rayjob_widgets.client.job import Job
-from rayjob_widgets.widgets.base import JobWidget
-from rayjob_widgets.widgets.console_parts import ConsoleParts
-from rayjob_widgets.widgets.experiment import Experiment
-from rayjob_widgets.widgets.files import FilesView
-from rayjob_widgets.widgets.inspector import Inspector
-from rayjob_widgets.widgets.logs import PaneInView
-from rayjob_widgets.widgets.status import PanelInConsole, StatusPanel
+from rayjob_widgets.widgets.charts.experiment import Experiment
+from rayjob_widgets.widgets.core.base import JobWidget
+from rayjob_widgets.widgets.core.console_parts import ConsoleParts
+from rayjob_widgets.widgets.log_pane.pane import PaneInView
+from rayjob_widgets.widgets.results.files import FilesView
+from rayjob_widgets.widgets.status.inspector import Inspector
+from rayjob_widgets.widgets.status.panel import PanelInConsole, StatusPanel
 
 
 class JobView(JobWidget):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.analysis import diagnosis, setup_failures, shell_failures
+from rayjob_widgets.diagnosis import diagnose, setup_failures, shell_failures
 from rayjob_widgets.spec.calls import capture
 from rayjob_widgets.spec.lowering import as_command
 from tests.support.failures import OF_RAY, OF_THE_COMMAND
@@ -95,7 +95,7 @@ def test_a_failure_leads_with_its_cause(failures, name):
 
 def test_every_rule_has_its_failure(failures):
     reasons = [job.status().reason for job in failures.values()]
-    rules = [*diagnosis._OF_THE_END, *diagnosis._OF_THE_EXCEPTION, *setup_failures.RULES]
+    rules = [*diagnose._OF_THE_END, *diagnose._OF_THE_EXCEPTION, *setup_failures.RULES]
     for rule in [*rules, *shell_failures.RULES, *shell_failures._BY_NAME]:
         pattern = ".+".join(map(re.escape, re.split(r"{\d}", rule.reason)))
         assert any(re.match(pattern, reason) for reason in reasons), rule

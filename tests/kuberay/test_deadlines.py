@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import deferred_upload, manifest
+from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest
+from rayjob_widgets.backends.kuberay.submit import deferred_upload
 from tests.support.jobs import own_output, running
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
@@ -89,7 +90,7 @@ def test_stop_ends_a_driver_that_started_late(kube, operator):
 def test_waiting_for_nodes_does_not_use_up_the_uploads_deadline(
     kube, operator, puppet, large_folder, monkeypatch
 ):
-    for module in (manifest, deferred_upload):
+    for module in (rayjob_manifest, deferred_upload):
         monkeypatch.setattr(module, "UPLOAD_DEADLINE_SECONDS", 6)
     monkeypatch.setattr(deferred_upload, "_RENEWAL_SECONDS", 0.5)
     operator.clusters.taint = ("provisioning", "true")

@@ -7,8 +7,8 @@ from datetime import datetime
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import cluster_hold
-from rayjob_widgets.client import keeper
+from rayjob_widgets.backends.kuberay.manifest import cluster_hold
+from rayjob_widgets.client.tracking import job_tracker
 from tests.support.jobs import own_output, running
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
@@ -158,7 +158,7 @@ def test_a_deadline_at_which_kueue_deletes_the_submitter(run, kube, operator, pu
 def test_a_preempted_attempt_keeps_its_last_lines(
     kube, operator, kubelet, puppet, tmp_path, cache, monkeypatch
 ):
-    monkeypatch.setattr(keeper, "_VISIT_SECONDS", 600)
+    monkeypatch.setattr(job_tracker, "_VISIT_SECONDS", 600)
     run = Run(kube, operator, puppet, tmp_path)
     run.job.logs()
     pod_log = kubelet.log_path(run.objects.name, operator.submitters.running_pod(run.id))

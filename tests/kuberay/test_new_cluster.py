@@ -4,8 +4,8 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.submitting import Feedback
-from rayjob_widgets.client.variant import Variant
+from rayjob_widgets.client.submit.submitting import Feedback
+from rayjob_widgets.client.submit.variant import Variant
 from tests.support.jobs import running
 from tests.support.kube_fixtures import documented_rules
 from tests.support.waiting import wait_until

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import cluster_hold
+from rayjob_widgets.backends.kuberay.manifest import cluster_hold
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import async_job
 from tests.support.jobs import own_output, wait_for_output

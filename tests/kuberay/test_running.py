@@ -3,7 +3,8 @@
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import deferred_upload, stopping
+from rayjob_widgets.backends.kuberay.ends import stopping
+from rayjob_widgets.backends.kuberay.submit import deferred_upload
 from tests.support.jobs import numbered, own_output, python, running, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.kubelet import NODE

@@ -11,7 +11,7 @@ from aiohttp import web
 from kubernetes import config
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import login
+from rayjob_widgets.backends.kuberay.api import login
 from tests.support.control_plane import ControlPlane
 from tests.support.jobs import own_output, wait_for_output
 from tests.support.kube_fixtures import documented_rules

@@ -10,7 +10,7 @@ from aiohttp import web
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.backend import KubeRayBackend
-from rayjob_widgets.backends.kuberay.rayjob_status import status_of
+from rayjob_widgets.backends.kuberay.status.rayjob_status import status_of
 from rayjob_widgets.client import loop
 from tests.support.kube_fixtures import documented_rules
 from tests.support.operators.kueue import NO_QUOTA, QUEUE_LABEL

@@ -12,7 +12,7 @@ from kubernetes.client import V1Toleration
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.http import retrying
-from rayjob_widgets.backends.kuberay.api import KubeApi
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from tests.support.control_plane import CRD_FOLDERS, GROUPS, ControlPlane
 from tests.support.kernels import new_kernel
 from tests.support.operators import Operator

@@ -3,7 +3,7 @@
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay import cluster_hold
+from rayjob_widgets.backends.kuberay.manifest import cluster_hold
 from rayjob_widgets.cli import main
 from tests.support.jobs import fit_spec
 from tests.support.kernels import new_kernel

@@ -32,7 +32,7 @@ def programs(tmp_path_factory):
 
 def test_the_scripts_and_styles_are_installed(programs):
     def assets(folder):
-        return {path.name for path in folder.rglob("widgets/static/*")}
+        return {path.name for path in folder.rglob("widgets/*/static/*")}
 
     assert assets(programs.parent) == assets(ROOT / "rayjob_widgets") != set()
 

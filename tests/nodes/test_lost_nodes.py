@@ -2,7 +2,7 @@
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
-from rayjob_widgets.nodes import Fate, Role
+from rayjob_widgets.model.nodes import Fate, Role
 from tests.support.jobs import own_output, python, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until

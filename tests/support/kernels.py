@@ -5,7 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
-from rayjob_widgets.client import connection, loop, run_history, signing_in
+from rayjob_widgets.client import connection, loop, run_history
+from rayjob_widgets.client.clusters import signing_in
 
 
 async def forget_everything():

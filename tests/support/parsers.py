@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.analysis.diagnosis import Evidence, diagnose
-from rayjob_widgets.logs.analysis.metrics import MetricParser
+from rayjob_widgets.diagnosis.diagnose import Evidence, diagnose
 from rayjob_widgets.logs.view.transcript import Transcript
-from rayjob_widgets.spec.masking import COMMAND_SECRET, is_secret
+from rayjob_widgets.metrics.parser import MetricParser
+from rayjob_widgets.secrets.masking import COMMAND_SECRET, is_secret
 from rayjob_widgets.spec.pip.typed_packages import parse_packages
-from rayjob_widgets.widgets.secret_mask import LOOSE_URL_SECRET, SecretMask
+from rayjob_widgets.widgets.core.secret_mask import LOOSE_URL_SECRET, SecretMask
 
 PIECES = [
     *(

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
-from rayjob_widgets.backends.kuberay.objects import dig
-from rayjob_widgets.backends.kuberay.stored_spec import request_in
+from rayjob_widgets.backends.kuberay.api.objects import dig
+from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
 
 
 class ScriptedKube:

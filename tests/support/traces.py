@@ -8,7 +8,7 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rayjob_widgets.backends.kuberay.objects import dig
+from rayjob_widgets.backends.kuberay.api.objects import dig
 from tests.support.programs import missing
 
 

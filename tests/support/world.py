@@ -16,7 +16,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.backends.http import clock, network
 from rayjob_widgets.client.connection import close_connections
 from rayjob_widgets.client.job_client import async_client
-from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.submit.submitting import Feedback
 from tests.support.proxy import LOG_ROUTE, Proxy
 from tests.support.scripted_kube import ScriptedKube
 from tests.support.scripted_ray import ScriptedRay

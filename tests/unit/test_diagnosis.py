@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rayjob_widgets.logs.analysis.diagnosis import Evidence, diagnose
+from rayjob_widgets.diagnosis.diagnose import Evidence, diagnose
 
 
 @pytest.mark.parametrize(

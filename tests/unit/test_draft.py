@@ -2,7 +2,7 @@
 
 import pytest
 
-from rayjob_widgets.widgets.spec_fields import SpecFields
+from rayjob_widgets.widgets.form.spec_fields import SpecFields
 
 
 def problems_while_typing(entrypoint):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.variant import Variant
+from rayjob_widgets.client.submit.variant import Variant
 from tests.support.failures import OF_THE_COMMAND
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.client import saved_targets
+from rayjob_widgets.client.clusters import saved_targets
+from rayjob_widgets.spec.cluster.placement import Placement, Queues
 from rayjob_widgets.spec.export.python_code import to_script
-from rayjob_widgets.spec.placement import Placement, Queues
-from rayjob_widgets.widgets.cluster_section import ClusterSection
-from rayjob_widgets.widgets.spec_fields import SpecFields
+from rayjob_widgets.widgets.form.cluster_section import ClusterSection
+from rayjob_widgets.widgets.form.spec_fields import SpecFields
 
 CLUSTER = rw.ClusterSpec(
     workers=0,

@@ -2,7 +2,7 @@
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
-from rayjob_widgets.widgets import inspector
+from rayjob_widgets.widgets.status import inspector
 from tests.support.waiting import wait_until
 
 ACTOR = {"actor_id": "a1", "class_name": "<b>Worker</b>", "state": "ALIVE", "pid": 7}
@@ -25,12 +25,12 @@ def test_workers_are_asked_for_only_while_they_are_open_in_a_visible_page(script
     wait_until(sees_the_table)
     assert "<th>Node" not in view._table.value
 
-    loop.call(view._clicks.audience.note, "page", False)
-    wait_until(lambda: loop.call(lambda: view._clicks.audience.changed._listeners))
+    loop.call(view._clicks.visibility.note, "page", False)
+    wait_until(lambda: loop.call(lambda: view._clicks.visibility.changed._listeners))
     view._table.value = ""
     job.status()
     assert not sees_the_table()
-    loop.call(view._clicks.audience.note, "page", True)
+    loop.call(view._clicks.visibility.note, "page", True)
     wait_until(sees_the_table)
     view.close()
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayjob_widgets.logs.analysis.charts import ChartSet, Curves
-from rayjob_widgets.logs.analysis.metrics import MetricParser
-from rayjob_widgets.logs.analysis.readings import Readings
-from rayjob_widgets.logs.analysis.series import thinned
-from rayjob_widgets.logs.analysis.tune import failed_trials
+from rayjob_widgets.metrics.charts import ChartSet, Curves
+from rayjob_widgets.metrics.parser import MetricParser
+from rayjob_widgets.metrics.readings import Readings
+from rayjob_widgets.metrics.series import thinned
+from rayjob_widgets.metrics.tune import failed_trials
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 WORKER = "\x1b[36m(loop pid=21424, ip=10.0.0.1)\x1b[0m "

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec.pasted.submit_line import read_pasted
+from rayjob_widgets.spec.checks.submit_line import read_pasted
 from tests.support.files import write_files
 from tests.support.waiting import wait_until
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.storage.redaction import redacted
-from rayjob_widgets.spec.masking import COMMAND_SECRET
-from rayjob_widgets.widgets.secret_mask import SecretMask
+from rayjob_widgets.secrets.masking import COMMAND_SECRET
+from rayjob_widgets.secrets.redaction import redacted
+from rayjob_widgets.widgets.core.secret_mask import SecretMask
 
 SECRETS = ["abcabc", "abcabcX", "first line\nsecond line", "tiny"]
 

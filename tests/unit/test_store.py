@@ -12,9 +12,9 @@ import pytest
 import rayjob_widgets as rw
 from rayjob_widgets.logs.storage.record import LogRecord
 from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.state import JobState
 from rayjob_widgets.stored_json import job_digest
 
 SAMPLES = Path(__file__).parent.parent / "samples"

@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import rayjob_widgets as rw
-from rayjob_widgets.client import timeline
-from rayjob_widgets.state import JobState, RayState
+from rayjob_widgets.client.status import timeline
+from rayjob_widgets.model.state import JobState, RayState
 
 START = datetime(2026, 1, 2, tzinfo=UTC)
 

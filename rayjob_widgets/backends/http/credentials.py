@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
-from rayjob_widgets.errors import InvalidInputError, UnauthorizedError
+from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError
 
 Token = str | Callable[[], str]
 

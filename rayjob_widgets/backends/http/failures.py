@@ -6,7 +6,8 @@ import ssl
 import aiohttp
 from yarl import URL
 
-from rayjob_widgets.errors import (
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import (
     CertificateError,
     NoListenerError,
     RayJobError,
@@ -14,7 +15,6 @@ from rayjob_widgets.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from rayjob_widgets.formatting import shorten
 
 _NOT_READY = {408, 429, 502, 503, 504}
 _SIGN_IN = re.compile(r"oauth|log.?in|sign.?in|openid|/auth|sso", re.IGNORECASE)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import aiohttp
 from yarl import URL
 
-from rayjob_widgets.errors import InvalidInputError, SignInExpiredError
+from rayjob_widgets.model.errors import InvalidInputError, SignInExpiredError
 
 Verify = bool | str | os.PathLike[str] | None
 

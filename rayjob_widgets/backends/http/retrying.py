@@ -6,7 +6,7 @@ from typing import TypeVar
 import tenacity
 
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.errors import UnreachableError
+from rayjob_widgets.model.errors import UnreachableError
 
 RETRY_SECONDS = 30.0
 

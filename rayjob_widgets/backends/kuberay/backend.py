@@ -15,23 +15,20 @@ from rayjob_widgets.backends.base import (
     Progress,
     Submission,
 )
-from rayjob_widgets.backends.kuberay import cluster_hold, stopping
-from rayjob_widgets.backends.kuberay.api import KubeApi
-from rayjob_widgets.backends.kuberay.dashboards import Dashboards
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.api.objects import Json
+from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
-from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets
-from rayjob_widgets.backends.kuberay.log_routes import KubeRayLogRoutes
+from rayjob_widgets.backends.kuberay.ends import stopping
+from rayjob_widgets.backends.kuberay.logs.log_routes import KubeRayLogRoutes
+from rayjob_widgets.backends.kuberay.manifest import cluster_hold
+from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
-from rayjob_widgets.backends.kuberay.objects import Json
 from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
-from rayjob_widgets.backends.kuberay.submission import Submitter
-from rayjob_widgets.errors import (
-    JobNotFoundError,
-    SignInExpiredError,
-    UnauthorizedError,
-)
+from rayjob_widgets.backends.kuberay.submit.submission import Submitter
+from rayjob_widgets.model.errors import JobNotFoundError, SignInExpiredError, UnauthorizedError
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.state import JobState
 
 # Stands between the server and the namespace in an address.
 NAMESPACE_PATH = "/namespaces/"

@@ -18,16 +18,16 @@ from rayjob_widgets.backends.base import (
 )
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.retrying import RETRY_SECONDS, retry
-from rayjob_widgets.backends.kuberay import cluster_health
-from rayjob_widgets.backends.kuberay.api import KubeApi
-from rayjob_widgets.backends.kuberay.dashboards import Dashboards, NoSuchClusterError
-from rayjob_widgets.backends.kuberay.objects import Json, name_of
-from rayjob_widgets.backends.kuberay.rayjob_status import deadline_passed
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.api.objects import Json, name_of
+from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards, NoSuchClusterError
+from rayjob_widgets.backends.kuberay.status import cluster_health
+from rayjob_widgets.backends.kuberay.status.rayjob_status import deadline_passed
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.backends.ray.job_info import DIRECT_KEY, JobInfo
-from rayjob_widgets.errors import (
+from rayjob_widgets.model.errors import (
     DuplicateJobError,
     JobLostError,
     JobNotFoundError,
@@ -36,12 +36,12 @@ from rayjob_widgets.errors import (
     UnauthorizedError,
     UnreachableError,
 )
+from rayjob_widgets.model.state import JobState, RayJobFacts, SubmissionMode
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import command_of
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.wrappers import with_time_limit
-from rayjob_widgets.state import JobState, RayJobFacts, SubmissionMode
-from rayjob_widgets.status import Phase
 
 _ANSWER_SECONDS = 6
 # Most clusters have no such jobs, and many dashboards are out of reach. Those are asked seldom.

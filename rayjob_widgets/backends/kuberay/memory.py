@@ -1,12 +1,20 @@
 """What this process knows of a namespace's RayJobs that the API server cannot tell again."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
 
-from rayjob_widgets.backends.kuberay.deferred_upload import DeferredUpload
-from rayjob_widgets.backends.kuberay.pod_log import ReportedEnd
-from rayjob_widgets.state import JobState
+from rayjob_widgets.model.state import JobState, RayState
+
+
+class ReportedEnd(NamedTuple):
+    state: RayState
+    ended_at: datetime
+    pod: str
+    # The end of the pod's log, with the results.
+    printed: bytes
 
 
 @dataclass(repr=False)
@@ -27,4 +35,5 @@ class NamespaceMemory:
     guards: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     # What was read from a successful job's submitter pod before KubeRay or Kueue removed that.
     rescued: dict[str, ReportedEnd] = field(default_factory=dict)
-    uploads: dict[str, DeferredUpload] = field(default_factory=dict)
+    # For each upload that is under way, what adds its step to the job's status.
+    upload_steps: dict[str, Callable[[JobState], JobState]] = field(default_factory=dict)

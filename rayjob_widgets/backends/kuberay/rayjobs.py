@@ -6,30 +6,31 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.base import PendingStop
-from rayjob_widgets.backends.kuberay import cluster_health, rayjob_status, stopping
-from rayjob_widgets.backends.kuberay.api import KubeApi, NoSuchObjectError
-from rayjob_widgets.backends.kuberay.dashboards import Dashboards
-from rayjob_widgets.backends.kuberay.job_secrets import JobSecrets, owned_secret
-from rayjob_widgets.backends.kuberay.losses import Losses, is_on_ray
-from rayjob_widgets.backends.kuberay.manifest import is_ours
-from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
-from rayjob_widgets.backends.kuberay.objects import (
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.api.objects import (
     STOPPED_ANNOTATION,
     Json,
     annotation,
     dig,
     name_of,
 )
-from rayjob_widgets.backends.kuberay.outcomes import Outcomes
-from rayjob_widgets.backends.kuberay.stored_spec import request_in
-from rayjob_widgets.backends.kuberay.wait_reason import with_wait_reason
+from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
+from rayjob_widgets.backends.kuberay.ends import stopping
+from rayjob_widgets.backends.kuberay.ends.losses import Losses, is_on_ray
+from rayjob_widgets.backends.kuberay.ends.outcomes import Outcomes
+from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets, owned_secret
+from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import is_ours
+from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
+from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.status import cluster_health, rayjob_status
+from rayjob_widgets.backends.kuberay.status.wait_reason import with_wait_reason
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.wait_reason import setup_reason
-from rayjob_widgets.errors import JobActiveError, JobNotFoundError, RayJobError
 from rayjob_widgets.formatting import format_time
+from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError, RayJobError
+from rayjob_widgets.model.state import Deployment, JobState
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.state import Deployment, JobState
-from rayjob_widgets.status import Phase
 
 _DASHBOARD_TIMEOUT_SECONDS = 2
 _SECOND_ASK_SECONDS = 0.5
@@ -147,7 +148,7 @@ class RayJobs:
         return (status.ended_at or status.seen_at) + timedelta(seconds=seconds)
 
     def _is_in_doubt(self, rayjob: Json, status: JobState, cluster: Json | None) -> bool:
-        is_open = self._losses.can_befall(rayjob, status) and not self._losses.recall(rayjob)
+        is_open = self._losses.may_be_lost(rayjob, status) and not self._losses.recall(rayjob)
         return is_open and cluster_health.is_in_doubt(cluster, status.rayjob.reached_ray_at)
 
     async def _rayjob(self, job_id: str) -> Json:
@@ -167,7 +168,7 @@ class RayJobs:
     async def _explained(self, rayjob: Json) -> JobState:
         await self._secrets.look_up(rayjob)
         rayjob, status = await self._settled(rayjob)
-        if self._losses.can_befall(rayjob, status):
+        if self._losses.may_be_lost(rayjob, status):
             status = await self._checked(rayjob, status)
             if is_on_ray(status) or status.phase.is_final:
                 return status
@@ -177,8 +178,8 @@ class RayJobs:
                 async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
                     await self._stopper.stop_leftovers(rayjob, status)
         status = await with_wait_reason(self._api, status)
-        upload = self._memory.uploads.get(status.rayjob.uid)
-        return upload.explain(status) if upload else status
+        with_upload_step = self._memory.upload_steps.get(status.rayjob.uid)
+        return with_upload_step(status) if with_upload_step else status
 
     async def _checked(self, rayjob: Json, status: JobState) -> JobState:
         """``status``, after a look at whether its cluster still has the job."""

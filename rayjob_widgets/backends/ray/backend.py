@@ -11,7 +11,7 @@ from rayjob_widgets.backends.base import Backend, OnSending, PendingStop, Progre
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray import job_info
-from rayjob_widgets.backends.ray.cluster_state import ClusterState
+from rayjob_widgets.backends.ray.cluster.cluster_state import ClusterState
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
@@ -19,10 +19,10 @@ from rayjob_widgets.backends.ray.known_jobs import KnownJobs
 from rayjob_widgets.backends.ray.log_routes import RayLogRoutes
 from rayjob_widgets.backends.ray.submission import Submitter
 from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
-from rayjob_widgets.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.model.state import JobState, RayState
+from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.masking import mask_data
-from rayjob_widgets.state import JobState, RayState
 
 STOP_TIMEOUT_SECONDS = 10.0
 _SETTLING_SECONDS = 3.0

@@ -14,8 +14,8 @@ from rayjob_widgets.backends.http import failures, network
 from rayjob_widgets.backends.http.clock import ClusterClock, loop_time
 from rayjob_widgets.backends.http.credentials import Credentials
 from rayjob_widgets.backends.ray.upload import Upload
-from rayjob_widgets.errors import RayJobError, UnauthorizedError
-from rayjob_widgets.spec.masking import mask_text
+from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.secrets.masking import mask_text
 
 # In seconds. A transfer may be long, but not silent: see the session's own limits.
 REQUEST_TIME_LIMIT = 30.0

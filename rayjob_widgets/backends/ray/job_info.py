@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.diagnosis.node_loss import describe_loss, find_signs
 from rayjob_widgets.formatting import format_duration, shorten
-from rayjob_widgets.logs.analysis.node_loss import describe_loss, find_signs
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.model.state import PLAINLY_RUNNING, JobState, RayState
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY, PREFIX, SETTINGS_KEY
 from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY
-from rayjob_widgets.spec.capacity import Resources, format_amount, reservation
+from rayjob_widgets.secrets.masking import Marks, marks_of, mask_data, secrets_in
+from rayjob_widgets.spec.cluster.capacity import Resources, format_amount, reservation
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.masking import Marks, marks_of, mask_data, secrets_in
 from rayjob_widgets.spec.wrappers import (
     has_runner,
     our_module_count,
@@ -22,8 +24,6 @@ from rayjob_widgets.spec.wrappers import (
     shown_command,
     sweep_facts,
 )
-from rayjob_widgets.state import PLAINLY_RUNNING, JobState, RayState
-from rayjob_widgets.status import Phase
 
 JobInfo = Mapping[str, Any]
 

@@ -8,14 +8,14 @@ from rayjob_widgets.backends.http.failures import RefusedRequestError, not_a_das
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.upload import Upload
-from rayjob_widgets.errors import (
+from rayjob_widgets.formatting import format_size
+from rayjob_widgets.model.errors import (
     DuplicateJobError,
     InvalidInputError,
     JobActiveError,
     JobNotFoundError,
     RayJobError,
 )
-from rayjob_widgets.formatting import format_size
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.upload.survey import HOW_TO_SHRINK
 

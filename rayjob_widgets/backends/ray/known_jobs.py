@@ -2,8 +2,8 @@
 
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
-from rayjob_widgets.errors import JobNotFoundError
-from rayjob_widgets.state import JobState, Run
+from rayjob_widgets.model.errors import JobNotFoundError
+from rayjob_widgets.model.state import JobState, Run
 
 
 class KnownJobs:

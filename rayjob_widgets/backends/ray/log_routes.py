@@ -22,16 +22,16 @@ from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.dashboard import TRANSFER_TIME_LIMIT, Dashboard
 from rayjob_widgets.backends.ray.jobs_api import job_route
 from rayjob_widgets.backends.ray.known_jobs import KnownJobs
-from rayjob_widgets.errors import (
+from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.model.errors import (
     JobNotFoundError,
     LogBlockedError,
     LogGoneError,
     NoSuchFileError,
     UnauthorizedError,
 )
-from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.remote.rayjob_runner.protocol import HEAD, LOG_COPY, PARTIAL, PIECES, run_folder
-from rayjob_widgets.state import JobState
 
 # The answer for a whole log as text is one JSON string, which must fit in memory.
 _MAX_TEXT_BYTES = 64 * 1024**2

@@ -13,10 +13,10 @@ from pydantic import TypeAdapter
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import HELPER_KEY
 from rayjob_widgets.backends.ray.jobs_api import JobsApi, job_route
-from rayjob_widgets.errors import JobActiveError, RayJobError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import JobActiveError, RayJobError
+from rayjob_widgets.model.workers import Stack, StackAnswers
 from rayjob_widgets.remote import rayjob_stacks
-from rayjob_widgets.workers import Stack, StackAnswers
 
 _TIMEOUT_SECONDS, _POLL_SECONDS = 120, 0.3
 # Ray watches a job for a moment after its end, and would bring it back if deleted sooner.

@@ -19,7 +19,7 @@ from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.upload import Upload
-from rayjob_widgets.errors import (
+from rayjob_widgets.model.errors import (
     DuplicateJobError,
     JobNotFoundError,
     NoListenerError,

@@ -6,9 +6,12 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from rayjob_widgets.backends.ray.cluster_state import ClusterState
+from rayjob_widgets.backends.ray.cluster.cluster_state import ClusterState
 from rayjob_widgets.formatting import format_duration, shorten
-from rayjob_widgets.spec.capacity import (
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.secrets.masking import mask_text
+from rayjob_widgets.spec.cluster.capacity import (
     fits,
     format_amount,
     format_amounts,
@@ -19,9 +22,6 @@ from rayjob_widgets.spec.capacity import (
 )
 from rayjob_widgets.spec.job_fields import is_distributed
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.masking import mask_text
-from rayjob_widgets.state import JobState
-from rayjob_widgets.status import Phase
 
 _NAMED_PACKAGES = 3
 _SLOW_INSTALL = timedelta(minutes=3)

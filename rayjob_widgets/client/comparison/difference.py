@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.comparison.params import params_of, variables_in
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.runs.record import StoredRequest
 from rayjob_widgets.runs.store import RunStore
 

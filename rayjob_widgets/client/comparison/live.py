@@ -10,13 +10,13 @@ from rayjob_widgets.client.async_sweep import AsyncSweep
 from rayjob_widgets.client.comparison.params import Params, params_of
 from rayjob_widgets.client.comparison.ranking import READS_AT_ONCE
 from rayjob_widgets.client.job_list import key_of
-from rayjob_widgets.client.recovery import recovering
-from rayjob_widgets.client.signals import Signal
-from rayjob_widgets.logs.analysis.figures import Summary
-from rayjob_widgets.logs.analysis.series import Series
-from rayjob_widgets.logs.analysis.tune import series_of
-from rayjob_widgets.spec.masking import mask_data
-from rayjob_widgets.status import Phase
+from rayjob_widgets.client.tasks.recovery import recovering
+from rayjob_widgets.client.tasks.signals import Signal
+from rayjob_widgets.metrics.figures import Summary
+from rayjob_widgets.metrics.series import Series
+from rayjob_widgets.metrics.tune import series_of
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.secrets.masking import mask_data
 
 _SWEEP_SECONDS = 1.0
 _ROUNDED = "Some trials have only the rounded values that Tune has printed."

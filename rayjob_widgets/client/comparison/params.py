@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.spec.masking import mask_data
-from rayjob_widgets.state import JobState
+from rayjob_widgets.secrets.masking import mask_data
 
 Params = dict[str, Any]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.comparison.params import params_of
-from rayjob_widgets.errors import InvalidInputError, RayJobError
-from rayjob_widgets.logs.analysis.figures import Summary
-from rayjob_widgets.logs.analysis.vocabulary import is_lower_better
-from rayjob_widgets.status import Phase
+from rayjob_widgets.metrics.figures import Summary
+from rayjob_widgets.metrics.vocabulary import is_lower_better
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError
+from rayjob_widgets.model.status import Phase
 
 READS_AT_ONCE = 8
 _NAMED_RUNS, _NAMED_CAUSES = 5, 3

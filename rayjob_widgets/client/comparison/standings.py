@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from rayjob_widgets.client.comparison.live import Run
 from rayjob_widgets.client.comparison.params import differing
 from rayjob_widgets.formatting import format_params
-from rayjob_widgets.logs.analysis.vocabulary import importance, is_held_out, is_lower_better
-from rayjob_widgets.status import Phase
+from rayjob_widgets.metrics.vocabulary import importance, is_held_out, is_lower_better
+from rayjob_widgets.model.status import Phase
 
 _LABEL_PARAMS = 4
 

@@ -10,14 +10,14 @@ from pathlib import PurePosixPath
 from rayjob_widgets.backends.base import JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.health import remarks
-from rayjob_widgets.errors import NoSuchFileError, RayJobError
 from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.model.errors import NoSuchFileError, RayJobError
+from rayjob_widgets.model.state import PLAINLY_RUNNING, JobState
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.model.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, parse_vitals
 from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
 from rayjob_widgets.remote.rayjob_runner.usage import Silence, UsageLog
-from rayjob_widgets.spec.masking import mask_text
-from rayjob_widgets.state import PLAINLY_RUNNING, JobState
-from rayjob_widgets.status import Phase
-from rayjob_widgets.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, parse_vitals
+from rayjob_widgets.secrets.masking import mask_text
 
 FIRST_SECONDS, EVERY_SECONDS = 10.0, 5.0
 _TIMEOUT_SECONDS = 4

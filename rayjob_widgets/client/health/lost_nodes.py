@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.base import ClusterView
-from rayjob_widgets.logs.analysis.deaths import is_of_a_death
-from rayjob_widgets.logs.analysis.node_loss import Signs
-from rayjob_widgets.nodes import Fate, Node, NodeLoss, Role
-from rayjob_widgets.vitals import Rank
-from rayjob_widgets.workers import Driver, Worker
+from rayjob_widgets.diagnosis.deaths import is_of_a_death
+from rayjob_widgets.diagnosis.node_loss import Signs
+from rayjob_widgets.model.nodes import Fate, Node, NodeLoss, Role
+from rayjob_widgets.model.vitals import Rank
+from rayjob_widgets.model.workers import Driver, Worker
 
 # A job can fail at once, and Ray declares its node dead only after missed heartbeats.
 VERDICT_DELAY = timedelta(seconds=120)

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from rayjob_widgets.diagnosis.tracebacks import is_users_file
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.logs.analysis.tracebacks import is_users_file
-from rayjob_widgets.workers import Stack
+from rayjob_widgets.model.workers import Stack
 
 NO_ANSWER, ANOTHER_THREAD = "It did not answer.", "Another thread:"
 

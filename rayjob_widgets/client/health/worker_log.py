@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from rayjob_widgets.logs.storage.markers import marker
-from rayjob_widgets.workers import Worker
+from rayjob_widgets.model.workers import Worker
 
 LINES = 2000
 _WITNESS_BYTES = 2000

@@ -8,15 +8,15 @@ from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.bug_reports import explained
 from rayjob_widgets.client.logs import pace
 from rayjob_widgets.client.logs.sources.chooser import SourceChooser
-from rayjob_widgets.client.logs.sources.intake import Intake
-from rayjob_widgets.client.signals import Pacer, Wakeup
-from rayjob_widgets.client.watcher import Interest, Watcher
-from rayjob_widgets.errors import LogGoneError, NoListenerError, RayJobError
+from rayjob_widgets.client.logs.sources.sink import LogSink
+from rayjob_widgets.client.status.watcher import Interest, Watcher
+from rayjob_widgets.client.tasks.signals import Pacer, Wakeup
 from rayjob_widgets.logs.storage.markers import marker
 from rayjob_widgets.logs.storage.merging import Read
 from rayjob_widgets.logs.storage.record import LogRecord
 from rayjob_widgets.logs.storage.store import LogStore
-from rayjob_widgets.status import Phase
+from rayjob_widgets.model.errors import LogGoneError, NoListenerError, RayJobError
+from rayjob_widgets.model.status import Phase
 
 _UNMASKED = (
     "You may not read this job's Secret, so its secrets are not masked, and the log is not saved."
@@ -77,7 +77,7 @@ class Follower:
         self._store = LogStore()
         self._saved = self._store.open(LogRecord(watcher.status, is_ephemeral=watcher.is_ephemeral))
         self._sources = SourceChooser(
-            Intake(watcher, self._saved, pacer, self._on_data, self._on_rewind)
+            LogSink(watcher, self._saved, pacer, self._on_data, self._on_rewind)
         )
         self._wakeup = Wakeup()
         self._phase = watcher.status.phase

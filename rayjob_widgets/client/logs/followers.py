@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 from rayjob_widgets.client.logs.follower import Follower, Reader
 from rayjob_widgets.client.logs.sources.chooser import LASTING_ERRORS
-from rayjob_widgets.client.signals import Pacer
-from rayjob_widgets.client.watcher import Interest, Watcher
+from rayjob_widgets.client.status.watcher import Interest, Watcher
+from rayjob_widgets.client.tasks.signals import Pacer
 
 ATTEMPTS = 7
 _REQUESTS_PER_SECOND = 20

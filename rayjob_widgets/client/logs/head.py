@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from rayjob_widgets.backends.base import LogRoutes
-from rayjob_widgets.errors import NoSuchFileError
 from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.model.errors import NoSuchFileError
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.remote.rayjob_runner.protocol import HEAD
-from rayjob_widgets.spec.capacity import WorkDone
-from rayjob_widgets.state import JobState
+from rayjob_widgets.spec.cluster.capacity import WorkDone
 
 _MAX_BYTES = 64 * 1024
 

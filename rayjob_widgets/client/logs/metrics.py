@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from rayjob_widgets.client.logs.follower import Follower, Reader, gap_note
-from rayjob_widgets.logs.analysis.metrics import MetricParser
-from rayjob_widgets.logs.analysis.readings import Readings, Row
-from rayjob_widgets.logs.analysis.tune import TuneRecord, TuneTrial
 from rayjob_widgets.logs.storage.log_file import LogFile
 from rayjob_widgets.logs.storage.markers import MARKER
+from rayjob_widgets.metrics.parser import MetricParser
+from rayjob_widgets.metrics.readings import Readings, Row
+from rayjob_widgets.metrics.tune import TuneRecord, TuneTrial
 
 # Small, so that parsing never holds up the loop for long.
 _CHUNK_BYTES = 64 * 1024

@@ -10,12 +10,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rayjob_widgets.client.results.download_paths import files_to_write
 from rayjob_widgets.client.results.source import ResultSource
-from rayjob_widgets.client.results.targets import files_to_write
 from rayjob_widgets.client.results.transfer import draft_of, transfer
-from rayjob_widgets.client.signals import Signal, Wakeup
-from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import (
+from rayjob_widgets.client.status.watcher import Watcher
+from rayjob_widgets.client.tasks.signals import Signal, Wakeup
+from rayjob_widgets.formatting import format_size
+from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.metrics.figures import Summary
+from rayjob_widgets.model.errors import (
     DiskError,
     FilesGoneError,
     JobActiveError,
@@ -25,9 +28,7 @@ from rayjob_widgets.errors import (
     RayJobError,
     UnreadableReportError,
 )
-from rayjob_widgets.formatting import format_size
-from rayjob_widgets.logs.analysis.figures import Summary
-from rayjob_widgets.logs.storage.merging import peek
+from rayjob_widgets.model.state import RayState
 from rayjob_widgets.remote.rayjob_call import ENVELOPE
 from rayjob_widgets.remote.rayjob_runner.protocol import REPORT
 from rayjob_widgets.remote.rayjob_sweep import GATHERED
@@ -41,9 +42,8 @@ from rayjob_widgets.runs.report import (
     parse_report,
 )
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.spec.masking import MASK, mask_text
+from rayjob_widgets.secrets.masking import MASK, mask_text
 from rayjob_widgets.spec.upload.survey import Tally
-from rayjob_widgets.state import RayState
 
 __all__ = ["Envelope", "OutputFile", "Report", "Results"]
 

@@ -3,15 +3,15 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from rayjob_widgets.client.watcher import Watcher
-from rayjob_widgets.errors import (
+from rayjob_widgets.client.status.watcher import Watcher
+from rayjob_widgets.formatting import format_size
+from rayjob_widgets.model.errors import (
     LogGoneError,
     NoListenerError,
     NoSuchFileError,
     RayJobError,
     UnreadableReportError,
 )
-from rayjob_widgets.formatting import format_size
 
 
 class ResultSource:

@@ -10,7 +10,7 @@ from typing import IO
 
 import tenacity
 
-from rayjob_widgets.errors import NoListenerError, UnreachableError
+from rayjob_widgets.model.errors import NoListenerError, UnreachableError
 from rayjob_widgets.runs.report import OutputFile, Part
 
 OpenPart = Callable[[str], AbstractAsyncContextManager[AsyncIterator[bytes]]]

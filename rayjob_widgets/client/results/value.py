@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.client.results.results import Results
-from rayjob_widgets.errors import RayJobError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_call import VALUE
 from rayjob_widgets.runs.report import Envelope
-from rayjob_widgets.state import JobState
-from rayjob_widgets.status import Phase
 
 
 class RemoteTraceback(Exception):  # noqa: N818 - As in concurrent.futures, which users know.

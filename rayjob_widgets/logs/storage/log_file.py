@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.model.errors import RayJobError
 
 _CHUNK_BYTES = 1024**2
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.state import Deployment, JobState, RayState, SubmissionMode
+from rayjob_widgets.model.state import Deployment, JobState, RayState, SubmissionMode
 from rayjob_widgets.stored_json import read_json, write_json
 
 FORMAT_VERSION = 2

@@ -10,12 +10,12 @@ from functools import cache
 from os import environ
 from pathlib import Path
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.logs.storage.record import LogRecord, read_record, write_record
 from rayjob_widgets.logs.storage.saved_log import LOG, RECORD, SavedLog, try_lock
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.spec.quantities import parse_bytes
-from rayjob_widgets.state import JobState
 from rayjob_widgets.stored_json import job_digest
 from rayjob_widgets.user_folders import cache_folder
 

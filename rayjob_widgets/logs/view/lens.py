@@ -1,8 +1,8 @@
 """A document as one reader sees it: narrowed by a filter, with a search over what is left."""
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.logs.view.document import Document
 from rayjob_widgets.logs.view.selection import ERRORS, Pattern, Selection
+from rayjob_widgets.model.errors import InvalidInputError
 
 
 class Lens:

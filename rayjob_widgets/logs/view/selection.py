@@ -12,10 +12,10 @@ from itertools import compress, islice
 
 import regex
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.logs.view.error_lines import ERROR, error_rows
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.logs.view.transcript import Transcript
+from rayjob_widgets.model.errors import InvalidInputError
 
 _SECONDS_PER_BLOCK = 1.0
 # How far back the frame of a traceback may be, above its source.

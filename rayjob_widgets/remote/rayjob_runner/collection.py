@@ -10,7 +10,7 @@ from .courier.handle import Courier, CourierError
 from .job_config import JobConfig
 from .log_pieces import LogPieces
 from .outputs import Outputs, some_of
-from .report import Json, Report
+from .report import Json, ReportWriter
 from .workspace import Workspace
 
 
@@ -25,7 +25,7 @@ class Collection:
     ) -> None:
         self._config, self._workspace, self._courier, self._log = config, workspace, courier, log
         self._folders = workspace.layout.folders
-        self._report = Report(self._folders.public, notes)
+        self._report = ReportWriter(self._folders.public, notes)
 
     def publish_at_once(self, vitals: Json) -> Outputs:
         """Publish this node's outputs, in case a stop leaves no time for more."""

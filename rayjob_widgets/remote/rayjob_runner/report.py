@@ -26,7 +26,7 @@ _CHUNK_BYTES = 1024**2
 Json = dict[str, Any]
 
 
-class Report:
+class ReportWriter:
     def __init__(self, folder: Path, notes: list[str]) -> None:
         self._folder, self._notes = folder, notes
         self._fields: Json = {"python": platform.python_version(), "packages": _packages()}

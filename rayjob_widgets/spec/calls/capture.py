@@ -11,10 +11,10 @@ from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_size, shorten
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.remote.rayjob_call.pickling import PortablePickler
-from rayjob_widgets.spec.masking import Marks, holds_secret
+from rayjob_widgets.secrets.masking import Marks, holds_secret
 from rayjob_widgets.spec.problem import Problem
 
 PYTHON = "{}.{}".format(*sys.version_info)

@@ -6,7 +6,7 @@ import re
 import symtable
 from collections.abc import Iterator
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 
 _GIVEN = {*dir(builtins), "__file__", "__builtins__", "__annotations__"}
 # IPython adds these to the built-in names, and a job has no IPython.

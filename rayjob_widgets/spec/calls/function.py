@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.remote import rayjob_call
 from rayjob_widgets.spec.calls.capture import Capture, capture, variable_problems
 from rayjob_widgets.spec.calls.imports import follow_imports

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_count, shorten
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.calls.own_statements import OwnStatements, assigned_names
 from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.local_files import local_path

@@ -9,13 +9,13 @@ from typing import Any
 
 import yaml
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.spec.data_file import parse_documents
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.export import references
 from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.local_files import read_text
-from rayjob_widgets.spec.ray_files import (
+from rayjob_widgets.spec.parsing.data_file import parse_documents
+from rayjob_widgets.spec.parsing.ray_files import (
     CLUSTER_NOT_LOADED,
     Kind,
     kind_of,

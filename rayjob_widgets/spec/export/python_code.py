@@ -6,12 +6,12 @@ import re
 from dataclasses import fields
 from typing import Any
 
-from rayjob_widgets.spec.cluster_spec import ClusterSpec, with_each_env
+from rayjob_widgets.secrets.masking import holds_secret, mask_data
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, with_each_env
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
 from rayjob_widgets.spec.job_fields import JobFields, function_name, job_secrets
-from rayjob_widgets.spec.masking import holds_secret, mask_data
 from rayjob_widgets.spec.params import Opaque, described
-from rayjob_widgets.spec.placement import Placement
 from rayjob_widgets.spec.sweep import Trials
 
 _WIDTH = 88

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayjob_widgets.spec import masking
+from rayjob_widgets.secrets import masking
 from rayjob_widgets.spec.job_fields import (
     JobFields,
     command_of,

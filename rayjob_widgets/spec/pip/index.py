@@ -5,9 +5,9 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.spec.masking import mask_text
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.secrets.masking import mask_text
 
 INDEX_VARIABLES = {
     "pip_index_url": "PIP_INDEX_URL",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.local_files import read_text
 from rayjob_widgets.spec.pip.index import INDEX_VARIABLES
 

@@ -5,9 +5,9 @@ import re
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.spec.masking import mask_text
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.secrets.masking import mask_text
 
 OPTIONS_WITH_A_VALUE = {
     *("-c", "--constraint", "-e", "--editable", "-f", "--find-links", "-i", "--index-url", "-r"),

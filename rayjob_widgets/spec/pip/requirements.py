@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.local_files import local_path, read_text
 from rayjob_widgets.spec.pip.requirement_syntax import check_requirement
 

@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.spec.parsing.typed_text import check_length, parse_lines
 from rayjob_widgets.spec.pip.requirement_syntax import OPTIONS_WITH_A_VALUE
-from rayjob_widgets.spec.typed_text import check_length, parse_lines
 
 _FILE = re.compile(r"(?!-)[^\n<>=@;]{0,1000}\.(?:txt|in|pip|lock)")
 _PIP_COMMAND = re.compile(r"[%!]?(?:uv\s+|python[\d.]*\s+-m\s+)?pip3?\s+install\s+(?P<words>.*)")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.upload.source import MAX_PACKAGE_BYTES, too_large
 from rayjob_widgets.spec.upload.survey import MAX_BYTES, MAX_FILES
 

@@ -7,8 +7,8 @@ final slash, so ``!data/keep`` counts after ``data/``. And an exception covers o
 import re
 from collections.abc import Iterable
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import InvalidInputError
 
 _MOST_STARS, _LONGEST_PATTERN = 12, 4096
 _TOKEN = re.compile(r"\\.|\[!?+\]?+[^\]]*\]|\*+|.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rayjob_widgets.errors import InvalidInputError
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.upload.folder import Entry, Folder, unreadable
 from rayjob_widgets.spec.upload.survey import Survey, survey
 

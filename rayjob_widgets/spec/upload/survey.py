@@ -3,8 +3,8 @@
 import heapq
 from dataclasses import dataclass, field
 
-from rayjob_widgets.errors import InvalidInputError
 from rayjob_widgets.formatting import format_size
+from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.upload.folder import Entry, Folder, OutsideLink
 
 MAX_FILES = 100_000

@@ -11,7 +11,7 @@ import pytest
 import rayjob_widgets as rw
 import rayjob_widgets.codeflare
 from rayjob_widgets.client import job_list
-from rayjob_widgets.widgets import table
+from rayjob_widgets.widgets.table import job_table
 from tests.support.waiting import wait_until
 
 
@@ -77,7 +77,7 @@ def rows_of(jobs):
 
 
 def test_the_table_outlasts_odd_names_damaged_files_and_bugs(scripted, home, monkeypatch):
-    monkeypatch.setattr(table, "_REFRESH_SECONDS", 0.01)
+    monkeypatch.setattr(job_table, "_REFRESH_SECONDS", 0.01)
     monkeypatch.setattr(job_list, "_DISK_SECONDS", 0)
     scripted.ray.add("odd", metadata={"job_name": "half \ud83d"}).say("text\n")
     client = rw.RayJobClient(scripted.address)
@@ -88,7 +88,7 @@ def test_the_table_outlasts_odd_names_damaged_files_and_bugs(scripted, home, mon
     jobs = rw.JobTable(client)
     wait_until(lambda: rows_of(jobs).get("odd", [0, 0])[1] == "half ?")
     with monkeypatch.context() as patch:
-        patch.setattr(table, "plain_table_html", None)
+        patch.setattr(job_table, "plain_table_html", None)
         wait_until(lambda: "unexpected TypeError" in jobs._feedback.value)
     scripted.ray.add("later")
     wait_until(lambda: "later" in rows_of(jobs) and not jobs._feedback.value)

@@ -12,14 +12,14 @@ from ray.dashboard.utils import to_google_style
 
 from rayjob_widgets.client.health import remarks
 from rayjob_widgets.client.health.worker_log import WorkerLog
-from rayjob_widgets.client.watcher import Interest
-from rayjob_widgets.logs.analysis import deaths
-from rayjob_widgets.logs.analysis.diagnosis import Evidence
+from rayjob_widgets.client.status.watcher import Interest
+from rayjob_widgets.diagnosis import deaths
+from rayjob_widgets.diagnosis.diagnose import Evidence
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.model.vitals import Quiet, Rank, parse_ranks, parse_vitals
 from rayjob_widgets.remote.rayjob_runner.usage import MAX_POINTS, Reading, Silence, UsageLog
-from rayjob_widgets.spec.capacity import WaitingGroup, group_shortage
-from rayjob_widgets.vitals import Quiet, Rank, parse_ranks, parse_vitals
-from rayjob_widgets.widgets import resource_charts
+from rayjob_widgets.spec.cluster.capacity import WaitingGroup, group_shortage
+from rayjob_widgets.widgets.status import resource_charts
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 PLAIN = "The entrypoint is running."

@@ -8,10 +8,10 @@ from aiohttp import web
 from ray.core.generated.common_pb2 import NodeDeathInfo
 
 import rayjob_widgets as rw
-from rayjob_widgets.logs.analysis import deaths
-from rayjob_widgets.nodes import Fate, NodeLoss, Role
+from rayjob_widgets.diagnosis import deaths
+from rayjob_widgets.model.nodes import Fate, NodeLoss, Role
 from rayjob_widgets.remote import rayjob_ranks
-from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.cluster.placement import Placement
 from tests.support.kernels import forget_everything
 
 ACTOR_ID, JOB = "a07bab4ddd744a93c35e1c7a02000000", "02000000"

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 import rayjob_widgets as rw
-from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.cluster.placement import Placement
 
 
 async def manifest(world, cluster):

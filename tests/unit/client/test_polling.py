@@ -9,7 +9,7 @@ from aiohttp import web
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.ray import job_info
-from rayjob_widgets.client.signals import Pacer
+from rayjob_widgets.client.tasks.signals import Pacer
 from tests.support.kernels import forget_everything
 from tests.support.proxy import always
 from tests.support.virtual_time import until

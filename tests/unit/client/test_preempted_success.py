@@ -12,7 +12,7 @@ from aiohttp import web
 
 import rayjob_widgets as rw
 from rayjob_widgets.remote import submitter
-from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.cluster.placement import Placement
 from tests.support.virtual_time import until
 
 GRACE_SECONDS = 30

@@ -8,9 +8,9 @@ import pytest
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.backend import KubeRayEndpoint
 from rayjob_widgets.client.job import async_job
-from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.runs.store import RunStore
-from rayjob_widgets.spec.placement import Placement
+from rayjob_widgets.spec.cluster.placement import Placement
 from tests.support.kernels import forget_everything
 from tests.support.virtual_time import until
 

@@ -14,7 +14,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.client.job import async_job
-from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.submit.submitting import Feedback
 from tests.support.files import write_files
 from tests.support.kernels import forget_everything
 from tests.support.proxy import always, drop

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from ray.autoscaler._private.util import format_pg, parse_usage
 
-from rayjob_widgets.backends.ray.autoscaler_report import parse_report
+from rayjob_widgets.backends.ray.cluster.autoscaler_report import parse_report
 from tests.support.scripted_ray import state_answer
 
 PLAIN = "The entrypoint is running."

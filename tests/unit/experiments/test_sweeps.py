@@ -10,10 +10,10 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
-from rayjob_widgets.client.submitting import Feedback
+from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from rayjob_widgets.remote.rayjob_sweep.room import trials_at_once
-from rayjob_widgets.widgets.experiment import Experiment
+from rayjob_widgets.widgets.charts.experiment import Experiment
 from tests.support.jobs import fit_spec
 from tests.support.kernels import new_kernel, without_a_kernel
 from tests.support.waiting import wait_until

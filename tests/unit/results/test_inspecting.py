@@ -8,8 +8,8 @@ from aiohttp import web
 import rayjob_widgets as rw
 from rayjob_widgets.backends.ray.stack_jobs import StackJobs
 from rayjob_widgets.cli import main
+from rayjob_widgets.model.workers import Stack
 from rayjob_widgets.remote.rayjob_runner.nodes import Nodes
-from rayjob_widgets.workers import Stack
 from tests.support.files import write_files
 from tests.support.jobs import wait_for_output
 from tests.support.kernels import new_kernel

@@ -12,7 +12,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.spec.calls.own_statements import OwnStatements
-from rayjob_widgets.spec.capacity import WorkDone
+from rayjob_widgets.spec.cluster.capacity import WorkDone
 from tests.support.jobs import wait_for_output
 
 

@@ -12,8 +12,8 @@ import rayjob_widgets as rw
 from rayjob_widgets.client.results import results
 from rayjob_widgets.remote.rayjob_runner import report
 from rayjob_widgets.runs.report import parse_report
-from rayjob_widgets.widgets.file_preview import preview_html
-from rayjob_widgets.widgets.files import FilesView
+from rayjob_widgets.widgets.results.file_preview import preview_html
+from rayjob_widgets.widgets.results.files import FilesView
 from tests.support.files import contents, write_files
 from tests.support.kernels import new_kernel
 from tests.support.proxy import drop

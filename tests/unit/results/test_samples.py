@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import rayjob_widgets as rw
-from rayjob_widgets.backends.kuberay.rayjob_status import status_of
-from rayjob_widgets.backends.kuberay.stored_spec import request_in
+from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
+from rayjob_widgets.backends.kuberay.status.rayjob_status import status_of
 from rayjob_widgets.backends.ray.job_info import spec_of
-from rayjob_widgets.logs.analysis.metrics import MetricParser
-from rayjob_widgets.logs.analysis.tune import parse_record
+from rayjob_widgets.metrics.parser import MetricParser
+from rayjob_widgets.metrics.tune import parse_record
 from tests.support.jobs import numbered
 
 SAMPLES = Path(__file__).parents[2] / "samples"

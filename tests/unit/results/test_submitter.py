@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from aiohttp import web
 
-from rayjob_widgets.backends.kuberay import pod_results
+from rayjob_widgets.backends.kuberay.logs import pod_results
 from rayjob_widgets.remote import submitter
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from tests.support.proxy import LOG_ROUTE, always

@@ -5,11 +5,12 @@ from typing import Protocol
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.logs.sources.file import FileSource
-from rayjob_widgets.client.logs.sources.intake import Intake
 from rayjob_widgets.client.logs.sources.pieces import PieceSource
 from rayjob_widgets.client.logs.sources.pod import PodSource
+from rayjob_widgets.client.logs.sources.sink import LogSink
 from rayjob_widgets.client.logs.sources.websocket import WebsocketSource
-from rayjob_widgets.errors import (
+from rayjob_widgets.logs.storage.merging import Read
+from rayjob_widgets.model.errors import (
     CertificateError,
     LogBlockedError,
     LogGoneError,
@@ -18,7 +19,6 @@ from rayjob_widgets.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from rayjob_widgets.logs.storage.merging import Read
 
 LASTING_ERRORS = (NoListenerError, UnauthorizedError, CertificateError)
 FAILING_SECONDS_TO_FALL_BACK = 60.0
@@ -45,8 +45,8 @@ class Source(Protocol):
 
 
 class SourceChooser:
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
+    def __init__(self, sink: LogSink) -> None:
+        self._sink = sink
         self._finished_attempt: str | None = None
         self._choose_afresh()
 
@@ -55,23 +55,23 @@ class SourceChooser:
         return self._pod if self._pod.note else self._ray
 
     async def preview(self) -> bytes:
-        await self._intake.learn_secrets()
+        await self._sink.learn_secrets()
         return await self._ray.preview() if isinstance(self._ray, FileSource) else b""
 
     async def read(self) -> Read:
-        has_ended = self._intake.status.has_ended
-        if await self._intake.learn_secrets():
+        has_ended = self._sink.status.has_ended
+        if await self._sink.learn_secrets():
             self._start_over()
         self._note_attempt()
         read = await self._read_any(has_ended)
         if read.has_restarted:
-            self._intake.saved.begin_segment(_RESTARTED)
+            self._sink.saved.begin_segment(_RESTARTED)
             self._start_over()
         return read
 
     async def read_last_lines(self) -> None:
         """Once for an attempt that was cut, whose submitter pod outlives it by some seconds."""
-        record = self._intake.saved.record
+        record = self._sink.saved.record
         if record.attempt and record.attempt != self._finished_attempt:
             self._finished_attempt = record.attempt
             await self._pod.read_cut_attempt(record.attempt)
@@ -84,16 +84,16 @@ class SourceChooser:
         self._choose_afresh()
 
     def _choose_afresh(self) -> None:
-        intake = self._intake
-        exact = PieceSource if intake.status.has_runner else FileSource
-        self._ray: Source = (exact if intake.saved.record.is_exact else WebsocketSource)(intake)
-        self._pod = PodSource(intake)
+        sink = self._sink
+        exact = PieceSource if sink.status.has_runner else FileSource
+        self._ray: Source = (exact if sink.saved.record.is_exact else WebsocketSource)(sink)
+        self._pod = PodSource(sink)
         self._failures = self._refusals = 0
         # Since when, and at which size, the file's route alone has failed.
         self._failing: tuple[float, int] | None = None
 
     def _note_attempt(self) -> None:
-        saved, attempt = self._intake.saved, self._intake.status.attempt
+        saved, attempt = self._sink.saved, self._sink.status.attempt
         if attempt is None or attempt == saved.record.attempt:
             return
         if saved.record.attempt is not None:
@@ -124,7 +124,7 @@ class SourceChooser:
             read = await self._ray.read(has_ended)
         except RayJobError as error:
             if isinstance(self._ray, FileSource) and await self._should_fall_back(error):
-                self._intake.give_up_exactness()
+                self._sink.give_up_exactness()
                 self._start_over()
             raise
         self._failures, self._refusals, self._failing = 0, 0, None
@@ -135,17 +135,17 @@ class SourceChooser:
         if isinstance(error, LogGoneError) or not await self._answers_other_routes():
             self._failing = None
             return False
-        size = self._intake.saved.file.size
+        size = self._sink.saved.file.size
         if self._failing is None or self._failing[1] != size:
             self._failing = loop_time(), size
         has_failed_long = loop_time() > self._failing[0] + FAILING_SECONDS_TO_FALL_BACK
         return has_failed_long or self._refusals >= _REFUSALS_TO_FALL_BACK
 
     async def _answers_other_routes(self) -> bool:
-        if self._intake.status.connection_error:
+        if self._sink.status.connection_error:
             return False
         try:
-            await self._intake.routes.check_dashboard(self._intake.status)
+            await self._sink.routes.check_dashboard(self._sink.status)
         except RayJobError:
             return False
         return True

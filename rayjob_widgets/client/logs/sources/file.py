@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, suppress
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.bug_reports import explained
-from rayjob_widgets.client.logs.sources.intake import Intake
-from rayjob_widgets.errors import RayJobError
+from rayjob_widgets.client.logs.sources.sink import LogSink
 from rayjob_widgets.logs.storage.merging import Read
 from rayjob_widgets.logs.storage.mirror import Mirror
+from rayjob_widgets.model.errors import RayJobError
 
 _PREVIEW_LINES = 500
 _PREVIEW_BYTES = 1024**2
@@ -24,9 +24,9 @@ class FileSource:
     note = None
     is_streaming = False
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
-        self._segment = intake.saved.segment
+    def __init__(self, sink: LogSink) -> None:
+        self._sink = sink
+        self._segment = sink.saved.segment
         self._mirror = Mirror(self._segment, self._fetch, self._rewind)
         self._audit: asyncio.Task[None] | None = None
         self._first_audit_at = self._audited_at = loop_time()
@@ -87,10 +87,10 @@ class FileSource:
             explained(error)
 
     def _rewind(self, offset: int) -> None:
-        self._intake.on_rewind(self._segment.start + offset)
+        self._sink.on_rewind(self._segment.start + offset)
 
     @asynccontextmanager
     async def _fetch(self, lines: int | None) -> AsyncIterator[AsyncIterator[bytes]]:
-        status = self._intake.status
-        async with self._intake.routes.read(status, lines) as chunks:
-            yield self._intake.masked(chunks, has_ended=status.has_ended)
+        status = self._sink.status
+        async with self._sink.routes.read(status, lines) as chunks:
+            yield self._sink.masked(chunks, has_ended=status.has_ended)

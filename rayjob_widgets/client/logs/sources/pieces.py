@@ -8,9 +8,9 @@ from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.logs.head import Head, read_head
 from rayjob_widgets.client.logs.pace import QUIET_AFTER_SECONDS
 from rayjob_widgets.client.logs.sources.file import FileSource
-from rayjob_widgets.client.logs.sources.intake import Intake
-from rayjob_widgets.errors import NoSuchFileError, UnreachableError
+from rayjob_widgets.client.logs.sources.sink import LogSink
 from rayjob_widgets.logs.storage.merging import Read, first_difference
+from rayjob_widgets.model.errors import NoSuchFileError, UnreachableError
 from rayjob_widgets.remote.rayjob_runner.protocol import piece_name
 
 # Ray says that a job runs a moment before its runner has started, and copied the job's folder.
@@ -26,8 +26,8 @@ class _MismatchError(Exception):
 class PieceSource(FileSource):
     """It reads Ray's own file as any other job's wherever the runner cannot serve."""
 
-    def __init__(self, intake: Intake) -> None:
-        super().__init__(intake)
+    def __init__(self, sink: LogSink) -> None:
+        super().__init__(sink)
         self._give_up_at = loop_time() + _START_SECONDS
         self._is_given_up = False
         self._grew_at = loop_time()
@@ -40,17 +40,17 @@ class PieceSource(FileSource):
                     self._grew_at = loop_time() if read.added else self._grew_at
                     return read
                 self._is_given_up = has_ended or loop_time() > self._give_up_at
-                await self._intake.pacer.turn()
+                await self._sink.pacer.turn()
                 return await super().read(has_ended)
             self._is_given_up = True
         return await super().read(has_ended)
 
     async def _read_through_runner(self, has_ended: bool) -> Read | None:
-        routes, status, held = self._intake.routes, self._intake.status, self._segment.size
+        routes, status, held = self._sink.routes, self._sink.status, self._segment.size
         is_busy = loop_time() < self._grew_at + QUIET_AFTER_SECONDS
         head = await read_head(routes, status, with_tail=is_busy)
         if head and head.tail is None and head.size > held:
-            await self._intake.pacer.turn()
+            await self._sink.pacer.turn()
             head = await read_head(routes, status, with_tail=True)
         # A runner that was killed has not seen the log's end.
         if head is None or (has_ended and not head.has_ended):
@@ -75,7 +75,7 @@ class PieceSource(FileSource):
         new = self._beyond_held(
             self._chunks(head, pieces), pieces[0][0] if pieces else head.bounds[-1]
         )
-        async for chunk in self._intake.masked(new, has_ended=has_ended):
+        async for chunk in self._sink.masked(new, has_ended=has_ended):
             self._segment.append(chunk)
             read.added += len(chunk)
 
@@ -91,8 +91,8 @@ class PieceSource(FileSource):
     async def _chunks(self, head: Head, pieces: list[tuple[int, int]]) -> AsyncIterator[bytes]:
         for start, end in pieces:
             left = end - start
-            await self._intake.pacer.turn()
-            opening = self._intake.routes.runner_file(self._intake.status, piece_name(start, end))
+            await self._sink.pacer.turn()
+            opening = self._sink.routes.runner_file(self._sink.status, piece_name(start, end))
             async with opening as chunks:
                 async for chunk in chunks:
                     if (left := left - len(chunk)) < 0:

@@ -2,7 +2,7 @@
 
 from contextlib import aclosing
 
-from rayjob_widgets.client.logs.sources.intake import Intake
+from rayjob_widgets.client.logs.sources.sink import LogSink
 from rayjob_widgets.logs.storage.merging import Read, peek
 from rayjob_widgets.logs.storage.replay import Replay, begins_alike
 
@@ -16,20 +16,20 @@ _COMPARED_BYTES = 4096
 class WebsocketSource:
     note = NOTE
 
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
-        self._segment = intake.saved.segment
+    def __init__(self, sink: LogSink) -> None:
+        self._sink = sink
+        self._segment = sink.saved.segment
         self._replay = Replay(self._segment)
         self._follows_next = False
         self.is_streaming = False
 
     async def read(self, has_ended: bool) -> Read:
         """Reading all that there is alternates with following, which can miss a fault."""
-        intake, follow = self._intake, self._follows_next and not has_ended
+        sink, follow = self._sink, self._follows_next and not has_ended
         self._follows_next, self.is_streaming = not follow, follow
         try:
-            async with aclosing(intake.routes.replay(intake.status, follow=follow)) as source:
-                masked = intake.masked(source, has_ended=has_ended)
+            async with aclosing(sink.routes.replay(sink.status, follow=follow)) as source:
+                masked = sink.masked(source, has_ended=has_ended)
                 head, chunks = await peek(masked, 1 if follow else _COMPARED_BYTES)
                 if not begins_alike(self._segment, head):
                     return Read(has_restarted=True)

@@ -1,0 +1,1 @@
+"""The Kubernetes API server: signing in, requests, and objects as plain JSON."""

@@ -1,0 +1,70 @@
+"""Kubernetes objects as plain JSON, and the labels and annotations that we use."""
+
+from datetime import datetime
+from typing import Any
+
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.secrets.masking import mask_text
+
+Json = dict[str, Any]
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+CLUSTER_LABEL = "ray.io/cluster"
+NAME_ANNOTATION = "rayjob-widgets/name"
+# Tells a RayJob that our own request made from another of the same name.
+SUBMIT_ANNOTATION = "rayjob-widgets/submit-id"
+SECRET_ANNOTATION = "rayjob-widgets/has-secret"
+# Tells a stop from a pause, since both leave a RayJob Suspended.
+STOPPED_ANNOTATION = "rayjob-widgets/stopped"
+# Why a job that KubeRay still took for running was ended.
+LOST_ANNOTATION = "rayjob-widgets/lost"
+# How Ray ended the job, which a suspension would erase from the status.
+OUTCOME_ANNOTATION = "rayjob-widgets/outcome"
+# What we or Kueue may change later, as it was submitted.
+SUBMITTED_ANNOTATION = "rayjob-widgets/as-submitted"
+
+
+def dig(data: Any, *path: str | int) -> Any:
+    """The value at ``path``, or None if any part of it is missing."""
+    try:
+        for step in path:
+            data = data[step]
+    except (LookupError, TypeError):
+        return None
+    return data
+
+
+def name_of(kube_object: Json) -> str:
+    return str(kube_object["metadata"]["name"])
+
+
+def annotation(kube_object: Json, key: str) -> str | None:
+    text: str | None = dig(kube_object, "metadata", "annotations", key)
+    return text
+
+
+def conditions(kube_object: Json | None) -> dict[str, Json]:
+    return {each["type"]: each for each in dig(kube_object, "status", "conditions") or []}
+
+
+def moment(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text or "")
+    except ValueError:
+        return None
+
+
+def created_at(kube_object: Json) -> str:
+    """As text, which sorts by time."""
+    return dig(kube_object, "metadata", "creationTimestamp") or ""
+
+
+def newest(kube_objects: list[Json]) -> Json | None:
+    return max(kube_objects, key=created_at, default=None)
+
+
+def said(source: Json, limit: int = 400) -> str:
+    """The message of a condition, an event or a container's state, as a sentence."""
+    text = shorten(mask_text(source.get("message") or ""), limit).rstrip(".:; ")
+    return f"{text}." if text else ""

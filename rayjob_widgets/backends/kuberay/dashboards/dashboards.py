@@ -1,0 +1,170 @@
+"""Finds a way to a RayCluster's dashboard."""
+
+import asyncio
+import base64
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.http.credentials import Credentials, Token
+from rayjob_widgets.backends.http.network import Verify
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.api.objects import Json
+from rayjob_widgets.backends.kuberay.dashboards import dashboard_discovery
+from rayjob_widgets.backends.kuberay.dashboards.dashboard_discovery import Access, DashboardUrl
+from rayjob_widgets.backends.kuberay.manifest.submitter_pod import (
+    ray_token_secret,
+    takes_kubernetes_tokens,
+)
+from rayjob_widgets.backends.kuberay.status import cluster_health
+from rayjob_widgets.backends.ray.backend import RayBackend, RayEndpoint
+from rayjob_widgets.backends.ray.dashboard import Dashboard
+from rayjob_widgets.model.errors import (
+    JobNotFoundError,
+    RayJobError,
+    UnauthorizedError,
+    UnreachableError,
+)
+from rayjob_widgets.spec.cluster import kube_names
+
+_PROBE_SECONDS = 5
+# A search makes many requests, so a failed one is not repeated at once.
+_FAILURE_MEMORY_SECONDS = 5.0
+
+_logger = logging.getLogger(__name__)
+
+
+class NoSuchClusterError(RayJobError):
+    """The RayCluster does not exist, or no longer does."""
+
+
+@dataclass
+class _Search:
+    task: "asyncio.Task[RayBackend]"
+    ended_at: float | None = None
+
+
+class Dashboards:
+    def __init__(self, api: KubeApi, verify: Verify) -> None:
+        self._api, self._verify = api, verify
+        self._searches: dict[str, _Search] = {}
+        # For each cluster that has one, the address at which a browser finds it.
+        self.links: dict[str, str] = {}
+
+    async def find(self, cluster: str | None, *, afresh: bool = False) -> RayBackend:
+        """With ``afresh``, a search that has just failed is made again."""
+        if cluster is None:
+            raise NoSuchClusterError("This job has no cluster now.")
+        search = self._searches.get(kube_names.object_name(cluster, "cluster"))
+        if search is None or _is_stale(search, 0 if afresh else _FAILURE_MEMORY_SECONDS):
+            search = self._searches[cluster] = _Search(asyncio.create_task(self._search(cluster)))
+            search.task.add_done_callback(lambda task: _note_end(search))
+        return await asyncio.shield(search.task)
+
+    @asynccontextmanager
+    async def using(self, cluster: str | None) -> AsyncIterator[RayBackend]:
+        """If the dashboard fails inside this block, the next use looks for a way afresh."""
+        ray = await self.find(cluster)
+        try:
+            yield ray
+        except JobNotFoundError:
+            raise
+        except RayJobError:
+            self.forget(cluster or "")
+            raise
+
+    def forget(self, cluster: str) -> None:
+        """Look again next time, since the way that was found has failed."""
+        search = self._searches.get(cluster)
+        if search and search.task.done() and not _has_failed(search):
+            del self._searches[cluster]
+
+    async def is_gone(self, cluster: str | None) -> bool:
+        """What stood before a removed cluster may go on answering, often with a refusal."""
+        try:
+            return not cluster_health.is_up(
+                await cluster_health.find_cluster(self._api, cluster or "")
+            )
+        except RayJobError as error:
+            _logger.debug("Whether %s is still there is unknown. %s", cluster, error)
+            return False
+
+    async def _search(self, name: str) -> RayBackend:
+        try:
+            cluster = await self._api.get("rayclusters", name)
+        except NoSuchObjectError:
+            self.links.pop(name, None)
+            raise NoSuchClusterError(
+                f"The namespace {self._api.namespace} has no RayCluster {name!r}."
+            ) from None
+        ray_token = await self._ray_token(cluster)
+        public = await dashboard_discovery.public(self._api, name)
+        if public:
+            self.links[name] = public[0].url
+        attempts = []
+        for candidate in dashboard_discovery.in_order(self._api, cluster, public):
+            is_api_server = candidate.access is Access.API_PROXY
+            # The API server removes the usual header, in which Ray would find the user's token.
+            wants_ours = is_api_server and takes_kubernetes_tokens(cluster)
+            token = (lambda: self._api.login.token or "") if wants_ours else ray_token
+            try:
+                return RayBackend(RayEndpoint(await self._enter(candidate, token)))
+            except RayJobError as error:
+                attempts.append(f"Through {candidate.access.value}: {error}")
+        raise UnreachableError(f"The dashboard of {name} cannot be reached. {' '.join(attempts)}")
+
+    async def _ray_token(self, cluster: Json) -> str | None:
+        if secret_name := ray_token_secret(cluster):
+            with suppress(RayJobError, LookupError, ValueError):  # RAY_AUTH_TOKEN may have it.
+                secret = await self._api.get("secrets", secret_name)
+                return base64.b64decode(secret["data"]["auth_token"]).decode()
+        return None
+
+    async def _enter(self, candidate: DashboardUrl, ray_token: Token | None) -> Dashboard:
+        *first, last = self._candidates(candidate, ray_token)
+        for dashboard in first:
+            with suppress(UnauthorizedError):
+                return await _probed(dashboard)
+        return await _probed(last)
+
+    def _candidates(self, candidate: DashboardUrl, ray_token: Token | None) -> Iterator[Dashboard]:
+        login = self._api.login
+        signed_in = Credentials(token=ray_token, proxy_token=(login.token, self._api.fresh_token))
+        if candidate.access is Access.API_PROXY:
+            yield Dashboard(candidate.url, signed_in, verify=login.tls, use_proxy=bool(login.proxy))
+            return
+        is_outside = candidate.access is not Access.SERVICE
+        yield Dashboard(
+            candidate.url, Credentials(token=ray_token), verify=self._verify, use_proxy=is_outside
+        )
+        # The user's token goes only over TLS, to a platform's auth proxy that has asked for it.
+        if candidate.access in {Access.ROUTE, Access.HTTP_ROUTE} and candidate.url.startswith(
+            "https:"
+        ):
+            yield Dashboard(candidate.url, signed_in, verify=self._verify)
+
+
+async def _probed(dashboard: Dashboard) -> Dashboard:
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            await dashboard.call("GET", "/api/version")
+    except TimeoutError:
+        raise UnreachableError(f"{dashboard.address} did not answer in time.") from None
+    return dashboard
+
+
+def _note_end(search: _Search) -> None:
+    search.ended_at = loop_time()
+    _has_failed(search)  # Or asyncio would complain of an error that nobody awaited.
+
+
+def _has_failed(search: _Search) -> bool:
+    return search.task.cancelled() or search.task.exception() is not None
+
+
+def _is_stale(search: _Search, after_seconds: float) -> bool:
+    if search.ended_at is None or not _has_failed(search):
+        return False
+    return loop_time() >= search.ended_at + after_seconds

@@ -1,0 +1,1 @@
+"""How a RayJob ends: by itself, by a stop, or with its cluster."""

@@ -1,0 +1,53 @@
+"""The small results that a submitter pod prints after the job's output."""
+
+import base64
+import io
+import zipfile
+import zlib
+from collections.abc import AsyncIterator
+
+from rayjob_widgets.model.errors import LogGoneError
+from rayjob_widgets.remote.submitter import CARRIED_BYTES, RESULTS_END, RESULTS_START
+
+# The report comes on top of the files, and base64 adds a third.
+_MAX_BYTES = 20 * CARRIED_BYTES
+# More than that takes, at 8,000 characters each.
+TAIL_LINES = 1000
+
+
+async def before_results(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    held = b""
+    async for chunk in chunks:
+        output, is_found, _ = (held + chunk).partition(RESULTS_START)
+        start = output.rfind(RESULTS_START[:1])
+        is_undecided = not is_found and start >= 0 and RESULTS_START.startswith(output[start:])
+        output, held = (output[:start], output[start:]) if is_undecided else (output, b"")
+        yield output
+        if is_found:
+            return
+    yield held
+
+
+async def through_results(chunks: AsyncIterator[bytes]) -> bytes:
+    """The end of a pod's log. It stops after the results, since the pod may then wait."""
+    end = bytearray()
+    async for chunk in chunks:
+        end += chunk
+        del end[:-_MAX_BYTES]
+        if end.endswith(RESULTS_END):
+            break
+    return bytes(end)
+
+
+def files_in(printed: bytes) -> dict[str, bytes]:
+    _, is_found, text = printed.rpartition(RESULTS_START)
+    try:
+        if is_found and text.endswith(RESULTS_END):
+            with zipfile.ZipFile(
+                io.BytesIO(base64.b64decode(text[: -len(RESULTS_END)]))
+            ) as archive:
+                if sum(each.file_size for each in archive.infolist()) <= _MAX_BYTES:
+                    return {name: archive.read(name) for name in archive.namelist()}
+    except (ValueError, zipfile.BadZipFile, zlib.error):
+        pass
+    raise LogGoneError("The submitter pod carries no results.")

@@ -1,0 +1,1 @@
+"""Writes a job as a RayJob and its Secret, and reads it back from them."""

@@ -1,0 +1,195 @@
+"""Builds the RayJob, and the Secret that it owns, for one submit."""
+
+import base64
+import enum
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import yaml
+
+from rayjob_widgets.backends.kuberay.api.objects import (
+    CLUSTER_LABEL,
+    NAME_ANNOTATION,
+    PRIORITY_LABEL,
+    QUEUE_LABEL,
+    SECRET_ANNOTATION,
+    SUBMIT_ANNOTATION,
+    Json,
+    dig,
+    name_of,
+)
+from rayjob_widgets.backends.kuberay.manifest import (
+    as_submitted,
+    cluster_hold,
+    cluster_manifest,
+    submitter_pod,
+)
+from rayjob_widgets.backends.kuberay.manifest.cluster_manifest import without_empty
+from rayjob_widgets.backends.kuberay.manifest.submitter_pod import REQUEST_KEY
+from rayjob_widgets.backends.ray.job_request import job_request
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.secrets.masking import mask_data
+from rayjob_widgets.spec.cluster import kube_names
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.job_fields import command_of, job_secrets, secret_marks
+from rayjob_widgets.spec.job_files import Packed
+from rayjob_widgets.spec.job_id import new_job_id
+from rayjob_widgets.spec.job_spec import JobSpec
+
+# How long a new cluster outlasts the kernel that is to upload a large folder.
+UPLOAD_DEADLINE_SECONDS = 1800
+_MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
+# With no submitter pod, the cluster holds the only copy of the log's end.
+_INTERACTIVE_TTL_SECONDS = 30
+
+
+class Delivery(enum.Enum):
+    """How the job's files reach Ray."""
+
+    WITH_THE_RAYJOB = enum.auto()
+    UPLOAD_FIRST = enum.auto()
+    UPLOAD_LATER = enum.auto()
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    rayjob: Json
+    secret: Json | None
+    request: Json
+    delivery: Delivery
+
+
+def rayjob_name(name: str | None, entrypoint: str) -> str:
+    job_id = new_job_id(name, entrypoint)
+    return job_id if job_id[0].isalpha() else f"job-{job_id}"
+
+
+def secret_name_of(rayjob: Json) -> str:
+    return f"{name_of(rayjob)}-{dig(rayjob, 'metadata', 'annotations', SUBMIT_ANNOTATION)}"
+
+
+def new_submit_id() -> str:
+    return secrets.token_hex(4)
+
+
+def plan(
+    spec: JobSpec, packed: Packed, placement: Placement, namespace: str, existing: Json | None
+) -> Plan:
+    """``existing`` is the RayCluster that ``placement`` names, if it names one."""
+    name = spec.submission_id or rayjob_name(spec.name, command_of(spec))
+    metadata = without_empty(
+        name=kube_names.rayjob(name, "submission_id"),
+        namespace=namespace,
+        labels=without_empty(**{QUEUE_LABEL: placement.queue, PRIORITY_LABEL: placement.priority}),
+        annotations=without_empty(
+            **{NAME_ANNOTATION: spec.name, SUBMIT_ANNOTATION: new_submit_id()}
+        ),
+    )
+    rayjob: Json = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
+    secret_name = secret_name_of(rayjob)
+    request = job_request(spec, packed.files.runtime_env)
+    shown = mask_data(request, job_secrets(spec), secret_marks(spec))
+    body = without_empty(
+        entrypoint=shown["entrypoint"],
+        runtimeEnvYAML=shown["runtime_env"]
+        and yaml.safe_dump(shown["runtime_env"], allow_unicode=True),
+        activeDeadlineSeconds=placement.deadline_seconds,
+    )
+    entries: dict[str, bytes] = {}
+    if isinstance(placement.cluster, ClusterSpec):
+        entries = cluster_manifest.secret_entries(placement.cluster)
+        body |= without_empty(
+            rayClusterSpec=cluster_manifest.ray_cluster_spec(placement.cluster, secret_name),
+            shutdownAfterJobFinishes=True,
+            ttlSecondsAfterFinished=placement.ttl_seconds,
+            backoffLimit=placement.retries,
+        )
+    else:
+        body["clusterSelector"] = {CLUSTER_LABEL: placement.cluster}
+
+    # The runner travels in the request, so that a job with no files needs no Secret.
+    runner = packed.files.runner and packed.files.runner.package_name
+    inline = {
+        p.name: base64.b64encode(p.read_bytes()).decode()
+        for p in packed.packages
+        if p.name == runner
+    }
+    packages = [each for each in packed.packages if each.name != runner]
+    size = len(json.dumps([request, inline])) + sum(map(len, entries.values()))
+    if size > _MAX_SECRET_BYTES:
+        raise InvalidInputError("The job's settings are over the limit of 1 MB. Use files.", "env")
+    if size + sum(package.stat().st_size for package in packages) <= _MAX_SECRET_BYTES:
+        delivery = Delivery.WITH_THE_RAYJOB
+    else:
+        delivery, packages = Delivery.UPLOAD_FIRST if existing else Delivery.UPLOAD_LATER, []
+
+    payload = json.dumps(
+        {
+            "request": request,
+            "packages": [each.name for each in packages],
+            "inline": inline,
+            # At the deadline KubeRay only gives up, and a cluster that stays runs the job on.
+            "deadline": placement.deadline_seconds if existing or placement.ttl_seconds else None,
+        }
+    )
+    is_public = json.dumps(shown) == json.dumps(request) and submitter_pod.fits_a_variable(payload)
+    if packages or not is_public:
+        entries[REQUEST_KEY] = payload.encode()
+        entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}
+    if delivery is Delivery.UPLOAD_LATER:
+        body |= _interactive_settings(name, placement)
+    else:
+        body |= submitter_pod.settings(
+            existing or {"spec": body["rayClusterSpec"]},
+            None if REQUEST_KEY in entries else payload,
+            secret_name,
+        )
+    if entries:
+        metadata["annotations"][SECRET_ANNOTATION] = "true"
+    secret = _secret(secret_name, namespace, entries) if entries else None
+    own_ttl = placement.ttl_seconds or 0
+    if runner and not existing:  # Its outputs may be too large for the submitter's log.
+        body["ttlSecondsAfterFinished"] = max(own_ttl, cluster_hold.GRACE_SECONDS)
+    rayjob["spec"] = body
+    as_submitted.keep(rayjob, placement.deadline_seconds, own_ttl)
+    return Plan(rayjob, secret, request, delivery)
+
+
+def _interactive_settings(name: str, placement: Placement) -> Json:
+    if placement.retries:
+        raise InvalidInputError(
+            "KubeRay cannot retry a job whose files are over 1 MB when compressed, since they "
+            "are uploaded from here. Leave out retries, or make the folder smaller.",
+            "retries",
+        )
+    ttl = placement.ttl_seconds
+    return {
+        "submissionMode": "InteractiveMode",
+        # Without an id the RayJob would stay in Waiting, where no deadline applies.
+        "jobId": name,
+        "activeDeadlineSeconds": min(
+            placement.deadline_seconds or UPLOAD_DEADLINE_SECONDS, UPLOAD_DEADLINE_SECONDS
+        ),
+        "ttlSecondsAfterFinished": _INTERACTIVE_TTL_SECONDS if ttl is None else ttl,
+    }
+
+
+def _secret(name: str, namespace: str, entries: Mapping[str, bytes]) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "namespace": namespace},
+        "immutable": True,
+        "data": {key: base64.b64encode(value).decode() for key, value in entries.items()},
+    }
+
+
+def is_ours(rayjob: Json) -> bool:
+    return dig(rayjob, "metadata", "annotations", SUBMIT_ANNOTATION) is not None
+
+
+def has_secret(rayjob: Json) -> bool:
+    return dig(rayjob, "metadata", "annotations", SECRET_ANNOTATION) is not None

@@ -1,0 +1,41 @@
+"""Reads back the job that a RayJob describes."""
+
+import base64
+import json
+from contextlib import suppress
+
+import yaml
+
+from rayjob_widgets.backends.kuberay.api.objects import NAME_ANNOTATION, Json, dig
+from rayjob_widgets.backends.kuberay.manifest import submitter_pod
+from rayjob_widgets.backends.ray import job_info
+
+
+def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
+    """What our submitter is given: the request, and the packages that travel with it."""
+    variables = {each["name"]: each.get("value") for each in submitter_pod.variables_in(rayjob)}
+    public = variables.get(submitter_pod.REQUEST_VARIABLE) or ""
+    stored = dig(secret, "data", submitter_pod.REQUEST_KEY)
+    with suppress(ValueError, LookupError, TypeError):
+        payload = json.loads(base64.b64decode(stored) if stored else public)
+        return {
+            "request": dict(payload["request"]),
+            "packages": list(payload["packages"]),
+            "inline": list(payload.get("inline", ())),
+        }
+    return None
+
+
+def request_in(rayjob: Json, secret: Json | None) -> Json:
+    """What is sent to Ray. Without its Secret, one of our RayJobs has its secrets masked."""
+    if payload := payload_in(rayjob, secret):
+        return dict(payload["request"])
+    runtime_env = None
+    with suppress(yaml.YAMLError):
+        runtime_env = yaml.safe_load(dig(rayjob, "spec", "runtimeEnvYAML") or "")
+    name = dig(rayjob, "metadata", "annotations", NAME_ANNOTATION)
+    return {
+        "entrypoint": dig(rayjob, "spec", "entrypoint") or "",
+        "runtime_env": runtime_env if isinstance(runtime_env, dict) else {},
+        "metadata": {job_info.NAME_KEY: name} if name else {},
+    }

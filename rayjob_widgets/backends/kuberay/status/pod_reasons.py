@@ -1,0 +1,134 @@
+"""Says in plain words what keeps a pod from running."""
+
+import re
+from datetime import datetime, timedelta
+
+from rayjob_widgets.backends.kuberay.api.objects import Json, conditions, dig, moment, name_of, said
+from rayjob_widgets.spec.cluster.default_image import IMAGE_VARIABLE
+
+# The scheduler and Kueue name each kind of node in turn, and the amounts come last.
+LONG_MESSAGE = 1500
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_BEING_CREATED = {"ContainerCreating", "PodInitializing"}
+_USUAL_START = timedelta(minutes=2)
+_MISSING_PROGRAM = re.compile(
+    r"\b(bash|wget|openssl|ray|python)\W{1,4}(?:stat \S+ )?"
+    r"(?:(?:command |executable file )?not found|no such file)"
+)
+# The scheduler writes {key: value}, and Kueue {key value effect time}.
+_TAINT = re.compile(
+    r"taint \{([\w./-]+)(?:: ([\w.-]*)\}| ([\w.-]*) (?:NoSchedule|NoExecute)\b)", re.ASCII
+)
+# These mark nodes that are not for users, or that are unwell.
+_SYSTEM_TAINTS = re.compile(
+    r"node-role\.kubernetes\.io/(?:master|control-plane|infra)|node\.(?:\w+\.)?kubernetes\.io/"
+    r"|CriticalAddonsOnly|ToBeDeleted|DeletionCandidate"
+)
+
+
+def taints_in(message: str) -> tuple[str, ...]:
+    found = ((key, ours or kueues) for key, ours, kueues in _TAINT.findall(message))
+    return tuple(
+        dict.fromkeys(
+            f"{key}={value}" if value else key for key, value in found if is_for_users(key)
+        )
+    )
+
+
+def is_for_users(taint_key: str) -> bool:
+    return not _SYSTEM_TAINTS.match(taint_key)
+
+
+def who(pod: Json) -> str:
+    return f"The {dig(pod, 'metadata', 'labels', 'ray.io/node-type') or 'submitter'} pod"
+
+
+def is_ready(pod: Json) -> bool:
+    if ready := conditions(pod).get("Ready"):
+        return bool(ready["status"] == "True")
+    return bool(dig(pod, "status", "phase") == "Running")
+
+
+def from_status(pod: Json) -> str | None:
+    scheduled = conditions(pod).get("PodScheduled")
+    if scheduled and scheduled["status"] == "False":
+        cause = said(scheduled, LONG_MESSAGE) or scheduled.get("reason")
+        return f"{who(pod)} cannot be scheduled: {cause}"
+    state = pod.get("status") or {}
+    containers = [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]
+    return next(filter(None, (_from_container(pod, each) for each in containers)), None)
+
+
+def from_event(pod: Json, event: Json, now: datetime) -> str | None:
+    if lack := _missing_program(pod, event):
+        return lack
+    if event.get("reason") != "Unhealthy":
+        return f"{who(pod)} has not started. {said(event)}"
+    # A probe fails in every start, until Ray is up. KubeRay's own prints nothing.
+    has_output = bool((event.get("message") or "").partition(":")[2].strip())
+    if has_output and _is_slow_to_start(pod, now):
+        return f"{who(pod)} is not ready yet. {said(event)}"
+    return None
+
+
+def while_starting(pod: Json, now: datetime) -> str | None:
+    state = pod.get("status") or {}
+    containers = [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]
+    if any(dig(each, "state", "running") for each in state.get("initContainerStatuses", [])):
+        return f"{who(pod)} is running its init containers, which wait for the head."
+    if any(dig(each, "state", "waiting", "reason") in _BEING_CREATED for each in containers):
+        return f"{who(pod)} has a node, and is being created. Pulling an image can take minutes."
+    if state.get("phase") != "Running" or not dig(pod, "metadata", "labels", "ray.io/node-type"):
+        return None
+    if _is_slow_to_start(pod, now):
+        return f"{who(pod)} runs, but Ray is slow to start in it. See `oc logs {name_of(pod)}`."
+    return f"{who(pod)} runs, and Ray is starting in it."
+
+
+def last_words(pod: Json) -> str | None:
+    """Why a pod ended, by its own account or by that of its node."""
+    end = dig(pod, "status", "containerStatuses", 0, "state", "terminated") or {}
+    eviction = conditions(pod).get("DisruptionTarget") or {}
+    cause = end.get("reason") if end.get("exitCode") else None
+    return said(end) or said(pod.get("status") or {}) or said(eviction) or (cause and f"{cause}.")
+
+
+def _is_slow_to_start(pod: Json, now: datetime) -> bool:
+    since = moment(dig(pod, "status", "containerStatuses", 0, "state", "running", "startedAt"))
+    return since is not None and now - since > _USUAL_START
+
+
+def _from_container(pod: Json, container: Json) -> str | None:
+    waiting = dig(container, "state", "waiting") or {}
+    end = dig(container, "state", "terminated") or dig(container, "lastState", "terminated") or {}
+    if lack := _missing_program(pod, waiting) or _missing_program(pod, end):
+        return lack
+    if waiting.get("reason") in _PULL_FAILURES:
+        image = str(container.get("image"))
+        mirror = f" A disconnected site needs a digest, as the image or in {IMAGE_VARIABLE}."
+        return (
+            f"{who(pod)} cannot pull the image {image}. Check its name and pull secret."
+            f"{'' if '@' in image else mirror} {said(waiting)}"
+        ).strip()
+    # Between two pauses, a container that crashes shows as running or as terminated.
+    has_crashed = (
+        container.get("restartCount") and end.get("exitCode") and not container.get("ready")
+    )
+    if has_crashed or waiting.get("reason") == "CrashLoopBackOff":
+        verb = "has crashed" if container.get("restartCount") == 1 else "keeps crashing"
+        return (
+            f"{who(pod)} {verb} ({end.get('reason', 'Error')}, exit code "
+            f"{end.get('exitCode', 'unknown')}). See `oc logs --previous {name_of(pod)}`."
+        )
+    if str(waiting.get("reason")).endswith("Error"):
+        return f"{who(pod)} cannot start: {said(waiting)}"
+    return None
+
+
+def _missing_program(pod: Json, source: Json) -> str | None:
+    if missing := _MISSING_PROGRAM.search(source.get("message") or ""):
+        return (
+            f"{who(pod)} cannot start, since its image has no {missing[1]}. "
+            f"Use an image that has it. {said(source)}"
+        )
+    return None

@@ -1,0 +1,1 @@
+"""Creates a RayJob, and brings its files to its cluster."""

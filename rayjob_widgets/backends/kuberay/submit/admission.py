@@ -1,0 +1,131 @@
+"""Refuses, before anything is created, what KubeRay or Kueue would leave hanging."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchKindError, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
+from rayjob_widgets.backends.kuberay.status import cluster_health
+from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError
+from rayjob_widgets.spec.cluster.capacity import fixed_size_shortage
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.placement import Placement, Queues
+from rayjob_widgets.spec.job_spec import JobSpec
+
+_logger = logging.getLogger(__name__)
+
+
+async def list_queues(api: KubeApi) -> Queues:
+    try:
+        queues = await api.list("localqueues")
+    except NoSuchKindError:
+        return Queues([], note="Kueue is not installed.")
+    except UnauthorizedError:
+        return Queues(None, note="You may not list this namespace's queues.")
+    names = [name_of(queue) for queue in queues]
+    marked = [
+        name_of(queue)
+        for queue in queues
+        if dig(queue, "metadata", "annotations", "kueue.x-k8s.io/default-queue") == "true"
+    ]
+    default = next(iter(marked), "default" if "default" in names else None)
+    return Queues(names, default, "" if names else "This namespace has no queues.")
+
+
+async def list_clusters(api: KubeApi) -> dict[str, str | None]:
+    """Those that take jobs, each with what keeps it from doing so now."""
+    clusters = filter(cluster_health.is_shared, await api.list("rayclusters"))
+    return {name_of(each): cluster_health.trouble(each, name_of(each)) for each in clusters}
+
+
+async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Placement, Json | None]:
+    """Returns ``placement`` with its queue settled, and the existing RayCluster that it names."""
+    if isinstance(placement.cluster, str):
+        return placement, await existing_cluster(api, placement.cluster)
+    if lack := fixed_size_shortage(spec, placement.cluster):
+        raise InvalidInputError(lack.text, lack.field)
+    for kind, name, field in _references(placement.cluster):
+        await _require(api, kind, name, field)
+    cluster = placement.cluster
+    if cluster.restricted is None:
+        cluster = replace(cluster, restricted=await _enforces_restricted(api))
+    placement = replace(placement, cluster=cluster, queue=await _queue(api, placement.queue))
+    if placement.priority:
+        if not placement.queue:
+            raise InvalidInputError("A priority applies only in a queue. Give one.", "priority")
+        await _require(api, "workloadpriorityclasses", placement.priority, "priority", namespace="")
+    return placement, None
+
+
+async def existing_cluster(api: KubeApi, name: str) -> Json:
+    try:
+        cluster = await api.get("rayclusters", name)
+    except NoSuchObjectError:
+        names = ", ".join(name_of(each) for each in await api.list("rayclusters")) or "none"
+        raise InvalidInputError(
+            f"The namespace {api.namespace} has no RayCluster {name!r}. It has: {names}.", "cluster"
+        ) from None
+    if dig(cluster, "metadata", "deletionTimestamp"):
+        raise InvalidInputError(
+            f"The RayCluster {name} is being deleted. Choose another.", "cluster"
+        )
+    if dig(cluster, "spec", "suspend"):
+        raise InvalidInputError(
+            f"The RayCluster {name} is suspended or queued, so the job could not start. "
+            "Wait for it, or choose another.",
+            "cluster",
+        )
+    return cluster
+
+
+async def _enforces_restricted(api: KubeApi) -> bool:
+    try:
+        namespace = await api.get("namespaces", api.namespace, namespace="")
+    except (UnauthorizedError, NoSuchObjectError):
+        return False
+    level = dig(namespace, "metadata", "labels", "pod-security.kubernetes.io/enforce")
+    return bool(level == "restricted")
+
+
+async def _queue(api: KubeApi, wanted: str | None) -> str:
+    if wanted == "":
+        return ""
+    queues = await list_queues(api)
+    if queues.names is None:
+        if not wanted:
+            _logger.warning("%s The job is not queued; name a queue if it must be.", queues.note)
+    elif wanted and wanted not in queues.names:
+        choice = queues.note or f"Choose one of: {', '.join(queues.names)}."
+        raise InvalidInputError(f"There is no queue {wanted!r}. {choice}", "queue")
+    return wanted or queues.default or ""
+
+
+def _references(cluster: ClusterSpec) -> Iterator[tuple[str, str, str]]:
+    for field in ("pull_secrets", "env_from_secrets"):
+        yield from (("secrets", name, field) for name in getattr(cluster, field))
+    if cluster.service_account:
+        yield "serviceaccounts", cluster.service_account, "service_account"
+    sources = {
+        "persistentVolumeClaim": ("persistentvolumeclaims", "claimName"),
+        "secret": ("secrets", "secretName"),
+        "configMap": ("configmaps", "name"),
+    }
+    for volume in cluster.volumes:
+        for source, (kind, key) in sources.items():
+            if (name := dig(volume, source, key)) and not dig(volume, source, "optional"):
+                yield kind, str(name), "volumes"
+
+
+async def _require(
+    api: KubeApi, kind: str, name: str, field: str, namespace: str | None = None
+) -> None:
+    try:
+        await api.get(kind, name, namespace=namespace)
+    except NoSuchObjectError:
+        raise InvalidInputError(
+            f"{field} names {name!r}, which does not exist. `oc get {kind}` lists those that do.",
+            field,
+        ) from None
+    except (UnauthorizedError, NoSuchKindError):
+        pass  # If it is missing, the reason line will say so.

@@ -1,0 +1,102 @@
+"""Creates a RayJob with its Secret: exactly one of each, or nothing."""
+
+import asyncio
+import logging
+import re
+from contextlib import suppress
+from functools import partial
+
+from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.http.retrying import retry
+from rayjob_widgets.backends.kuberay.api.kube_api import (
+    ConflictError,
+    KubeApi,
+    NoSuchObjectError,
+    RefusedObjectError,
+)
+from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
+from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest, submitter_pod
+from rayjob_widgets.model.errors import DuplicateJobError, RayJobError
+
+_logger = logging.getLogger(__name__)
+
+
+async def dry_run(api: KubeApi, rayjob: Json, secret: Json | None) -> None:
+    """Have the API server check rights, quotas and fields, and create nothing."""
+    await _trial(api, rayjob)
+    if secret:
+        await api.create("secrets", secret, is_trial=True)
+
+
+async def is_blocked_by_kueue(api: KubeApi, rayjob: Json) -> bool:
+    """Kueue refuses a RayJob for an existing cluster, or suspends it and never looks again."""
+    try:
+        return bool(dig(await _trial(api, rayjob), "spec", "suspend"))
+    except RefusedObjectError as error:
+        if re.search(r"(?is)denied (?:the )?request.*kueue|kueue\S*\W+denied", str(error)):
+            return True
+        raise
+
+
+async def create(api: KubeApi, rayjob: Json, secret: Json | None, progress: Progress) -> Json:
+    progress("Creating the RayJob…")
+    submitter_pod.stamp(rayjob, api.clock.now())
+    try:
+        created = await retry(partial(_create_rayjob, api, rayjob), progress, "Kubernetes")
+        if secret:
+            owner = {key: created[key] for key in ("apiVersion", "kind")}
+            owner |= {key: created["metadata"][key] for key in ("name", "uid")}
+            owned = {**secret, "metadata": {**secret["metadata"], "ownerReferences": [owner]}}
+            with suppress(ConflictError):  # Its name is random, so an earlier try made it.
+                await retry(partial(api.create, "secrets", owned), progress, "Kubernetes")
+    except BaseException:
+        await asyncio.shield(withdraw(api, rayjob))
+        raise
+    return created
+
+
+async def withdraw(api: KubeApi, rayjob: Json) -> None:
+    """Delete the RayJob if this submit made it. Its Secret goes with it."""
+    try:
+        if found := await _ours(api, rayjob):
+            await api.delete("rayjobs", name_of(found), found["metadata"]["uid"])
+    except NoSuchObjectError:
+        pass
+    except RayJobError as error:
+        name = name_of(rayjob)
+        _logger.warning(
+            "The RayJob %s may be left: run `oc delete rayjob %s`. %s", name, name, error
+        )
+
+
+async def _trial(api: KubeApi, rayjob: Json) -> Json:
+    try:
+        return await api.create("rayjobs", rayjob, is_trial=True)
+    except ConflictError:
+        raise _duplicate(api, rayjob) from None
+
+
+async def _create_rayjob(api: KubeApi, rayjob: Json) -> Json:
+    try:
+        return await api.create("rayjobs", rayjob)
+    except ConflictError:
+        # An earlier try of ours may have arrived, with its answer lost.
+        if found := await _ours(api, rayjob):
+            return found
+        raise _duplicate(api, rayjob) from None
+
+
+async def _ours(api: KubeApi, rayjob: Json) -> Json | None:
+    found = await api.get("rayjobs", name_of(rayjob))
+    return (
+        found
+        if rayjob_manifest.secret_name_of(found) == rayjob_manifest.secret_name_of(rayjob)
+        else None
+    )
+
+
+def _duplicate(api: KubeApi, rayjob: Json) -> DuplicateJobError:
+    return DuplicateJobError(
+        f"The namespace {api.namespace} already has a RayJob {name_of(rayjob)!r}. "
+        "Delete it, or choose another name."
+    )

@@ -1,0 +1,169 @@
+"""Submits a job with large files to the cluster that KubeRay makes for it.
+
+In InteractiveMode nobody else submits, so this does it again after each preemption.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, aclosing, suppress
+from dataclasses import replace
+
+import tenacity
+
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.api.objects import (
+    LOST_ANNOTATION,
+    STOPPED_ANNOTATION,
+    Json,
+    annotation,
+    dig,
+    moment,
+    name_of,
+)
+from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards, NoSuchClusterError
+from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import UPLOAD_DEADLINE_SECONDS, Plan
+from rayjob_widgets.backends.kuberay.submit import creation
+from rayjob_widgets.bug_reports import explained
+from rayjob_widgets.model.errors import RayJobError, UnreachableError
+from rayjob_widgets.model.state import Deployment, JobState
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.spec.job_files import Packed, uploads_in
+
+KEEP_RUNNING = "Keep this kernel running until the job starts: it uploads the files."
+# How long a ready cluster's dashboard may stay out of reach.
+DASHBOARD_TIMEOUT_SECONDS = 120.0
+_RENEWAL_SECONDS = 120
+_ENDS = {"Complete", "Failed", "ValidationFailed"}
+
+
+class DeferredUpload:
+    def __init__(
+        self,
+        api: KubeApi,
+        dashboards: Dashboards,
+        plan: Plan,
+        packed: Packed,
+        deadline_seconds: int | None,
+    ) -> None:
+        self._api, self._dashboards = api, dashboards
+        self._plan, self._packed = plan, packed
+        self._deadline_seconds = deadline_seconds
+        self._name = name_of(plan.rayjob)
+        # The cluster that has the job.
+        self._served: str | None = None
+        # What is being done, while the job waits for us.
+        self.step: str | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def is_pending(self) -> bool:
+        return self._served is None
+
+    def start(self, uid: str, files: ExitStack, on_failure: Callable[[RayJobError], None]) -> None:
+        """``files`` is closed once the packages are no longer needed."""
+        self._task = asyncio.create_task(self._run(uid, on_failure))
+        self._task.add_done_callback(lambda _: files.close())
+
+    def explain(self, status: JobState) -> JobState:
+        """``status``, with what this kernel is doing for the job if it waits for that."""
+        if status.phase not in {Phase.QUEUED, Phase.STARTING}:
+            return status
+        if not self.is_pending:
+            return replace(status, reason="Ray is setting up the job.")
+        is_ready = status.rayjob.deployment in {Deployment.WAITING, Deployment.RUNNING}
+        step = self.step or ("The cluster is ready." if is_ready else status.reason)
+        return replace(status, reason=f"{step} {KEEP_RUNNING}")
+
+    async def _run(self, uid: str, on_failure: Callable[[RayJobError], None]) -> None:
+        try:
+            async with aclosing(self._api.watch("rayjobs", self._name)) as changes:
+                wakeup = asyncio.Event()
+                listener = asyncio.create_task(_relay(changes, wakeup))
+                try:
+                    while await self._advance_patiently(uid):
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(wakeup.wait(), _RENEWAL_SECONDS)
+                        wakeup.clear()
+                finally:
+                    listener.cancel()
+                    await asyncio.wait([listener])
+        except Exception as error:
+            on_failure(explained(error))
+            await creation.withdraw(self._api, self._plan.rayjob)
+        except asyncio.CancelledError:
+            if self.is_pending:  # The kernel is ending, and the job could never start.
+                await creation.withdraw(self._api, self._plan.rayjob)
+            raise
+
+    async def _advance_patiently(self, uid: str) -> bool:
+        deadline = loop_time() + DASHBOARD_TIMEOUT_SECONDS
+
+        def is_worth_retrying(error: BaseException) -> bool:
+            if not self.is_pending:  # A job that runs is never ended over a fault of ours.
+                return isinstance(error, RayJobError)
+            is_passing = isinstance(error, UnreachableError | NoSuchClusterError)
+            return is_passing and loop_time() < deadline
+
+        return await tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(is_worth_retrying),
+            wait=tenacity.wait_exponential(max=5),
+        )(self._advance, uid)
+
+    async def _advance(self, uid: str) -> bool:
+        """Do what the RayJob now needs, and say whether it may need more."""
+        try:
+            rayjob = await self._api.get("rayjobs", self._name)
+        except NoSuchObjectError:
+            return False
+        return rayjob["metadata"]["uid"] == uid and await self._serve(rayjob)
+
+    async def _serve(self, rayjob: Json) -> bool:
+        state = dig(rayjob, "status", "jobDeploymentStatus")
+        cluster = dig(rayjob, "status", "rayClusterName")
+        if state in _ENDS or any(
+            annotation(rayjob, key) for key in (STOPPED_ANNOTATION, LOST_ANNOTATION)
+        ):
+            return False
+        if self._served and cluster != self._served:
+            self._served = None
+        if self.is_pending:
+            await self._postpone_deadline(rayjob)
+        if state in {"Waiting", "Running"} and cluster and self.is_pending:
+            self.step = "Reaching the dashboard…"
+            try:
+                submitter = (await self._dashboards.find(cluster)).submitter
+                names = uploads_in(self._packed.files.runtime_env)
+                await submitter.upload(names, self._packed.packages, self._note_step)
+                await submitter.create(self._name, self._plan.request, self._note_step)
+            finally:
+                self.step = None
+            self._served = cluster
+        if self._served and rayjob["spec"].get("activeDeadlineSeconds") != self._deadline_seconds:
+            await self._set_deadline(self._deadline_seconds)
+        return True
+
+    async def _postpone_deadline(self, rayjob: Json) -> None:
+        """The deadline is there for a kernel that was killed, so a living one keeps it ahead."""
+        began, now = moment(dig(rayjob, "status", "startTime")), self._api.clock.now()
+        is_counting = dig(rayjob, "status", "rayClusterName")
+        waited = int((now - began).total_seconds()) if began and is_counting else 0
+        wanted = min(max(waited, 0) + UPLOAD_DEADLINE_SECONDS, self._deadline_seconds or 2**31 - 1)
+        present = rayjob["spec"].get("activeDeadlineSeconds")
+        is_final = wanted == self._deadline_seconds
+        if present is None or abs(wanted - present) > (0 if is_final else _RENEWAL_SECONDS):
+            await self._set_deadline(wanted)
+
+    async def _set_deadline(self, seconds: int | None) -> None:
+        with suppress(NoSuchObjectError):
+            await self._api.patch(
+                "rayjobs", self._name, {"spec": {"activeDeadlineSeconds": seconds}}
+            )
+
+    def _note_step(self, step: str) -> None:
+        self.step = step
+
+
+async def _relay(changes: AsyncIterator[object], wakeup: asyncio.Event) -> None:
+    async for _ in changes:
+        wakeup.set()

@@ -1,0 +1,101 @@
+"""What a namespace and its nodes have that a new cluster could use."""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Awaitable, Sequence
+
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.api.objects import Json, annotation, dig, name_of
+from rayjob_widgets.backends.kuberay.status import pod_reasons
+from rayjob_widgets.model.errors import UnauthorizedError
+from rayjob_widgets.spec.cluster.cluster_spec import is_accelerator
+from rayjob_widgets.spec.cluster.placement import Offers
+
+# Node discovery adds hundreds of labels, of which people choose nodes by the GPU's model alone.
+_NOISY_LABEL = re.compile(
+    r"(?:beta|feature\.node|failure-domain\.beta)\.kubernetes\.io/|kubernetes\.io/hostname"
+    r"|nvidia\.com/(?!gpu\.product$)|node-role\.kubernetes\.io/(?:master|control-plane)"
+)
+
+
+async def list_offers(api: KubeApi) -> Offers:
+    """What we may not list is left out."""
+    claims, secrets, pull_secrets, accounts, nodes = await asyncio.gather(
+        _if_allowed(api.list("persistentvolumeclaims")),
+        _if_allowed(api.list_metadata("secrets", fieldSelector="type=Opaque")),
+        _if_allowed(
+            api.list_metadata("secrets", fieldSelector="type=kubernetes.io/dockerconfigjson")
+        ),
+        _if_allowed(api.list_metadata("serviceaccounts")),
+        _if_allowed(api.list("nodes", namespace="")),
+    )
+    # A Secret with an owner is some controller's own, as those of our jobs are.
+    secrets = [each for each in secrets if not dig(each, "metadata", "ownerReferences")]
+    return {
+        "volumes": {_claim_label(each): f"{name_of(each)}:/mnt/{name_of(each)}" for each in claims},
+        "env_from_secrets": _by_label(sorted(secrets, key=_is_connection, reverse=True)),
+        "pull_secrets": _by_label(pull_secrets),
+        "service_account": _by_label(accounts),
+        "accelerators": {kind: kind for kind in _accelerators(nodes)},
+        "tolerations": {taint: taint for taint in _taints(nodes)},
+        "node_selector": {label: label for label in _node_labels(nodes)},
+    }
+
+
+async def _if_allowed(listing: Awaitable[Sequence[Json]]) -> Sequence[Json]:
+    try:
+        return await listing
+    except UnauthorizedError:
+        return []
+
+
+def _by_label(kube_objects: Sequence[Json]) -> dict[str, str]:
+    return {
+        _label(each) + ", a connection" * _is_connection(each): name_of(each)
+        for each in kube_objects
+    }
+
+
+def _label(kube_object: Json) -> str:
+    name, shown = name_of(kube_object), annotation(kube_object, "openshift.io/display-name")
+    return f"{shown} ({name})" if shown and shown != name else name
+
+
+def _is_connection(secret: Json) -> bool:
+    names = dig(secret, "metadata", "annotations") or {}
+    return any(name.startswith("opendatahub.io/connection-type") for name in names)
+
+
+def _claim_label(claim: Json) -> str:
+    is_shared = {"ReadWriteMany", "ReadOnlyMany"} & set(dig(claim, "spec", "accessModes") or [])
+    return _label(claim) + ("" if is_shared else ", one node at a time")
+
+
+def _accelerators(nodes: Sequence[Json]) -> list[str]:
+    amounts = (
+        pair for node in nodes for pair in (dig(node, "status", "allocatable") or {}).items()
+    )
+    return sorted({kind for kind, amount in amounts if is_accelerator(kind) and amount != "0"})
+
+
+def _taints(nodes: Sequence[Json]) -> list[str]:
+    taints = (each for node in nodes for each in dig(node, "spec", "taints") or [])
+    return sorted(
+        {
+            f"{each['key']}={each.get('value', '')}".removesuffix("=")
+            for each in taints
+            if pod_reasons.is_for_users(each["key"])
+        }
+    )
+
+
+def _node_labels(nodes: Sequence[Json]) -> list[str]:
+    """Those that only some nodes have."""
+    counts = Counter(
+        f"{key}={value}"
+        for node in nodes
+        for key, value in (dig(node, "metadata", "labels") or {}).items()
+        if not _NOISY_LABEL.match(key)
+    )
+    return sorted(label for label, count in counts.items() if count < len(nodes))

@@ -1,0 +1,204 @@
+"""Takes a job from its spec to a RayJob, and its files to wherever they must go."""
+
+import base64
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from rayjob_widgets.backends.base import OnSending, Progress, Submission, ignore_progress
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.http.retrying import retry
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.api.objects import CLUSTER_LABEL, Json, dig, name_of
+from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
+from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
+from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest, submitter_pod
+from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets
+from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import Delivery, Plan
+from rayjob_widgets.backends.kuberay.manifest.stored_spec import payload_in, request_in
+from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.status.rayjob_status import status_of
+from rayjob_widgets.backends.kuberay.submit import admission, copying, creation, ray_auth
+from rayjob_widgets.backends.kuberay.submit.deferred_upload import KEEP_RUNNING, DeferredUpload
+from rayjob_widgets.backends.packing import pack_files
+from rayjob_widgets.backends.ray import job_info
+from rayjob_widgets.model.errors import InvalidInputError, NoListenerError, RayJobError
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.spec.cluster import kube_names
+from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.job_files import JobFiles, Packed, scratch_folder, uploads_in
+from rayjob_widgets.spec.job_spec import JobSpec
+
+# Smaller files are packed quickly, and may fit in a Secret, which needs no dashboard.
+_LARGE_BYTES = 10 * 1000**2
+
+_T = TypeVar("_T")
+_logger = logging.getLogger(__name__)
+
+
+class Submitter:
+    def __init__(
+        self,
+        api: KubeApi,
+        dashboards: Dashboards,
+        secrets: JobSecrets,
+        memory: NamespaceMemory,
+        direct: DirectJobs,
+        address: str,
+    ) -> None:
+        self._api, self._dashboards, self._address = api, dashboards, address
+        self._secrets, self._memory, self._direct = secrets, memory, direct
+
+    async def submit(self, submission: Submission) -> JobState:
+        spec, files, progress = submission.spec, submission.files, submission.progress
+        admit = partial(self._admit, spec, submission.placement or Placement())
+        placement, existing = await _patiently(admit, progress)
+        if existing:
+            bare = rayjob_manifest.plan(
+                spec, Packed(files, []), placement, self._api.namespace, existing
+            )
+            if await self._is_blocked(bare.rayjob, progress):
+                return await self._direct.submit(submission)
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(scratch_folder()))
+            plan, packed = await self._plan(spec, files, placement, existing, scratch, progress)
+            await self._try_out(plan.rayjob, plan.secret, progress)
+            if plan.delivery is Delivery.UPLOAD_FIRST:
+                ray = await self._dashboards.find(placement.existing_cluster)
+                names = uploads_in(packed.files.runtime_env)
+                await ray.submitter.upload(names, packed.packages, progress)
+            await submission.on_sending(name_of(plan.rayjob), packed.files)
+            status = await self._create(plan.rayjob, plan.secret, plan.request, progress)
+            if plan.delivery is not Delivery.UPLOAD_LATER:
+                return status
+            deadline = placement.deadline_seconds
+            upload = DeferredUpload(self._api, self._dashboards, plan, packed, deadline)
+            self._start(upload, status, stack.pop_all())
+            return upload.explain(status)
+
+    async def manifest(self, spec: JobSpec, files: JobFiles, placement: Placement) -> Json:
+        placement, existing = await self._admit(spec, placement)
+        with scratch_folder() as scratch:
+            plan, _ = await self._plan(
+                spec, files, placement, existing, Path(scratch), ignore_progress
+            )
+        return plan.rayjob
+
+    async def submit_copy(
+        self, original: Json, progress: Progress, on_sending: OnSending
+    ) -> JobState:
+        rayjob, secret = await copying.copy_of(self._api, original)
+        payload, request = payload_in(rayjob, secret), request_in(rayjob, secret)
+        cluster = dig(rayjob, "spec", "clusterSelector", CLUSTER_LABEL)
+        if cluster:
+            deadline = rayjob["spec"].get("activeDeadlineSeconds")
+            placement = Placement(cluster, deadline_seconds=deadline)
+            await _patiently(partial(admission.existing_cluster, self._api, cluster), progress)
+            if await self._is_blocked(rayjob, progress):
+                await self._upload_from(secret, payload, cluster, progress)
+                spec = job_info.spec_of(request)
+                return await self._direct.run_uploaded(spec, placement, progress, on_sending)
+        if payload:
+            needed = uploads_in(request["runtime_env"])
+            brought = [*payload["packages"], *payload["inline"]]
+            if elsewhere := [name for name in needed if name not in brought]:
+                await (await self._dashboards.find(cluster)).submitter.upload(
+                    elsewhere, [], progress
+                )
+        if rayjob_manifest.is_ours(original):
+            await self._fit(rayjob, progress)
+        await self._try_out(rayjob, secret, progress)
+        await on_sending(name_of(rayjob), None)
+        return await self._create(rayjob, secret, request, progress)
+
+    async def _admit(self, spec: JobSpec, placement: Placement) -> tuple[Placement, Json | None]:
+        if spec.submission_id:
+            kube_names.rayjob(spec.submission_id, "submission_id")
+        return await admission.admit(self._api, spec, placement)
+
+    async def _is_blocked(self, rayjob: Json, progress: Progress) -> bool:
+        return await _patiently(partial(creation.is_blocked_by_kueue, self._api, rayjob), progress)
+
+    async def _fit(self, rayjob: Json, progress: Progress) -> None:
+        """Change in ``rayjob`` what depends on the platform."""
+        for step in (ray_auth.choose_mode, submitter_pod.fit_security):
+            await _patiently(partial(step, self._api, rayjob), progress)
+
+    async def _try_out(self, rayjob: Json, secret: Json | None, progress: Progress) -> None:
+        await _patiently(partial(creation.dry_run, self._api, rayjob, secret), progress)
+
+    async def _upload_from(
+        self, secret: Json | None, payload: Json | None, cluster: str, progress: Progress
+    ) -> None:
+        """Give the cluster the packages that would have travelled with the RayJob."""
+        ray, names = await self._direct.require_dashboard(cluster), dig(payload, "packages") or []
+        with scratch_folder() as scratch:
+            packages = [Path(scratch, Path(name).name) for name in names]
+            for number, package in enumerate(packages):
+                package.write_bytes(base64.b64decode(dig(secret, "data", f"package-{number}")))
+            await ray.submitter.upload(names, packages, progress)
+
+    async def _plan(
+        self,
+        spec: JobSpec,
+        files: JobFiles,
+        placement: Placement,
+        existing: Json | None,
+        scratch: Path,
+        progress: Progress,
+    ) -> tuple[Plan, Packed]:
+        local = {source.package_name for source in files.sources}
+        if not existing and set(uploads_in(files.runtime_env)) - local:
+            raise InvalidInputError(
+                "These files were uploaded to another cluster. Give their folder.", "working_dir"
+            )
+        skip = await self._already_uploaded(files, placement.existing_cluster, progress)
+        packed = await pack_files(files, scratch, progress, skip)
+        plan = rayjob_manifest.plan(spec, packed, placement, self._api.namespace, existing)
+        await self._fit(plan.rayjob, progress)
+        return plan, packed
+
+    async def _already_uploaded(
+        self, files: JobFiles, cluster: str | None, progress: Progress
+    ) -> set[str]:
+        large = [each.package_name for each in files.sources if each.survey.size > _LARGE_BYTES]
+        if cluster and large:
+            with suppress(RayJobError):  # The upload will say what is wrong, if one is needed.
+                ray = await self._dashboards.find(cluster)
+                return await ray.submitter.present(large, progress)
+        return set()
+
+    async def _create(
+        self, rayjob: Json, secret: Json | None, request: Json, progress: Progress
+    ) -> JobState:
+        clock, asked_at = self._api.clock, loop_time()
+        created = await creation.create(self._api, rayjob, secret, progress)
+        self._secrets.remember(created, request, secret)
+        clock.observe_creation(status_of(created, self._address, clock.now()).started_at, asked_at)
+        return status_of(created, self._address, clock.now())
+
+    def _start(self, upload: DeferredUpload, status: JobState, files: ExitStack) -> None:
+        uid = status.rayjob.uid
+
+        def give_up(error: RayJobError) -> None:
+            self._memory.endings[uid] = replace(
+                status,
+                phase=Phase.FAILED,
+                reason=f"The files could not be uploaded, so the RayJob was deleted. {error}",
+                ended_at=self._api.clock.now(),
+            )
+
+        self._memory.upload_steps[uid] = upload.explain
+        files.callback(self._memory.upload_steps.pop, uid)
+        upload.start(uid, files, give_up)
+        _logger.warning("%s has over 1 MB of files. %s", status.job_id, KEEP_RUNNING)
+
+
+async def _patiently(step: Callable[[], Awaitable[_T]], progress: Progress) -> _T:
+    """For a step that changes nothing. An API server that is not there at all fails it at once."""
+    return await retry(step, progress, "Kubernetes", give_up_on=NoListenerError)

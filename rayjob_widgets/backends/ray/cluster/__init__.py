@@ -1,0 +1,1 @@
+"""What a Ray cluster's nodes have, and what runs on them."""

@@ -1,0 +1,17 @@
+"""What the environment says about clusters that are at hand."""
+
+from contextlib import suppress
+
+from rayjob_widgets.backends.kuberay.api import login
+from rayjob_widgets.backends.ray.address import address_in_environment
+from rayjob_widgets.model.errors import InvalidInputError
+
+
+def names_a_dashboard() -> bool:
+    with suppress(InvalidInputError):  # RAY_ADDRESS may be meant for ray.init().
+        return address_in_environment() is not None
+    return False
+
+
+def is_in_kubernetes() -> bool:
+    return login.is_in_a_pod()

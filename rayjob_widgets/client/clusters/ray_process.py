@@ -1,0 +1,177 @@
+"""Starts and stops a private Ray on this machine."""
+
+import asyncio
+import os
+import secrets
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+import tenacity
+
+from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.http.credentials import Credentials
+from rayjob_widgets.backends.ray.backend import RayEndpoint
+from rayjob_widgets.backends.ray.dashboard import Dashboard
+from rayjob_widgets.backends.ray.jobs_api import JobsApi
+from rayjob_widgets.client.clusters.start_failure import StartError, start_failure, too_slow
+from rayjob_widgets.client.connection import connection_to
+from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.secrets.masking import mask_text
+
+_START_SECONDS = 180
+_START_ATTEMPTS = 3
+_SAVE_SECONDS = 10
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+# Each has a fixed default, on which another Ray may be listening.
+_PORT_OPTIONS = ("dashboard-port", "port", "ray-client-server-port", "dashboard-agent-listen-port")
+_POINTERS_TO_OTHER_RAYS = (
+    "RAY_ADDRESS",
+    "RAY_API_SERVER_ADDRESS",
+    "RAY_REDIS_ADDRESS",
+    "RAY_AUTH_TOKEN_PATH",
+    "RAY_JOB_CONFIG_JSON_ENV_VAR",
+)
+
+# The clusters of this process by address, so that a client given the address gets in.
+running: dict[str, "LocalRay"] = {}
+
+
+class LocalRay:
+    """A ``Target`` that starts Ray when first asked, and again if it has died."""
+
+    label = "this machine"
+    is_local = True
+
+    def __init__(self, options: Mapping[str, object] | None = None) -> None:
+        self.token = secrets.token_hex(32)
+        self.endpoint: RayEndpoint | None = None
+        self._options = dict(options or {})
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._owner = os.getpid()
+        self._turn = asyncio.Lock()
+
+    @property
+    def is_running(self) -> bool:
+        if self._supervisor is None:
+            return False
+        if self._owner != os.getpid():  # Only its parent can poll a process.
+            return psutil.pid_exists(self._supervisor.pid)
+        return self._supervisor.poll() is None
+
+    async def connect(self, progress: Progress) -> RayEndpoint:
+        if self._turn.locked():
+            progress("Starting Ray on this machine…")
+        async with self._turn:
+            if self.endpoint is None or not self.is_running:
+                # Ray's own time limits are fixed, and a second start finds warmer caches.
+                endpoint: RayEndpoint = await tenacity.AsyncRetrying(
+                    retry=tenacity.retry_if_exception(_may_pass),
+                    stop=tenacity.stop_after_attempt(_START_ATTEMPTS),
+                    reraise=True,
+                )(self._start_afresh, progress)
+                self.endpoint, running[endpoint.address] = endpoint, self
+                connection_to(endpoint).owns_cluster = True
+            return self.endpoint
+
+    async def stop(self) -> None:
+        async with self._turn:
+            await self._stop()
+
+    async def _start_afresh(self, progress: Progress) -> RayEndpoint:
+        await self._stop()
+        try:
+            return await self._start(progress)
+        except BaseException:
+            await self._stop()
+            raise
+
+    async def _start(self, progress: Progress) -> RayEndpoint:
+        if sys.platform == "win32":
+            raise RayJobError("A local cluster needs Linux or macOS. Use WSL, or a remote cluster.")
+        ports = dict(zip(_PORT_OPTIONS, _free_ports(len(_PORT_OPTIONS)), strict=True))
+        options = [f"--{name}={value}" for name, value in (ports | self._options).items()]
+        address = f"http://127.0.0.1:{ports['dashboard-port']}"
+        dashboard = Dashboard(address, Credentials(token=self.token), use_proxy=False)
+        with tempfile.TemporaryFile() as output:
+            self._supervisor, self._owner = _spawn(options, self.token, output), os.getpid()
+            began = loop_time()
+            while self.is_running and (elapsed := loop_time() - began) < _START_SECONDS:
+                progress(f"Starting Ray on this machine… {elapsed:.0f}s")
+                with suppress(RayJobError, LookupError, TypeError):
+                    if await JobsApi(dashboard).has_live_node():
+                        # Ray itself runs with a private HOME; jobs get the real one back.
+                        home = {"HOME": str(Path.home())}
+                        return RayEndpoint(dashboard, is_ephemeral=True, default_env=home)
+                await asyncio.sleep(0.25)
+            output.seek(0)
+            text = mask_text(output.read().decode(errors="replace"), [self.token])
+        raise too_slow(_START_SECONDS) if self.is_running else start_failure(text)
+
+    async def _stop(self) -> None:
+        if self._owner != os.getpid():
+            self.endpoint = self._supervisor = None  # A forked child only lets go of it.
+        if self.endpoint and running.pop(self.endpoint.address, None):
+            await connection_to(self.endpoint).wind_up(_SAVE_SECONDS)
+        if supervisor := self._supervisor:
+            self._supervisor = None
+            assert supervisor.stdin is not None
+            supervisor.stdin.close()
+            supervisor.terminate()  # A forked child of ours may hold the pipe open.
+            await asyncio.to_thread(supervisor.wait)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, StartError) and error.may_pass
+
+
+def _spawn(options: list[str], token: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in _POINTERS_TO_OTHER_RAYS}
+    no_proxy = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"]))
+    env = {
+        "RAY_agent_register_timeout_ms": "120000",
+        "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "120",
+        **env,
+    }
+    env |= {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": token,
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Ray reports even that statistics are off, unless it has no URL to report to.
+        "RAY_USAGE_STATS_REPORT_URL": "nowhere",
+        # Despite its name, this is what keeps every port on loopback.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # A job's `python` is the notebook's, even if its environment is not activated.
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)]),
+        # Keeps `pip install --user` packages importable under the private HOME.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "no_proxy": no_proxy,
+        "NO_PROXY": no_proxy,
+    }
+    return subprocess.Popen(
+        [sys.executable, "-P", str(_SUPERVISOR), *options],
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,  # Interrupting the kernel must not reach Ray.
+    )
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [bound.getsockname()[1] for bound in sockets]
+
+
+shared = LocalRay()

@@ -1,1 +1,0 @@
-"""A private Ray on this machine."""

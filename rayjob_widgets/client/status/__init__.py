@@ -1,0 +1,1 @@
+"""Keeps the status of each watched job fresh."""

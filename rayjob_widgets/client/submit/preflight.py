@@ -1,0 +1,110 @@
+"""The checks that every submit passes, whichever way it comes."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from rayjob_widgets.backends.base import Backend
+from rayjob_widgets.client.connection import Connection
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError
+from rayjob_widgets.secrets.masking import MASK, texts_in
+from rayjob_widgets.spec.checks.job import find_problems
+from rayjob_widgets.spec.cluster.capacity import (
+    Resources,
+    fixed_size_shortage,
+    has_cpus_only_on_workers,
+    reservation,
+    shortage,
+)
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.job_fields import given_fields
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.sweep import Trials
+
+_TIMEOUT_SECONDS = 3
+
+_logger = logging.getLogger(__name__)
+
+
+async def refuse_mistakes(spec: JobSpec, placement: Placement | None, base: Path) -> list[Problem]:
+    """Raises at the first error, and returns the warnings. It does not walk the folder."""
+    fields = given_fields(spec)
+    if placement and isinstance(placement.cluster, ClusterSpec):
+        groups = placement.cluster.worker_groups
+        fields["cluster"] = placement.cluster.env
+        fields |= {f"worker group {group['name']}": group.get("env") for group in groups}
+    for name, value in fields.items():
+        if any(MASK in text for text in texts_in(value)):
+            keys = (
+                [key for key in value if MASK in str(value[key])] if isinstance(value, dict) else []
+            )
+            raise InvalidInputError(
+                f"A secret in {name}{f' ({keys[0]})' if keys else ''} is masked, because secrets "
+                "are never stored. Give it again, or set the environment variable of its name.",
+                name,
+            )
+    return refuse_errors(await asyncio.to_thread(find_problems, spec, base, walks_folder=False))
+
+
+def refuse_masked_trials(trials: Trials | None) -> None:
+    if trials and any(MASK in text for text in texts_in(trials.points)):
+        raise InvalidInputError(
+            "A secret among the sweep's values is masked, because secrets are never stored. "
+            "Submit the sweep again from its code.",
+            "params",
+        )
+
+
+def refuse_errors(problems: list[Problem]) -> list[Problem]:
+    if problems and problems[0].is_error:
+        raise InvalidInputError(problems[0].message, problems[0].field)
+    return problems
+
+
+async def capacity_problems(
+    spec: JobSpec, backend: Backend | None, cluster: str | ClusterSpec | None
+) -> list[Problem]:
+    if isinstance(cluster, ClusterSpec):
+        lack = fixed_size_shortage(spec, cluster)
+        return [Problem(lack.text, lack.field, is_error=True)] if lack else []
+    nodes = await _nodes(backend, cluster) if backend and reservation(spec) else []
+    if backend and nodes and (lack := shortage(spec, nodes)):
+        if backend.endpoint.is_ephemeral:
+            fix = "This machine cannot grow: ask for less, or run it on another cluster."
+            return [Problem(f"{lack.text} {fix}", lack.field, is_error=True)]
+        return [Problem(f"{lack.text} It will wait unless the cluster grows.", lack.field)]
+    return []
+
+
+async def head_warning(
+    spec: JobSpec, connection: Connection[Backend] | None, cluster: str | ClusterSpec | None
+) -> list[Problem]:
+    """Ray runs a job that reserves nothing on the head, even on one that is meant to run none.
+
+    It is left out once a submit has been through it. A cluster of our making has CPUs on its head.
+    """
+    if connection is None or isinstance(cluster, ClusterSpec):
+        return []
+    if reservation(spec) or spec.label_selector or connection.backend.endpoint.is_ephemeral:
+        return []
+    head = f"the head of {cluster}" if cluster else "the cluster's head"
+    text = (
+        f"This job reserves nothing, so it runs on {head}, which has no CPU for jobs. "
+        "That suits a script that only starts Ray tasks or actors. To run it on a worker, "
+        "submit a JobSpec with num_cpus=1."
+    )
+    if text in connection.warned_of:
+        return []
+    nodes = await _nodes(connection.backend, cluster)
+    return [Problem(text, "entrypoint")] if has_cpus_only_on_workers(nodes) else []
+
+
+async def _nodes(backend: Backend, cluster: str | None) -> list[Resources]:
+    try:
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            return await (await backend.cluster_view(cluster)).nodes()
+    except (RayJobError, TimeoutError) as error:
+        _logger.debug("The job is not compared with the cluster's nodes: %r", error)
+        return []

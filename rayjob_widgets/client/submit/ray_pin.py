@@ -1,0 +1,62 @@
+"""Finds a requirement that would replace the cluster's Ray, which Ray refuses after installing."""
+
+import asyncio
+import importlib.metadata
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.version import InvalidVersion
+
+from rayjob_widgets.backends.base import Backend
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError
+from rayjob_widgets.spec.checks.environment import ray_requirements
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.default_image import default_image
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import Problem
+
+_TIMEOUT_SECONDS = 3
+_VERSION_IN_TAG = re.compile(r"ray[\w-]*:(\d+\.\d+\.\d+)")
+
+
+async def problems(
+    spec: JobSpec,
+    base: Path,
+    backend: Backend | None,
+    cluster: str | ClusterSpec | None,
+    *,
+    is_local: bool,
+) -> list[Problem]:
+    pins = []
+    with suppress(InvalidInputError):  # The spec's own checks say this.
+        pins = await asyncio.to_thread(list, ray_requirements(spec, base))
+    if not pins:
+        return []
+    is_known = not isinstance(cluster, ClusterSpec)
+    version = await _version(backend, cluster, is_local)
+    fix = "Remove it, or write ray with no version: a job must keep the cluster's Ray."
+    for pin in pins:
+        shown = f"ray{pin.specifier}"
+        if version is None and "==" in shown:
+            return [Problem(f"{shown} fails unless the cluster has just that. {fix}", "pip")]
+        with suppress(InvalidVersion):
+            if version and not pin.specifier.contains(version, prereleases=True):
+                source = "" if is_known else ", by its image's tag"
+                text = f"{shown} differs from the cluster's Ray {version}{source}. {fix}"
+                return [Problem(text, "pip", is_error=is_known and not pin.marker)]
+    return []
+
+
+async def _version(
+    backend: Backend | None, cluster: str | ClusterSpec | None, is_local: bool
+) -> str | None:
+    if isinstance(cluster, ClusterSpec):
+        found = _VERSION_IN_TAG.search(cluster.image or default_image())
+        return found[1] if found else None
+    with suppress(RayJobError, TimeoutError, importlib.metadata.PackageNotFoundError):
+        if backend:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                return await (await backend.cluster_view(cluster)).ray_version()
+        return importlib.metadata.version("ray") if is_local else None
+    return None

@@ -1,0 +1,197 @@
+"""Runs a job again, with its files as they were or as they are."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from rayjob_widgets.backends.base import Backend
+from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.client.clusters.target import FixedTarget, Target
+from rayjob_widgets.client.connection import connection_to
+from rayjob_widgets.client.status.watcher import Watcher
+from rayjob_widgets.client.submit import submitting
+from rayjob_widgets.client.submit.submitting import Feedback, Submitted
+from rayjob_widgets.client.submit.variant import Variant
+from rayjob_widgets.client.sweeps.plan import lowered
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError, UploadGoneError
+from rayjob_widgets.model.sweep_facts import Retry
+from rayjob_widgets.runs.request import Request, has_secrets, restored
+from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.checks.job import ALREADY_PACKED, unused_params
+from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.job_fields import CALL_COMMAND, command_of, setting
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.lowering import with_params
+from rayjob_widgets.spec.params import clean_params
+from rayjob_widgets.spec.upload.survey import Tally
+
+Files = Literal["current", "original"]
+
+_TIMEOUT_SECONDS = 5
+_USE_CURRENT = 'resubmit(files="current") runs them as they are now.'
+
+
+@dataclass(frozen=True, repr=False)
+class Resubmitter:
+    watcher: Watcher
+    # Known if the job was submitted through the handle that asks.
+    own_request: Request | None
+    # For a job of a local cluster: where it can run again.
+    local: Target[Backend] | None
+    # For a sweep: the only trials to run.
+    retry: Retry | None = None
+
+    async def request(self) -> Request:
+        """What was asked for: from memory, else from the run's record, else from the cluster."""
+        if self.own_request:
+            return self.own_request
+        backend, status = self.watcher.backend, self.watcher.status
+        if (on_record := RunStore().request(status)) is None:
+            request = Request(await backend.spec_of(status), None, None)
+        else:
+            on_cluster = None
+            if has_secrets(on_record):
+                with suppress(RayJobError, TimeoutError):
+                    async with asyncio.timeout(_TIMEOUT_SECONDS):
+                        on_cluster = await backend.spec_of(status)
+            request = restored(on_record, on_cluster)
+        if request.placement is None and (cluster := status.rayjob.existing_cluster):
+            deadline = status.rayjob.deadline_seconds
+            return replace(request, placement=Placement(cluster, deadline_seconds=deadline))
+        return request
+
+    async def params(self) -> dict[str, Any]:
+        on_record = None if self.own_request else RunStore().request(self.watcher.status)
+        described = on_record.params if on_record else None
+        # A request that was read back from the cluster has its parameters filled in.
+        was_ours = self.own_request or (on_record and on_record.base)
+        if (trial := self.watcher.status.trial) and not was_ours:
+            described = trial.params
+        return dict((await self.request()).spec.params if described is None else described)
+
+    async def run(self, files: Files | None, feedback: Feedback) -> Submitted:
+        if _chosen(files, self.own_request) == "current":
+            return await self._run_current(feedback)
+        return await self._run_original(feedback, is_chosen=files is not None)
+
+    async def run_with(
+        self, params: Mapping[str, Any], files: Files | None, feedback: Feedback
+    ) -> Submitted:
+        """Run it with some of its parameters changed."""
+        request = await self.request()
+        spec = with_params(request.spec, clean_params(params))
+        if isinstance(spec.entrypoint, str) and spec.entrypoint.startswith(CALL_COMMAND):
+            raise InvalidInputError(ALREADY_PACKED, "params")
+        if unused := unused_params(spec, request.base or Path.cwd()):
+            raise InvalidInputError(f"The command has no {{{unused[0]}}} to replace.", "params")
+        if _chosen(files, self.own_request) == "original" and _has_uploads(spec):
+            changed = await self.changed_files(feedback)
+            if changed is None or changed.count:
+                raise InvalidInputError(
+                    "Other parameters need the job's files from here, and these may have changed. "
+                    'Pass files="current" to run them as they are now.',
+                    "files",
+                )
+        return await self._submit(replace(request, spec=spec), feedback)
+
+    async def run_variant(self, variant: Variant, feedback: Feedback) -> Submitted:
+        """Submit a changed job to the same place, with the files as they are now."""
+        request = await self.request()
+        spec, placement = variant.of_spec(request.spec), variant.of_placement(request.placement)
+        return await self._submit(replace(request, spec=spec, placement=placement), feedback)
+
+    async def _run_current(self, feedback: Feedback) -> Submitted:
+        request = await self.request()
+        if request.base is None and _has_uploads(request.spec):
+            raise InvalidInputError(
+                "This job was not submitted from here, so its folder is not known. Run its "
+                'own files with files="original", or submit a spec that names a folder.',
+                "files",
+            )
+        return await self._submit(request, feedback)
+
+    async def _run_original(self, feedback: Feedback, *, is_chosen: bool) -> Submitted:
+        watcher, changed = self.watcher, await self.changed_files(feedback)
+        connection = connection_to(watcher.backend.endpoint)
+        try:
+            submitted = await submitting.rerun(
+                connection, watcher.status, feedback.progress, self.retry
+            )
+        except RayJobError as error:
+            if not (isinstance(error, UploadGoneError) or watcher.means_gone(error)):
+                raise
+            if changed and changed.count:
+                raise UploadGoneError(
+                    "The cluster no longer has this job's files, and they have changed here: "
+                    f"{changed}. {_USE_CURRENT}"
+                ) from None
+            request = await self.request()
+            if changed is None and command_of(request.spec).startswith(CALL_COMMAND):
+                raise UploadGoneError(
+                    "The cluster no longer has this job's code, which an earlier kernel packed. "
+                    "Run its cell again."
+                ) from None
+            if changed is None and _has_uploads(request.spec):
+                raise UploadGoneError(
+                    "The cluster no longer has this job's files, and their folder cannot be read "
+                    "from here. Submit the job again from its folder."
+                ) from None
+            # Like any run of the original files, it runs those again by default.
+            return replace(await self._submit(request, feedback), request=None)
+        if changed and changed.count and not is_chosen:
+            feedback.warn(
+                f"This runs the job's original files. They have changed since: {changed}. "
+                f"{_USE_CURRENT}"
+            )
+        return submitted
+
+    async def _submit(self, request: Request, feedback: Feedback) -> Submitted:
+        if self.watcher.status.namespace and request.placement is None:
+            raise InvalidInputError(
+                "This job was not submitted from here, so its cluster's settings are in its "
+                "RayJob alone. Submit job.spec, and give the cluster."
+            )
+        if request.trials:
+            facts = self.watcher.status.sweep
+            retry = self.retry or (facts.retry if facts else None)
+            request = replace(request, trials=replace(request.trials, retry=retry))
+        elif self.retry:
+            raise InvalidInputError(
+                "This sweep was not submitted from here. Submit its failed trials as a new sweep."
+            )
+        return await submitting.submit(
+            self.local or FixedTarget(self.watcher.backend.endpoint),
+            replace(request, spec=replace(request.spec, submission_id=None)),
+            replace(feedback, repeats_checks=False),
+        )
+
+    async def changed_files(self, feedback: Feedback) -> Tally | None:
+        """What differs from the submit's files now. None if that cannot be known."""
+        before = await asyncio.to_thread(RunStore().hashes, self.watcher.status)
+        with suppress(RayJobError):
+            if before is not None and (request := await self.request()).base:
+                spec, _ = await asyncio.to_thread(
+                    lowered, request, request.base, is_local=self.watcher.is_ephemeral
+                )
+                now = (await scan_files(spec, request.base, feedback.progress)).hashes
+                changed = Tally()
+                for name in sorted({name for name, _ in before.items() ^ now.items()}):
+                    # Jupyter saves the open notebook all the time, with its outputs.
+                    if not name.endswith(".ipynb") or name.rpartition("/")[2] in command_of(spec):
+                        changed.add(name)
+                return changed
+        return None
+
+
+def _chosen(files: Files | None, own_request: Request | None) -> Files:
+    if files not in {None, "current", "original"}:
+        raise InvalidInputError('files takes "current" or "original".', "files")
+    return files or ("current" if own_request else "original")
+
+
+def _has_uploads(spec: JobSpec) -> bool:
+    places = filter(None, [setting(spec, "working_dir"), *setting(spec, "py_modules")])
+    return any(place.startswith("gcs://") or "://" not in place for place in places)

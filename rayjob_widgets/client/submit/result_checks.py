@@ -1,0 +1,98 @@
+"""What a job's code, packages and outputs have to do with the cluster that it is to run on."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from packaging.utils import canonicalize_name
+
+from rayjob_widgets.backends.base import Backend
+from rayjob_widgets.client.submit import ray_pin
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError
+from rayjob_widgets.spec.calls.capture import Capture, capture
+from rayjob_widgets.spec.calls.imports import follow_imports
+from rayjob_widgets.spec.calls.notebook import notebook_of
+from rayjob_widgets.spec.checks.job import listed_packages, missing_libraries
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.job_fields import is_call
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import Problem
+
+EXPOSURE = "Anyone who can reach the cluster's dashboard can read a job's outputs and result."
+_KEEP_RUNNING = (
+    "The job's cluster is removed at its end. Outputs and a result of over 1 MB in all come back "
+    "only if this kernel is running then. To be safe, mount a volume and give it as output_volume."
+)
+_TIMEOUT_SECONDS = 3
+
+
+async def problems(
+    spec: JobSpec,
+    base: Path,
+    backend: Backend | None,
+    cluster: str | ClusterSpec | None,
+    *,
+    is_local: bool,
+) -> list[Problem]:
+    """Errors come first. A local cluster has this kernel's Python and packages."""
+    found = await ray_pin.problems(spec, base, backend, cluster, is_local=is_local)
+    if isinstance(cluster, ClusterSpec):
+        found += _own_cluster_problems(spec, cluster)
+    with suppress(InvalidInputError):  # The spec's own checks say this.
+        found += await asyncio.to_thread(_notebook_problems, spec, base, is_local)
+    if callable(spec.entrypoint) and not is_local:
+        with suppress(InvalidInputError):
+            call = await asyncio.to_thread(capture, spec.entrypoint, spec.params)
+            found += await asyncio.to_thread(_package_problems, call, spec, base)
+            has_own_python = spec.runtime_env.keys() & {"conda", "py_executable"}
+            if backend and call.python and not (has_own_python or isinstance(cluster, ClusterSpec)):
+                found += _python_problems(call.python, await _python_of(backend, cluster))
+    return sorted(found, key=lambda problem: not problem.is_error)
+
+
+def _own_cluster_problems(spec: JobSpec, cluster: ClusterSpec) -> Iterator[Problem]:
+    if spec.output_volume:
+        mounts = [mount.get("mountPath") or "/dev/null" for mount in cluster.volume_mounts]
+        if not any(map(PurePosixPath(spec.output_volume).is_relative_to, mounts)):
+            text = f"No volume is mounted at {spec.output_volume}, so it goes with the cluster."
+            yield Problem(f"{text} Mount one there.", "output_volume", is_error=True)
+    elif spec.outputs:
+        yield Problem(_KEEP_RUNNING, "outputs")
+    elif is_call(spec):
+        yield Problem(_KEEP_RUNNING, "entrypoint")
+
+
+def _notebook_problems(spec: JobSpec, base: Path, is_local: bool) -> list[Problem]:
+    libraries = notebook_of(spec, base) and missing_libraries(spec, base, is_local=is_local)
+    step = "its conda environment needs" if spec.runtime_env.get("conda") else "its packages get"
+    text = f"To run the notebook, {step} {' and '.join(libraries or ())}."
+    return [Problem(text, "pip")] if libraries else []
+
+
+def _package_problems(call: Capture, spec: JobSpec, base: Path) -> list[Problem]:
+    listed = listed_packages(spec, base)
+    wanted = [
+        f"{name}=={version.partition('+')[0]}"
+        for name, version in follow_imports(call.modules).requirements().items()
+        if canonicalize_name(name) not in listed
+    ]
+    text = f"The function needs packages. Add those that the cluster lacks: pip={sorted(wanted)}"
+    return [Problem(text, "pip")] if wanted else []
+
+
+async def _python_of(backend: Backend, cluster: str | None) -> str | None:
+    with suppress(RayJobError, TimeoutError):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            return await (await backend.cluster_view(cluster)).python_version()
+    return None
+
+
+def _python_problems(ours: str, theirs: str | None) -> Iterator[Problem]:
+    if theirs and not f"{theirs}.".startswith(f"{ours}."):
+        yield Problem(
+            f"This kernel has Python {ours} and the cluster has {theirs}, and a function's code "
+            "loads only on its own version. Use a matching kernel, or move it into a .py file.",
+            "entrypoint",
+            is_error=True,
+        )

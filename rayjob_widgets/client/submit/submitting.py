@@ -1,0 +1,183 @@
+"""Takes a request to a cluster, and sees that it is on record before it leaves."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rayjob_widgets.backends.base import Backend, OnSending, Progress, Submission, ignore_progress
+from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.client.clusters.target import Target, is_on_this_machine
+from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.status.watcher import Watcher
+from rayjob_widgets.client.submit import preflight, result_checks
+from rayjob_widgets.client.sweeps.plan import lowered
+from rayjob_widgets.model.errors import UnreachableError, UploadGoneError
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
+from rayjob_widgets.model.sweep_facts import Retry, SweepFacts
+from rayjob_widgets.runs.record import RunRecord, StoredRequest
+from rayjob_widgets.runs.request import Request, stored
+from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.secrets.masking import EXPOSURE, mask_text
+from rayjob_widgets.spec.checks.job import upload_warnings
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets
+from rayjob_widgets.spec.job_files import JobFiles
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.upload.source import Source
+from rayjob_widgets.spec.wrappers import shown_command
+
+_logger = logging.getLogger(__name__)
+
+
+def _log_warning(warning: str) -> None:
+    _logger.warning("%s", warning)
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """Where a submit's steps and warnings go."""
+
+    progress: Progress = ignore_progress
+    warn: Callable[[str], None] = _log_warning
+    # False if the caller has shown what the checks find, or the job has run before.
+    repeats_checks: bool = True
+
+
+@dataclass(frozen=True, repr=False)
+class Submitted:
+    connection: Connection[Backend]
+    watcher: Watcher
+    # None if the cluster's own copy of an earlier job was run.
+    request: Request | None = None
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """What is recorded of a job while it has no more than an id."""
+
+    name: str | None
+    entrypoint: str
+    request: StoredRequest | None
+    hashes: Mapping[str, str] | None
+
+
+async def submit(target: Target[Backend], request: Request, feedback: Feedback) -> Submitted:
+    given, placement, progress = request.first_spec, request.placement, feedback.progress
+    base = request.base or Path.cwd()
+    is_local = is_on_this_machine(target)
+    progress("Checking…")
+    warnings = await preflight.refuse_mistakes(given, placement, base)
+    preflight.refuse_masked_trials(request.trials)
+    began = loop_time()
+    spec, work = await asyncio.to_thread(lowered, request, base, is_local=is_local)
+    files, on_record = await asyncio.gather(
+        scan_files(spec, base, progress), asyncio.to_thread(stored, request, work)
+    )
+    reading_seconds = loop_time() - began
+    connection = connection_to(await target.connect(progress))
+    cluster = placement.cluster if placement else None
+    if not isinstance(cluster, ClusterSpec):
+        lacks = await preflight.capacity_problems(work, connection.backend, cluster)
+        warnings += preflight.refuse_errors(lacks)
+    found, of_the_head = await asyncio.gather(
+        result_checks.problems(given, base, connection.backend, cluster, is_local=is_local),
+        preflight.head_warning(work, connection, cluster),
+    )
+    warnings += preflight.refuse_errors(found) + of_the_head
+    if feedback.repeats_checks:
+        if isinstance(files.working_dir, Source):
+            warnings += upload_warnings(files.working_dir.survey)
+        # These hold for a cluster, and need not come with each submit.
+        standing = {each.message for each in found if each.field == "pip"}
+        exposures = [] if is_local else _exposures(work)
+        for text in [*(each.message for each in warnings), *exposures]:
+            if text not in connection.warned_of:
+                feedback.warn(text)
+        connection.warned_of |= {*standing, *exposures}
+    connection.warned_of |= {each.message for each in of_the_head}  # A form has shown it too.
+    command = mask_text(shown_command(command_of(spec)), job_secrets(spec))
+    draft = _Draft(spec.name, command, on_record, None)
+    began = loop_time()
+    watcher = await _send(
+        connection,
+        draft,
+        lambda on_sending: connection.backend.submit(
+            Submission(spec, files, placement, progress, on_sending)
+        ),
+    )
+    watcher.timeline.upload_seconds = reading_seconds + loop_time() - began
+    return Submitted(connection, watcher, request)
+
+
+def _exposures(spec: JobSpec) -> list[str]:
+    has_results = bool(spec.outputs) or is_call(spec)
+    return [EXPOSURE] * bool(job_secrets(spec)) + [result_checks.EXPOSURE] * has_results
+
+
+async def rerun(
+    connection: Connection[Backend], status: JobState, progress: Progress, retry: Retry | None
+) -> Submitted:
+    """Run a job again as its cluster has it. The new record takes after the old one."""
+    store, backend = RunStore(), connection.backend
+    name = None if status.name == status.job_id else status.name
+    hashes = await asyncio.to_thread(store.hashes, status)
+
+    async def send(on_sending: OnSending) -> JobState:
+        if not (retry and status.sweep):
+            return await backend.rerun(status.on_ray(), progress, on_sending)
+        if status.is_rayjob:
+            raise UploadGoneError("A RayJob can be copied only whole.")
+        label = status.entrypoint.removeprefix(SweepFacts.LABEL)
+        command = replace(status.sweep, retry=retry).command(label)
+        spec = replace(await backend.spec_of(status), entrypoint=command)
+        files = await scan_files(spec, Path.cwd(), progress)
+        deadline = status.rayjob.deadline_seconds
+        place = Placement(status.cluster, deadline_seconds=deadline) if status.cluster else None
+        return await backend.submit(
+            Submission(spec, files, place, progress, lambda job_id, _: on_sending(job_id, None))
+        )
+
+    draft = _Draft(name, status.entrypoint, store.request(status), hashes)
+    return Submitted(connection, await _send(connection, draft, send))
+
+
+async def _send(
+    connection: Connection[Backend], draft: _Draft, send: Callable[[OnSending], Awaitable[JobState]]
+) -> Watcher:
+    store, backend = RunStore(), connection.backend
+    unconfirmed: JobState | None = None
+
+    async def record(job_id: str, files: JobFiles | None) -> None:
+        nonlocal unconfirmed
+        unconfirmed = JobState(
+            job_id=job_id,
+            name=draft.name or job_id,
+            address=backend.endpoint.address,
+            entrypoint=draft.entrypoint,
+            phase=Phase.UNKNOWN,
+            reason="The job was sent, and the cluster has not confirmed it.",
+            seen_at=backend.clock.now(),
+            is_saved_copy=True,
+        )
+        is_ephemeral = backend.endpoint.is_ephemeral
+        store.add(
+            RunRecord(status=unconfirmed, request=draft.request, is_ephemeral=is_ephemeral),
+            files.hashes if files else draft.hashes,
+        )
+
+    try:
+        status = await send(record)
+    except BaseException as error:
+        if unconfirmed and isinstance(error, asyncio.CancelledError | UnreachableError):
+            connection.tracker.keep(connection.watcher_for(unconfirmed))
+        elif unconfirmed:
+            store.remove(unconfirmed)
+        raise
+    connection.tracker.keep(watcher := connection.watcher_for(status, loop_time()))
+    watcher.was_submitted_here = True
+    return watcher

@@ -1,0 +1,1 @@
+"""Tools for the background tasks: waiting for each other, and going on after a bug."""

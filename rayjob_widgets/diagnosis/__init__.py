@@ -1,0 +1,1 @@
+"""Says why a job failed, from its tracebacks, its exit and what its cluster recorded."""

@@ -1,0 +1,212 @@
+"""Says in one line why a job failed, and what to do next."""
+
+import re
+import sys
+from dataclasses import dataclass
+
+from rayjob_widgets.diagnosis import deaths, node_loss, shell_failures
+from rayjob_widgets.diagnosis.drawn_tracebacks import HEADER
+from rayjob_widgets.diagnosis.rules import Diagnosis, Rule, first_reason
+from rayjob_widgets.diagnosis.setup_failures import setup_failure
+from rayjob_widgets.diagnosis.tracebacks import Chain, failed_rank, last_chain, own_lines
+from rayjob_widgets.formatting import shorten
+
+__all__ = ["Diagnosis", "Evidence", "diagnose"]
+
+_IN_JOB_FOLDER = r"(?:[^\s'\"]{0,300}?(?:/_ray_pkg_\w+|/rayjob_widgets/\w+/work)/)?"
+_OF_THE_END = (
+    Rule(
+        r"This code was pickled by Python ([\d.]+, and the job has Python \d+\.\d+)",
+        "The code is from Python {0}. Use a kernel or a cluster image of the other's version.",
+    ),
+    Rule(
+        r"cluster was started with:\s+Ray: (\S+)\s+Python: (\S+)\s+This process .*\s+"
+        r"Ray: (\S+)\s+Python: (\S+)",
+        "Version mismatch: the cluster has Ray {0} and Python {1}, and the job has Ray {2} and "
+        "Python {3}. Give the job's environment the cluster's versions.",
+    ),
+    Rule(
+        r"^(\S{1,200}): \d+: (?:set: Illegal option -o pipefail|Bad substitution)\Z",
+        "{0} is written for bash, and was run by sh. Start it with bash.",
+    ),
+    Rule(
+        rf"can't open file '{_IN_JOB_FOLDER}(.+)': \[Errno 2\]",
+        "The script {0} was not found. Check its name, and that its folder is uploaded.",
+    ),
+)
+_OF_THE_EXCEPTION = (
+    Rule(
+        r"Failed to merge the Job's runtime env",
+        "The job and ray.init() set the same part of runtime_env. Remove it from one, or set the "
+        "variable RAY_OVERRIDE_JOB_RUNTIME_ENV=1.",
+    ),
+)
+_MISSING_MODULE = re.compile(r"No module named '?([A-Za-z_][\w.]*)'?\)?(?:$|;)", re.MULTILINE)
+_MISSING_NAME = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
+_MISSING_FILE = re.compile(
+    r"(?i)no such file|not ?found|not exist|can(?:no|')t (?:open|find)|unable to (?:open|find)"
+    r"|could ?n[o']t (?:open|find)|failed to open"
+)
+_PATH = re.compile(rf"""(['"]){_IN_JOB_FOLDER}([^'"\n]+)\1|{_IN_JOB_FOLDER}([^\s'":,()]*[./]\w+)""")
+_WRITING = re.compile(
+    r"""^    .*(?:["'][wax][bt]?["']|\b(?:save\w*|to_(?:csv|parquet|pickle)|write_\w+)\()""",
+    re.MULTILINE,
+)
+_FAILED_CELL = re.compile(r"The notebook failed in (?P<place>[\w ]+): .*")
+_TORCHRUN_SIGNAL = re.compile(r"traceback : Signal (\d{1,2}) ")
+_SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV"}
+_PACKAGES = {
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+_LAST_LINES, _LAST_WORDS = 8, 120
+_TIMED_OUT = 124
+
+
+@dataclass(frozen=True)
+class Evidence:
+    output: str
+    exit_code: int | None
+    chain: Chain | None
+    # The last lines of the driver, or of the rank that failed.
+    end: str
+
+    @classmethod
+    def of(cls, output: str, exit_code: int | None) -> "Evidence":
+        """``output`` is the log's end without colours, or Ray's message where there is no log."""
+        if exit_code is None:
+            return cls(output, None, None, "")
+        is_rank = failed_rank(output) is not None
+        lines = own_lines(output) if is_rank else output.rstrip().split("\n")
+        own = [line[-1000:] for line in lines if not line.startswith("Running entrypoint for job")]
+        return cls(output, exit_code, last_chain(output), "\n".join(own[-_LAST_LINES:]))
+
+    @property
+    def death(self) -> deaths.Death | None:
+        """Of a Ray worker."""
+        return deaths.find_death(self.output, self.chain) if self.exit_code == 1 else None
+
+    @property
+    def signs_of_a_lost_node(self) -> node_loss.Signs | None:
+        return node_loss.find_signs(self.output, self.exit_code, self.chain)
+
+    @property
+    def signal(self) -> str | None:
+        """The one that ended the command, or one of torchrun's ranks."""
+        code = self.exit_code or 0
+        if code == 1 and (found := _TORCHRUN_SIGNAL.findall(self.output[-2000:])):
+            return _SIGNALS.get(int(found[-1]))
+        return _SIGNALS.get(code - 128 if code > 0 else -code)
+
+    @property
+    def missing_module(self) -> str | None:
+        found = _MISSING_MODULE.search(self._cause)
+        is_an_error = self.fatal_chain or re.match(r"\S*python[\d.]*: |The notebook", self._cause)
+        return found[1] if found and is_an_error else None
+
+    @property
+    def missing_submodule(self) -> str | None:
+        """What ``from package import name`` lacked, in case that is a module."""
+        found = _MISSING_NAME.search(self._cause)
+        return f"{found[2]}.{found[1]}" if found else None
+
+    @property
+    def missing_paths(self) -> list[str]:
+        lines = filter(_MISSING_FILE.search, self._cause[:2000].split("\n"))
+        return [found[2] or found[3] for line in lines for found in _PATH.finditer(line)][:20]
+
+    @property
+    def was_writing(self) -> bool:
+        """Whether the last traceback's source lines write a file."""
+        return bool(self.chain and _WRITING.search(self.output.rpartition(HEADER)[2][:5000]))
+
+    @property
+    def last_line(self) -> str:
+        return self.end.rpartition("\n")[2]
+
+    @property
+    def fatal_chain(self) -> Chain | None:
+        """Python exits with 1 at an uncaught exception, and prints little after it."""
+        is_fatal = self.chain and self.exit_code == 1 and self.chain.is_near_the_end
+        return self.chain if is_fatal else None
+
+    @property
+    def _cause(self) -> str:
+        """An earlier error may have been handled, as an optional import's is."""
+        if in_cell := _FAILED_CELL.search(self.end):
+            return in_cell[0]
+        return str(self.fatal_chain.root) if self.fatal_chain else self.last_line
+
+
+def diagnose(evidence: Evidence) -> Diagnosis | None:
+    chain, end = evidence.chain, evidence.end
+    if evidence.exit_code is None:
+        return Diagnosis(reason) if (reason := setup_failure(evidence.output)) else None
+    if evidence.signal:
+        return Diagnosis(_from_signal(evidence), evidence.last_line)
+    if reason := first_reason(_OF_THE_END, end):
+        return Diagnosis(reason, evidence.last_line)
+    if chain and (reason := first_reason(_OF_THE_EXCEPTION, str(chain.root))):
+        return Diagnosis(reason, chain.root.line)
+    # Only these codes are the shell's own, but for a file that it could not source.
+    is_the_shells = evidence.exit_code in {126, 127} or re.search(
+        r"(?:source|\.): \S+: ", end[-300:]
+    )
+    if is_the_shells and (found := shell_failures.shell_failure(end)):
+        return found
+    if evidence.exit_code == _TIMED_OUT:
+        return Diagnosis("Exited with code 124, probably as the timeout command's time was up.")
+    return _from_python(evidence)
+
+
+def _from_signal(evidence: Evidence) -> str:
+    rank, code = failed_rank(evidence.output), evidence.exit_code
+    who = f"Rank {rank}" if rank is not None else "A rank" if code == 1 else "The command"
+    if evidence.signal == "SIGKILL":
+        start = f"Killed (exit code {code})" if who == "The command" else f"{who} was killed"
+        return f"{start}, probably for lack of memory. Use less, or a larger node."
+    cause = deaths.last_words("\n".join(own_lines(evidence.output)[-_LAST_WORDS:]))
+    hint = " That is often a /dev/shm that is too small." * (evidence.signal == "SIGBUS")
+    return f"{who} {cause or f'crashed with {evidence.signal}, in native code.'}{hint}"
+
+
+def _from_python(evidence: Evidence) -> Diagnosis | None:
+    in_cell, module = _FAILED_CELL.search(evidence.end), evidence.missing_module
+    if module and "." not in module and module[0] != "_" and module not in sys.stdlib_module_names:
+        package = _PACKAGES.get(module, module)
+        is_sure = in_cell or not (evidence.chain and evidence.chain.lines_after)
+        reason = (
+            f"The module {module} is missing{', which is probably the cause' * (not is_sure)}. "
+            f"Add its package (probably {package}), or if it is your own, upload it."
+        )
+        place = f"The notebook failed in {in_cell['place']}. " if in_cell else ""
+        return Diagnosis(place + reason, "No module named", package)
+    if in_cell:
+        return Diagnosis(f"{shorten(in_cell[0], 300).rstrip('.')}.", in_cell[0])
+    return _from_exception(evidence.chain, evidence) if evidence.chain else None
+
+
+def _from_exception(chain: Chain, evidence: Evidence) -> Diagnosis:
+    root = chain.root
+    places = [
+        root.place or chain.last.place,
+        root.task and f"in the task {root.task}",
+        None if chain.rank is None else f"in rank {chain.rank}",
+        f"the first of {chain.group_size} exceptions" * (chain.group_size > 1),
+    ]
+    where = ", ".join(filter(None, places))
+    reason = shorten(str(root)).rstrip(".") + (f" ({where})" if where else "")
+    if str(chain.last) != str(root):
+        reason += f", which led to {shorten(str(chain.last), 120).rstrip('.')}"
+    if evidence.fatal_chain:
+        return Diagnosis(f"{reason}. See its traceback in the log.", root.line)
+    last = f' Its last line is "{shorten(evidence.last_line, 120)}".' * bool(chain.lines_after)
+    return Diagnosis(
+        f"Exited with code {evidence.exit_code}, perhaps because of {reason}.{last}", root.line
+    )

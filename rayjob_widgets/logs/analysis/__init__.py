@@ -1,1 +1,0 @@
-"""What a log says: metrics, tracebacks and the cause of a failure."""

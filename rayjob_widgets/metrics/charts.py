@@ -1,0 +1,127 @@
+"""Arranges the series of some runs into charts, small enough to send to a browser."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from rayjob_widgets.formatting import format_count
+from rayjob_widgets.metrics.series import Series, averaged, thinned
+from rayjob_widgets.metrics.vocabulary import AXES, importance, is_usual_metric, without_split
+
+_MAX_CHARTS, _MAX_WORKERS = 24, 16
+_LEAST_BUCKETS, _MOST_BUCKETS, _ALL_BUCKETS = 25, 200, 8000
+
+Json = dict[str, Any]
+_drawn: WeakKeyDictionary[Series, tuple[object, Json]] = WeakKeyDictionary()
+
+
+class Curves(NamedTuple):
+    """One run's."""
+
+    label: str
+    colour: int
+    series: Sequence[Series]
+
+
+class _Line(NamedTuple):
+    label: str
+    colour: int
+    series: Series
+
+
+@dataclass(frozen=True)
+class _Chart:
+    lines: list[_Line]
+
+    @property
+    def axis(self) -> str:
+        shared = (each for each in AXES if all(each in line.series.axes for line in self.lines))
+        return next(shared, "report")
+
+    @property
+    def is_flat(self) -> bool:
+        return len({value for line in self.lines for value in line.series.values[:100]}) == 1
+
+
+class ChartSet:
+    def __init__(self, runs: Sequence[Curves]) -> None:
+        self.notes: list[str] = []
+        by_name = defaultdict(list)
+        for run in runs:
+            for line in self._lines_of(run, is_alone=len(runs) == 1):
+                by_name[line.series.name].append(line)
+        charts = {
+            name: _Chart(lines)
+            for name, lines in by_name.items()
+            if any(len(line.series.values) > 1 for line in lines)
+        }
+        names = sorted(
+            charts, key=lambda n: (charts[n].is_flat, importance(n), charts[n].axis == "report")
+        )
+        if left_out := names[_MAX_CHARTS:]:
+            more = format_count(len(left_out), "more metric")
+            self.notes.append(f"{more} not drawn. job.metrics() has all.")
+        self._charts = {name: charts[name] for name in names[:_MAX_CHARTS]}
+
+    def drawn(self) -> Iterator[Json]:
+        lines = sum(len(chart.lines) for chart in self._charts.values())
+        buckets = min(max(_ALL_BUCKETS // max(lines, 1), _LEAST_BUCKETS), _MOST_BUCKETS)
+        for name, chart in self._charts.items():
+            axis = chart.axis
+            yield {
+                "name": name,
+                "family": without_split(name),
+                "axis": axis,
+                "lines": [_whole(line, axis, buckets) for line in chart.lines],
+            }
+
+    def detail(self, name: str, start: float, end: float) -> list[Json]:
+        """A chart's lines between two places, with a point beyond each."""
+        lines, chart = [], self._charts.get(name) or _Chart([])
+        for label, colour, series in chart.lines:
+            places = series.axes[chart.axis]
+            first = max(bisect.bisect_left(places, start) - 1, 0)
+            part = slice(first, bisect.bisect_right(places, end) + 1)
+            points = _points(places[part], series.values[part], _MOST_BUCKETS)
+            lines.append({"label": label, "colour": colour, **points})
+        return lines
+
+    def _lines_of(self, run: Curves, *, is_alone: bool) -> Iterator[_Line]:
+        """A run alone has a colour for each worker. Among others it has one for all."""
+        kept = [
+            each
+            for each in run.series
+            if not each.is_setting
+            and (len(each.values) > 1 or (not is_alone and is_usual_metric(each.name)))
+        ]
+        workers = sorted({each.worker for each in kept}, key=lambda name: (len(name), name))
+        if len(workers) > (limit := _MAX_WORKERS if is_alone else 1):
+            by_name: dict[str, list[Series]] = defaultdict(list)
+            for each in sorted(kept, key=lambda each: workers.index(each.worker)):
+                by_name[each.name].append(each)
+            kept = [each for same in by_name.values() for each in same[:limit]]
+            which = f"the first {limit} workers" if is_alone else "each run's first worker"
+            note = f"A metric is drawn for {which} only."
+            if any(len(same) > limit for same in by_name.values()) and note not in self.notes:
+                self.notes.append(note)
+        for each in sorted(kept, key=lambda each: workers.index(each.worker)):
+            if is_alone:
+                yield _Line(each.worker or run.label, run.colour + workers.index(each.worker), each)
+            else:
+                yield _Line(run.label, run.colour, each)
+
+
+def _whole(line: _Line, axis: str, buckets: int) -> Json:
+    series = line.series
+    if _drawn.get(series, [None])[0] != (axis, buckets):
+        _drawn[series] = (axis, buckets), _points(series.axes[axis], series.values, buckets)
+    return {"label": line.label, "colour": line.colour, **_drawn[series][1]}
+
+
+def _points(places: Sequence[float], values: Sequence[float], buckets: int) -> Json:
+    if len(values) <= 2 * buckets:
+        return {"points": thinned(places, values, len(values))}
+    return {"points": thinned(places, values, buckets), "means": averaged(places, values, buckets)}

@@ -1,0 +1,43 @@
+"""What is left of a run's metrics for comparing it: their last, least and greatest values."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from rayjob_widgets.metrics.series import Series, finite_values
+from rayjob_widgets.metrics.vocabulary import importance
+
+_MAX_METRICS = 100
+
+
+@dataclass(frozen=True)
+class Figures:
+    last: float
+    # NaN if no value was finite.
+    least: float
+    greatest: float
+
+    def best(self, *, is_lower_better: bool) -> float:
+        return self.least if is_lower_better else self.greatest
+
+
+@dataclass(frozen=True)
+class Summary:
+    metrics: dict[str, Figures]
+    # Why values may be missing.
+    note: str = ""
+
+    @classmethod
+    def of(cls, series: Iterable[Series], returned: Mapping[str, float], note: str = "") -> Self:
+        """A metric of several workers is the driver's, else rank 0's, else the first worker's."""
+        metrics: dict[str, Figures] = {}
+        for each in sorted(series, key=lambda each: (bool(each.worker), each.worker != "rank 0")):
+            is_outcome = len(each.values) == 1 and not each.values[0].is_integer()
+            if each.name not in metrics and (is_outcome or not each.is_setting):
+                finite = finite_values(each.values) or [math.nan]
+                metrics[each.name] = Figures(each.values[-1], min(finite), max(finite))
+        # What a function returns is its own verdict, and has all its digits.
+        returns = {name: Figures(value, value, value) for name, value in returned.items()}
+        names = sorted({**returns, **metrics}, key=importance)[:_MAX_METRICS]
+        return cls({name: returns.get(name) or metrics[name] for name in names}, note)

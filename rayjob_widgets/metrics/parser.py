@@ -1,0 +1,202 @@
+"""Finds the reports of metrics in a job's output: in its lines, its bars and its tables."""
+
+import codecs
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
+from rayjob_widgets.metrics.readings import MetricReport
+from rayjob_widgets.metrics.repeats import Template
+from rayjob_widgets.metrics.shapes import NUMBER, SLOT, column_names, is_metric_name, shape_of
+from rayjob_widgets.metrics.tune import TuneLog
+from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION
+
+_MAX_LINE, _MAX_SPEAKERS, _MAX_BAR_VALUES = 10_000, 5000, 1000
+_MAX_UNECHOED, _MAX_SHAPES = 2000, 300
+# How often a shape is read line by line, before it is worth a pattern of its own.
+_SIGHTINGS = 50
+_WORKER = re.compile(rf"({WORKER_NAME}) ")
+_BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
+# What stands between a bar's title and its figures.
+_METER = re.compile(r"(?:\d{1,3}%\|[^|]*\| *(\d{1,12})?\S*|(\d{1,12})[\w.]{0,20}) $")
+_UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))
+
+
+@dataclass
+class _Speaker:
+    """What the earlier lines of the driver, or of one worker, mean for its next."""
+
+    name: str | None
+    is_in_frames: bool = False
+    epoch: float | None = None
+    columns: tuple[str, ...] | None = None
+    last_drawing: str = ""
+    # What its bars show now, by label and name.
+    on_bars: dict[tuple[str, str], str] = field(default_factory=dict)
+    # Under Ray Train, its reports whose second copy is still to come.
+    unechoed: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Ray Train sends each print to both streams, and either copy may come later.
+        self.is_echoed = (self.name or "").startswith("RayTrainWorker")
+
+    def is_echo(self, text: str) -> bool:
+        if text in self.unechoed:
+            del self.unechoed[text]
+            return True
+        if len(self.unechoed) == _MAX_UNECHOED:
+            del self.unechoed[next(iter(self.unechoed))]
+        self.unechoed[text] = None
+        return False
+
+
+class MetricParser:
+    """Where the bytes are split makes no difference."""
+
+    def __init__(self) -> None:
+        self.tune = TuneLog()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self._driver = self._speaker = _Speaker(None)
+        self._workers: dict[str, _Speaker] = {}
+        self._is_redrawn = False
+        self._reports: list[MetricReport] = []
+        # The text, skeleton and report of the last line, if the like of it need no reading alone.
+        self._last: tuple[str, str, MetricReport] | None = None
+        self._sightings: Counter[str] = Counter()
+
+    def feed(self, data: bytes, *, final: bool = False) -> list[MetricReport]:
+        text = self._held + self._decoder.decode(data, final)
+        end = len(text) if final else max(text.rfind("\n"), text.rfind("\r")) + 1
+        text, self._held = text[:end], text[end : end + _MAX_LINE]
+        text = plain(text).replace("\x1b[A", "").replace("\b", "").replace(SLOT, " ")
+        self._reports = []
+        start = 0
+        while (end := text.find("\n", start)) >= 0:
+            self._read_line(line := text[start:end])
+            start = self._read_repeats(line, text, end + 1)
+            self._speaker, self._is_redrawn = self._driver, False
+        self._read_line(text[start:])
+        return self._reports
+
+    def _read_line(self, line: str) -> None:
+        self._last = None
+        if "\r" in line:
+            self._read_drawings(line)
+        elif line:
+            self._read(line[:_MAX_LINE])
+
+    def _read_repeats(self, line: str, text: str, start: int) -> int:
+        """Returns where the next line that is unlike ``line`` starts."""
+        if self._last is None or self._is_redrawn or self._speaker.is_echoed:
+            return start
+        body, skeleton, report = self._last
+        if len(self._sightings) > _MAX_SHAPES:
+            self._sightings.clear()
+        self._sightings[skeleton] += 1
+        prefix = f"({report.worker}) " if report.worker else ""
+        if self._sightings[skeleton] < _SIGHTINGS or line != prefix + body:
+            return start
+        more, end = Template(prefix, skeleton, report).read_on(text, start)
+        self._reports += [more] if more else []
+        return end
+
+    def _read_drawings(self, line: str) -> None:
+        for number, drawing in enumerate(line.split("\r")):
+            self._is_redrawn |= number > 0
+            if drawing:
+                self._read(drawing[:_MAX_LINE])
+
+    def _read(self, text: str) -> None:
+        if "pid=" in text and (prefix := _WORKER.search(text)):
+            if prefix.start():
+                self._read(text[: prefix.start()])  # A bar that the line is glued to.
+            self._speaker, text = self._worker(prefix[1][1:-1]), text[prefix.end() :]
+        speaker = self._speaker
+        if text:
+            speaker.is_in_frames = text[0] == " " and (speaker.is_in_frames or 'File "' in text)
+        if not text or speaker.is_in_frames or (text[0] in "│TV" and self.tune.read(text)):
+            return
+        if "[" in text and (bar := _BAR.match(text)):
+            self._read_bar(bar[0])
+            text = text[bar.end() :]
+        if self._is_redrawn and text == speaker.last_drawing:
+            return
+        speaker.last_drawing = text
+        report = (speaker.columns and self._row(text)) or self._report(text)
+        if report and not (speaker.is_echoed and speaker.is_echo(text)):
+            self._reports.append(report)
+
+    def _worker(self, name: str) -> _Speaker:
+        if name not in self._workers and len(self._workers) == _MAX_SPEAKERS:
+            del self._workers[next(iter(self._workers))]
+        return self._workers.get(name) or self._workers.setdefault(name, _Speaker(name))
+
+    def _report(self, text: str) -> MetricReport | None:
+        parts, speaker = NUMBER.split(text), self._speaker
+        if len(parts) == 1:
+            speaker.columns = column_names(text) or speaker.columns
+            return None
+        shape = shape_of(skeleton := SLOT.join(parts[::2]))
+        names, numbers = shape.names, [float(parts[2 * slot + 1]) for slot in shape.slots]
+        if shape.has_epoch:
+            announces = COUNTERS.issuperset(name.lower() for name in names)
+            speaker.epoch = numbers[0] if announces and names[0].lower() == "epoch" else None
+        elif speaker.epoch is not None and not shape.is_heading:
+            names, numbers = ("epoch", *names), [speaker.epoch, *numbers]
+        if shape.is_heading:
+            return None
+        report = MetricReport(names, numbers, speaker.name, shape.label, shape.is_tentative)
+        if shape.has_times and (kept := _without_times(report)) != report:
+            return kept
+        if "rank" not in names and not (shape.has_epoch and speaker.epoch is not None):
+            self._last = text, skeleton, report
+        return report
+
+    def _row(self, text: str) -> MetricReport | None:
+        """Of the table whose header came last."""
+        columns, cells = self._speaker.columns or (), text.replace("|", " ").split()
+        if (
+            not 0 < len(cells) == len(columns)
+            or not (count := cells[0].partition("/")[0]).isdecimal()
+        ):
+            return None
+        values = {
+            name: float(cell)
+            for name, cell in zip(columns, [count, *cells[1:]], strict=True)
+            if NUMBER.fullmatch(cell) and is_metric_name(name)
+        }
+        return MetricReport((*values,), [*values.values()], self._speaker.name) if values else None
+
+    def _read_bar(self, bar: str) -> None:
+        """A bar is drawn many times, so each of its values counts only when it changes."""
+        title, _, figures = bar.rpartition("[")
+        meter, speaker = _METER.search(title[-300:]), self._speaker
+        title = title.removesuffix(meter[0] if meter else "").rstrip(": ")
+        report = self._row(title) or self._report(f"{title} | {figures}")
+        if report is None or report.is_tentative:
+            return
+        if len(speaker.on_bars) > _MAX_BAR_VALUES:
+            speaker.on_bars.clear()
+        kept, has_news = {}, False
+        for name, value in report.values.items():
+            if name.lower() in COUNTERS:
+                kept[name] = value
+            elif speaker.on_bars.get(key := (report.label, name)) != repr(value):
+                speaker.on_bars[key], kept[name], has_news = repr(value), value, True
+        if position := meter and (meter[1] or meter[2]):
+            kept[POSITION] = float(position)
+        if has_news:
+            label = report.label if report.label not in {"", "epoch"} else "bar"
+            self._reports.append(MetricReport((*kept,), [*kept.values()], speaker.name, label))
+
+
+def _without_times(report: MetricReport) -> MetricReport | None:
+    kept = {
+        name: value
+        for name, value in zip(report.names, report.numbers, strict=True)
+        if "time" not in name.lower() or not any(a < value < b for a, b in _UNIX_TIMES)
+    }
+    return report._replace(names=(*kept,), numbers=[*kept.values()]) if kept else None

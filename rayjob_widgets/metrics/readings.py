@@ -1,0 +1,125 @@
+"""All the reports of one log, kept compactly, and handed out as rows or as series."""
+
+import itertools
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rayjob_widgets.metrics.series import Part, Series
+from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION, RANKS, names_a_split
+
+Row = dict[str, float | str]
+
+_RECURRING = 3
+
+
+class MetricReport(NamedTuple):
+    """The numbers that one line gives, or several like lines in turn, and who printed them."""
+
+    names: tuple[str, ...]
+    numbers: list[float]
+    worker: str | None
+    label: str = ""
+    is_tentative: bool = False
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {k: v for k, v in zip(self.names, self.numbers, strict=True) if k != POSITION}
+
+
+@dataclass
+class _Table:
+    """The reports that have the same names, label and worker."""
+
+    names: tuple[str, ...]
+    worker: str | None
+    label: str
+    is_tentative: bool
+    # Row after row, and each row's place among all reports.
+    numbers: "array[float]" = field(default_factory=lambda: array("d"))
+    order: "array[int]" = field(default_factory=lambda: array("q"))
+
+    def column(self, index: int) -> "array[float]":
+        return self.numbers[index :: len(self.names)]
+
+    @property
+    def rank(self) -> str | None:
+        return f"rank {self.numbers[self.names.index('rank')]:g}" if "rank" in self.names else None
+
+    def is_believed(self) -> bool:
+        """Prose counts things, and seldom has fractions that change."""
+        if self.is_tentative and len(self.order) >= _RECURRING:
+            fractions = {each for each in self.numbers[-100:] if not each.is_integer()}
+            self.is_tentative = len(fractions) < 2
+        return not self.is_tentative
+
+
+class Readings:
+    def __init__(self, reports: Iterable[MetricReport] = ()) -> None:
+        self.count = 0
+        self._tables: dict[tuple[object, ...], _Table] = {}
+        self.add(reports)
+
+    def add(self, reports: Iterable[MetricReport]) -> None:
+        for names, numbers, worker, label, is_tentative in reports:
+            rank = numbers[names.index("rank")] if "rank" in names else None
+            key = names, worker, label, str(rank) if rank else None
+            if (table := self._tables.get(key)) is None:
+                table = self._tables[key] = _Table(names, worker, label, is_tentative)
+            table.numbers.extend(numbers)
+            table.order.extend(range(self.count, end := self.count + len(numbers) // len(names)))
+            self.count = end
+
+    def rows(self) -> list[Row]:
+        rows: list[Row] = [{}] * self.count
+        for table, names in self._named():
+            columns: dict[str, Iterable[float | str]] = {
+                name: table.column(index) for index, name in enumerate(names) if name != POSITION
+            }
+            if table.worker:
+                columns["worker"] = [table.worker] * len(table.order)
+            pairs = (zip(itertools.repeat(name), values) for name, values in columns.items())
+            for place, row in zip(table.order, map(dict, zip(*pairs, strict=True)), strict=True):
+                rows[place] = row
+        return list(filter(None, rows))
+
+    def series(self) -> Iterator[Series]:
+        """One for each metric and worker, in the order of their first reports."""
+        tables = self._named()
+        ranks = {table.worker: table.rank for table, _ in tables if table.worker and table.rank}
+        # By metric and worker, and then by whether the lines name the rank.
+        parts: dict[tuple[str, str], dict[bool, list[Part]]] = defaultdict(dict)
+        for table, names in tables:
+            columns = {name: table.column(index) for index, name in enumerate(names)}
+            counters = {name.lower(): c for name, c in columns.items() if name.lower() in COUNTERS}
+            worker = table.rank or ranks.get(table.worker or "") or table.worker or ""
+            for name, values in columns.items():
+                if name.lower() not in COUNTERS | RANKS:
+                    same = parts[name, worker].setdefault(bool(table.rank), [])
+                    same.append(Part(table.order, values, counters))
+        # A loop may print what it also reports to Ray Train. The fuller account is drawn.
+        return (Series.joined(*key, max(each.values(), key=_size)) for key, each in parts.items())
+
+    def _named(self) -> list[tuple[_Table, list[str]]]:
+        """A name gets its line's label only where lines with other labels use it too."""
+        tables = [each for each in self._tables.values() if each.is_believed()]
+        uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for table in tables:
+            for name in table.names:
+                uses[name][table.label] += len(table.order)
+        recurring = {name: sum(n > 1 for n in labels.values()) for name, labels in uses.items()}
+
+        def qualified(name: str, label: str) -> str:
+            is_main = uses[name][label] > 1 and recurring[name] == 1
+            is_clear = name.lower() in COUNTERS | RANKS or names_a_split(name)
+            return (
+                name if is_main or is_clear or len(uses[name]) == 1 else f"{label} {name}".strip()
+            )
+
+        return [(each, [qualified(name, each.label) for name in each.names]) for each in tables]
+
+
+def _size(parts: list[Part]) -> int:
+    return sum(len(part.values) for part in parts)

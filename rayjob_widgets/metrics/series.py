@@ -1,0 +1,127 @@
+"""One metric's values from one worker: their x axis, their summary, and their thinning."""
+
+import itertools
+import math
+import operator
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from rayjob_widgets.metrics.vocabulary import AXES, POSITION, is_usual_metric
+
+Point = tuple[float, float | None]
+# The x axis of last resort.
+REPORT = "report"
+
+
+class Part(NamedTuple):
+    """The values from lines of one shape, each with its place in the log and its counters."""
+
+    order: Sequence[int]
+    values: Sequence[float]
+    counters: Mapping[str, Sequence[float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    name: str
+    worker: str
+    values: Sequence[float]
+    # Those that every report gives, by their names in lower case.
+    counters: Mapping[str, Sequence[float]]
+
+    @classmethod
+    def joined(cls, name: str, worker: str, parts: Sequence[Part]) -> Self:
+        if len(parts) == 1:
+            return cls(name, worker, parts[0].values, parts[0].counters)
+        # A closing line often repeats a value without its step, and must not cost the axis.
+        longest = max(parts, key=lambda each: len(each.values))
+        parts = [
+            each
+            for each in parts
+            if len(each.values) > 1
+            or len(longest.values) == 1
+            or each.counters.keys() >= longest.counters.keys()
+        ]
+        order = list(itertools.chain(*(each.order for each in parts)))
+        places = sorted(range(len(order)), key=order.__getitem__)
+
+        def merged(columns: Sequence[Sequence[float]]) -> Sequence[float]:
+            return array("d", map(list(itertools.chain(*columns)).__getitem__, places))
+
+        shared = [key for key in longest.counters if all(key in each.counters for each in parts)]
+        counters = {key: merged([each.counters[key] for each in parts]) for key in shared}
+        return cls(name, worker, merged([each.values for each in parts]), counters)
+
+    @property
+    def is_setting(self) -> bool:
+        """Settings are printed again and again too, but unchanged, or only twice."""
+        if is_usual_metric(self.name):
+            return False
+        is_constant = self.values.count(self.values[0]) == len(self.values)
+        return len(self.axes) == 1 and (is_constant or len(self.values) < 3)
+
+    @cached_property
+    def axes(self) -> dict[str, Sequence[float]]:
+        """Each x axis that it can be drawn against, best first."""
+        axes: dict[str, Sequence[float]] = {}
+        for axis, names in [*AXES.items(), ("iteration", [POSITION])]:
+            places = next((self.counters[name] for name in names if name in self.counters), None)
+            if places and axis not in axes and _never_goes_back(places):
+                if _advances(places):
+                    axes[axis] = places
+                elif axis == "epoch" and places[0] != places[-1]:
+                    axes[axis] = _spread(places)
+        return {**axes, REPORT: range(1, len(self.values) + 1)}
+
+
+def thinned(places: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:
+    """Keeps the ends, and each bucket's least and greatest value. What is not finite is None."""
+    count, kept = len(values), {0, len(values) - 1}
+    size = math.ceil(count / buckets)
+    for start in range(0, count, size):
+        part = list(values[start : start + size])
+        finite = finite_values(part)
+        if finite:
+            kept |= {start + part.index(min(finite)), start + part.index(max(finite))}
+        if len(finite) < len(part):
+            kept.add(start + next(at for at, value in enumerate(part) if not math.isfinite(value)))
+    return [(places[at], values[at] if math.isfinite(values[at]) else None) for at in sorted(kept)]
+
+
+def averaged(places: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:
+    """Each bucket's mean, since smoothing its extremes would mislead."""
+    size, points = math.ceil(len(values) / buckets), list[Point]()
+    for start in range(0, len(values), size):
+        finite = finite_values(part := values[start : start + size])
+        mean = sum(finite) / len(finite) if finite else math.nan
+        points.append((places[start + len(part) // 2], mean if math.isfinite(mean) else None))
+    return points
+
+
+def finite_values(values: Sequence[float]) -> Sequence[float]:
+    return values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
+
+
+def _never_goes_back(places: Sequence[float]) -> bool:
+    return math.isfinite(places[0] + places[-1]) and all(map(operator.le, places, places[1:]))
+
+
+def _advances(places: Sequence[float]) -> bool:
+    """Whether most points have a place of their own."""
+    sample = places[-200:]
+    return 3 * len(set(sample)) > 2 * len(sample)
+
+
+def _spread(epochs: Sequence[float]) -> Sequence[float]:
+    """Several reports of one epoch share its stretch of the axis evenly."""
+    groups = [(epoch, len(list(same))) for epoch, same in itertools.groupby(epochs)]
+    places, usual = array("d"), 0
+    for epoch, count in groups:
+        # The last epoch may have only begun.
+        usual = max(usual, count) if epoch == epochs[-1] else count
+        start = epoch - 1 + 1 / usual if epochs[0] >= 1 else epoch
+        places.extend(round(start + number / usual, 6) for number in range(count))
+    return places

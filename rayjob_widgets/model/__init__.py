@@ -1,0 +1,1 @@
+"""What is known of jobs and clusters, as plain data, and the errors that this package raises."""

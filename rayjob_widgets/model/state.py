@@ -1,0 +1,172 @@
+"""A job's status with the typed facts that our own logic reads. Users get only the status."""
+
+import enum
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
+from typing import Any, Self
+
+from rayjob_widgets.model.status import JobStatus, Phase
+from rayjob_widgets.model.sweep_facts import SweepFacts
+
+# Tells apart, and orders, the jobs that have had one id.
+Run = tuple[float, str]
+
+# The reason of a running job of which there is nothing more to say.
+PLAINLY_RUNNING = "The entrypoint is running."
+
+_STATUS_FIELDS = [each.name for each in fields(JobStatus)]
+_FREE_TEXTS = ("job_id", "name", "entrypoint", "reason", "message")
+
+
+class _OpenEnum(enum.StrEnum):
+    """A value that a later Ray or KubeRay brings is OTHER."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        return cls["OTHER"]
+
+
+class RayState(_OpenEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    STOPPED = "STOPPED"
+    OTHER = "OTHER"
+
+    @property
+    def is_final(self) -> bool:
+        return self in {RayState.SUCCEEDED, RayState.FAILED, RayState.STOPPED}
+
+
+class Deployment(_OpenEnum):
+    NEW = ""
+    INITIALIZING = "Initializing"
+    WAITING = "Waiting"
+    RUNNING = "Running"
+    SUSPENDING = "Suspending"
+    SUSPENDED = "Suspended"
+    RETRYING = "Retrying"
+    COMPLETE = "Complete"
+    FAILED = "Failed"
+    VALIDATION_FAILED = "ValidationFailed"
+    OTHER = "Other"
+
+
+class SubmissionMode(_OpenEnum):
+    K8S_JOB = "K8sJobMode"
+    SIDECAR = "SidecarMode"
+    INTERACTIVE = "InteractiveMode"
+    # There is no RayJob: the job went to its RayCluster's dashboard.
+    DIRECT = "Direct"
+    OTHER = "Other"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RayJobFacts:
+    """What only a job in a Kubernetes namespace has."""
+
+    uid: str = ""
+    deployment: Deployment = Deployment.NEW
+    mode: SubmissionMode = SubmissionMode.K8S_JOB
+    queue: str | None = None
+    existing_cluster: str | None = None
+    shuts_down: bool = False
+    ttl_seconds: int = 0
+    deadline_seconds: int | None = None
+    has_submitter_failed: bool = False
+    # KubeRay has given up on the job, and has left its driver or its submitter alone.
+    may_still_run: bool = False
+    admitted_at: datetime | None = None
+    reached_ray_at: datetime | None = None
+
+    @property
+    def has_own_cluster(self) -> bool:
+        """Whether the cluster is removed when the job ends."""
+        return self.shuts_down and not self.existing_cluster
+
+    @property
+    def is_queued(self) -> bool:
+        return bool(self.queue) and not self.existing_cluster
+
+
+@dataclass(frozen=True)
+class TrialFacts:
+    """What only a sweep's trial has."""
+
+    sweep_id: str
+    sweep_run: Run
+    number: int
+    # With secrets masked.
+    params: dict[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class JobState(JobStatus):
+    # None until a RayJob has reached Ray.
+    ray_state: RayState | None = None
+    # Ray's hexadecimal id, once the driver has connected.
+    ray_job_id: str | None = None
+    driver_node_id: str | None = None
+    has_runner: bool = False
+    # Tells the runner's files from those of an earlier job with this id.
+    nonce: str = ""
+    rayjob: RayJobFacts = RayJobFacts()
+    # The node taints that keep its pods waiting, each as key or key=value.
+    taints: tuple[str, ...] = ()
+    # Whether it has ended and its own cluster is still there. Only a list tells.
+    holds_cluster: bool = False
+    # Set for the job that coordinates a sweep, and for each of its trials.
+    sweep: SweepFacts | None = None
+    trial: TrialFacts | None = None
+
+    def __post_init__(self) -> None:
+        for name in _FREE_TEXTS:
+            if not (text := getattr(self, name)).isascii():
+                # JSON can carry half of an emoji, which could be neither shown nor stored.
+                object.__setattr__(self, name, text.encode(errors="replace").decode())
+        if any(each and not each.tzinfo for each in (self.started_at, self.ended_at, self.seen_at)):
+            raise ValueError("A time has no zone.")
+
+    @property
+    def run(self) -> Run:
+        if self.trial:  # It is known before it has a start.
+            return self.trial.sweep_run
+        return self.started_at.timestamp() if self.started_at else 0.0, self.rayjob.uid
+
+    @property
+    def is_direct(self) -> bool:
+        return self.rayjob.mode is SubmissionMode.DIRECT
+
+    @property
+    def is_rayjob(self) -> bool:
+        return bool(self.namespace) and not self.is_direct
+
+    @property
+    def attempt(self) -> str | None:
+        """Tells apart a RayJob's attempts, each of which has a log of its own."""
+        if self.cluster and self.submission_id:
+            return f"{self.cluster}/{self.submission_id}"
+        return None
+
+    @property
+    def is_confirmed(self) -> bool:
+        """False for a job that was asked for, and that the cluster has not yet told of."""
+        return any(each is not None for each in (self.started_at, self.ray_state, self.trial))
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the cluster has said so. LOST is only our conclusion."""
+        return self.phase.is_final and self.phase is not Phase.LOST
+
+    def as_saved(self) -> Self:
+        return replace(self, is_saved_copy=True, connection_error=None)
+
+    def on_ray(self) -> Self:
+        """A trial as its cluster knows it."""
+        if self.trial is None:
+            return self
+        return replace(self, job_id=self.submission_id or self.job_id, trial=None)
+
+    def public(self) -> JobStatus:
+        return JobStatus(**{name: getattr(self, name) for name in _STATUS_FIELDS})

@@ -1,0 +1,66 @@
+"""Where and on what terms KubeRay runs a job."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.spec.cluster import kube_names
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.quantities import parse_whole
+
+# For each argument of ClusterSpec, what a namespace has on offer: a form's text, by its label.
+Offers = dict[str, dict[str, str]]
+
+_ONLY_FOR_A_NEW_CLUSTER = ("queue", "priority", "ttl_seconds", "retries")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A ``queue`` of None asks for the namespace's default, and "" for none."""
+
+    cluster: str | ClusterSpec = field(default_factory=ClusterSpec)
+    queue: str | None = None
+    priority: str | None = None
+    ttl_seconds: int | None = None
+    deadline_seconds: int | None = None
+    retries: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in (each.name for each in fields(self)):
+            object.__setattr__(self, name, clean_placement_field(name, getattr(self, name)))
+        for name in _ONLY_FOR_A_NEW_CLUSTER:
+            if self.existing_cluster and getattr(self, name):
+                raise InvalidInputError(
+                    f"{name} applies only to a cluster that is made for the job. "
+                    "Leave it out, or give cluster=ClusterSpec(...).",
+                    name,
+                )
+
+    @property
+    def existing_cluster(self) -> str | None:
+        return self.cluster if isinstance(self.cluster, str) else None
+
+
+def clean_placement_field(name: str, value: Any) -> Any:
+    match name:
+        case "cluster" if value is None or isinstance(value, ClusterSpec):
+            return value or ClusterSpec()
+        case "queue" if value == "":
+            return value
+        case _ if value is None or value == "":
+            return None if name != "cluster" else ClusterSpec()
+        case "cluster":
+            return kube_names.object_name(value, name)
+        case "queue" | "priority":
+            return kube_names.label_value(kube_names.object_name(value, name), name)
+        case _:
+            return parse_whole(value, name, least=1 if name == "deadline_seconds" else 0)
+
+
+@dataclass(frozen=True)
+class Queues:
+    """``names`` is None if they cannot be known, and ``note`` says why there are none."""
+
+    names: list[str] | None
+    default: str | None = None
+    note: str = ""

@@ -1,0 +1,1 @@
+"""Reads the text that people type, paste or keep in files."""

@@ -1,1 +1,0 @@
-"""Text that was pasted as an entrypoint, and was written for somewhere else."""

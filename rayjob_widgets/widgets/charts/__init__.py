@@ -1,0 +1,1 @@
+"""Charts of metrics, and the leaderboard."""

@@ -1,0 +1,134 @@
+"""The form's fields: a labelled input with its problems beside it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import ipywidgets
+
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.spec.job_fields import clean_field
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.secret_mask import SecretMask
+
+
+class Field(parts.Box):
+    """Edits the value ``name``; ``parse`` and ``unparse`` convert its text."""
+
+    def __init__(
+        self,
+        name: str,
+        label: str,
+        placeholder: str,
+        *,
+        parse: Callable[[str], object] = str,
+        unparse: Callable[[Any], str] = str,
+        clean: Callable[[str, Any], Any] = clean_field,
+        is_multiline: bool = False,
+        mask: SecretMask | None = None,
+    ) -> None:
+        self.name = name
+        self._parse, self._unparse, self._clean = parse, unparse, clean
+        self._mask = mask or SecretMask()
+        # For a field that has any: the values that pieces of its text stand for.
+        self.objects: dict[str, Any] = {}
+        self._draft: str | None = None
+        self._error: Exception | None = None
+        self._problems: Sequence[Problem] = ()
+        kind = parts.Textarea if is_multiline else parts.Text
+        # Text arrives when the user leaves the field, so that a secret is hidden whole.
+        self.input = kind(description=label, placeholder=placeholder, continuous_update=False)
+        parts.on_edit(self.input, self._on_edit)
+        self.note = parts.markup("rjw-muted")
+        self._remarks = parts.markup("rjw-remarks")
+        super().__init__(
+            [self.input, self.note, self._remarks], _dom_classes=["rjw-field", f"rjw-field-{name}"]
+        )
+
+    @property
+    def is_blank(self) -> bool:
+        return not self._typed.strip()
+
+    @property
+    def has_draft(self) -> bool:
+        return self._draft is not None
+
+    @property
+    def _typed(self) -> str:
+        return self.input.value if self._draft is None else self._draft
+
+    @property
+    def text(self) -> str:
+        """What was typed, secrets included."""
+        with suppress(InvalidInputError):
+            return self._mask.reveal(self.input.value, self.name)
+        return str(self.input.value)
+
+    @text.setter
+    def text(self, text: str) -> None:
+        self.input.value = self._mask.hide(text)
+
+    def read(self, *, with_draft: bool = False) -> Any:
+        text = self._typed if with_draft else self.input.value
+        return self._clean(self.name, self._parse(self._mask.reveal(text, self.name)))
+
+    def write(self, value: object) -> None:
+        self.input.value = self._mask.hide(self._unparse(value)) if value else ""
+
+    def take_draft(self, text: str) -> None:
+        """What is being typed. It is only checked, and never becomes widget state."""
+        self._draft = text
+        self.show_error(None)
+
+    def check(self) -> bool:
+        try:
+            self.read()
+        except InvalidInputError as error:
+            self.show_error(error)
+            return False
+        self.show_error(None)
+        return True
+
+    def show_error(self, error: Exception | None) -> None:
+        """It stays until the next edit, and hides the problems."""
+        self._error = error
+        self._render()
+
+    def show_problems(self, problems: Sequence[Problem]) -> None:
+        if any(each.is_error for each in self._problems) and not any(
+            each.is_error for each in problems
+        ):
+            self._error = None  # Its cause is gone.
+        self._problems = problems
+        self._render()
+
+    def _render(self) -> None:
+        self._remarks.value = (
+            parts.error_html(self._error) if self._error else parts.problems_html(self._problems)
+        )
+
+    def _on_edit(self) -> None:
+        self._draft = None
+        self.input.value = self._mask.hide(self.input.value)
+        if self.input.value.strip():
+            self.check()
+        else:
+            self.show_error(None)
+
+
+class Section(parts.Box):
+    """Widgets that stay folded away until ``opener`` is pressed."""
+
+    def __init__(self, title: str, hint: str, *content: ipywidgets.Widget) -> None:
+        self.fields = [each for each in content if isinstance(each, Field)]
+        self.opener = parts.toggle(title, "rjw-disclosure")
+        self.hint = parts.markup("rjw-muted rjw-hint", hint)
+        # CSS can see only a toggle that is inside the section, so it has a hidden twin.
+        twin = parts.toggle(title, "rjw-twin")
+        self._link = ipywidgets.jslink((self.opener, "value"), (twin, "value"))
+        super().__init__([twin, *content, self.hint], _dom_classes=["rjw-section"])
+
+    def close(self) -> None:
+        super().close()
+        self._link.close()

@@ -1,0 +1,76 @@
+"""A job's status as HTML."""
+
+from html import escape
+
+from rayjob_widgets.formatting import format_count, format_duration, format_time
+from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import JobStatus, Phase
+from rayjob_widgets.widgets.core import parts
+
+_SYMBOLS = {
+    Phase.QUEUED: "◌",
+    Phase.STARTING: "◐",
+    Phase.RUNNING: "●",
+    Phase.STOPPING: "◑",
+    Phase.SUSPENDED: "‖",
+    Phase.SUCCEEDED: "✓",
+    Phase.FAILED: "✕",
+    Phase.STOPPED: "■",
+    Phase.LOST: "?",
+    Phase.UNKNOWN: "?",
+}
+
+
+def phase_html(phase: Phase, attributes: str = "") -> str:
+    return (
+        f'<span class="rjw-phase rjw-{phase.lower()}"><span aria-hidden="true">{_SYMBOLS[phase]}'
+        f"</span> <span {attributes}>{phase.capitalize()}</span></span>"
+    )
+
+
+def title_html(status: JobStatus, key: str) -> str:
+    name = "" if status.job_id.startswith(status.name) else f"<span>{escape(status.name)}</span> "
+    job_id = f"<code>{escape(status.job_id)}</code>"
+    return (
+        f'<span data-job="{escape(key)}" title="{escape(status.entrypoint)}">{name}{job_id}</span>'
+    )
+
+
+def figures(status: JobState) -> str:
+    figures = [
+        None if status.duration is None else format_duration(status.duration),
+        None if status.exit_code is None else f"exit code {status.exit_code}",
+        format_count(len([*status.sweep.numbers]), "trial") if status.sweep else None,
+        f"attempt {status.attempts}" if status.attempts > 1 else None,
+        status.cluster and f"on {status.cluster}",
+        "saved copy" if status.is_saved_copy else None,
+    ]
+    return " · ".join(filter(None, figures))
+
+
+def reason_html(status: JobStatus) -> str:
+    jump = '<button type="button" class="rjw-jump">Show in log</button>'
+    jump *= status.phase is Phase.FAILED
+    html = f'<div class="rjw-reason">{escape(status.reason)}{jump}</div>'
+    if status.connection_error:
+        html += parts.warning_html(
+            f"Last seen {format_time(status.seen_at)}; still trying. {status.connection_error}"
+        )
+    return html
+
+
+def details_html(status: JobStatus) -> str:
+    if status.phase is not Phase.FAILED or not status.message:
+        return ""
+    return (
+        '<details><summary>Full message</summary><pre tabindex="0">'
+        f"{escape(status.message)}</pre></details>"
+    )
+
+
+def link_html(url: str, is_local: bool) -> str:
+    hint = ' title="To sign in, give it rw.LocalCluster.shared().token"' if is_local else ""
+    return (
+        f'<a class="rjw-dashboard" href="{escape(url)}" '
+        f'target="_blank" rel="noopener noreferrer"{hint}>Dashboard ↗</a>'
+    )

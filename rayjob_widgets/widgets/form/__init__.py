@@ -1,0 +1,1 @@
+"""The form that describes and submits a job."""

@@ -1,0 +1,57 @@
+"""The clusters that a form offers, by their labels."""
+
+from dataclasses import dataclass, field
+
+from rayjob_widgets.client.job_client import JobClient, async_client
+from rayjob_widgets.client.kuberay_client import KubeRayClient
+
+THIS_MACHINE = "This machine"
+NEW_CLUSTER = "New cluster for this job"
+
+
+@dataclass(frozen=True)
+class Choice:
+    client: JobClient
+    cluster: str | None = None
+
+    @property
+    def makes_cluster(self) -> bool:
+        return isinstance(self.client, KubeRayClient) and self.cluster is None
+
+
+@dataclass
+class ClusterChoices:
+    """Any number of dashboards, and one namespace with its clusters."""
+
+    dashboards: dict[str, JobClient] = field(default_factory=dict)
+    kube: KubeRayClient | None = None
+    cluster_names: list[str] = field(default_factory=list)
+
+    @property
+    def choices(self) -> dict[str, Choice]:
+        plain = {label: Choice(client) for label, client in self.dashboards.items()}
+        if self.kube is None:
+            return plain
+        clusters = {name: Choice(self.kube, name) for name in self.cluster_names}
+        return {**clusters, NEW_CLUSTER: Choice(self.kube), **plain}
+
+    def add(self, client: JobClient) -> str:
+        """Returns its label."""
+        if isinstance(client, KubeRayClient):
+            if self.kube is None or async_client(self.kube).address != async_client(client).address:
+                self.cluster_names = []
+            self.kube = client
+            return NEW_CLUSTER
+        target = async_client(client).target
+        self.dashboards[label := THIS_MACHINE if target.is_local else target.label] = client
+        return label
+
+    def label_for(self, address: str, cluster: str | None, *, is_local: bool) -> str | None:
+        """Of the place where a job ran, if that is among these."""
+        if self.kube and async_client(self.kube).address == address:
+            self.cluster_names = sorted({*self.cluster_names, *filter(None, [cluster])})
+            return cluster or NEW_CLUSTER
+        for label, client in self.dashboards.items():
+            if async_client(client).address == address:
+                return label
+        return THIS_MACHINE if is_local and THIS_MACHINE in self.dashboards else None

@@ -1,0 +1,332 @@
+"""The fields that together hold a ``JobSpec``."""
+
+import math
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from rayjob_widgets.client.submit import result_checks
+from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.secrets.masking import EXPOSURE, is_secret
+from rayjob_widgets.spec.checks.pasted_text import Pasted
+from rayjob_widgets.spec.checks.submit_line import read_pasted
+from rayjob_widgets.spec.editing import as_fields
+from rayjob_widgets.spec.job_fields import clean_field, given_fields, is_call
+from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.parsing import typed_text
+from rayjob_widgets.spec.parsing.typed_params import fixed_params, swept_params
+from rayjob_widgets.spec.pip import typed_packages
+from rayjob_widgets.spec.pip.local_settings import own_index_settings
+from rayjob_widgets.spec.problem import Problem, as_problem
+from rayjob_widgets.spec.quantities import parse_whole
+from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.widgets.core.fields import Field, Section
+from rayjob_widgets.widgets.core.secret_mask import LOOSE_URL_SECRET, SecretMask
+from rayjob_widgets.widgets.form.call_fields import EntrypointField, ParamsField
+from rayjob_widgets.widgets.form.more_field import MoreField
+
+_OTHER_SETTINGS = (
+    "py_modules",
+    "metadata",
+    "label_selector",
+    "runtime_env",
+    "submission_id",
+    "runner",
+)
+_PARAMS_HINT = (
+    "One name=value on each line. They replace {name} in a command, are injected into a notebook, "
+    "or are a function's keywords. Values with commas between them make a sweep of every "
+    "combination; quote a value that has a comma of its own."
+)
+_INDEX_HINT = "pip does not check the certificates of trusted hosts."
+_PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
+
+Snapshot = tuple[list[tuple[str, dict[str, Any]]], list[bool], Collection[str]]
+
+
+class SpecFields:
+    def __init__(self) -> None:
+        self._more = MoreField(
+            "more", _OTHER_SETTINGS, '{"metadata": {"team": "vision"}}', clean_field
+        )
+        more = Section("More", f"As JSON, any of: {', '.join(_OTHER_SETTINGS)}.", self._more)
+        self._is_writing = False
+        self.main = [EntrypointField(), *_main_fields()]
+        self._index = _index_section()
+        self.sections = [
+            _files_section(),
+            Section(
+                "Parameters",
+                _PARAMS_HINT,
+                ParamsField(self._is_a_command),
+                Field("max_parallel", "At once", "as many trials as fit", clean=_whole_or_none),
+            ),
+            _outputs_section(),
+            _environment_section(),
+            self._index,
+            _resource_section(),
+            more,
+        ]
+        folded = [field for section in self.sections for field in section.fields]
+        self.by_name = {field.name: field for field in [*self.main, *folded]}
+
+    def read(self) -> JobSpec:
+        """For a sweep, that of its first trial."""
+        return self._spec({name: field.read() for name, field in self.by_name.items()})
+
+    def read_request(self) -> tuple[JobSpec, Trials | None]:
+        """What to submit. A sweep's spec has only the parameters that all its trials share."""
+        spec, choices = self.read(), self.by_name["params"].read()
+        if not (grid := swept_params(choices)):
+            return spec, None
+        trials = Trials.of(grid, self.by_name["max_parallel"].read())
+        return replace(spec, params=fixed_params(choices)), trials
+
+    def describe_sweep(self) -> str:
+        """As far as it is typed."""
+        with suppress(InvalidInputError):
+            if grid := swept_params(self.by_name["params"].read(with_draft=True)):
+                factors = " and ".join(
+                    f"{len(each)} values of {name}" for name, each in grid.items()
+                )
+                return f"This is a sweep of {math.prod(map(len, grid.values())):,} jobs: {factors}."
+        return ""
+
+    def read_draft(self) -> tuple[JobSpec | None, list[Problem]]:
+        """The job as far as it is typed and valid, and what is not valid."""
+        values, problems = {"entrypoint": "true"}, []
+        for name, field in self.by_name.items():
+            try:
+                values[name] = field.read(with_draft=True)
+            except InvalidInputError as error:
+                if not field.is_blank:  # Blank is no mistake before Submit.
+                    problems.append(Problem(str(error), name, is_error=True))
+        try:
+            if self.main[0].has_draft and isinstance(values["entrypoint"], str):
+                values["entrypoint"] = _to_check(values["entrypoint"])
+            return self._spec(values), problems
+        except InvalidInputError as error:
+            return None, [*problems, as_problem(error)]
+
+    def write(self, spec: JobSpec, trials: Trials | None = None) -> None:
+        """Of trials that are no grid, it takes the first."""
+        params = {**spec.params, **(trials.points[0] if trials else {})}
+        choices = {name: [value] for name, value in params.items()}
+        choices |= (trials and trials.as_grid()) or {}
+        given = given_fields(spec)
+        more = {name: given[name] for name in _OTHER_SETTINGS if name in given}
+        self._more.secrets = spec.secrets
+        variables = clean_field("env", spec.env)
+        marked = {name: variables.pop(name) for name in spec.secrets if name in variables}
+        own: dict[str, object] = {"env": variables, "secrets": marked, "more": more}
+        own |= {"params": choices, "max_parallel": trials and trials.max_parallel}
+        self._is_writing = True
+        for name, field in self.by_name.items():
+            field.write(own[name] if name in own else getattr(spec, name))
+        self._is_writing = False
+        self._index.hint.value = _INDEX_HINT
+        self._open_filled_sections()
+
+    def add(self, given: Mapping[str, Any]) -> None:
+        """Fill in these arguments of a ``JobSpec``, and keep what the other fields hold."""
+        spec = JobSpec(**{"entrypoint": "true", **given})
+        found = given_fields(replace(as_fields(spec), submission_id=spec.submission_id))
+        if "entrypoint" not in given:
+            del found["entrypoint"]
+        if more := {name: found.pop(name) for name in _OTHER_SETTINGS if name in found}:
+            found["more"] = more
+        for name in {"env", "more"} & found.keys():
+            found[name] = {**self.by_name[name].read(), **found[name]}
+        for name, value in found.items():
+            self.by_name[name].write(value)
+        self._open_filled_sections()
+
+    def take_pasted(self) -> Pasted | None:
+        """Turn an entrypoint that was written for elsewhere into the fields that it means."""
+        with suppress(InvalidInputError):  # The review shows it.
+            text = None if self._is_writing else self.main[0].read()
+            if isinstance(text, str) and (pasted := read_pasted(text)).faults:
+                self.add({"entrypoint": pasted.command, **pasted.fields})
+                return pasted
+        return None
+
+    def field_for(self, name: str | None) -> Field | None:
+        """The field that holds a ``JobSpec`` argument."""
+        return self._more if name in _OTHER_SETTINGS else self.by_name.get(name or "")
+
+    def snapshot(self) -> Snapshot:
+        contents = [(field.text, field.objects) for field in self.by_name.values()]
+        return contents, [section.opener.value for section in self.sections], self._more.secrets
+
+    def restore(self, snapshot: Snapshot) -> None:
+        contents, are_open, self._more.secrets = snapshot
+        for field, (text, objects) in zip(self.by_name.values(), contents, strict=True):
+            field.objects, field.text = objects, text
+        for section, is_open in zip(self.sections, are_open, strict=True):
+            section.opener.value = is_open
+
+    def write_defaults(self) -> None:
+        self.by_name["working_dir"].write(_notebook_folder())
+        for name, values in own_index_settings().items():
+            with suppress(InvalidInputError):
+                self.by_name[name].write(clean_field(name, " ".join(values)))
+                self._index.hint.value = _PREFILLED_HINT
+        self._open_filled_sections()
+
+    def _is_a_command(self) -> bool:
+        with suppress(InvalidInputError):
+            return not is_call(JobSpec(self.main[0].read(with_draft=True)))
+        return True
+
+    def _open_filled_sections(self) -> None:
+        for section in self.sections:
+            section.opener.value = any(field.input.value for field in section.fields)
+
+    def _spec(self, values: dict[str, Any]) -> JobSpec:
+        variables, marked = values.pop("env", {}), values.pop("secrets", {})
+        if twice := sorted(variables.keys() & marked.keys()):
+            raise InvalidInputError(f"{twice[0]} is also among the variables. Keep one.", "secrets")
+        more, values["pip"] = values.pop("more", {}), values.get("pip") or None
+        values["params"] = {name: each[0] for name, each in values.get("params", {}).items()}
+        values.pop("max_parallel", None)
+        elsewhere = more.get("runtime_env", {}).get("env_vars") or {}
+        names = [*marked, *(name for name in self._more.secrets if name in elsewhere)]
+        return JobSpec(**values, **more, env=variables | marked, secrets=names)
+
+
+def _to_check(draft: str) -> str:
+    """Pasted text becomes fields when the user leaves it, and is checked then."""
+    return "true" if read_pasted(draft).faults else draft
+
+
+def _main_fields() -> list[Field]:
+    return [
+        Field("working_dir", "Folder", "nothing is uploaded"),
+        Field(
+            "pip",
+            "Packages",
+            "requirements.txt, or names",
+            parse=typed_packages.parse_packages,
+            unparse=typed_packages.format_packages,
+            is_multiline=True,
+        ),
+        Field("name", "Name", "optional"),
+    ]
+
+
+def _whole_or_none(field: str, text: str) -> int | None:
+    return parse_whole(text, field, least=1) if text.strip() else None
+
+
+def _files_section() -> Section:
+    lines = partial(Field, parse=typed_text.parse_lines, unparse="\n".join, is_multiline=True)
+    return Section(
+        "Files",
+        "One pattern on each line, as in .gitignore. Include beats every rule that leaves out.",
+        lines("excludes", "Exclude", "data/"),
+        lines("includes", "Include", "model.pkl"),
+    )
+
+
+def _outputs_section() -> Section:
+    return Section(
+        "Outputs",
+        "Files, folders or patterns to bring back, one on each line. What the job writes into the "
+        f"folder $RAYJOB_OUTPUT_DIR comes back too. {result_checks.EXPOSURE}",
+        Field(
+            "outputs",
+            "Bring back",
+            "model.pt",
+            parse=typed_text.parse_lines,
+            unparse="\n".join,
+            is_multiline=True,
+        ),
+        Field("output_volume", "Also copy to", "a volume on the cluster: /mnt/results"),
+    )
+
+
+def _environment_section() -> Section:
+    variables = partial(Field, unparse=typed_text.format_variables, is_multiline=True)
+    return Section(
+        "Environment",
+        f"One NAME=value on each line. Secrets are hidden when you leave the field. "
+        f"{escape(EXPOSURE)}",
+        variables(
+            "env",
+            "Variables",
+            "EPOCHS=3, or the path of a .env file",
+            mask=SecretMask(is_secret=is_secret),
+        ),
+        variables(
+            "secrets",
+            "Secrets",
+            "NAME=value, hidden whatever the name",
+            parse=partial(typed_text.parse_variables, field="secrets"),
+            clean=_named_secrets,
+            mask=SecretMask(is_secret=lambda _name, _value: True),
+        ),
+        Field("not_secrets", "Not secret", "names that only look secret", unparse=" ".join),
+    )
+
+
+def _named_secrets(field: str, given: dict[str, str]) -> dict[str, str]:
+    # A pasted key that ends in "=" would pass for a name.
+    if not all(value.strip("=") for value in given.values()):
+        raise InvalidInputError("Write each secret as NAME=value.", field)
+    return given
+
+
+def _index_section() -> Section:
+    return Section(
+        "Package index",
+        _INDEX_HINT,
+        Field(
+            "pip_index_url",
+            "Index URL",
+            "https://pip.example.com/simple",
+            mask=SecretMask(also=[LOOSE_URL_SECRET]),
+        ),
+        Field(
+            "pip_extra_index_urls",
+            "Extra indexes",
+            "separated by spaces",
+            unparse=" ".join,
+            mask=SecretMask(also=[LOOSE_URL_SECRET]),
+        ),
+        Field("pip_trusted_hosts", "Trusted hosts", "pip.example.com", unparse=" ".join),
+    )
+
+
+def _resource_section() -> Section:
+    return Section(
+        "Resources",
+        "Reserved for the entrypoint itself; its tasks and actors ask for their own. With nodes or "
+        "processes, it runs once for each rank as under torchrun, and each reserves this much.",
+        Field("num_cpus", "CPUs", "0"),
+        Field("num_gpus", "GPUs", "0"),
+        Field("memory", "Memory", "such as 4Gi"),
+        Field(
+            "resources",
+            "Custom",
+            "such as TPU=1",
+            parse=partial(typed_text.parse_variables, field="resources"),
+            unparse=typed_text.format_variables,
+            is_multiline=True,
+        ),
+        Field("nodes", "Nodes", "for distributed training"),
+        Field("processes_per_node", "Processes", "on each node"),
+    )
+
+
+def _notebook_folder() -> str:
+    """Jupyter starts a kernel there, but ``%cd`` may have moved it since."""
+    notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
+    is_elsewhere = (
+        notebook.is_absolute() and notebook.is_file() and not notebook.parent.samefile(".")
+    )
+    return str(notebook.parent) if is_elsewhere else "."

@@ -1,0 +1,362 @@
+"""The form that describes a job and submits it."""
+
+import asyncio
+import os
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from html import escape
+from pathlib import Path
+
+import traitlets
+
+from rayjob_widgets.client.async_client import require_spec
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.client_arguments import ClientOrCluster, client_and_cluster
+from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job_client import JobClient, async_client
+from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
+from rayjob_widgets.client.submit.submitting import Feedback
+from rayjob_widgets.client.submit.variant import Variant
+from rayjob_widgets.model.errors import (
+    InvalidInputError,
+    RayJobError,
+    UnauthorizedError,
+    UnreachableError,
+)
+from rayjob_widgets.spec.checks.job import find_problems
+from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.editing import as_fields
+from rayjob_widgets.spec.export.job_file import read_settings
+from rayjob_widgets.spec.job_fields import setting
+from rayjob_widgets.spec.job_spec import JobSpec, load
+from rayjob_widgets.spec.local_files import local_path
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.base import JobWidget
+from rayjob_widgets.widgets.core.fields import Field
+from rayjob_widgets.widgets.core.hosted import Message
+from rayjob_widgets.widgets.form.cluster_choices import Choice
+from rayjob_widgets.widgets.form.cluster_section import ClusterSection
+from rayjob_widgets.widgets.form.code_section import CodeSection
+from rayjob_widgets.widgets.form.spec_fields import SpecFields
+from rayjob_widgets.widgets.form.target_picker import TargetPicker
+from rayjob_widgets.widgets.form.upload_preview import preview_of
+
+_CANCELLED = "Cancelled. If the request had already left, the job is in the list."
+_NO_GRID = "This sweep's trials are a list, which the form cannot hold. It has the first trial."
+_ANSWERS_AGAIN = "The last submit failed, but the cluster answers now."
+# Longer than an answer from the cluster is reused for.
+_RECOVERY_SECONDS = 4.5
+_REVIEW_SECONDS = 3
+_TIDIED = "The pasted text is now a plain command."
+_SAME_GESTURE_SECONDS = 1.0
+
+
+class SubmitForm(JobWidget):
+    """A form for one job. ``spec`` is its value, and ``job`` is the last job it submitted.
+
+    Args:
+        client: Where jobs go: a client, or codeflare-sdk's ``Cluster``.
+        spec: Fills in the form.
+
+    Raises:
+        InvalidInputError: An argument is of the wrong kind.
+
+    Example:
+        >>> form = SubmitForm(client, JobSpec("python train.py", working_dir="."))
+        >>> form
+    """
+
+    _client = traitlets.Instance(JobClient, allow_none=True)
+    _offers_other_targets = False
+
+    def __init__(self, client: ClientOrCluster, spec: JobSpec | None = None) -> None:
+        is_left_open = client is None and self._offers_other_targets
+        first = None if is_left_open else Choice(*client_and_cluster(client, "SubmitForm"))
+        super().__init__("rjw-form")
+        self._fields = SpecFields()
+        self._cluster = ClusterSection()
+        self._code = CodeSection(self._review_soon, self._on_load, self._on_save)
+        self._picker = TargetPicker(
+            first, self._on_target, offers_others=self._offers_other_targets
+        )
+        self._sections = [*self._fields.sections, self._cluster, self._code]
+        self._submit = parts.button("Submit", self._on_submit, "mod-primary rjw-submit")
+        self._cancel_button = parts.button("Cancel", self._on_cancel)
+        parts.set_visible(self._cancel_button, False)
+        self._submitting: Future[None] | None = None
+        self._failed_at = self._unread_until = 0.0
+        # The settings for which the folder was last walked, and what was wrong with it.
+        self._surveyed: tuple[object, list[Problem]] = None, []
+        entrypoint, *others = self._fields.main
+        self._lay_out(
+            self._picker,
+            parts.box("rjw-row rjw-top", entrypoint, self._submit),
+            parts.box("rjw-grid", *others),
+            parts.box("rjw-row rjw-indent", *(section.opener for section in self._sections)),
+            *self._sections,
+            parts.box("rjw-row rjw-indent", self._feedback, self._cancel_button),
+        )
+        if spec is None:
+            self._fields.write_defaults()
+        else:
+            self.spec = spec
+        for field in [*self._fields.by_name.values(), *self._cluster.fields]:
+            parts.on_edit(field.input, self._on_edit)
+        parts.on_edit(entrypoint.input, self._take_pasted)
+        parts.on_edit(self._cluster.queue_choice, self._on_edit)
+        parts.on_edit(self._cluster.opener, self._offer_choices_soon)
+        self._on_target()
+
+    @property
+    def spec(self) -> JobSpec:
+        """The form's job, or its sweep's first. Raises ``InvalidInputError`` if it has none."""
+        return self._fields.read()
+
+    @spec.setter
+    @parts.on_loop
+    def spec(self, spec: JobSpec) -> None:
+        self._fields.write(require_spec(spec))
+        self._review_soon()
+
+    def _edit(self, spec: JobSpec, trials: Trials | None = None) -> None:
+        self._fields.write(spec, trials)
+        self._review_soon()
+        self._fields.main[0].input.focus()
+
+    async def _edit_job(self, job: AsyncJob, variant: Variant) -> None:
+        """Fill in all that the job was submitted with, and say what is not known of that."""
+        spec, status = variant.of_spec(as_fields(await job.spec())), job.status
+        placement = variant.of_placement(await job.placement())
+        self._edit(spec, trials := await job.planned_trials())
+        cluster = status.rayjob.existing_cluster
+        warning = _NO_GRID if trials and trials.as_grid() is None else None
+        if not self._picker.choose_place(status.address, cluster, is_local=job.is_local):
+            warning = f"This job ran on {status.address}, which is not under Run on."
+        elif self._makes_cluster:
+            self._cluster.write(placement or Placement(queue=status.rayjob.queue))
+            self._cluster.opener.value = True
+            if placement is None:
+                warning = "This job's cluster settings are not on record. Fill in New cluster."
+            elif variant.taint:
+                warning = f"The toleration is added. Stop {status.job_id}, and then press Submit."
+        self._feedback.value = parts.warning_html(warning) if warning else ""
+
+    def _on_edit(self) -> None:
+        if isinstance(self._error, InvalidInputError):
+            self._clear_error()
+        self._review_soon()
+
+    def _take_pasted(self) -> None:
+        if pasted := self._fields.take_pasted():
+            done = "The pasted text is now in its fields." if pasted.fields else _TIDIED
+            self._feedback.value = parts.warning_html(" ".join([done, *pasted.notes]))
+            # Pressing Submit also leaves the field, and a note must be read first.
+            self._unread_until = time.monotonic() + _SAME_GESTURE_SECONDS * bool(pasted.notes)
+
+    async def _load_file(self, source: str) -> None:
+        path, warnings = await asyncio.to_thread(local_path, source, Path.cwd()), list[str]()
+        if (settings := await asyncio.to_thread(read_settings, path)) is not None:
+            self._fields.add({"runtime_env": settings})
+            return
+        spec = await asyncio.to_thread(load, JobSpec, path, warnings.append)
+        self._edit(as_fields(spec) if warnings else spec)
+        self._feedback.value = "".join(map(parts.warning_html, warnings))
+
+    def _on_load(self, source: str) -> None:
+        async def fill_in() -> None:
+            if source.endswith((".yaml", ".yml", ".json")) or os.sep in source:
+                await self._load_file(source)
+            elif source and self._client:
+                await self._edit_job(await async_client(self._client).job(source), Variant())
+            else:
+                raise InvalidInputError("Give the path of a YAML or JSON file, or the id of a job.")
+
+        self._act(fill_in)
+
+    def _on_browser_message(self, message: Message) -> None:
+        if "wants_code" in message:
+            self._act(partial(self._send_code, message))
+        elif "draft" not in message:
+            super()._on_browser_message(message)
+        elif field := self._fields.by_name.get(message["field"]):
+            field.take_draft(message["draft"])
+            self._review_soon()
+
+    @parts.on_loop
+    def _on_target(self) -> None:
+        choice = self._picker.choice
+        self._client = choice.client if choice else None
+        parts.set_visible(self._cluster.opener, self._makes_cluster)
+        self._cluster.opener.value &= self._makes_cluster
+        self._clear_error()
+        for field in self._cluster.fields:
+            field.check()
+        watch = partial(self._picker.watch_connection, self._clicks.visibility, self._on_answer)
+        self._run("connection", watch)
+        self._run("queues", self._offer_queues)
+        self._cluster.offer({})
+        self._offer_choices_soon()
+        self._review_soon()
+
+    def _on_answer(self) -> None:
+        is_later = time.monotonic() > self._failed_at + _RECOVERY_SECONDS
+        if isinstance(self._error, UnreachableError) and is_later:
+            self._clear_error()
+            self._feedback.value = self._feedback.value or _ANSWERS_AGAIN
+
+    async def _offer_queues(self) -> None:
+        if isinstance(client := self._client, KubeRayClient):
+            with suppress(RayJobError):  # The picker shows that the connection fails.
+                self._cluster.offer_queues(await async_kuberay(client).queues())
+
+    def _offer_choices_soon(self) -> None:
+        async def offer(client: KubeRayClient) -> None:
+            with suppress(RayJobError):
+                self._cluster.offer(await async_kuberay(client).offers())
+
+        self._cancel("choices")
+        if isinstance(self._client, KubeRayClient) and self._cluster.opener.value:
+            self._run("choices", partial(offer, self._client))
+
+    @property
+    def _makes_cluster(self) -> bool:
+        return bool(self._picker.choice and self._picker.choice.makes_cluster)
+
+    def _placement(self) -> Placement | None:
+        if self._makes_cluster:
+            return self._cluster.placement
+        choice = self._picker.choice
+        return Placement(choice.cluster) if choice and choice.cluster else None
+
+    def _active_fields(self) -> list[Field]:
+        cluster_fields = self._cluster.fields if self._makes_cluster else ()
+        return [*self._fields.by_name.values(), *cluster_fields]
+
+    def _review_soon(self) -> None:
+        self._run("review", self._review)
+
+    async def _review(self) -> None:
+        await asyncio.sleep(0.05)  # Fields that change together are reviewed once.
+        began = time.monotonic()
+        while await self._find_problems():  # Their cause may be a file, or the cluster.
+            await self._clicks.visibility.pause(
+                max(_REVIEW_SECONDS, 20 * (time.monotonic() - began))
+            )
+            began = time.monotonic()
+            if self._surveyed[1]:
+                self._surveyed = None, []
+
+    async def _find_problems(self) -> bool:
+        """Returns whether there are any that may go away without an edit."""
+        spec, problems = await asyncio.to_thread(self._fields.read_draft)
+        self._fields.main[0].note.value = escape(self._fields.describe_sweep())
+        problems += await self._local_problems(spec) if spec else []
+        has_local = bool(problems)
+        if spec:
+            with suppress(InvalidInputError):  # The cluster's fields show their own errors.
+                cluster = placement.cluster if (placement := self._placement()) else None
+                if self._client:
+                    problems += await async_client(self._client).capacity_problems(spec, cluster)
+        for field in self._fields.by_name.values():
+            own = (each for each in problems if self._fields.field_for(each.field) is field)
+            field.show_problems(list(dict.fromkeys(own)))
+        await self._show_code()
+        return has_local or any(each.is_error or each.field == "pip" for each in problems)
+
+    async def _show_code(self) -> None:
+        try:
+            await self._code.show(*self._fields.read_request(), self._client, self._placement())
+        except InvalidInputError as error:
+            self._code.show_error(error)
+
+    async def _send_code(self, request: Message) -> None:
+        await self._show_code()
+        self._clicks.post({**request, "code": self._code.text})
+
+    def _on_save(self) -> None:
+        async def save() -> None:
+            await self._show_code()
+            self._code.save()
+            self._surveyed = None, []
+            self._review_soon()
+
+        self._act(save)
+
+    async def _local_problems(self, spec: JobSpec) -> list[Problem]:
+        settings = setting(spec, "working_dir"), setting(spec, "excludes"), spec.includes
+        if settings != self._surveyed[0]:
+            preview, problems = await asyncio.to_thread(preview_of, spec)
+            self._fields.by_name["working_dir"].note.value = preview
+            self._surveyed = settings, problems
+        others = await asyncio.to_thread(find_problems, spec, Path.cwd(), walks_folder=False)
+        return self._surveyed[1] + others
+
+    def _on_submit(self) -> None:
+        if self._submit.disabled or time.monotonic() < self._unread_until:
+            return
+        self._feedback.value = ""
+        invalid = [field for field in self._active_fields() if not field.check()]
+        for field in invalid:
+            self._unfold(field)
+        if invalid:
+            invalid[0].input.focus()
+            return
+        try:
+            (spec, trials), placement = self._fields.read_request(), self._placement()
+            if (client := self._client) is None:
+                raise InvalidInputError("Connect to a cluster first.")
+        except InvalidInputError as error:
+            self._show_error(error)
+            return
+        self._set_busy(True)
+        self._submitting = self._act(partial(self._submit_job, client, spec, placement, trials))
+        self._submitting.add_done_callback(lambda _: self._set_busy(False))
+
+    async def _submit_job(
+        self, client: JobClient, spec: JobSpec, placement: Placement | None, trials: Trials | None
+    ) -> None:
+        try:
+            feedback = Feedback(self._show_progress, repeats_checks=False)
+            submit = async_client(client).submit
+            job = Job(await submit(spec, Path.cwd(), feedback, placement, trials))
+        except asyncio.CancelledError:
+            self._feedback.value = _CANCELLED
+            raise
+        finally:
+            self._surveyed = None, []  # Files may have changed since the last look.
+            self._review_soon()
+        self._picker.token_row.want(self, None)
+        self._feedback.value = f'<div class="rjw-done">Submitted {escape(job.id)}.</div>'
+        await self._set_off_loop("job", job)
+
+    def _on_cancel(self) -> None:
+        if self._submitting:
+            self._submitting.cancel()
+
+    @parts.on_loop
+    def _set_busy(self, is_busy: bool) -> None:
+        self._submit.disabled = is_busy
+        parts.set_visible(self._cancel_button, is_busy)
+
+    def _show_error(self, error: Exception) -> None:
+        self._failed_at = time.monotonic()
+        if isinstance(error, UnauthorizedError) and self._client:
+            self._picker.token_row.want(self, async_client(self._client))
+        name = getattr(error, "field", None)
+        field = next((each for each in self._active_fields() if each.name == name), None)
+        field = field or self._fields.field_for(name)
+        if field is None:
+            super()._show_error(error)
+        else:
+            self._feedback.value = ""
+            field.show_error(error)
+            self._unfold(field)
+
+    def _unfold(self, field: Field) -> None:
+        for section in self._sections:
+            if field in section.fields:
+                section.opener.value = True

@@ -1,0 +1,194 @@
+"""Chooses the cluster that a form's jobs run on, and shows whether it answers."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from html import escape
+
+import ipywidgets
+
+from rayjob_widgets.client.clusters import environment, saved_targets
+from rayjob_widgets.client.clusters.saved_targets import SavedTarget
+from rayjob_widgets.client.job_client import JobClient, async_client
+from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
+from rayjob_widgets.client.local_cluster import LocalCluster
+from rayjob_widgets.client.ray_client import RayJobClient
+from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.page_visibility import PageVisibility
+from rayjob_widgets.widgets.core.sign_in import SignInRow, TokenRow
+from rayjob_widgets.widgets.form.cluster_choices import THIS_MACHINE, Choice, ClusterChoices
+from rayjob_widgets.widgets.status.cluster_usage import usage_html
+
+_OTHER_RAY = "Another Ray cluster…"
+_OTHER_KUBE = "OpenShift AI or Kubernetes…"
+_CONNECTED = '<span class="rjw-succeeded" aria-hidden="true">●</span> connected'
+_REFRESH_SECONDS = 5
+
+
+class TargetPicker(ipywidgets.Box):
+    def __init__(
+        self, given: Choice | None, on_change: Callable[[], None], *, offers_others: bool
+    ) -> None:
+        self._on_change = on_change
+        self._offers_others = offers_others
+        self._given = given.client if given else None
+        self._targets = ClusterChoices()
+        self._saved = saved_targets.load() if offers_others else []
+        self._is_rewriting = False
+        self.is_failing = False
+        self._dropdown = ipywidgets.Dropdown(description="Run on")
+        self._connection = parts.markup("rjw-muted rjw-grow")
+        self._rows = {
+            _OTHER_RAY: SignInRow(
+                {"Address": "http://ray-head:8265"}, "if it needs one", "Connect", self._add_ray
+            ),
+            _OTHER_KUBE: SignInRow(
+                {"Namespace": "the current one", "API server": "the current one"},
+                "from oc whoami -t, if needed",
+                "Connect",
+                self._add_kube,
+            ),
+        }
+        self.token_row = TokenRow()
+        self.token_row.signed_in.connect(on_change)
+        client = self._given or (RayJobClient() if environment.names_a_dashboard() else None)
+        first = self._targets.add(client or LocalCluster.shared().client())
+        if given and given.cluster:
+            first, self._targets.cluster_names = given.cluster, [given.cluster]
+        if offers_others:
+            self._targets.dashboards.setdefault(THIS_MACHINE, LocalCluster.shared().client())
+        self._offer(first)
+        parts.on_edit(self._dropdown, self._on_choice)
+        top = parts.box("rjw-row", self._dropdown, self._connection)
+        super().__init__([top, *self._rows.values(), self.token_row], _dom_classes=["rjw-picker"])
+
+    @property
+    def choice(self) -> Choice | None:
+        return self._targets.choices.get(self._dropdown.value)
+
+    def snapshot(self) -> tuple[ClusterChoices, str]:
+        return replace(
+            self._targets, dashboards=dict(self._targets.dashboards)
+        ), self._dropdown.value
+
+    def restore(self, targets: ClusterChoices, chosen: str) -> None:
+        """The client that this picker was given is newer than its like among ``targets``."""
+        self._targets = targets
+        is_outdone = isinstance(self._given, KubeRayClient) and not targets.label_for(
+            async_client(self._given).address or "", None, is_local=False
+        )
+        if self._given and not is_outdone:
+            targets.add(self._given)
+        self._choose(chosen if chosen in targets.choices else next(iter(targets.choices)))
+
+    def choose_place(self, address: str, cluster: str | None, *, is_local: bool) -> bool:
+        """Returns False if it is not on offer."""
+        if label := self._targets.label_for(address, cluster, is_local=is_local):
+            self._choose(label)
+        return label is not None
+
+    async def watch_connection(
+        self, visibility: PageVisibility, on_answer: Callable[[], None]
+    ) -> None:
+        self._connection.value, self.is_failing, is_saved = "", False, not self._offers_others
+        if self._offers_others and self._targets.kube is None and environment.is_in_kubernetes():
+            with suppress(RayJobError):
+                self._targets.add(await asyncio.to_thread(KubeRayClient))
+                self._offer(self._dropdown.value)
+                await self._list_clusters()
+        while choice := self.choice:
+            client = async_client(choice.client)
+            if not client.target.is_running:
+                self._connection.value = "○ Ray starts at the first Submit"
+                await visibility.pause(0.5)
+                continue
+            try:
+                self._connection.value, self.is_failing = await self._connection_html(choice), False
+            except RayJobError as error:
+                self._connection.value, self.is_failing = parts.warning_html(error), True
+                self.token_row.want(self, client if isinstance(error, UnauthorizedError) else None)
+            else:
+                self.token_row.want(self, None)
+                on_answer()
+                if not is_saved and (target := client.saved_target):
+                    is_saved = True
+                    await asyncio.to_thread(saved_targets.remember, target)
+            await visibility.pause(_REFRESH_SECONDS)
+
+    async def _connection_html(self, choice: Choice) -> str:
+        client = async_client(choice.client)
+        if choice.client is not self._targets.kube:
+            return _CONNECTED + usage_html(await client.usage())
+        troubles = await self._list_clusters()
+        absence = f"The {client.target.label} has no cluster {choice.cluster} now."
+        if choice.cluster and (trouble := troubles.get(choice.cluster, absence)):
+            return parts.warning_html(trouble)
+        html = f"{_CONNECTED} · {escape(client.target.label)}"
+        with suppress(RayJobError):  # A RayJob can run even if we cannot reach its dashboard.
+            html += usage_html(await client.usage(choice.cluster))
+        return html
+
+    async def _list_clusters(self) -> dict[str, str | None]:
+        assert self._targets.kube is not None
+        troubles = await async_kuberay(self._targets.kube).clusters()
+        chosen = self.choice.cluster if self.choice else None
+        self._targets.cluster_names = sorted({*troubles, *filter(None, [chosen])})
+        self._offer(self._dropdown.value)
+        return troubles
+
+    @property
+    def _earlier(self) -> dict[str, SavedTarget]:
+        """The saved targets that are not connected now."""
+        at_hand = {
+            async_client(each.client).saved_target for each in self._targets.choices.values()
+        }
+        return {
+            f"Earlier: {f'{each.namespace} on ' * bool(each.namespace)}{each.server}": each
+            for each in self._saved
+            if each not in at_hand
+        }
+
+    def _offer(self, chosen: str) -> None:
+        others = (*self._earlier, *self._rows) if self._offers_others else ()
+        options = (*self._targets.choices, *others)
+        self._is_rewriting = True
+        try:
+            with self._dropdown.hold_sync():
+                if options != self._dropdown.options:
+                    self._dropdown.options = options
+                self._dropdown.value = chosen if chosen in options else options[0]
+        finally:
+            self._is_rewriting = False
+
+    def _choose(self, label: str) -> None:
+        self._offer(label)
+        self._on_choice()
+
+    def _on_choice(self) -> None:
+        if self._is_rewriting:
+            return
+        wanted = self._dropdown.value
+        if earlier := self._earlier.get(wanted):
+            wanted = _OTHER_KUBE if earlier.namespace else _OTHER_RAY
+            self._rows[wanted].try_with(*filter(None, [earlier.namespace, earlier.server]))
+        for label, row in self._rows.items():
+            parts.set_visible(row, label == wanted)
+        self.token_row.withdraw_all()
+        self._on_change()
+
+    async def _add_ray(self, address: str, token: str | None) -> None:
+        await self._connect(await asyncio.to_thread(RayJobClient, address, token=token), token)
+
+    async def _add_kube(self, namespace: str, server: str, token: str | None) -> None:
+        client = await asyncio.to_thread(
+            KubeRayClient, namespace or None, server=server or None, token=token
+        )
+        await self._connect(client, token)
+
+    async def _connect(self, client: JobClient, token: str | None) -> None:
+        """The row stays, with what was typed, unless the cluster lets us in."""
+        await async_client(client).enter(token)
+        self._saved = await asyncio.to_thread(saved_targets.load)
+        self._choose(self._targets.add(client))

@@ -1,0 +1,1 @@
+"""The pane that streams a log."""

@@ -1,0 +1,1 @@
+"""The status panel, and the views of what a job uses."""

@@ -1,0 +1,316 @@
+"""The live status panel."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from functools import partial
+from html import escape
+
+import ipywidgets
+import traitlets
+
+from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.async_sweep import FAILURES, AsyncSweep
+from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.job_list import key_of
+from rayjob_widgets.client.submit.resubmitting import Files
+from rayjob_widgets.client.submit.submitting import Feedback
+from rayjob_widgets.client.submit.variant import Variant
+from rayjob_widgets.client.tasks.recovery import recovering
+from rayjob_widgets.client.tasks.signals import Wakeup
+from rayjob_widgets.model.errors import UnauthorizedError, UploadGoneError
+from rayjob_widgets.model.status import JobStatus, Phase
+from rayjob_widgets.widgets.core import parts, status_text
+from rayjob_widgets.widgets.core.base import JobWidget, require_job
+from rayjob_widgets.widgets.core.confirmation import Confirmation
+from rayjob_widgets.widgets.core.console_parts import ConsoleParts
+from rayjob_widgets.widgets.core.hosted import Hosted, Message
+from rayjob_widgets.widgets.core.sign_in import TokenRow
+from rayjob_widgets.widgets.status import pictures
+from rayjob_widgets.widgets.status.held_cluster import HeldCluster
+from rayjob_widgets.widgets.status.rerun_question import RerunQuestion
+from rayjob_widgets.widgets.status.stacks import StacksView
+
+
+class StatusPanel(JobWidget):
+    """A job's live phase, with Stop, Delete and Run again. Run again changes ``job``.
+
+    Args:
+        job: The job to show, or None for now.
+
+    Raises:
+        InvalidInputError: ``job`` is not a ``Job``.
+
+    Example:
+        >>> StatusPanel(client.job("train-4f2a9c"))
+    """
+
+    _console: ConsoleParts | None = None
+
+    def __init__(self, job: Job | None) -> None:
+        job = require_job(job, "StatusPanel")
+        super().__init__("rjw-status")
+        self._phase = parts.markup()
+        self._title = parts.markup("rjw-title")
+        self._figures = parts.markup("rjw-muted")
+        self._link = parts.markup()
+        self._reason = parts.markup()
+        self._details = parts.markup()
+        self._timeline = parts.markup("rjw-muted")
+        self._activity = parts.markup("rjw-muted")
+        self._notifier = Hosted("status/static/notifier.js")
+        self._stop = Confirmation("Stop", "Stop job", self._request_stop, "rjw-stop")
+        self._delete = Confirmation("Delete", "Delete job", self._request_delete)
+        self._suspend = Confirmation("Suspend", "Suspend job", partial(self._set_suspended, True))
+        self._resume = parts.button("Resume", partial(self._set_suspended, False))
+        self._again: ipywidgets.Button = parts.button("Run again", partial(self._run_again, None))
+        self._retry = parts.button("Retry failed", partial(self._run_again, None, is_retry=True))
+        self._to_sweep = parts.button("All trials", self._open_sweep)
+        self._is_retry = False
+        self._which_files = RerunQuestion(
+            lambda files: self._run_again(files, is_retry=self._is_retry)
+        )
+        self._changed = ""
+        self._token_row = self._console.token_row if self._console else TokenRow()
+        self._token_row.signed_in.connect(self._clear_error)
+        self._held = HeldCluster()
+        self._remedy = parts.button("", self._on_remedy)
+        self._stacks = StacksView()
+        self._show_stacks = parts.button("Show stacks", self._read_stacks)
+        self._edit = parts.button("Edit", partial(self._edit_job, Variant()))
+        for button in (self._edit, self._retry, self._to_sweep, self._show_stacks):
+            parts.set_visible(button, False)
+        self._questions = [self._stop, self._suspend, self._delete]
+        buttons = [
+            self._notifier,
+            self._resume,
+            *(each.opener for each in self._questions),
+            self._retry,
+            self._again,
+            self._edit,
+            self._to_sweep,
+            self._link,
+        ]
+        self._lay_out(
+            parts.box(
+                "rjw-row",
+                parts.box("rjw-row rjw-grow", self._phase, self._title, self._figures),
+                parts.box("rjw-row", *buttons),
+            ),
+            *self._questions,
+            self._which_files,
+            parts.box("rjw-row", self._reason, self._remedy, self._show_stacks),
+            self._stacks,
+            self._held,
+            self._details,
+            parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
+            self._feedback,
+            *([] if self._console else [self._token_row]),
+        )
+        self.job = job
+
+    @traitlets.observe("job")
+    @parts.on_loop
+    def _watch_job(self, _change: object) -> None:
+        self._cancel("watch")
+        self._cancel("cluster")
+        self._held.reset()
+        self._cancel("stacks")
+        self._stacks.hide()
+        for question in self._questions:
+            question.dismiss()
+        self._which_files.dismiss()
+        self._token_row.want(self, None)
+        self._feedback.value = ""
+        if self.job:
+            self._render(job := async_job(self.job))
+            self._run("watch", partial(self._watch, job))
+            redraw = partial(self._render, job)
+            self._run("cluster", partial(self._held.follow, job, self._clicks.visibility, redraw))
+
+    async def _watch(self, job: AsyncJob) -> None:
+        wakeup, visibility = Wakeup(), self._clicks.visibility
+        show = partial(setattr, self._activity, "value")
+        activity = asyncio.create_task(
+            recovering(partial(pictures.show_activity, job, show, visibility))
+        )
+        job.open()
+        try:
+            trials = job.board.changed.listening(wakeup.set) if job.status.sweep else nullcontext()
+            with job.listening(wakeup.set), visibility.changed.listening(wakeup.set), trials:
+                while True:
+                    is_seen = visibility.is_present
+                    # In a hidden page the background rate is enough for a notification.
+                    with job.shown() if is_seen else nullcontext():
+                        while is_seen == visibility.is_present:
+                            before = job.status
+                            await job.examine()
+                            if job.status.sweep and job.status.phase.is_final:
+                                await job.board.refresh(job.board.usual_age)
+                            self._render(job)
+                            if job.status.has_ended:
+                                activity.cancel()
+                            await wakeup.wait(
+                                0.5 if is_seen and not job.status.phase.is_final else None
+                            )
+                            self._clear_outdated_error(before, job.status)
+        finally:
+            activity.cancel()
+            self._token_row.want(job, None)
+
+    def _clear_outdated_error(self, before: JobStatus, now: JobStatus) -> None:
+        if before.phase is not now.phase or (before.connection_error and not now.connection_error):
+            self._clear_error()
+            self._token_row.want(self, None)
+
+    def _show_error(self, error: Exception) -> None:
+        super()._show_error(error)
+        if isinstance(error, UnauthorizedError) and self.job:
+            self._token_row.want(self, async_job(self.job))
+
+    def _on_browser_message(self, message: Message) -> None:
+        if message.get("type") != "stop":
+            super()._on_browser_message(message)
+        elif self.job and message["job"] == key_of(async_job(self.job).status):
+            self._request_stop()
+
+    def _render(self, job: AsyncJob) -> None:
+        status = job.live_status()
+        self._phase.value = status_text.phase_html(status.phase, 'role="status"')
+        self._title.value = status_text.title_html(status, key_of(status))
+        self._token_row.want(job, job if job.is_refused and status.connection_error else None)
+        parts.set_visible(self._again, not job.is_deleted)
+        parts.set_visible(self._edit, bool(self._console) and not job.is_deleted)
+        self._figures.value = escape(status_text.figures(status))
+        self._reason.value = status_text.reason_html(status)
+        self._details.value = status_text.details_html(status)
+        self._timeline.value = pictures.timeline_html(job.stages())
+        outcome, reason = (
+            (status.phase.capitalize(), status.reason) if status.phase.is_final else ("", "")
+        )
+        self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
+        self._offer_remedy(_remedy_for(job))
+        self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
+        has_ended = status.phase.is_final
+        self._offer_for_sweeps(job)
+        has_stacks = status.phase is Phase.RUNNING and status.has_runner and not status.sweep
+        parts.set_visible(self._show_stacks, has_stacks)
+        what = f"{status.job_id} and all its trials" if status.sweep else status.job_id
+        self._stop.offer(not has_ended, f"Stop {what}? {job.stop_warning}")
+        self._suspend.offer(
+            status.phase in {Phase.STARTING, Phase.RUNNING} and job.can_suspend,
+            f"Suspend {status.job_id}? Its cluster is removed, and resuming starts the job afresh.",
+        )
+        is_resumable = status.phase is Phase.SUSPENDED and job.can_suspend
+        parts.set_visible(self._resume, is_resumable)
+        self._delete.offer(
+            has_ended and not (job.is_deleted or status.trial),
+            f"Delete {what} with its record and saved log?" + self._held.effect_of_deleting(status),
+        )
+
+    def _offer_for_sweeps(self, job: AsyncJob) -> None:
+        status = job.status
+        self._stop.opener.description = "Stop all" if status.sweep else "Stop"
+        can_retry = status.sweep and status.phase.is_final and not job.is_deleted
+        trials = job.board.statuses.values() if can_retry else ()
+        parts.set_visible(self._retry, any(each.phase in FAILURES for each in trials))
+        parts.set_visible(self._to_sweep, bool(status.trial) and not job.is_deleted)
+
+    def _read_stacks(self) -> None:
+        self._clear_error()
+        if self.job:
+            self._run("stacks", partial(self._stacks.show, async_job(self.job)))
+
+    def _open_sweep(self) -> None:
+        async def show(job: AsyncJob, sweep_id: str) -> None:
+            await self._set_off_loop("job", Job(await job.neighbour(sweep_id)))
+
+        if self.job and (trial := async_job(self.job).status.trial):
+            self._act(partial(show, async_job(self.job), trial.sweep_id))
+
+    def _offer_remedy(self, remedy: Variant | None) -> None:
+        if remedy and not remedy.package:
+            change = f"Tolerate {remedy.taint}" if remedy.taint else f"Include {remedy.include}"
+            self._remedy.description = change + ("" if self._console else " and run again")
+        else:
+            action = "to the packages" if self._console else "and run again"
+            self._remedy.description = f"Add {remedy.package} {action}" if remedy else ""
+        parts.set_visible(self._remedy, remedy is not None)
+
+    def _on_remedy(self) -> None:
+        if self.job and (remedy := _remedy_for(async_job(self.job))):
+            if self._console:
+                self._edit_job(remedy)
+            else:
+                self._submit_again(partial(async_job(self.job).submit_variant, remedy))
+
+    def _edit_job(self, variant: Variant) -> None:
+        if self.job and self._console:
+            self._act(partial(self._console.edit, async_job(self.job), variant))
+
+    def _request_stop(self) -> None:
+        if self.job:
+            self._act(async_job(self.job).stop)
+
+    def _set_suspended(self, is_suspended: bool) -> None:
+        if self.job:
+            self._act(partial(async_job(self.job).set_suspended, is_suspended))
+
+    def _request_delete(self) -> None:
+        if self.job:
+            self._act(async_job(self.job).delete)
+
+    def _run_again(self, files: Files | None, *, is_retry: bool = False) -> None:
+        self._is_retry = is_retry
+        self._which_files.dismiss()
+        if self.job:
+            self._submit_again(partial(self._resubmit, async_job(self.job), files))
+
+    async def _resubmit(
+        self, job: AsyncJob, files: Files | None, feedback: Feedback
+    ) -> AsyncJob | None:
+        """Returns None if it has asked which files to run."""
+        find_changes = job.changed_files if self._is_retry else job.changes_to_ask_about
+        if files is None and (changed := await find_changes(feedback)):
+            self._changed = changed
+            self._which_files.ask(changed)
+            return None
+        try:
+            run = AsyncSweep(job).retry_failed if self._is_retry else job.resubmit
+            return await run(files, feedback)
+        except UploadGoneError:
+            if files != "original":
+                raise
+            self._which_files.ask(self._changed, has_original=False)
+            return None
+
+    def _submit_again(self, submit: Callable[[Feedback], Awaitable[AsyncJob | None]]) -> None:
+        async def run() -> None:
+            warnings: list[str] = []
+            try:
+                if job := await submit(Feedback(self._show_progress, warnings.append)):
+                    await self._set_off_loop("job", Job(job))
+                self._feedback.value = "".join(map(parts.warning_html, warnings))
+            finally:
+                self._again.disabled = False
+
+        if not self._again.disabled:
+            self._again.disabled = True
+            self._act(run)
+
+
+def _remedy_for(job: AsyncJob) -> Variant | None:
+    if job.is_deleted:
+        return None
+    if job.status.taints and job.status.rayjob.has_own_cluster:
+        return Variant(taint=job.status.taints[0])
+    if job.diagnosis and job.diagnosis.left_out:
+        return Variant(include=job.diagnosis.left_out)
+    package = job.diagnosis.missing_package if job.diagnosis else None
+    return Variant(package=package) if package else None
+
+
+class PanelInConsole(StatusPanel):
+    def __init__(self, job: Job | None, console: ConsoleParts) -> None:
+        self._console = console
+        super().__init__(job)

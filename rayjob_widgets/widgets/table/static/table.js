@@ -1,0 +1,326 @@
+// The job table. Search, filter and sort happen here, so they work while the kernel is busy.
+
+import { BUSY_NOTE, element, setText, tool, toolGroup } from "../../core/static/dom.js";
+import { hosted, sendUrgently } from "../../core/static/host.js";
+import { capitalised, JobRow, ROW_HEIGHT, TableBody } from "../../core/static/table_body.js";
+import { ClusterClock } from "./cluster_clock.js";
+
+const PHASES = [
+  "QUEUED",
+  "STARTING",
+  "RUNNING",
+  "STOPPING",
+  "SUSPENDED",
+  "SUCCEEDED",
+  "FAILED",
+  "STOPPED",
+  "LOST",
+  "UNKNOWN",
+];
+const ENDED = new Set(["SUCCEEDED", "FAILED", "STOPPED", "LOST"]);
+const SORT_KEYS = {
+  Name: (job) => (job.name || job.id).toLowerCase(),
+  Phase: (job) => PHASES.indexOf(job.phase),
+  Started: (job) => job.started,
+  Duration: (job, clock) => clock.durationOf(job),
+  Entrypoint: (job) => job.entrypoint,
+};
+// As many as the kernel compares.
+const COMPARED_JOBS = 1000;
+const NAMED_JOBS = 3;
+const USUAL_ROWS = 8;
+
+function countOf(jobs) {
+  return `${jobs.length.toLocaleString()} ${jobs.length === 1 ? "job" : "jobs"}`;
+}
+
+function namesOf(jobs) {
+  const names = jobs.slice(0, NAMED_JOBS).map((job) => job.id);
+  const more = jobs.length - names.length;
+  return names.join(", ") + (more ? ` and ${more.toLocaleString()} more` : "");
+}
+
+function lossOf(action, isKubeRay) {
+  if (action === "stop") {
+    const clusters =
+      " Their own clusters are removed with all files on them, at once or after their Keep for" +
+      " time. On an existing cluster, a RayJob whose stop is overdue is deleted.";
+    return `Work in progress is lost.${isKubeRay ? clusters : ""}`;
+  }
+  const remote = isKubeRay
+    ? "Their RayJobs, Secrets and own clusters are removed"
+    : "They are removed from the cluster";
+  return `${remote}, and their records and saved logs from this machine.`;
+}
+
+class Table {
+  #clock = new ClusterClock();
+  #loadedNow = null;
+  #model;
+  #jobs = new Map();
+  #shown = [];
+  #ticked = new Set();
+  #sort = { column: "Started", direction: -1 };
+  #asked = null;
+  #kernelSelection = "[]";
+  #echoes = new Set();
+  #busyTimer;
+  #fittedHeight = "";
+
+  #query = element("input", {
+    type: "search",
+    placeholder: "Search jobs",
+    "aria-label": "Search jobs",
+    oninput: () => this.#filter(),
+  });
+  #phase = element(
+    "select",
+    { "aria-label": "Phase filter", onchange: () => this.#filter() },
+    new Option("All phases", ""),
+    ...PHASES.map((phase) => new Option(capitalised(phase), phase)),
+  );
+  #count = element("span", { class: "rjw-count" });
+  #busy = element("span", { class: "rjw-notice", "aria-live": "polite" });
+  #stop = tool("Stop selected", () => this.#ask("stop"));
+  #delete = tool("Delete selected", () => this.#ask("delete"));
+  #question = element("span");
+  #confirm = tool("", () => this.#carryOut(), { extraClass: "rjw-danger" });
+  #cancel = tool("Cancel", () => this.#ask(null));
+  #confirmation = element(
+    "div",
+    { class: "rjw-question" },
+    this.#question,
+    this.#confirm,
+    this.#cancel,
+  );
+  #tickAll = element("input", {
+    type: "checkbox",
+    "aria-label": "Select all shown",
+    onchange: () =>
+      this.#tick(
+        this.#shown.map((job) => job.key),
+        this.#tickAll.checked,
+      ),
+  });
+  #headers = Object.keys(SORT_KEYS).map((column) =>
+    element(
+      "th",
+      { scope: "col" },
+      element("button", { type: "button", onclick: () => this.#sortBy(column) }, column),
+    ),
+  );
+  #body = new TableBody(
+    (job) =>
+      new JobRow(job, {
+        onOpen: (key) => this.#send("open", [key]),
+        onTick: (key, isOn) => this.#tick([key], isOn),
+      }),
+  );
+  #table = element(
+    "table",
+    { "aria-label": "Jobs" },
+    element(
+      "thead",
+      {},
+      element("tr", {}, element("td", { class: "rjw-tick" }, this.#tickAll), ...this.#headers),
+    ),
+    this.#body.node,
+  );
+  #scroller = element(
+    "div",
+    { class: "rjw-table-scroller", onscroll: () => this.draw() },
+    this.#table,
+  );
+
+  constructor(model) {
+    this.#model = model;
+    const toolbar = element(
+      "div",
+      { class: "rjw-toolbar" },
+      toolGroup(this.#query, this.#phase, this.#count),
+      this.#busy,
+      toolGroup(this.#stop, this.#delete),
+    );
+    this.node = element(
+      "div",
+      { class: "rjw-loaded rjw-table" },
+      toolbar,
+      this.#confirmation,
+      this.#scroller,
+    );
+  }
+
+  load() {
+    const { changes, now, selected = [] } = this.#model.get("state");
+    if (now && now !== this.#loadedNow) this.#clock.set(now);
+    this.#loadedNow = now;
+    this.#jobs.clear();
+    for (const [key, row] of Object.entries({ ...this.#model.get("bulk"), ...changes })) {
+      if (!row) continue;
+      const [id, name, phase, started, seconds, entrypoint, isSaved, holdsCluster, trials] = row;
+      const job = { key, id, name, phase, started, seconds, entrypoint, isSaved, holdsCluster };
+      this.#jobs.set(key, { ...job, trials });
+    }
+    // The kernel echoes our ticks, unless code has set them, or it has dropped deleted jobs.
+    if (JSON.stringify(selected) !== this.#kernelSelection) {
+      const before = JSON.parse(this.#kernelSelection);
+      this.#kernelSelection = JSON.stringify(selected);
+      const isLeftOver =
+        before.length > selected.length &&
+        before.every((key) => selected.includes(key) || !this.#jobs.has(key));
+      if (!this.#echoes.delete(this.#kernelSelection) && !isLeftOver)
+        this.#ticked = new Set(selected);
+    }
+    this.#arrange(false);
+  }
+
+  receive(message) {
+    if (message.type === "clock") {
+      this.#clock.set(message.now);
+      return;
+    }
+    clearTimeout(this.#busyTimer);
+    setText(this.#busy, "");
+  }
+
+  draw() {
+    this.#body.show(this.#shown, this.#scroller, {
+      openKey: this.#model.get("state").open,
+      ticked: this.#ticked,
+      clusterClock: this.#clock,
+    });
+  }
+
+  // An open question says what is hidden, so it must not outlast the filter.
+  #filter() {
+    this.#asked = null;
+    this.#arrange(true);
+  }
+
+  // The table grows with its rows, until the user has dragged it to a height.
+  #fitHeight() {
+    const { style } = this.#scroller;
+    if (style.height !== this.#fittedHeight) return;
+    const rows = Math.min(Math.max(this.#shown.length, 1), USUAL_ROWS + 0.5);
+    style.height = this.#fittedHeight = `${(rows + 1) * ROW_HEIGHT + 2}px`;
+  }
+
+  #arrange(goesToTop) {
+    const words = this.#query.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = (job) =>
+      words.every((word) => `${job.name} ${job.id} ${job.entrypoint}`.toLowerCase().includes(word));
+    const { column, direction } = this.#sort;
+    this.#shown = [...this.#jobs.values()]
+      .filter((job) => (!this.#phase.value || job.phase === this.#phase.value) && matches(job))
+      .map((job) => [SORT_KEYS[column](job, this.#clock), job])
+      .sort(
+        ([a, one], [b, other]) =>
+          direction * (Number(a > b) - Number(a < b)) || other.started - one.started,
+      )
+      .map(([, job]) => job);
+    for (const header of this.#headers) {
+      const order = direction > 0 ? "ascending" : "descending";
+      header.setAttribute("aria-sort", header.textContent === column ? order : "none");
+    }
+    this.#table.setAttribute("aria-rowcount", this.#shown.length + 1);
+    this.node.hidden = !this.#jobs.size;
+    this.#fitHeight();
+    if (goesToTop) this.#scroller.scrollTop = 0;
+    this.#updateTools();
+  }
+
+  #updateTools() {
+    const [all, ticked] = [[...this.#jobs.keys()], this.#tickedJobs()];
+    const among =
+      this.#shown.length < all.length ? `${this.#shown.length.toLocaleString()} of ` : "";
+    const compared = ticked.length > COMPARED_JOBS ? ", of which 1,000 are compared" : "";
+    const selection = ticked.length
+      ? `, ${ticked.length.toLocaleString()} selected${compared}`
+      : "";
+    setText(this.#count, among + countOf(all) + selection);
+    this.#tickAll.checked =
+      this.#shown.length > 0 && this.#shown.every((job) => this.#ticked.has(job.key));
+    this.#stop.hidden = !this.#tickedJobs("stop").length;
+    this.#delete.hidden = !this.#tickedJobs("delete").length;
+    this.#confirmation.hidden = !this.#asked;
+    this.draw();
+  }
+
+  #tickedJobs(action) {
+    const jobs = [...this.#ticked].map((key) => this.#jobs.get(key)).filter(Boolean);
+    const isDeletable = (job) => ENDED.has(job.phase) || (job.isSaved && job.phase === "UNKNOWN");
+    return action ? jobs.filter((job) => isDeletable(job) === (action === "delete")) : jobs;
+  }
+
+  #sortBy(column) {
+    const fresh = column === "Started" || column === "Duration" ? -1 : 1;
+    this.#sort = {
+      column,
+      direction: column === this.#sort.column ? -this.#sort.direction : fresh,
+    };
+    this.#arrange(true);
+  }
+
+  #tick(keys, isOn) {
+    for (const key of keys) this.#ticked[isOn ? "add" : "delete"](key);
+    const compared = this.#tickedJobs()
+      .slice(0, COMPARED_JOBS)
+      .map((job) => job.key);
+    this.#echoes.add(JSON.stringify(compared));
+    this.#send("select", compared);
+    this.#ask(null);
+  }
+
+  // What is confirmed is the jobs that the question named, whatever changes meanwhile.
+  #ask(action) {
+    const jobs = action ? this.#tickedJobs(action) : [];
+    this.#asked = action && { action, keys: jobs.map((job) => job.key) };
+    const verb = action === "stop" ? "Stop" : "Delete";
+    const shown = new Set(this.#shown);
+    const visible = jobs.filter((job) => shown.has(job));
+    const hidden = jobs.filter((job) => !shown.has(job));
+    const which = [
+      visible.length && namesOf(visible),
+      hidden.length && `${countOf(hidden)} that the filter hides (${namesOf(hidden)})`,
+    ];
+    const loss = lossOf(action, this.#model.get("state").removes_clusters);
+    setText(this.#question, `${verb} ${which.filter(Boolean).join(", and ")}? ${loss}`);
+    setText(this.#confirm, `${verb} ${countOf(jobs)}`);
+    this.#updateTools();
+    if (action) this.#cancel.focus();
+  }
+
+  #carryOut() {
+    this.#send(this.#asked.action, this.#asked.keys);
+    this.#ask(null);
+  }
+
+  #send(type, keys) {
+    if (type === "stop") sendUrgently(this.#model, { type, keys });
+    else this.#model.send({ type, keys });
+    clearTimeout(this.#busyTimer);
+    this.#busyTimer = setTimeout(() => setText(this.#busy, BUSY_NOTE), 600);
+  }
+}
+
+function render({ model, el }) {
+  const table = new Table(model);
+  const listeners = {
+    "change:state": () => table.load(),
+    "change:bulk": () => table.load(),
+    "msg:custom": (message) => table.receive(message),
+  };
+  for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+  el.append(table.node);
+  table.load();
+  const ticking = setInterval(() => document.hidden || table.draw(), 1000);
+  const resizes = new ResizeObserver(() => table.draw());
+  resizes.observe(table.node);
+  return () => {
+    resizes.disconnect();
+    clearInterval(ticking);
+    for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
+  };
+}
+
+export default hosted(render);
