@@ -2,9 +2,9 @@
 
 import logging
 import traceback
-from contextlib import suppress
 
 from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.user_folders import data_folder
 
 _logger = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ def explained(error: Exception) -> RayJobError:
         return error
     _logger.debug("Unexpected error", exc_info=error)
     where = "the DEBUG output of the rayjob_widgets logger"
-    with suppress(OSError):
+    with ignoring(OSError):
         path = data_folder() / "last-error.txt"
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The error's own text is left out, since it may quote a secret.

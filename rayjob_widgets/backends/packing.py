@@ -4,7 +4,6 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +13,7 @@ from rayjob_widgets.spec import job_files
 from rayjob_widgets.spec.job_files import JobFiles, Packed
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.upload.source import FileProgress
+from rayjob_widgets.tracing import ignoring
 
 _REPORT_SECONDS = 0.2
 
@@ -52,6 +52,6 @@ async def _on_thread(work: Callable[[FileProgress], _T], verb: str, progress: Pr
         return await asyncio.shield(running)
     except asyncio.CancelledError:
         cancelled.set()
-        with suppress(Exception):  # It must be done with its folder before that is removed.
+        with ignoring(Exception):  # It must be done with its folder before that is removed.
             await running
         raise

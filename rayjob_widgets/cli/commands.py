@@ -3,7 +3,7 @@
 import asyncio
 import re
 from argparse import Namespace
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.lowering import with_params
 from rayjob_widgets.spec.parsing import typed_params
 from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.tracing import ignoring
 
 _LIST_SECONDS = 3
 _UPLOADING = "Waiting for the new cluster, since this command has to upload the files to it."
@@ -107,7 +108,7 @@ async def _submit(
 async def _list(jobs: list[AsyncJob], output: Output) -> ExitCode:
     jobs = [job for job in jobs if not job.status.trial]
     stale = [job for job in jobs if job.status.is_saved_copy and not job.status.phase.is_final]
-    with suppress(TimeoutError):
+    with ignoring(TimeoutError):
         async with asyncio.timeout(_LIST_SECONDS):
             await asyncio.gather(*(job.refresh() for job in stale))
     output.statuses([job.status for job in jobs])
@@ -212,7 +213,7 @@ async def _wait(job: AsyncJob, timeout: float | None) -> None:
 
 
 async def _follow(job: AsyncJob, timeout: float | None, output: Output) -> None:
-    with suppress(TimeoutError):
+    with ignoring(TimeoutError):
         async with asyncio.timeout(timeout), aclosing(job.tail()) as pieces:
             async for piece in pieces:
                 await asyncio.to_thread(output.log, piece)

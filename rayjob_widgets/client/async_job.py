@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, aclosing, contextmanager, suppress
+from contextlib import AbstractContextManager, aclosing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -51,6 +51,7 @@ from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import given_fields, is_call, job_secrets
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.tracing import ignoring
 
 _SAVE_SECONDS = 30
 
@@ -195,7 +196,7 @@ class AsyncJob:
                     f"{status.connection_error or status.reason} Wait again, or stop it."
                 ) from None
         await watcher.examine()
-        with suppress(TimeoutError):  # The reason then says that a node has stopped answering.
+        with ignoring(TimeoutError):  # The reason then says that a node has stopped answering.
             async with asyncio.timeout_at(limit.when()):
                 await watcher.await_verdict()
         await self._connection.tracker.grace(watcher)
@@ -279,7 +280,7 @@ class AsyncJob:
         status, work = self.status, None
         view = await self._backend.cluster_view(status.cluster)
         if status.has_runner:
-            with suppress(RayJobError):
+            with ignoring(RayJobError):
                 head = await read_head(self._backend.logs, status, with_tail=False)
                 work = head.progress if head else None
         if status.ray_job_id and not work:
@@ -293,14 +294,14 @@ class AsyncJob:
 
     async def secrets(self) -> list[str] | None:
         """None if the job has any that are no longer known, and so cannot be masked."""
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             spec = (await self._resubmitter.request()).spec
             if not any(MASK in text for text in texts_in(given_fields(spec))):
                 return job_secrets(spec)
         return None
 
     async def expects_results(self) -> bool:
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             spec = (await self._resubmitter.request()).spec
             return bool(spec.outputs) or is_call(spec)
         return False
@@ -347,7 +348,7 @@ class AsyncJob:
         watcher = self._opened()
         if (status := await watcher.refresh()).phase.is_final:
             if status.rayjob.may_still_run and not watcher.is_deleted:
-                with suppress(JobNotFoundError):
+                with ignoring(JobNotFoundError):
                     await self._backend.stop(status)
             return False
         await self._save_log()
@@ -469,7 +470,7 @@ class AsyncJob:
     async def _save_log(self) -> None:
         if self._backend.stop_may_remove_log:
             # A log that cannot be had must not keep a job running.
-            with suppress(RayJobError, TimeoutError):
+            with ignoring(RayJobError, TimeoutError):
                 async with (
                     asyncio.timeout(_SAVE_SECONDS),
                     self._connection.followers.caught_up(self._watcher) as (follower, gap),

@@ -1,7 +1,6 @@
 """Everything that can be done with a sweep. ``Sweep`` and the widgets are thin users of this."""
 
 import asyncio
-from contextlib import suppress
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.submit.resubmitting import Files
@@ -15,6 +14,7 @@ from rayjob_widgets.model.errors import (
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.sweep_facts import Retry
+from rayjob_widgets.tracing import ignoring
 
 FAILURES = {Phase.FAILED, Phase.LOST}
 _STRAGGLER_SECONDS = 10
@@ -36,7 +36,7 @@ class AsyncSweep:
         if self._trials is None:
             earlier: list[AsyncJob] = []
             if retry := self._facts.retry:
-                with suppress(JobNotFoundError, InvalidInputError):
+                with ignoring(JobNotFoundError, InvalidInputError):
                     earlier = await AsyncSweep(await self.job.neighbour(retry.earlier)).trials()
             by_number = {number_of(each): each for each in [*earlier, *self.job.trials()]}
             self._trials = [by_number[number] for number in sorted(by_number)]
@@ -44,7 +44,7 @@ class AsyncSweep:
 
     async def wait(self, timeout: float | None = None) -> JobState:
         await self.job.wait(timeout)
-        with suppress(TimeoutError):  # A stopped sweep's trials take a moment longer.
+        with ignoring(TimeoutError):  # A stopped sweep's trials take a moment longer.
             async with asyncio.timeout(_STRAGGLER_SECONDS):
                 await self.trials()
                 while not self.job.board.has_ended:

@@ -1,7 +1,6 @@
 """Owns all that one event loop knows of one cluster under one identity."""
 
 import asyncio
-from contextlib import suppress
 from typing import Generic, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -26,6 +25,7 @@ from rayjob_widgets.model.errors import (
 from rayjob_widgets.model.state import JobState, Run
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.tracing import ignoring
 
 _PROBE_SECONDS = 3
 _MANY_RECORDS = 500
@@ -132,10 +132,10 @@ class Connection(Generic[Backend_co]):
 
     async def wind_up(self, seconds: float) -> None:
         """Save what can be saved in so long. If we own the cluster, it is about to end."""
-        with suppress(TimeoutError):
+        with ignoring(TimeoutError):
             async with asyncio.timeout(seconds):
                 if self.owns_cluster:
-                    with suppress(RayJobError):
+                    with ignoring(RayJobError):
                         await self.statuses()
                 await self.tracker.flush(with_running=self.owns_cluster)
         if self.owns_cluster:
@@ -152,7 +152,7 @@ class Connection(Generic[Backend_co]):
 
     async def _open_trial(self, job_id: str) -> Watcher | None:
         sweep_id, _, number = job_id.rpartition("-trial-")
-        with suppress(JobNotFoundError):
+        with ignoring(JobNotFoundError):
             if (
                 sweep_id
                 and number.isdecimal()

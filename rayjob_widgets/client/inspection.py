@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -24,6 +23,7 @@ from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
 from rayjob_widgets.remote.rayjob_stacks import MAX_PROCESSES
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.secrets.redaction import redacted
+from rayjob_widgets.tracing import ignoring
 
 _LONG_TASK_SECONDS, _FIRST_REPORT_SECONDS = 30, 8
 _NO_RUNNER = "This job has no runner, so only its nodes are measured, and only while it is watched."
@@ -47,7 +47,7 @@ class Inspection:
         """The peaks may be all that is left of a job whose node is gone."""
         watcher, status = self._watcher, self._watcher.status
         await watcher.checkup.update(watcher.backend, status, is_shown=True)
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             if status.phase.is_final and status.has_runner:
                 report = await self._results.report()
                 last = report.vitals or parse_vitals(
@@ -85,7 +85,7 @@ class Inspection:
     async def roster(self) -> Roster:
         """Failures come first, and what has ended as it should comes last."""
         status, ranks = self._watcher.status, []
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             if status.has_runner:
                 ranks = parse_ranks(await self._results.own_file(RANKS))
         if ranks:  # The actors and tasks of ranks are only our own.

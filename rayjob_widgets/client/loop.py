@@ -9,11 +9,11 @@ import concurrent.futures
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from rayjob_widgets.client.connection import close_connections
 from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.tracing import ignoring
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
@@ -96,7 +96,7 @@ class _Executor(concurrent.futures.ThreadPoolExecutor):
     def submit(
         self, function: Callable[_P, _T], /, *arguments: _P.args, **keywords: _P.kwargs
     ) -> concurrent.futures.Future[_T]:
-        with suppress(RuntimeError):  # Python closes all pools before it runs `atexit` handlers.
+        with ignoring(RuntimeError):  # Python closes all pools before it runs `atexit` handlers.
             return super().submit(function, *arguments, **keywords)
         future: concurrent.futures.Future[_T] = concurrent.futures.Future()
         try:
@@ -125,5 +125,5 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 @atexit.register
 def _shut_down() -> None:
     if os.getpid() in _loops:
-        with suppress(TimeoutError):
+        with ignoring(TimeoutError):
             start(close_connections()).result(_EXIT_SECONDS)

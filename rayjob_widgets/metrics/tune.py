@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -14,6 +13,7 @@ from rayjob_widgets.metrics.readings import MetricReport, Readings
 from rayjob_widgets.metrics.series import Series
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import TUNE_BOOKKEEPING
+from rayjob_widgets.tracing import ignoring
 
 ITERATION = "training_iteration"
 _MAX_TRIALS = 10_000
@@ -63,7 +63,7 @@ _RECORD = TypeAdapter(TuneRecord)
 
 
 def parse_record(content: bytes) -> TuneRecord | None:
-    with suppress(ValueError, RecursionError):
+    with ignoring(ValueError, RecursionError):
         return _RECORD.validate_python(json.loads(content))
     return None
 
@@ -160,6 +160,6 @@ def _with_report(trial: TuneTrial, report: dict[str, float]) -> TuneTrial:
 def _numbers(texts: dict[str, str]) -> dict[str, float]:
     numbers = {}
     for name, text in texts.items():
-        with suppress(ValueError):
+        with ignoring(ValueError):
             numbers[name] = float(text)
     return numbers

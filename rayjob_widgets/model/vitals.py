@@ -1,13 +1,13 @@
 """What was measured of a job. All of this comes from a cluster, so none of it is trusted."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
 from rayjob_widgets.remote.rayjob_runner.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
+from rayjob_widgets.tracing import ignoring
 
 _Number = Annotated[float, Field(ge=0, le=1e18)]
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
@@ -111,6 +111,6 @@ def parse_ranks(content: bytes | None) -> list[Rank]:
 
 
 def _parsed(adapter: TypeAdapter[_T], content: bytes | None) -> _T | None:
-    with suppress(ValueError, RecursionError):
+    with ignoring(ValueError, RecursionError):
         return adapter.validate_python(json.loads(content or b""))
     return None

@@ -5,7 +5,6 @@ import heapq
 import logging
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -17,6 +16,7 @@ from rayjob_widgets.runs.record import FORMAT_VERSION, FileHashes, RunRecord, St
 from rayjob_widgets.runs.request import of_trial
 from rayjob_widgets.runs.saved_results import SavedResults
 from rayjob_widgets.stored_json import job_digest, read_json, write_json
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.user_folders import data_folder
 
 _logger = logging.getLogger(__name__)
@@ -96,13 +96,13 @@ class RunStore:
 
     def remove(self, status: JobState) -> None:
         path = self._path(status)
-        with suppress(OSError):
+        with ignoring(OSError):
             path.unlink(missing_ok=True)
             _hashes_beside(path).unlink(missing_ok=True)
         self.results(status).remove()
 
     def _entries(self) -> list[os.DirEntry[str]]:
-        with suppress(OSError), os.scandir(self._root) as entries:
+        with ignoring(OSError), os.scandir(self._root) as entries:
             return [each for each in entries if each.name.endswith(".json")]
         return []
 
@@ -138,7 +138,7 @@ class RunStore:
 
 
 def _written_at(entry: os.DirEntry[str]) -> float:
-    with suppress(OSError):
+    with ignoring(OSError):
         return entry.stat().st_mtime
     return 0
 

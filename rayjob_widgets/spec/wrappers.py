@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from rayjob_widgets import remote
@@ -10,6 +9,7 @@ from rayjob_widgets.model.sweep_facts import SWEEP_COMMAND, SweepFacts
 from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
 from rayjob_widgets.spec.cluster.capacity import reservation
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, JobFields, command_of, is_distributed
+from rayjob_widgets.tracing import ignoring
 
 LAUNCHER = Path(remote.__file__).resolve().with_name("rayjob_ranks.py")
 RUNNER = LAUNCHER.with_name("rayjob_runner")
@@ -59,6 +59,6 @@ def sweep_facts(entrypoint: str) -> SweepFacts | None:
 def _unwrapped(command: str, *wrappers: str) -> str:
     for wrapper in wrappers:
         if command.startswith(wrapper):
-            with suppress(ValueError):
+            with ignoring(ValueError):
                 command = shlex.split(command)[-1]
     return command

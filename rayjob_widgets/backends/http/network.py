@@ -5,7 +5,6 @@ import ipaddress
 import os
 import ssl
 import urllib.request
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +12,7 @@ import aiohttp
 from yarl import URL
 
 from rayjob_widgets.model.errors import InvalidInputError, SignInExpiredError
+from rayjob_widgets.tracing import ignoring
 
 Verify = bool | str | os.PathLike[str] | None
 
@@ -102,7 +102,7 @@ def _is_exempt(url: URL, no_proxy: str) -> bool:
         if entry == "*" or any(f".{h}".endswith(f".{name}") for h in (host, f"{host}:{url.port}")):
             return True
         # OpenShift lists its networks here, which the standard library does not understand.
-        with suppress(ValueError):
+        with ignoring(ValueError):
             if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
                 return True
     return False

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Hashable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from urllib.parse import quote
@@ -29,6 +29,7 @@ from rayjob_widgets.backends.kuberay.submit.submission import Submitter
 from rayjob_widgets.model.errors import JobNotFoundError, SignInExpiredError, UnauthorizedError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.tracing import ignoring
 
 # Stands between the server and the namespace in an address.
 NAMESPACE_PATH = "/namespaces/"
@@ -106,7 +107,7 @@ class KubeRayBackend:
             raise
 
     async def rayjob_named(self, name: str) -> JobState | None:
-        with suppress(JobNotFoundError):
+        with ignoring(JobNotFoundError):
             return await self._rayjobs.status(name)
         return None
 

@@ -5,7 +5,7 @@ Kubernetes knows nothing of them, so they are found by asking each cluster.
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -42,6 +42,7 @@ from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import command_of
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.wrappers import with_time_limit
+from rayjob_widgets.tracing import ignoring
 
 _ANSWER_SECONDS = 6
 # Most clusters have no such jobs, and many dashboards are out of reach. Those are asked seldom.
@@ -120,7 +121,7 @@ class DirectJobs:
         return await self.explain(status) if status else None
 
     async def named(self, job_id: str, cluster: str) -> JobState | None:
-        with suppress(NoSuchClusterError, JobNotFoundError):
+        with ignoring(NoSuchClusterError, JobNotFoundError):
             await self._dashboards.find(cluster, afresh=True)
             async with self._dashboards.using(cluster) as ray:
                 info = await ray.api.info(job_id)
@@ -191,7 +192,7 @@ class DirectJobs:
                 yield ray
         except (UnreachableError, NoSuchClusterError, UnauthorizedError, JobNotFoundError):
             cluster = await cluster_health.find_cluster(self._api, name)
-            with suppress(UnauthorizedError):  # Pods may be closed to us.
+            with ignoring(UnauthorizedError):  # Pods may be closed to us.
                 if cause := await cluster_health.loss(self._api, cluster, name, status.started_at):
                     raise JobLostError(cause) from None
             raise

@@ -1,7 +1,6 @@
 """Reads, explains, stops and deletes the RayJobs of a namespace."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -31,6 +30,7 @@ from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError, RayJob
 from rayjob_widgets.model.state import Deployment, JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.tracing import ignoring
 
 _DASHBOARD_TIMEOUT_SECONDS = 2
 _SECOND_ASK_SECONDS = 0.5
@@ -70,7 +70,7 @@ class RayJobs:
         by_name = {name_of(each): each for each in clusters}
 
         async def checked(rayjob: Json, status: JobState) -> JobState:
-            with suppress(RayJobError):
+            with ignoring(RayJobError):
                 return await self._checked(rayjob, status)
             return status
 
@@ -118,7 +118,7 @@ class RayJobs:
     async def delete(self, status: JobState, *, even_if_active: bool = False) -> None:
         if not (even_if_active or status.phase.is_final or status.phase is Phase.SUSPENDED):
             raise JobActiveError(f"Job {status.job_id!r} has not ended. Stop it first.")
-        with suppress(NoSuchObjectError):
+        with ignoring(NoSuchObjectError):
             await self._api.delete("rayjobs", status.job_id, status.rayjob.uid)
 
     async def held_cluster(self, status: JobState) -> str | None:
@@ -142,7 +142,7 @@ class RayJobs:
 
     async def _removal_time(self, status: JobState) -> datetime:
         seconds = status.rayjob.ttl_seconds
-        with suppress(JobNotFoundError):  # A kernel that fetches outputs moves the time.
+        with ignoring(JobNotFoundError):  # A kernel that fetches outputs moves the time.
             rayjob, status = await self.read(status)
             seconds = rayjob["spec"].get("ttlSecondsAfterFinished") or 0
         return (status.ended_at or status.seen_at) + timedelta(seconds=seconds)
@@ -174,7 +174,7 @@ class RayJobs:
                 return status
         is_overdue = dig(rayjob, "status", "reason") == "DeadlineExceeded"
         if is_overdue and status.rayjob.may_still_run and is_ours(rayjob):
-            with suppress(RayJobError, TimeoutError):
+            with ignoring(RayJobError, TimeoutError):
                 async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
                     await self._stopper.stop_leftovers(rayjob, status)
         status = await with_wait_reason(self._api, status)
@@ -190,7 +190,7 @@ class RayJobs:
                 return _with_rays_reason(status, await self._ray_status(status))
             except (RayJobError, TimeoutError) as error:
                 is_forgotten = isinstance(error, JobNotFoundError)
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             cluster = await cluster_health.find_cluster(self._api, name)
             trouble = cluster_health.trouble(cluster, name)
             cause = cause or await self._losses.cause(status, cluster)
@@ -210,7 +210,7 @@ class RayJobs:
     async def _ray_status(self, status: JobState) -> JobState:
         async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
             async with self._dashboards.using(status.cluster) as ray:
-                with suppress(JobNotFoundError):  # A head may deny a job once.
+                with ignoring(JobNotFoundError):  # A head may deny a job once.
                     return await ray.status(status.submission_id or "")
                 await asyncio.sleep(_SECOND_ASK_SECONDS)
                 return await ray.status(status.submission_id or "")

@@ -12,7 +12,6 @@ from contextlib import (
     AsyncExitStack,
     aclosing,
     asynccontextmanager,
-    suppress,
 )
 from urllib.parse import urlencode
 
@@ -32,6 +31,7 @@ from rayjob_widgets.model.errors import (
 )
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.remote.rayjob_runner.protocol import HEAD, LOG_COPY, PARTIAL, PIECES, run_folder
+from rayjob_widgets.tracing import ignoring
 
 # The answer for a whole log as text is one JSON string, which must fit in memory.
 _MAX_TEXT_BYTES = 64 * 1024**2
@@ -74,7 +74,7 @@ class RayLogRoutes:
         async with AsyncExitStack() as stack:
             chunks = None
             if status.phase.is_final and name != HEAD and not name.startswith(f"{PIECES}/"):
-                with suppress(LogGoneError):
+                with ignoring(LogGoneError):
                     chunks = await stack.enter_async_context(self._at_home(status, name, lines))
             if chunks is None:
                 opening = self._open(status.driver_node_id, _in_run(status, name), lines)

@@ -5,7 +5,6 @@ import inspect
 import logging
 import secrets
 import shlex
-from contextlib import suppress
 from dataclasses import replace
 
 from pydantic import TypeAdapter
@@ -17,6 +16,7 @@ from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import JobActiveError, RayJobError
 from rayjob_widgets.model.workers import Stack, StackAnswers
 from rayjob_widgets.remote import rayjob_stacks
+from rayjob_widgets.tracing import ignoring
 
 _TIMEOUT_SECONDS, _POLL_SECONDS = 120, 0.3
 # Ray watches a job for a moment after its end, and would bring it back if deleted sooner.
@@ -72,7 +72,7 @@ class StackJobs:
             await self._api.stop(job_id)
             for _ in range(_TIMEOUT_SECONDS // _SETTLING_SECONDS):
                 await asyncio.sleep(_SETTLING_SECONDS)
-                with suppress(JobActiveError):
+                with ignoring(JobActiveError):
                     await self._api.delete(job_id)
                     return
         except RayJobError as error:

@@ -5,7 +5,6 @@ import json
 import logging
 import secrets
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,6 +32,7 @@ from rayjob_widgets.spec.job_files import JobFiles, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.wrappers import uses_runner
+from rayjob_widgets.tracing import ignoring
 
 _logger = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ class Submitter:
         raise self._api.duplicate(job_id)
 
     async def _find(self, job_id: str) -> JobInfo | None:
-        with suppress(JobNotFoundError):
+        with ignoring(JobNotFoundError):
             return await self._api.info(job_id)
         return None
 

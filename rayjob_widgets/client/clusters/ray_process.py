@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
@@ -26,6 +26,7 @@ from rayjob_widgets.client.clusters.start_failure import StartError, start_failu
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.secrets.masking import mask_text
+from rayjob_widgets.tracing import ignoring
 
 _START_SECONDS = 180
 _START_ATTEMPTS = 3
@@ -106,7 +107,7 @@ class LocalRay:
             began = loop_time()
             while self.is_running and (elapsed := loop_time() - began) < _START_SECONDS:
                 progress(f"Starting Ray on this machine… {elapsed:.0f}s")
-                with suppress(RayJobError, LookupError, TypeError):
+                with ignoring(RayJobError, LookupError, TypeError):
                     if await JobsApi(dashboard).has_live_node():
                         # Ray itself runs with a private HOME; jobs get the real one back.
                         home = {"HOME": str(Path.home())}

@@ -1,9 +1,9 @@
 """The clusters that a console has reached before. No credentials are stored."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from rayjob_widgets.stored_json import read_json, write_json
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.user_folders import data_folder
 
 FORMAT_VERSION = 1
@@ -30,6 +30,6 @@ def load() -> list[SavedTarget]:
 
 def remember(target: SavedTarget) -> None:
     targets = list(dict.fromkeys([target, *load()]))[:_MOST]
-    with suppress(OSError):  # The run records warn of a folder that cannot be written.
+    with ignoring(OSError):  # The run records warn of a folder that cannot be written.
         data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         write_json(data_folder() / "targets.json", _File(targets), FORMAT_VERSION)

@@ -1,11 +1,11 @@
 """Takes a token that the user has pasted to all that needs it."""
 
 import asyncio
-from contextlib import suppress
 
 from rayjob_widgets.backends.base import Backend, Endpoint
 from rayjob_widgets.client.connection import connection_to, connections_to
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.tracing import ignoring
 
 _PROBE_SECONDS = 5
 
@@ -26,7 +26,7 @@ async def spread(endpoint: Endpoint[Backend], token: str) -> None:
     """Give a token that works to each other client of its cluster that is being refused."""
     for other in connections_to(endpoint.address):
         if other is not connection_to(endpoint):
-            with suppress(RayJobError, TimeoutError):
+            with ignoring(RayJobError, TimeoutError):
                 try:
                     async with asyncio.timeout(_PROBE_SECONDS):
                         await other.backend.check()

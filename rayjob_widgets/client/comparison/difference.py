@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rayjob_widgets.client.async_job import AsyncJob
@@ -10,6 +9,7 @@ from rayjob_widgets.client.comparison.params import params_of, variables_in
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.runs.record import StoredRequest
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.tracing import ignoring
 
 _ELSEWHERE = {"entrypoint", "params", "env", "pip", "name", "submission_id", "env_vars"}
 
@@ -41,7 +41,7 @@ async def differences(first: AsyncJob, second: AsyncJob) -> list[Difference]:
 async def _facts(job: AsyncJob) -> _Facts:
     store, status = RunStore(), job.status
     request, hashes, installed = store.request(status), store.hashes(status), None
-    with suppress(RayJobError):
+    with ignoring(RayJobError):
         if (report := await job.results.report()).python:
             installed = {"python": report.python or "", **report.packages}
     variables = variables_in(request.spec) if request else {}

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -18,6 +17,7 @@ from rayjob_widgets.model.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, 
 from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
 from rayjob_widgets.remote.rayjob_runner.usage import Silence, UsageLog
 from rayjob_widgets.secrets.masking import mask_text
+from rayjob_widgets.tracing import ignoring
 
 FIRST_SECONDS, EVERY_SECONDS = 10.0, 5.0
 _TIMEOUT_SECONDS = 4
@@ -74,7 +74,7 @@ class Checkup:
                 self._asked_at = loop_time()
                 if status.attempt != self._attempt:
                     self._attempt, self._usage, self._silence = status.attempt, UsageLog(), None
-                with suppress(RayJobError, TimeoutError):
+                with ignoring(RayJobError, TimeoutError):
                     async with asyncio.timeout(_TIMEOUT_SECONDS):
                         await self._look(backend, status, age)
 
@@ -112,7 +112,7 @@ class Checkup:
 
 
 async def live_file(backend: JobBackend, status: JobState, name: str) -> bytes | None:
-    with suppress(NoSuchFileError):
+    with ignoring(NoSuchFileError):
         if status.has_runner:
             async with backend.logs.runner_file(status, PurePosixPath(name).name) as chunks:
                 return (await peek(chunks, _MAX_BYTES))[0]

@@ -3,7 +3,6 @@
 import difflib
 import posixpath
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from rayjob_widgets.spec.checks.entrypoint import script_of
 from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.runtime_env import folder_of
 from rayjob_widgets.spec.upload.folder import Folder, module_files
+from rayjob_widgets.tracing import ignoring
 
 
 def with_local_files(
@@ -25,7 +25,7 @@ def with_local_files(
     """A better diagnosis than ``found``, if the folder has one. It reads from disk."""
     store = RunStore()
     on_record, sent = store.request(status), store.hashes(status)
-    with suppress(InvalidInputError, OSError):
+    with ignoring(InvalidInputError, OSError):
         if on_record and on_record.base:
             spec, base = restored(on_record, None).spec, Path(on_record.base)
             is_uploaded = bool(setting(spec, "working_dir"))

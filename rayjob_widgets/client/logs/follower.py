@@ -1,7 +1,7 @@
 """Follows one job's log to disk for as long as anyone reads it."""
 
 import asyncio
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 
 from rayjob_widgets.backends.http.clock import loop_time
@@ -17,6 +17,7 @@ from rayjob_widgets.logs.storage.record import LogRecord
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.model.errors import LogGoneError, NoListenerError, RayJobError
 from rayjob_widgets.model.status import Phase
+from rayjob_widgets.tracing import ignoring
 
 _UNMASKED = (
     "You may not read this job's Secret, so its secrets are not masked, and the log is not saved."
@@ -164,7 +165,7 @@ class Follower:
         return self._watcher.backend.logs.exists(self._watcher.status)
 
     async def _show_preview(self) -> None:
-        with suppress(RayJobError):  # The read that follows will deal with it.
+        with ignoring(RayJobError):  # The read that follows will deal with it.
             self.preview = await self._sources.preview()
         self._wake_readers()
 
@@ -239,7 +240,7 @@ class Follower:
         while self.is_over:
             is_unmasked, watcher = self._saved.is_held_back, self._watcher
             await self._wakeup.wait(_SECRET_RETRY_SECONDS if is_unmasked else None)
-            with suppress(RayJobError):
+            with ignoring(RayJobError):
                 if is_unmasked and await watcher.backend.logs.secrets(watcher.status) is not None:
                     self.is_over = False
 

@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ from rayjob_widgets.runs.report import (
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.secrets.masking import MASK, mask_text
 from rayjob_widgets.spec.upload.survey import Tally
+from rayjob_widgets.tracing import ignoring
 
 __all__ = ["Envelope", "OutputFile", "Report", "Results"]
 
@@ -120,7 +121,7 @@ class Results:
             file = (await self.report()).find(name)
             if file and file.size <= _MAX_OWN_BYTES:
                 return await asyncio.to_thread((await self.saved_path(file)).read_bytes)
-        with suppress(NoSuchFileError):
+        with ignoring(NoSuchFileError):
             if self._watcher.backend.logs.exists(self._watcher.status):
                 return await self._source.read(Path(name).name, _MAX_OWN_BYTES)
         return None
@@ -132,7 +133,7 @@ class Results:
         """Up to ``size`` bytes, unchecked."""
         if not size:
             return b""
-        with suppress(OSError), self._saved.path_of(file).open("rb") as saved:
+        with ignoring(OSError), self._saved.path_of(file).open("rb") as saved:
             return saved.read(size)
         async with self._source.open(file.parts[0].name) as chunks:
             return (await peek(chunks, size))[0]
@@ -215,7 +216,7 @@ class Results:
         return report
 
     def save(self, value: Report | Envelope | Summary) -> None:
-        with suppress(OSError):  # The run's record has warned of this folder.
+        with ignoring(OSError):  # The run's record has warned of this folder.
             if not self._watcher.is_deleted:
                 self._saved.save(value)
 

@@ -1,7 +1,7 @@
 """Reads the files that a job's runner has published, from its node or from its submitter pod."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.formatting import format_size
@@ -12,6 +12,7 @@ from rayjob_widgets.model.errors import (
     RayJobError,
     UnreadableReportError,
 )
+from rayjob_widgets.tracing import ignoring
 
 
 class ResultSource:
@@ -31,7 +32,7 @@ class ResultSource:
             except NoSuchFileError:
                 raise
             except RayJobError as error:
-                with suppress(LogGoneError):
+                with ignoring(LogGoneError):
                     self._carried = self._carried or await routes.carried_files(status)
                 if name not in self._carried:
                     is_gone = isinstance(error, LogGoneError) or (

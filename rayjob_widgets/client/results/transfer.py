@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import IO
 
@@ -12,6 +12,7 @@ import tenacity
 
 from rayjob_widgets.model.errors import NoListenerError, UnreachableError
 from rayjob_widgets.runs.report import OutputFile, Part
+from rayjob_widgets.tracing import ignoring
 
 OpenPart = Callable[[str], AbstractAsyncContextManager[AsyncIterator[bytes]]]
 
@@ -51,7 +52,7 @@ async def transfer(
             offset += part.size
         copy.truncate(file.size)
     on_bytes(file.size)
-    with suppress(FileNotFoundError):  # The other kernel was first.
+    with ignoring(FileNotFoundError):  # The other kernel was first.
         draft.replace(target)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,7 @@ from rayjob_widgets.client.tasks.signals import Pacer, Wakeup
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
+from rayjob_widgets.tracing import ignoring
 
 _REQUESTS_PER_SECOND = 10
 _BACKGROUND_SECONDS = 5.0
@@ -173,7 +174,7 @@ class Poller:
 
     async def _explain(self, watcher: Watcher) -> None:
         asked_at = self._explained_at[watcher] = loop_time()
-        with suppress(RayJobError):  # The next list will show what is wrong.
+        with ignoring(RayJobError):  # The next list will show what is wrong.
             await watcher.observe_explained(await self._backend.explain(watcher.status), asked_at)
 
     async def _listen(self) -> None:

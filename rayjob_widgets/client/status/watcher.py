@@ -4,7 +4,7 @@ import asyncio
 import enum
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -26,6 +26,7 @@ from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.tracing import ignoring
 
 LOCAL_CLUSTER_GONE = "The local cluster was shut down."
 _FORGOTTEN = "The cluster no longer knows this job: it restarted, or the job was deleted."
@@ -134,7 +135,7 @@ class Watcher:
         """Give a failure that was learnt from a list its full reason."""
         if self.status.phase is Phase.FAILED and not (self._is_examined or self.is_deleted):
             status = self.status
-            with suppress(RayJobError):
+            with ignoring(RayJobError):
                 status = await self.backend.explain(status)
             self._publish(await self._diagnosed(status))
         return self.status

@@ -3,7 +3,6 @@
 import asyncio
 import importlib.metadata
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from packaging.version import InvalidVersion
@@ -15,6 +14,7 @@ from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.default_image import default_image
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.tracing import ignoring
 
 _TIMEOUT_SECONDS = 3
 _VERSION_IN_TAG = re.compile(r"ray[\w-]*:(\d+\.\d+\.\d+)")
@@ -29,7 +29,7 @@ async def problems(
     is_local: bool,
 ) -> list[Problem]:
     pins = []
-    with suppress(InvalidInputError):  # The spec's own checks say this.
+    with ignoring(InvalidInputError):  # The spec's own checks say this.
         pins = await asyncio.to_thread(list, ray_requirements(spec, base))
     if not pins:
         return []
@@ -40,7 +40,7 @@ async def problems(
         shown = f"ray{pin.specifier}"
         if version is None and "==" in shown:
             return [Problem(f"{shown} fails unless the cluster has just that. {fix}", "pip")]
-        with suppress(InvalidVersion):
+        with ignoring(InvalidVersion):
             if version and not pin.specifier.contains(version, prereleases=True):
                 source = "" if is_known else ", by its image's tag"
                 text = f"{shown} differs from the cluster's Ray {version}{source}. {fix}"
@@ -54,7 +54,7 @@ async def _version(
     if isinstance(cluster, ClusterSpec):
         found = _VERSION_IN_TAG.search(cluster.image or default_image())
         return found[1] if found else None
-    with suppress(RayJobError, TimeoutError, importlib.metadata.PackageNotFoundError):
+    with ignoring(RayJobError, TimeoutError, importlib.metadata.PackageNotFoundError):
         if backend:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await (await backend.cluster_view(cluster)).ray_version()

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -27,6 +26,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import with_params
 from rayjob_widgets.spec.params import clean_params
 from rayjob_widgets.spec.upload.survey import Tally
+from rayjob_widgets.tracing import ignoring
 
 Files = Literal["current", "original"]
 
@@ -54,7 +54,7 @@ class Resubmitter:
         else:
             on_cluster = None
             if has_secrets(on_record):
-                with suppress(RayJobError, TimeoutError):
+                with ignoring(RayJobError, TimeoutError):
                     async with asyncio.timeout(_TIMEOUT_SECONDS):
                         on_cluster = await backend.spec_of(status)
             request = restored(on_record, on_cluster)
@@ -171,7 +171,7 @@ class Resubmitter:
     async def changed_files(self, feedback: Feedback) -> Tally | None:
         """What differs from the submit's files now. None if that cannot be known."""
         before = await asyncio.to_thread(RunStore().hashes, self.watcher.status)
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             if before is not None and (request := await self.request()).base:
                 spec, _ = await asyncio.to_thread(
                     lowered, request, request.base, is_local=self.watcher.is_ephemeral

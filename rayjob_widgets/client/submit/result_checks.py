@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
@@ -18,6 +17,7 @@ from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_fields import is_call
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.tracing import ignoring
 
 EXPOSURE = "Anyone who can reach the cluster's dashboard can read a job's outputs and result."
 _KEEP_RUNNING = (
@@ -39,10 +39,10 @@ async def problems(
     found = await ray_pin.problems(spec, base, backend, cluster, is_local=is_local)
     if isinstance(cluster, ClusterSpec):
         found += _own_cluster_problems(spec, cluster)
-    with suppress(InvalidInputError):  # The spec's own checks say this.
+    with ignoring(InvalidInputError):  # The spec's own checks say this.
         found += await asyncio.to_thread(_notebook_problems, spec, base, is_local)
     if callable(spec.entrypoint) and not is_local:
-        with suppress(InvalidInputError):
+        with ignoring(InvalidInputError):
             call = await asyncio.to_thread(capture, spec.entrypoint, spec.params)
             found += await asyncio.to_thread(_package_problems, call, spec, base)
             has_own_python = spec.runtime_env.keys() & {"conda", "py_executable"}
@@ -82,7 +82,7 @@ def _package_problems(call: Capture, spec: JobSpec, base: Path) -> list[Problem]
 
 
 async def _python_of(backend: Backend, cluster: str | None) -> str | None:
-    with suppress(RayJobError, TimeoutError):
+    with ignoring(RayJobError, TimeoutError):
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             return await (await backend.cluster_view(cluster)).python_version()
     return None

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from rayjob_widgets.backends.http.clock import loop_time
@@ -15,6 +14,7 @@ from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import SWEEP_STATE
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.tracing import ignoring
 
 _TRIALS_PER_SECOND = 250
 
@@ -112,7 +112,7 @@ class Board:
             phase = Phase.STOPPED if sweep.phase is Phase.STOPPED else Phase.LOST
             return replace(status, phase=phase, reason="It ended with its sweep.")
         if sweep.phase is Phase.STOPPED and not found.phase.is_final:
-            with suppress(RayJobError):  # Ray forgets a stop that comes before a job's start.
+            with ignoring(RayJobError):  # Ray forgets a stop that comes before a job's start.
                 await self.sweep.backend.stop(found)
             found = replace(found, phase=Phase.STOPPING, reason="Its sweep was stopped.")
         return replace(as_trial(found, sweep, status.trial), entrypoint=status.entrypoint)

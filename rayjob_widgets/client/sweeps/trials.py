@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.status.watcher import Watcher
@@ -10,6 +9,7 @@ from rayjob_widgets.client.sweeps.backend import TrialBackend
 from rayjob_widgets.client.sweeps.board import Board
 from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError
 from rayjob_widgets.model.state import JobState
+from rayjob_widgets.tracing import ignoring
 
 _DELETIONS_AT_ONCE = 8
 
@@ -31,7 +31,7 @@ class SweepTrials:
         sweep, turns = self.board.sweep, asyncio.Semaphore(_DELETIONS_AT_ONCE)
 
         async def delete(status: JobState) -> None:
-            with suppress(JobNotFoundError):
+            with ignoring(JobNotFoundError):
                 async with turns:
                     await sweep.backend.delete(status.on_ray())
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from rayjob_widgets.client.logs.follower import Reader
 from rayjob_widgets.client.logs.followers import Followers
@@ -18,6 +17,7 @@ from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import TUNE_RECORD
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.job_fields import CALL_COMMAND
+from rayjob_widgets.tracing import ignoring
 
 _TUNE_SECONDS, _TUNE_BYTES_PER_SECOND = 3, 200_000
 
@@ -106,8 +106,8 @@ class JobMetrics:
         """Returns its size. Without it, there are the values that Tune has printed."""
         status, content = self._watcher.status, None
         if self.log.has_tune and status.has_runner and not self._has_last_record:
-            with suppress(RayJobError):
-                with suppress(LogGoneError):
+            with ignoring(RayJobError):
+                with ignoring(LogGoneError):
                     content = await self._results.own_file(TUNE_RECORD)
                 self._has_last_record = status.phase.is_final
         if content:

@@ -6,7 +6,6 @@ It works slowly, and holds no file open between two visits to a log.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
 
@@ -23,6 +22,7 @@ from rayjob_widgets.metrics.tune import failed_trials
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.request import Request, stored
+from rayjob_widgets.tracing import ignoring
 
 _VISIT_SECONDS = 10.0
 _REREAD_BYTES_PER_SECOND = 20_000
@@ -150,7 +150,7 @@ class JobTracker:
 
     async def _save_log(self, watcher: Watcher) -> float | None:
         """Returns the pause that this visit has earned, or None if another would be no use."""
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             async with self._followers.caught_up(watcher, Interest.BACKGROUND) as (follower, _):
                 _note_failed_trials(watcher, follower)
                 if follower.is_over or not follower.is_worth_keeping:
@@ -175,6 +175,6 @@ async def _record_request(watcher: Watcher, recorder: Recorder) -> None:
     """For a job that was submitted elsewhere, so that its spec outlives the cluster too."""
     if not (recorder.has_request or watcher.status.is_saved_copy):
         recorder.has_request = True
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             spec = await watcher.backend.spec_of(watcher.status)
             recorder.write(request=stored(Request(spec, None, None)))

@@ -3,10 +3,10 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import IO
 
 from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.tracing import ignoring
 
 _CHUNK_BYTES = 1024**2
 
@@ -36,7 +36,7 @@ class LogFile:
 
     def append(self, data: bytes) -> None:
         if self._saved and self.is_saving:
-            with suppress(OSError):  # When this disk is full, the temporary folder may have room.
+            with ignoring(OSError):  # When this disk is full, the temporary folder may have room.
                 _write(self._saved, self.size, data)
                 self.size = self.saved_size = self.size + len(data)
                 return

@@ -4,7 +4,6 @@ Only the lock's holder writes. Another kernel reads what was there, keeps the re
 temporary file, and takes over if the holder goes.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -14,6 +13,7 @@ from filelock import BaseFileLock, FileLock
 from rayjob_widgets.logs.storage.log_file import LogFile, Segment
 from rayjob_widgets.logs.storage.markers import marker
 from rayjob_widgets.logs.storage.record import LogRecord, write_record
+from rayjob_widgets.tracing import ignoring
 
 LOG, RECORD = "output.log", "job.json"
 
@@ -47,7 +47,7 @@ class SavedLog:
         self.record = record
         if self._folder is None or self.is_held_back:
             return
-        with suppress(OSError):  # The earlier record stays, and it still describes a prefix.
+        with ignoring(OSError):  # The earlier record stays, and it still describes a prefix.
             if self._lock is None and self.file.size >= (self._folder / LOG).stat().st_size:
                 self._take_over(try_lock(self._folder))
             if self.file.is_saving:
@@ -78,7 +78,7 @@ class SavedLog:
     def _take_over(self, lock: BaseFileLock | None) -> None:
         if lock:
             self._lock = lock
-            with suppress(OSError):
+            with ignoring(OSError):
                 self.file.start_saving()
 
 

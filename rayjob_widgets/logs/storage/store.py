@@ -4,7 +4,6 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from os import environ
@@ -17,6 +16,7 @@ from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.spec.quantities import parse_bytes
 from rayjob_widgets.stored_json import job_digest
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.user_folders import cache_folder
 
 _DEFAULT_CAP = 2 * 1024**3
@@ -104,13 +104,13 @@ class LogStore:
 
     def _usage(self) -> Iterator[tuple[float, int, Path]]:
         for folder in self._root.glob("*-*"):
-            with suppress(OSError):
+            with ignoring(OSError):
                 log = (folder / LOG).stat()
                 yield log.st_mtime, log.st_size + _OVERHEAD_BYTES, folder
 
 
 def _copy_in(folder: Path) -> _Copy | None:
-    with suppress(OSError):
+    with ignoring(OSError):
         if record := read_record(folder / RECORD):
             return _Copy(folder, record, (folder / LOG).stat().st_size)
     return None

@@ -5,7 +5,6 @@ import io
 import linecache
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from types import CodeType, FunctionType, ModuleType
@@ -16,6 +15,7 @@ from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.remote.rayjob_call.pickling import PortablePickler
 from rayjob_widgets.secrets.masking import Marks, holds_secret
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.tracing import ignoring
 
 PYTHON = "{}.{}".format(*sys.version_info)
 _LARGE_BYTES = 10 * 1000**2
@@ -84,7 +84,7 @@ class _NotingPickler(PortablePickler):
                 elif step.opname == "LOAD_GLOBAL" and step.argval in function.__globals__:
                     found.variables.append((step.argval, function.__globals__[step.argval]))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # It has no value yet.
+            with ignoring(ValueError):  # It has no value yet.
                 found.variables.append((name, cell.cell_contents))
         positional = code.co_varnames[: code.co_argcount]
         found.variables += zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False)

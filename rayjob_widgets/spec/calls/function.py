@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,14 @@ from rayjob_widgets.spec.job_fields import JobFields, function_name, secret_mark
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import local_folder
+from rayjob_widgets.tracing import ignoring
 
 
 def as_keywords(
     function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The same call, with each argument under its name wherever the function allows that."""
-    with suppress(TypeError, ValueError):
+    with ignoring(TypeError, ValueError):
         slots = [*inspect.signature(function, follow_wrapped=False).parameters.values()]
         names = [
             slot.name

@@ -5,10 +5,11 @@ import importlib.metadata
 import importlib.util
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+
+from rayjob_widgets.tracing import ignoring
 
 # Each job has these.
 _PROVIDED = {"", "__main__", "cloudpickle", "ray", "rayjob_widgets", *sys.stdlib_module_names}
@@ -28,7 +29,7 @@ class Imports:
         for module in self.installed:
             # Packages that share a namespace cannot be told apart by its name.
             if len(names := set(providers.get(module, ()))) == 1:
-                with suppress(importlib.metadata.PackageNotFoundError):
+                with ignoring(importlib.metadata.PackageNotFoundError):
                     [name] = names
                     versions[name] = importlib.metadata.version(name)
         return versions
@@ -48,7 +49,7 @@ def follow_imports(modules: Iterable[str]) -> Imports:
         elif files := [path] if path.suffix == ".py" else sorted(path.rglob("*.py")):
             found.local.append(path)
             for file in files[:_MOST_FILES]:
-                with suppress(OSError, SyntaxError, ValueError):
+                with ignoring(OSError, SyntaxError, ValueError):
                     waiting += imports_in(ast.parse(file.read_bytes()))
     return found
 
@@ -62,7 +63,7 @@ def imports_in(tree: ast.AST) -> Iterator[str]:
 
 
 def _location(name: str) -> Path | None:
-    with suppress(ImportError, ValueError):
+    with ignoring(ImportError, ValueError):
         if spec := importlib.util.find_spec(name):
             folder = next(iter(spec.submodule_search_locations or ()), None)
             place = folder or (spec.origin if spec.has_location else None)

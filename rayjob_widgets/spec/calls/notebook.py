@@ -5,7 +5,6 @@ import math
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import local_folder
+from rayjob_widgets.tracing import ignoring
 
 LIBRARIES = ("nbclient", "ipykernel")
 _NAMED_STATEMENTS = 8
@@ -33,7 +33,7 @@ def notebook_of(spec: JobFields, base: Path) -> Path | None:
     folder = folder if folder and folder.is_dir() else base
     if os.path.isfile(path := local_path(text, folder)):
         return path
-    with suppress(ValueError):
+    with ignoring(ValueError):
         [name] = shlex.split(text)
         return local_path(name, folder)
     return None

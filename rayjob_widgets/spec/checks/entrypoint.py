@@ -5,7 +5,8 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
+
+from rayjob_widgets.tracing import ignoring
 
 _INTERPRETER = re.compile(r"i?python[\d.]*|bash|sh")
 _PLAIN_FLAG = re.compile(r"-[uOBEIPsSqvbex]+|-[WX].+")
@@ -62,7 +63,7 @@ def _target(entrypoint: str) -> str:
     )
     lexer.whitespace_split = True
     words = itertools.takewhile(lambda word: not _OPERATOR.fullmatch(word), lexer)
-    with suppress(ValueError):
+    with ignoring(ValueError):
         return _of_command(itertools.islice(words, _MAX_WORDS), is_wrapped=False)
     return ""
 

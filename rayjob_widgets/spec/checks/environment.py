@@ -4,7 +4,6 @@ import difflib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from rayjob_widgets.spec.parsing.ray_files import RUNTIME_ENV_KEYS
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import package_lines, settings_of
 from rayjob_widgets.spec.upload.source import archive_suffix
+from rayjob_widgets.tracing import ignoring
 
 _MEANT = {
     **dict.fromkeys(["env", "envs", "environment", "variables"], "env_vars"),
@@ -44,7 +44,7 @@ def environment_problems(spec: JobFields, base: Path) -> Iterator[Problem]:
 def ray_requirements(spec: JobFields, base: Path) -> Iterator[Requirement]:
     """Those among the job's packages that limit Ray's version."""
     for line in package_lines(settings_of(spec, base)):
-        with suppress(InvalidRequirement):
+        with ignoring(InvalidRequirement):
             if re.match(r"(?i)ray(?![\w.-])", line):
                 requirement = Requirement(line.partition(" --")[0])
                 yield from [requirement] if requirement.specifier else []
@@ -107,7 +107,7 @@ def _frozen_paths(lines: list[str]) -> Iterator[Problem]:
 
 
 def _conda_includes(conda: Any) -> Iterator[Problem]:
-    with suppress(LookupError, TypeError):
+    with ignoring(LookupError, TypeError):
         for entry in conda["dependencies"]:
             for line in entry["pip"] if isinstance(entry, dict) else ():
                 if found := _CONDA_INCLUDE.fullmatch(line):

@@ -3,11 +3,11 @@
 import json
 import re
 import shlex
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from rayjob_widgets.spec.pip.typed_packages import parse_packages
+from rayjob_widgets.tracing import ignoring
 
 _FENCE = re.compile(r"(?:```|~~~)(?:[\w-]{0,20} ?\r?\n)?(.+?)(?:```|~~~)|`([^`\n]+ [^`\n]+)`", re.S)
 _LABEL = re.compile(r"(?:entrypoint ?(?:: |= ?(?=[\"']))|(?:CMD|ENTRYPOINT) )(.+?),?")
@@ -93,7 +93,7 @@ def _plain_characters(pasted: Pasted) -> None:
 
 
 def _unquote(pasted: Pasted) -> None:
-    with suppress(ValueError, TypeError, RecursionError):
+    with ignoring(ValueError, TypeError, RecursionError):
         if pasted.command.startswith('["'):
             words = shlex.join(json.loads(pasted.command))
             pasted.change(words, "The command is a list, and a shell needs one line.")

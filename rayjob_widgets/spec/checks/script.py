@@ -5,7 +5,6 @@ import glob
 import os
 import posixpath
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from rayjob_widgets.spec.checks.entrypoint import module_of, script_of
@@ -15,6 +14,7 @@ from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import folder_of, local_folder
 from rayjob_widgets.spec.upload.archive import names_in
 from rayjob_widgets.spec.upload.folder import Folder, module_files
+from rayjob_widgets.tracing import ignoring
 
 
 def script_problems(spec: JobFields, base: Path) -> Iterator[Problem]:
@@ -54,7 +54,7 @@ def _missing(script: str, root: Path) -> str:
         if root.parts[-count:] == tuple(steps[:count]) and (root / rest).is_file():
             return f"The job starts inside {root.name}/, so that is named twice. Write {rest}."
     nearby = []
-    with suppress(OSError):
+    with ignoring(OSError):
         if deeper := next(root.glob(f"*/{glob.escape(script)}"), None):
             place = deeper.relative_to(root).as_posix()
             return f"There is no {script} in the folder {root}. Did you mean {place}?"

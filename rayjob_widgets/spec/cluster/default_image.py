@@ -3,9 +3,10 @@
 import os
 import runpy
 import sys
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+
+from rayjob_widgets.tracing import ignoring
 
 IMAGE_VARIABLE = "RAYJOB_WIDGETS_IMAGE"
 
@@ -19,7 +20,7 @@ def default_image() -> str:
 
 def _codeflares_image() -> str | None:
     """It is read from the one file, since importing the whole package takes seconds."""
-    with suppress(OSError, ImportError, ValueError, LookupError):
+    with ignoring(OSError, ImportError, ValueError, LookupError):
         if (package := find_spec("codeflare_sdk")) and package.origin:
             path = Path(package.origin).parent / "common/utils/constants.py"
             images = runpy.run_path(str(path))["SUPPORTED_PYTHON_VERSIONS"]

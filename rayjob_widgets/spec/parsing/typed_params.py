@@ -3,13 +3,13 @@
 import ast
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.secrets.masking import is_secret
 from rayjob_widgets.spec.params import Opaque, described
+from rayjob_widgets.tracing import ignoring
 
 # For each parameter, the values to try.
 Choices = dict[str, list[Any]]
@@ -77,7 +77,7 @@ def _typed(text: str, is_for_a_command: bool) -> Any:
 
 def _as_value(text: str) -> Any:
     """As Python would read it, or else the text itself."""
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    with ignoring(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return _WORDS[text] if text in _WORDS else ast.literal_eval(text)
     return text
 

@@ -4,7 +4,6 @@ import configparser
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +11,7 @@ import platformdirs
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.local_files import read_text
 from rayjob_widgets.spec.pip.index import INDEX_VARIABLES
+from rayjob_widgets.tracing import ignoring
 
 
 def own_index_settings() -> dict[str, list[str]]:
@@ -19,7 +19,7 @@ def own_index_settings() -> dict[str, list[str]]:
     parser = configparser.RawConfigParser(strict=False)
     parser.optionxform = lambda name: name.lower().replace("_", "-")  # type: ignore[method-assign, assignment]
     for path in _config_files():
-        with suppress(InvalidInputError, configparser.Error):
+        with ignoring(InvalidInputError, configparser.Error):
             parser.read_string(read_text(path, "pip"))
     settings = {}
     for field, variable in INDEX_VARIABLES.items():

@@ -7,7 +7,6 @@ clicks wait for the cell as usual.
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 from weakref import WeakMethod
@@ -15,6 +14,7 @@ from weakref import WeakMethod
 from IPython.core.getipython import get_ipython
 
 from rayjob_widgets.client import loop
+from rayjob_widgets.tracing import ignoring
 
 # Also in static/host.js.
 _MESSAGE_TYPE = "rayjob_widgets_urgent"
@@ -64,7 +64,7 @@ class _TruthfulStatus:
         with self._lock:
             self._publish(*arguments, **keywords)
             # A later ipykernel may call it otherwise, and must not break for that.
-            with suppress(TypeError, AttributeError):
+            with ignoring(TypeError, AttributeError):
                 self._correct(*arguments, **keywords)
 
     def _correct(self, status: str, channel: str, parent: Any = None) -> None:

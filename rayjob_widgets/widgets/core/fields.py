@@ -1,7 +1,6 @@
 """The form's fields: a labelled input with its problems beside it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import ipywidgets
@@ -9,6 +8,7 @@ import ipywidgets
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.job_fields import clean_field
 from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.secret_mask import SecretMask
 
@@ -61,7 +61,7 @@ class Field(parts.Box):
     @property
     def text(self) -> str:
         """What was typed, secrets included."""
-        with suppress(InvalidInputError):
+        with ignoring(InvalidInputError):
             return self._mask.reveal(self.input.value, self.name)
         return str(self.input.value)
 

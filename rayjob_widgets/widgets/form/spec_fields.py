@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from html import escape
@@ -25,6 +24,7 @@ from rayjob_widgets.spec.pip.local_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.quantities import parse_whole
 from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core.fields import Field, Section
 from rayjob_widgets.widgets.core.secret_mask import LOOSE_URL_SECRET, SecretMask
 from rayjob_widgets.widgets.form.call_fields import EntrypointField, ParamsField
@@ -89,7 +89,7 @@ class SpecFields:
 
     def describe_sweep(self) -> str:
         """As far as it is typed."""
-        with suppress(InvalidInputError):
+        with ignoring(InvalidInputError):
             if grid := swept_params(self.by_name["params"].read(with_draft=True)):
                 factors = " and ".join(
                     f"{len(each)} values of {name}" for name, each in grid.items()
@@ -148,7 +148,7 @@ class SpecFields:
 
     def take_pasted(self) -> Pasted | None:
         """Turn an entrypoint that was written for elsewhere into the fields that it means."""
-        with suppress(InvalidInputError):  # The review shows it.
+        with ignoring(InvalidInputError):  # The review shows it.
             text = None if self._is_writing else self.main[0].read()
             if isinstance(text, str) and (pasted := read_pasted(text)).faults:
                 self.add({"entrypoint": pasted.command, **pasted.fields})
@@ -173,13 +173,13 @@ class SpecFields:
     def write_defaults(self) -> None:
         self.by_name["working_dir"].write(_notebook_folder())
         for name, values in own_index_settings().items():
-            with suppress(InvalidInputError):
+            with ignoring(InvalidInputError):
                 self.by_name[name].write(clean_field(name, " ".join(values)))
                 self._index.hint.value = _PREFILLED_HINT
         self._open_filled_sections()
 
     def _is_a_command(self) -> bool:
-        with suppress(InvalidInputError):
+        with ignoring(InvalidInputError):
             return not is_call(JobSpec(self.main[0].read(with_draft=True)))
         return True
 

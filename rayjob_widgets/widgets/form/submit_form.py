@@ -4,7 +4,6 @@ import asyncio
 import os
 import time
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -34,6 +33,7 @@ from rayjob_widgets.spec.job_spec import JobSpec, load
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget
 from rayjob_widgets.widgets.core.fields import Field
@@ -210,12 +210,12 @@ class SubmitForm(JobWidget):
 
     async def _offer_queues(self) -> None:
         if isinstance(client := self._client, KubeRayClient):
-            with suppress(RayJobError):  # The picker shows that the connection fails.
+            with ignoring(RayJobError):  # The picker shows that the connection fails.
                 self._cluster.offer_queues(await async_kuberay(client).queues())
 
     def _offer_choices_soon(self) -> None:
         async def offer(client: KubeRayClient) -> None:
-            with suppress(RayJobError):
+            with ignoring(RayJobError):
                 self._cluster.offer(await async_kuberay(client).offers())
 
         self._cancel("choices")
@@ -257,7 +257,7 @@ class SubmitForm(JobWidget):
         problems += await self._local_problems(spec) if spec else []
         has_local = bool(problems)
         if spec:
-            with suppress(InvalidInputError):  # The cluster's fields show their own errors.
+            with ignoring(InvalidInputError):  # The cluster's fields show their own errors.
                 cluster = placement.cluster if (placement := self._placement()) else None
                 if self._client:
                     problems += await async_client(self._client).capacity_problems(spec, cluster)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from html import escape
 
@@ -15,6 +14,7 @@ from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
 from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 from rayjob_widgets.widgets.core.sign_in import SignInRow, TokenRow
@@ -94,7 +94,7 @@ class TargetPicker(ipywidgets.Box):
     ) -> None:
         self._connection.value, self.is_failing, is_saved = "", False, not self._offers_others
         if self._offers_others and self._targets.kube is None and environment.is_in_kubernetes():
-            with suppress(RayJobError):
+            with ignoring(RayJobError):
                 self._targets.add(await asyncio.to_thread(KubeRayClient))
                 self._offer(self._dropdown.value)
                 await self._list_clusters()
@@ -126,7 +126,7 @@ class TargetPicker(ipywidgets.Box):
         if choice.cluster and (trouble := troubles.get(choice.cluster, absence)):
             return parts.warning_html(trouble)
         html = f"{_CONNECTED} · {escape(client.target.label)}"
-        with suppress(RayJobError):  # A RayJob can run even if we cannot reach its dashboard.
+        with ignoring(RayJobError):  # A RayJob can run even if we cannot reach its dashboard.
             html += usage_html(await client.usage(choice.cluster))
         return html
 

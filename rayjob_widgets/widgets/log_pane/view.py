@@ -1,13 +1,13 @@
 """What belongs to one view of a log pane in one browser tab: its filter and its search."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import accumulate
 
 from rayjob_widgets.logs.view.document import Document
 from rayjob_widgets.logs.view.lens import Lens
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core.hosted import Message
 from rayjob_widgets.widgets.log_pane.frames import Frames
 
@@ -42,7 +42,7 @@ class LogView:
         self.lens.search(request["text"], is_regex=request["is_regex"])
 
     def find(self, request: Message) -> tuple[int, int] | None:
-        with suppress(InvalidInputError):  # The pattern was too slow, this time.
+        with ignoring(InvalidInputError):  # The pattern was too slow, this time.
             return self.lens.find(request["from"], backwards=request["backwards"])
         return None
 

@@ -4,7 +4,6 @@ import base64
 import csv
 import io
 from collections.abc import Iterable
-from contextlib import suppress
 from html import escape
 from itertools import islice
 from pathlib import PurePosixPath
@@ -12,6 +11,7 @@ from pathlib import PurePosixPath
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.spec.local_files import decode_text
+from rayjob_widgets.tracing import ignoring
 
 # A browser runs no script in an SVG that is an image's source, and loads nothing for it.
 _IMAGE_TYPES = {
@@ -52,7 +52,7 @@ def preview_html(name: str, size: int, start: bytes, secrets: Iterable[str] | No
         return _remark("The job's secrets are no longer known and cannot be masked. Download it.")
     text = mask_text(text, secrets)
     if _suffix(name) in {".csv", ".tsv"}:
-        with suppress(csv.Error):
+        with ignoring(csv.Error):
             return _table_html(text, is_cut)
     more = _remark(f"The first {format_size(len(start))} of {format_size(size)}.") * is_cut
     return f'<pre tabindex="0">{escape(text)}</pre>{more}'

@@ -1,7 +1,6 @@
 """Says that an ended job's own cluster still holds resources."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from html import escape
 
 import ipywidgets
@@ -9,6 +8,7 @@ import ipywidgets
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import JobState
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 
 _SECONDS = 5
@@ -27,7 +27,7 @@ class HeldCluster(ipywidgets.HTML):
     ) -> None:
         while not self._is_gone:
             if job.status.phase.is_final:
-                with suppress(RayJobError):
+                with ignoring(RayJobError):
                     note = await job.held_cluster()
                     self.value, self._is_gone = (
                         escape(note or ""),

@@ -1,7 +1,6 @@
 """The status panel's small pictures: the timeline, and the job's progress."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
 from html import escape
 
@@ -10,6 +9,7 @@ from rayjob_widgets.formatting import format_duration
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.cluster.capacity import WorkDone
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 from rayjob_widgets.widgets.status.cluster_usage import usage_html
 
@@ -42,7 +42,7 @@ async def show_activity(
         while True:
             html, status = "", job.status
             if status.phase is Phase.RUNNING and not status.connection_error:
-                with suppress(RayJobError):
+                with ignoring(RayJobError):
                     work, usage = await job.activity()
                     html = _progress_html(work) if work else ""
                     html += usage_html(usage, ("CPU", "GPU", "memory"))

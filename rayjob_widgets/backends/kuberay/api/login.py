@@ -3,7 +3,6 @@
 import os
 import ssl
 from collections.abc import Hashable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from rayjob_widgets.backends.http import network
 from rayjob_widgets.backends.http.credentials import Token, identity_of, resolve_token
 from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError
 from rayjob_widgets.spec.cluster import kube_names
+from rayjob_widgets.tracing import ignoring
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 HOW_TO_SIGN_IN = "Run `oc login`, or give your token from `oc whoami -t`."
@@ -86,7 +86,7 @@ class LoginSource:
         for load in (_from_kubeconfig, _from_service_account):
             # Stored credentials go only to the server for which they were stored.
             found = None
-            with suppress(*[InvalidInputError] * self.may_be_anonymous):
+            with ignoring(*[InvalidInputError] * self.may_be_anonymous):
                 found = load(_blank(Configuration))
             if found and (
                 not self.server or _server_url(found[0].host) == _server_url(self.server)
@@ -158,7 +158,7 @@ def _from_kubeconfig(settings: Any) -> tuple[Any, str | None] | None:
 def _context_namespace() -> str | None:
     from kubernetes import config
 
-    with suppress(Exception):  # Without a kubeconfig that can be read, there is none.
+    with ignoring(Exception):  # Without a kubeconfig that can be read, there is none.
         if path := _kubeconfig():
             return str(config.list_kube_config_contexts(path)[1]["context"]["namespace"])
     return None

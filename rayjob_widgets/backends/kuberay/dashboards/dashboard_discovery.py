@@ -2,7 +2,6 @@
 
 import enum
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -12,6 +11,7 @@ from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from rayjob_widgets.backends.kuberay.api.login import is_in_a_pod
 from rayjob_widgets.backends.kuberay.api.objects import CLUSTER_LABEL, Json, dig, name_of
 from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.tracing import ignoring
 
 _PLATFORM_NAMESPACES = ("redhat-ods-applications", "opendatahub")
 
@@ -53,7 +53,7 @@ async def public(api: KubeApi, cluster: str) -> list[DashboardUrl]:
     """Those outside the Kubernetes cluster, of the kinds that we may read."""
     found: list[DashboardUrl] = []
     for search in (_routes, _http_routes, _ingresses):
-        with suppress(RayJobError, ValueError):
+        with ignoring(RayJobError, ValueError):
             found += await search(api, cluster)
     return found
 

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import logging
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from rayjob_widgets.backends.http.clock import loop_time
@@ -28,6 +28,7 @@ from rayjob_widgets.model.errors import (
     UnreachableError,
 )
 from rayjob_widgets.spec.cluster import kube_names
+from rayjob_widgets.tracing import ignoring
 
 _PROBE_SECONDS = 5
 # A search makes many requests, so a failed one is not repeated at once.
@@ -117,7 +118,7 @@ class Dashboards:
 
     async def _ray_token(self, cluster: Json) -> str | None:
         if secret_name := ray_token_secret(cluster):
-            with suppress(RayJobError, LookupError, ValueError):  # RAY_AUTH_TOKEN may have it.
+            with ignoring(RayJobError, LookupError, ValueError):  # RAY_AUTH_TOKEN may have it.
                 secret = await self._api.get("secrets", secret_name)
                 return base64.b64decode(secret["data"]["auth_token"]).decode()
         return None
@@ -125,7 +126,7 @@ class Dashboards:
     async def _enter(self, candidate: DashboardUrl, ray_token: Token | None) -> Dashboard:
         *first, last = self._candidates(candidate, ray_token)
         for dashboard in first:
-            with suppress(UnauthorizedError):
+            with ignoring(UnauthorizedError):
                 return await _probed(dashboard)
         return await _probed(last)
 

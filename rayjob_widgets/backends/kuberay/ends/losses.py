@@ -1,7 +1,6 @@
 """Finds the jobs that went down with their cluster, which KubeRay would call running for ever."""
 
 from collections.abc import Hashable
-from contextlib import suppress
 
 from rayjob_widgets.backends.kuberay.api.kube_api import ConflictError, KubeApi
 from rayjob_widgets.backends.kuberay.api.objects import LOST_ANNOTATION, Json, dig
@@ -11,6 +10,7 @@ from rayjob_widgets.backends.kuberay.status import cluster_health
 from rayjob_widgets.backends.kuberay.status.rayjob_status import has_retries_left
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import Deployment, JobState, RayState
+from rayjob_widgets.tracing import ignoring
 
 
 def is_on_ray(status: JobState) -> bool:
@@ -47,7 +47,7 @@ class Losses:
         if is_ours(rayjob) and not has_retries_left(rayjob):
             version = rayjob["metadata"].get("resourceVersion")
             mark = {"resourceVersion": version, "annotations": {LOST_ANNOTATION: cause}}
-            with suppress(RayJobError):  # The next look tries again.
+            with ignoring(RayJobError):  # The next look tries again.
                 try:
                     return await stopping.expire(self._api, rayjob, mark)
                 except ConflictError:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -19,6 +18,7 @@ from rayjob_widgets.formatting import format_duration
 from rayjob_widgets.model.errors import JobNotFoundError, RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import Deployment, JobState, RayState, SubmissionMode
 from rayjob_widgets.model.status import Phase
+from rayjob_widgets.tracing import ignoring
 
 # How long Ray has to take a stop, and then to act on it.
 OVERDUE_SECONDS = 20
@@ -134,15 +134,15 @@ class Stopper:
         if status.ray_state is None and not submitter_pod.is_stamped(rayjob):
             pods = await wait_reason.submitter_pods(self._api, status)
             if pods and all(dig(pod, "status", "phase") == "Pending" for pod in pods):
-                with suppress(NoSuchObjectError):
+                with ignoring(NoSuchObjectError):
                     await self._api.delete("jobs", status.job_id)
                 return
-        with suppress(NoSuchClusterError, JobNotFoundError):
+        with ignoring(NoSuchClusterError, JobNotFoundError):
             async with self._dashboards.using(status.cluster) as ray:
                 await ray.api.stop(status.submission_id or "")
 
     async def _ask_ray(self, status: JobState) -> bool:
-        with suppress(RayJobError, TimeoutError):
+        with ignoring(RayJobError, TimeoutError):
             async with asyncio.timeout(_ASK_SECONDS), self._dashboards.using(status.cluster) as ray:
                 await ray.api.stop(status.submission_id or "")
                 return True

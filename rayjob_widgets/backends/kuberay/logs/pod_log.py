@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 from rayjob_widgets.backends.base import FallbackLog
@@ -20,6 +20,7 @@ from rayjob_widgets.backends.kuberay.status import cluster_health, wait_reason
 from rayjob_widgets.model.errors import LogGoneError, UnauthorizedError
 from rayjob_widgets.model.state import Deployment, JobState, RayState, SubmissionMode
 from rayjob_widgets.remote.submitter import BANNER, OUTCOME, RESULTS_START
+from rayjob_widgets.tracing import ignoring
 
 # What Ray's own command prints before a job's output.
 _RAY_BANNER = re.compile(
@@ -100,7 +101,7 @@ def _has_ended_on_ray(status: JobState) -> bool:
 
 async def _printed_results(api: KubeApi, status: JobState) -> tuple[Json, bytes]:
     query = {"container": SUBMITTER, "tailLines": str(pod_results.TAIL_LINES), "follow": "true"}
-    with suppress(NoSuchObjectError, RefusedObjectError, UnauthorizedError):
+    with ignoring(NoSuchObjectError, RefusedObjectError, UnauthorizedError):
         for pod in (await _pods(api, status))[:1]:
             async with api.open("GET", api.pod_log_route(name_of(pod), query)) as response:
                 return pod, await pod_results.through_results(response.content.iter_any())
@@ -116,7 +117,7 @@ async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:
     starts = {}
     for pod in map(name_of, await _pods(api, status)):
         query = {"container": SUBMITTER, "limitBytes": str(_BANNER_BYTES)}
-        with suppress(NoSuchObjectError, RefusedObjectError):  # An evicted pod has no log.
+        with ignoring(NoSuchObjectError, RefusedObjectError):  # An evicted pod has no log.
             async with api.open("GET", api.pod_log_route(pod, query)) as response:
                 starts[pod] = start = await response.read()
             if (skipped := _banner_length(start)) is not None and len(start) > skipped:

@@ -1,11 +1,11 @@
 """Keeps what we or Kueue may change in a RayJob, so that a copy can start as the original did."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
 from rayjob_widgets.backends.kuberay.api.objects import SUBMITTED_ANNOTATION, Json, annotation, dig
 from rayjob_widgets.backends.kuberay.manifest.cluster_manifest import without_empty
+from rayjob_widgets.tracing import ignoring
 
 _TERMS = ("activeDeadlineSeconds", "ttlSecondsAfterFinished")
 _OWN_TTL = "ownTtlSeconds"
@@ -68,7 +68,7 @@ def restore(spec: Json, original: Json, workload: Json | None, *, is_ours: bool)
 
 
 def _kept(rayjob: Json) -> Json | None:
-    with suppress(ValueError, TypeError):
+    with ignoring(ValueError, TypeError):
         return dict(json.loads(annotation(rayjob, SUBMITTED_ANNOTATION) or ""))
     return None
 

@@ -2,13 +2,13 @@
 
 import base64
 import json
-from contextlib import suppress
 
 import yaml
 
 from rayjob_widgets.backends.kuberay.api.objects import NAME_ANNOTATION, Json, dig
 from rayjob_widgets.backends.kuberay.manifest import submitter_pod
 from rayjob_widgets.backends.ray import job_info
+from rayjob_widgets.tracing import ignoring
 
 
 def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
@@ -16,7 +16,7 @@ def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
     variables = {each["name"]: each.get("value") for each in submitter_pod.variables_in(rayjob)}
     public = variables.get(submitter_pod.REQUEST_VARIABLE) or ""
     stored = dig(secret, "data", submitter_pod.REQUEST_KEY)
-    with suppress(ValueError, LookupError, TypeError):
+    with ignoring(ValueError, LookupError, TypeError):
         payload = json.loads(base64.b64decode(stored) if stored else public)
         return {
             "request": dict(payload["request"]),
@@ -31,7 +31,7 @@ def request_in(rayjob: Json, secret: Json | None) -> Json:
     if payload := payload_in(rayjob, secret):
         return dict(payload["request"])
     runtime_env = None
-    with suppress(yaml.YAMLError):
+    with ignoring(yaml.YAMLError):
         runtime_env = yaml.safe_load(dig(rayjob, "spec", "runtimeEnvYAML") or "")
     name = dig(rayjob, "metadata", "annotations", NAME_ANNOTATION)
     return {

@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.kuberay.api.objects import (
@@ -35,6 +34,7 @@ from rayjob_widgets.model.state import (
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.spec.wrappers import has_runner, shown_command, sweep_facts
+from rayjob_widgets.tracing import ignoring
 
 _OPERATOR_TIMEOUT = timedelta(seconds=30)
 _RETRYING = "The last attempt failed. KubeRay is starting another."
@@ -121,7 +121,7 @@ def _attempts(rayjob: Json) -> int:
 
 
 def recorded_outcome(rayjob: Json) -> Json | None:
-    with suppress(ValueError, TypeError):
+    with ignoring(ValueError, TypeError):
         return dict(json.loads(annotation(rayjob, OUTCOME_ANNOTATION) or ""))
     return None
 

@@ -1,7 +1,6 @@
 """Makes a RayJob that runs an earlier one's job again."""
 
 import json
-from contextlib import suppress
 
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from rayjob_widgets.backends.kuberay.api.objects import (
@@ -19,6 +18,7 @@ from rayjob_widgets.backends.kuberay.manifest import as_submitted, rayjob_manife
 from rayjob_widgets.backends.kuberay.manifest.job_secrets import owned_secret
 from rayjob_widgets.backends.kuberay.status import wait_reason
 from rayjob_widgets.model.errors import RayJobError, UploadGoneError
+from rayjob_widgets.tracing import ignoring
 
 
 async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
@@ -65,6 +65,6 @@ def _metadata(original: Json) -> Json:
 
 async def _workload(api: KubeApi, original: Json) -> Json | None:
     if dig(original, "metadata", "labels", QUEUE_LABEL) and not as_submitted.is_kept(original):
-        with suppress(RayJobError):
+        with ignoring(RayJobError):
             return newest(await wait_reason.workloads(api, original["metadata"]["uid"]))
     return None

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-from contextlib import suppress
 from functools import partial
 
 from rayjob_widgets.backends.base import Progress
@@ -17,6 +16,7 @@ from rayjob_widgets.backends.kuberay.api.kube_api import (
 from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
 from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest, submitter_pod
 from rayjob_widgets.model.errors import DuplicateJobError, RayJobError
+from rayjob_widgets.tracing import ignoring
 
 _logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ async def create(api: KubeApi, rayjob: Json, secret: Json | None, progress: Prog
             owner = {key: created[key] for key in ("apiVersion", "kind")}
             owner |= {key: created["metadata"][key] for key in ("name", "uid")}
             owned = {**secret, "metadata": {**secret["metadata"], "ownerReferences": [owner]}}
-            with suppress(ConflictError):  # Its name is random, so an earlier try made it.
+            with ignoring(ConflictError):  # Its name is random, so an earlier try made it.
                 await retry(partial(api.create, "secrets", owned), progress, "Kubernetes")
     except BaseException:
         await asyncio.shield(withdraw(api, rayjob))

@@ -5,7 +5,7 @@ In InteractiveMode nobody else submits, so this does it again after each preempt
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import ExitStack, aclosing
 from dataclasses import replace
 
 import tenacity
@@ -29,6 +29,7 @@ from rayjob_widgets.model.errors import RayJobError, UnreachableError
 from rayjob_widgets.model.state import Deployment, JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.job_files import Packed, uploads_in
+from rayjob_widgets.tracing import ignoring
 
 KEEP_RUNNING = "Keep this kernel running until the job starts: it uploads the files."
 # How long a ready cluster's dashboard may stay out of reach.
@@ -82,7 +83,7 @@ class DeferredUpload:
                 listener = asyncio.create_task(_relay(changes, wakeup))
                 try:
                     while await self._advance_patiently(uid):
-                        with suppress(TimeoutError):
+                        with ignoring(TimeoutError):
                             await asyncio.wait_for(wakeup.wait(), _RENEWAL_SECONDS)
                         wakeup.clear()
                 finally:
@@ -155,7 +156,7 @@ class DeferredUpload:
             await self._set_deadline(wanted)
 
     async def _set_deadline(self, seconds: int | None) -> None:
-        with suppress(NoSuchObjectError):
+        with ignoring(NoSuchObjectError):
             await self._api.patch(
                 "rayjobs", self._name, {"spec": {"activeDeadlineSeconds": seconds}}
             )

@@ -3,7 +3,7 @@
 import base64
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,7 @@ from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles, Packed, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.tracing import ignoring
 
 # Smaller files are packed quickly, and may fit in a Secret, which needs no dashboard.
 _LARGE_BYTES = 10 * 1000**2
@@ -168,7 +169,7 @@ class Submitter:
     ) -> set[str]:
         large = [each.package_name for each in files.sources if each.survey.size > _LARGE_BYTES]
         if cluster and large:
-            with suppress(RayJobError):  # The upload will say what is wrong, if one is needed.
+            with ignoring(RayJobError):  # The upload will say what is wrong, if one is needed.
                 ray = await self._dashboards.find(cluster)
                 return await ray.submitter.present(large, progress)
         return set()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.bug_reports import explained
@@ -10,6 +10,7 @@ from rayjob_widgets.client.logs.sources.sink import LogSink
 from rayjob_widgets.logs.storage.merging import Read
 from rayjob_widgets.logs.storage.mirror import Mirror
 from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.tracing import ignoring
 
 _PREVIEW_LINES = 500
 _PREVIEW_BYTES = 1024**2
@@ -81,7 +82,7 @@ class FileSource:
 
     async def _run_audit(self) -> None:
         try:
-            with suppress(RayJobError):  # The audit at the log's end makes up for it.
+            with ignoring(RayJobError):  # The audit at the log's end makes up for it.
                 await self._mirror.audit()
         except Exception as error:
             explained(error)

@@ -1,7 +1,6 @@
 """The source for a job with a runner: pieces that never change, so nothing has to be guessed."""
 
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from itertools import pairwise
 
 from rayjob_widgets.backends.http.clock import loop_time
@@ -12,6 +11,7 @@ from rayjob_widgets.client.logs.sources.sink import LogSink
 from rayjob_widgets.logs.storage.merging import Read, first_difference
 from rayjob_widgets.model.errors import NoSuchFileError, UnreachableError
 from rayjob_widgets.remote.rayjob_runner.protocol import piece_name
+from rayjob_widgets.tracing import ignoring
 
 # Ray says that a job runs a moment before its runner has started, and copied the job's folder.
 _START_SECONDS = 15
@@ -35,7 +35,7 @@ class PieceSource(FileSource):
     async def read(self, has_ended: bool) -> Read:
         is_first_and_last = has_ended and not self._segment.size
         if not (self._is_given_up or is_first_and_last):
-            with suppress(_MismatchError):
+            with ignoring(_MismatchError):
                 if read := await self._read_through_runner(has_ended):
                     self._grew_at = loop_time() if read.added else self._grew_at
                     return read
@@ -63,7 +63,7 @@ class PieceSource(FileSource):
             return read
         read = Read()
         # Ray's own file may have brought us further than the runner has got.
-        with suppress(NoSuchFileError):  # A piece was merged, as the next head will tell.
+        with ignoring(NoSuchFileError):  # A piece was merged, as the next head will tell.
             if head.size > held:
                 await self._append(head, pieces, read, has_ended)
             read.caught_up, read.is_complete = True, has_ended
