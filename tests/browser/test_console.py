@@ -216,7 +216,7 @@ def test_running_the_cell_again_leaks_nothing_and_stops_no_job(notebook, puppet,
     census = (
         "[len(__import__('ipywidgets').widgets.widget._instances),"
         " len((bound := console.job._async._bound)[0].followers._followers),"
-        " bound[1]._interests[rw.client.watcher.Interest.SHOWN]]"
+        " bound[1]._interests[rw.client.status.watcher.Interest.SHOWN]]"
     )
     console = book.run(0)
     submit(console, puppet.entrypoint)

@@ -139,7 +139,7 @@ def test_an_unsafe_name_is_left_out_and_said(name):
 def test_outputs_past_the_limit_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "MAX_OUTPUT_BYTES", 5)
     write_files(tmp_path, {"a": "123", "b": "123", "c": "1"})
-    report.Report(tmp_path, []).link({name: tmp_path / name for name in "abc"}, [], {})
+    report.ReportWriter(tmp_path, []).link({name: tmp_path / name for name in "abc"}, [], {})
     found = parse_report((tmp_path / "report.json").read_bytes())
     assert [each.name for each in found.files] == ["a", "c"]
     assert "over the limit" in found.notes[0]
