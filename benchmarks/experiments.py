@@ -1,6 +1,6 @@
 """Measures sweeps, charts and the leaderboard: python -m benchmarks.experiments [NAME...]
 
-It needs the tests' environment. docs/performance.md describes each measure.
+It needs the tests' environment. docs/internals/performance.md describes each measure.
 """
 
 import os

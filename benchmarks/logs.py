@@ -1,6 +1,6 @@
 """Measures the log path against its peers, in one run: python -m benchmarks.logs [NAME...]
 
-It needs the tests' environment. docs/performance.md describes each measure.
+It needs the tests' environment. docs/internals/performance.md describes each measure.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Measures what several nodes cost, in one run: python -m benchmarks.nodes [NAME...]
 
-It needs the tests' environment, and root. docs/performance.md describes each measure.
+It needs the tests' environment, and root. docs/internals/performance.md describes each measure.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Measures the runner and what it brings back, in one run: python -m benchmarks.results [NAME...]
 
-It needs the tests' environment. docs/performance.md describes each measure.
+It needs the tests' environment. docs/internals/performance.md describes each measure.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""What the command's exit code says. docs/terminal.md lists them."""
+"""What the command's exit code says. docs/reference/cli.md lists them."""
 
 import enum
 

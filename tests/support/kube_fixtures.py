@@ -17,7 +17,7 @@ from tests.support.operators.kueue import Webhook
 
 def documented_rules():
     """The least Role in the manual, and the rules that it offers on top."""
-    page = (Path(__file__).parents[2] / "docs/openshift-rights.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/kuberay.md").read_text()
     role, extras = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
     return role["rules"], extras
 

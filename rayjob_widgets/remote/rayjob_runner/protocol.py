@@ -1,4 +1,4 @@
-"""The names that the runner and its clients share. docs/runner.md describes the files."""
+"""The names that the runner and its clients share. See docs/internals/formats.md."""
 
 from __future__ import annotations
 

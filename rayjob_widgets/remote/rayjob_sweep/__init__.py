@@ -1,7 +1,7 @@
 """Runs a sweep's trials as jobs of its own cluster, so that it needs no kernel.
 
 A copy of this package travels with each sweep, and its plan lies beside the modules.
-docs/runner.md describes the files that it leaves.
+docs/internals/formats.md describes the files that it leaves.
 """
 
 from pathlib import Path
