@@ -25,7 +25,23 @@ def run_demo(folder: Path, for_jupyter: Sequence[str], *, copy_only: bool) -> No
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     os.chdir(folder)
     command = [sys.executable, "-P", "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{first}"]
-    os.execv(sys.executable, [*command, *for_jupyter])
+    os.execv(sys.executable, [*command, *_options_for_root(for_jupyter), *for_jupyter])
+
+
+def _options_for_root(for_jupyter: Sequence[str]) -> list[str]:
+    """Jupyter refuses to run as root, who is the only user of many containers."""
+    given = {option.partition("=")[0] for option in for_jupyter}
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    if not is_root or given & {"--allow-root", "--ServerApp.allow_root"}:
+        return []
+    options = ["--allow-root"]
+    notice = "You are root, so JupyterLab starts with --allow-root."
+    if not given & {"--ip", "--ServerApp.ip"}:
+        # An image's Jupyter settings often name every interface.
+        options.append("--ip=127.0.0.1")
+        notice += " It listens only on 127.0.0.1, and its link below holds the token."
+    print(notice, flush=True)
+    return options
 
 
 def _copy_walkthroughs(folder: Path) -> str:
