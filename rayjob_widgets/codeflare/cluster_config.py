@@ -103,11 +103,11 @@ class ClusterConfiguration:
     redis_address: str | None = None
     redis_password_secret: dict[str, str] | None = None
     external_storage_namespace: str | None = None
-    # Only codeflare-sdk's older releases have it.
+    # Only older releases of codeflare-sdk have this field.
     appwrapper: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        # codeflare-sdk's Cluster expects to find these done.
+        # codeflare-sdk's Cluster expects these fields to be normalised already.
         for name in _MEMORY_FIELDS:
             setattr(self, name, with_unit(getattr(self, name)))
         self.extended_resource_mapping = {**_GPUS, **RAY_NAMES, **self.extended_resource_mapping}

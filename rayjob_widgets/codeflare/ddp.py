@@ -67,11 +67,11 @@ class DDPJobDefinition:
         arguments = map(str, values.items(script_args, "script_args"))
         per_node = int(shape[2])
 
-        def each(amount: object, field: str) -> float | None:
+        def per_process(amount: object, field: str) -> float | None:
             return None if amount is None else parse_count(amount, field) / per_node
 
         self._has_shape = j is not None
-        megabytes = each(memMB, "memMB")
+        megabytes = per_process(memMB, "memMB")
         self.spec = JobSpec(
             shlex.join(["python", *target, *arguments]),
             name=name,
@@ -80,8 +80,8 @@ class DDPJobDefinition:
             env=env or {},
             nodes=int(shape[1] or 1),
             processes_per_node=per_node,
-            num_cpus=each(cpu, "cpu"),
-            num_gpus=each(gpu, "gpu"),
+            num_cpus=per_process(cpu, "cpu"),
+            num_gpus=per_process(gpu, "gpu"),
             memory=int(megabytes * 1024**2) if megabytes else None,
         )
 

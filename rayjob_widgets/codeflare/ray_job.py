@@ -179,7 +179,7 @@ class RayJob:
         return True
 
     def delete(self) -> bool:
-        """Delete the RayJob, even if it runs. False means that there was none."""
+        """Delete the RayJob, even if it runs. Return whether it existed."""
         self._job = None
         return loop.run(async_kuberay(self._client).remove(self.name, self._existing))
 
@@ -213,7 +213,7 @@ class RayJob:
         return self._placement.existing_cluster
 
     def _current(self) -> Job | None:
-        """The job that has this name now. The record of an earlier one does not count."""
+        """Returns the job that has this name now, ignoring the records of earlier ones."""
         found = loop.run(async_kuberay(self._client).find(self.name, self._existing))
         if found is None:
             return self._job if self._job and self._ended_by_vanishing(self._job) else None
@@ -223,7 +223,11 @@ class RayJob:
         return self._job
 
     def _ended_by_vanishing(self, job: Job) -> bool:
-        """A stop may have to delete a RayJob, and a job that has none goes with its cluster."""
+        """Whether the job ended by disappearing.
+
+        A stop may have to delete the RayJob, and a job without a RayJob disappears with its
+        cluster.
+        """
         if self._has_stopped and job.status().phase is Phase.STOPPED:
             return True
         status = async_job(job).status

@@ -1,4 +1,4 @@
-"""Sends a job's one script where, as CodeFlare allows, no folder is named."""
+"""Uploads a job's script alone when no working folder is given, as CodeFlare allows."""
 
 import shutil
 from collections.abc import Iterator

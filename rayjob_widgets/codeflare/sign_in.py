@@ -1,4 +1,4 @@
-"""Settles a ``RayJob``'s namespace and sign-in, which several of its arguments can give."""
+"""Chooses a ``RayJob``'s namespace and credentials, which several of its arguments can give."""
 
 from dataclasses import replace
 

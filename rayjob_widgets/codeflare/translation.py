@@ -18,7 +18,7 @@ _NOT_ABOUT_PODS = (
 
 
 class _Reader:
-    """Notes which fields were read, so that no other is dropped unseen."""
+    """Tracks which fields were read, so that unsupported ones are refused and not dropped."""
 
     def __init__(self, config: object, kind: str) -> None:
         if not is_dataclass(config) or isinstance(config, type):
@@ -26,10 +26,10 @@ class _Reader:
                 f"A {kind} was expected, not {type(config).__name__}.", "cluster_config"
             )
         self._config = config
-        self._unread = {each.name: each for each in fields(config)}
+        self._unread = {field.name: field for field in fields(config)}
 
     def take(self, *names: str) -> Any:
-        """The first of these that the class has."""
+        """Returns the value of the first of these fields that the config has."""
         for name in names:
             self._unread.pop(name, None)
         return next((getattr(self._config, n) for n in names if hasattr(self._config, n)), None)
@@ -43,7 +43,7 @@ class _Reader:
 
     def refuse_the_rest(self) -> None:
         given = [
-            n for n, each in self._unread.items() if getattr(self._config, n) != _default(each)
+            n for n, field in self._unread.items() if getattr(self._config, n) != _default(field)
         ]
         if given:
             raise InvalidInputError(
@@ -70,13 +70,13 @@ def cluster_spec_of(config: object) -> ClusterSpec:
         **_size(reader),
         "accelerators": _counts(take("worker_extended_resource_requests", "worker_accelerators")),
         "tolerations": take("worker_tolerations") or (),
-        "worker_groups": [_group(each) for each in take("additional_worker_groups") or ()],
+        "worker_groups": [_group(group) for group in take("additional_worker_groups") or ()],
         "pull_secrets": take("image_pull_secrets"),
         "env": env,
         **{n: take(n) for n in ("image", "volumes", "volume_mounts", "labels", "annotations")},
     }
     requests = [head, settings, *settings["worker_groups"]]
-    used = {resource for each in requests for resource in each["accelerators"]}
+    used = {resource for request in requests for resource in request["accelerators"]}
     names = take("extended_resource_mapping", "accelerator_configs") or {}
     reader.refuse_the_rest()
     # For a resource that it does not know, get_cluster() repeats the name, which Ray cannot use.
@@ -122,7 +122,7 @@ def _group(group: object) -> dict[str, Any]:
 
 
 def _counts(requests: Any) -> dict[str, int]:
-    """CodeFlare's demos ask for 0 GPUs."""
+    """Drops counts of zero, since CodeFlare's demos ask for 0 GPUs."""
     counts = {name: parse_whole(n, "accelerators") for name, n in dict(requests or {}).items()}
     return {name: count for name, count in counts.items() if count}
 

@@ -1,4 +1,4 @@
-"""Says why a process died that raised no exception, from Ray's account and its last lines."""
+"""Explains a process that died without an exception, from Ray's report and its last lines."""
 
 import re
 from dataclasses import dataclass
@@ -28,17 +28,17 @@ _NOTICE = re.compile(
     r"Node ID: (?P<node>\w+) .{0,100}?Worker PID: (?P<pid>\d{1,9}) Worker exit type: .*"
 )
 _EXIT = re.compile(r"Worker exits with an exit code (-?\d{1,9})\.")
-_OF_A_DEATH = re.compile(
+_DEATH_REPORT = re.compile(
     r"connection error code|[Ww]orker (?:died|exit)|(?:WORKER|ACTOR)_DIED|ACTOR_UNAVAILABLE"
 )
-_UNHEARD = "connection error code"
+_CONNECTION_ERROR = "connection error code"
 _UNAVAILABLE = "The actor is temporarily unavailable"
 _KILLED = "ended with no error: by SIGKILL, perhaps for lack of memory, or by its own os._exit"
 
 
 @dataclass(frozen=True)
 class Death:
-    """What the driver's log says of it."""
+    """What the driver's log says about a dead worker. ``account`` is Ray's error text."""
 
     account: str
     name: str | None = None
@@ -46,16 +46,16 @@ class Death:
     actor_id: str | None = None
     node_id: str | None = None
     ip: str | None = None
-    # Only on a cluster of several nodes.
+    # The node is named only on a cluster of several nodes.
     node_name: str | None = None
 
     @property
     def may_be_for_memory(self) -> bool:
-        return _UNHEARD in self.account or bool(_OUT_OF_MEMORY.search(self.account))
+        return _CONNECTION_ERROR in self.account or bool(_OUT_OF_MEMORY.search(self.account))
 
 
 def find_death(log: str, chain: Chain | None) -> Death | None:
-    """The one that ended the job, if one did."""
+    """Returns the worker death that ended the job, if there was one."""
     text = "\n".join(own_lines(log))
     account = text.rpartition(HEADER)[2]
     if not _ACCOUNT.search(account):
@@ -85,7 +85,10 @@ def _ip_in(account: str) -> str | None:
 
 
 def forwarded_lines(log: str, death: Death, driver_ip: str | None) -> str:
-    """Pids repeat across nodes. Ray adds the address to lines from any node but the driver's."""
+    """Returns the dead worker's lines from the driver's log.
+
+    Pids repeat across nodes. Ray adds the address to lines from any node but the driver's.
+    """
     pattern = rf"^\(.{{0,200}}?pid={death.pid}(?:, ip=([\w.:]{{1,45}}))?\) (.*)"
     lines = re.findall(pattern, log, re.MULTILINE)
     places = {ip for ip, _ in lines}
@@ -109,11 +112,11 @@ def describe(death: Death, output: str, errors: str) -> str:
         ]
         amounts = ", ".join(filter(None, figures))
         cause = "was killed by Ray, as its node ran out of memory"
-        return f"{who} {cause}{f' ({amounts})' * bool(amounts)}."
+        return f"{who} {cause} ({amounts})." if amounts else f"{who} {cause}."
     if words := last_words(f"{output}\n{errors}"):
         return f"{who} {words}"
     detail = _DETAIL.search(death.account)
-    if _UNHEARD in death.account:
+    if _CONNECTION_ERROR in death.account:
         cause = _KILLED
     elif exited := _EXIT.search(death.account):
         cause = f"exited with code {exited[1]}, as a call of sys.exit makes it"
@@ -125,11 +128,11 @@ def describe(death: Death, output: str, errors: str) -> str:
         cause = f"died: {_first_sentence(detail[1] or detail[2])}"
     last = [text.strip().rpartition("\n")[2].rpartition("\r")[2] for text in (output, errors)]
     lines = " and ".join(f'"{shorten(line, 120)}"' for line in dict.fromkeys(last) if line)
-    return f"{who} {cause}." + f" It last printed {lines}." * bool(lines)
+    return f"{who} {cause}. It last printed {lines}." if lines else f"{who} {cause}."
 
 
 def last_words(lines: str) -> str | None:
-    """What a process's last lines say of its end, as the rest of a sentence about it."""
+    """Returns the cause of death that a process's last lines show, as the end of a sentence."""
     if timeout := _TIMEOUT.search(lines):
         return (
             f"was ended by an NCCL timeout: its {timeout[1]} waited {int(timeout[2]) / 1000:g} s. "
@@ -140,11 +143,12 @@ def last_words(lines: str) -> str | None:
         return None
     place = users_place(list(_FRAME.finditer(lines.rpartition("Fatal Python error")[2]))[::-1])
     what = next(filter(None, error.groups() if error else crash[-1]))
-    return f"crashed: {shorten(what).rstrip('.')}" + f" ({place})" * bool(place) + "."
+    crashed = f"crashed: {shorten(what).rstrip('.')}"
+    return f"{crashed} ({place})." if place else f"{crashed}."
 
 
 def is_of_a_death(account: str) -> bool:
-    return bool(_OF_A_DEATH.search(account))
+    return bool(_DEATH_REPORT.search(account))
 
 
 def summary_of(account: str) -> str:
@@ -155,7 +159,7 @@ def summary_of(account: str) -> str:
         return f"Its process exited with code {exited[1]}"
     if _UNAVAILABLE in account:
         return "Its actor could no longer be reached"
-    if _UNHEARD not in account and (detail := _DETAIL.search(account)):
+    if _CONNECTION_ERROR not in account and (detail := _DETAIL.search(account)):
         return _first_sentence(detail[1] or detail[2])
     if is_of_a_death(account):
         return "Its process was killed, or crashed"

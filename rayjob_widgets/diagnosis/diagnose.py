@@ -14,7 +14,7 @@ from rayjob_widgets.formatting import shorten
 __all__ = ["Diagnosis", "Evidence", "diagnose"]
 
 _IN_JOB_FOLDER = r"(?:[^\s'\"]{0,300}?(?:/_ray_pkg_\w+|/rayjob_widgets/\w+/work)/)?"
-_OF_THE_END = (
+_LAST_LINES_RULES = (
     Rule(
         r"This code was pickled by Python ([\d.]+, and the job has Python \d+\.\d+)",
         "The code is from Python {0}. Use a kernel or a cluster image of the other's version.",
@@ -34,7 +34,7 @@ _OF_THE_END = (
         "The script {0} was not found. Check its name, and that its folder is uploaded.",
     ),
 )
-_OF_THE_EXCEPTION = (
+_EXCEPTION_RULES = (
     Rule(
         r"Failed to merge the Job's runtime env",
         "The job and ray.init() set the same part of runtime_env. Remove it from one, or set the "
@@ -65,7 +65,7 @@ _PACKAGES = {
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
-_LAST_LINES, _LAST_WORDS = 8, 120
+_LAST_LINES, _CRASH_LINES = 8, 120
 _TIMED_OUT = 124
 
 
@@ -89,7 +89,7 @@ class Evidence:
 
     @property
     def death(self) -> deaths.Death | None:
-        """Of a Ray worker."""
+        """The death of a Ray worker, if that is what ended the job."""
         return deaths.find_death(self.output, self.chain) if self.exit_code == 1 else None
 
     @property
@@ -98,7 +98,7 @@ class Evidence:
 
     @property
     def signal(self) -> str | None:
-        """The one that ended the command, or one of torchrun's ranks."""
+        """The signal that ended the command, or one of torchrun's ranks."""
         code = self.exit_code or 0
         if code == 1 and (found := _TORCHRUN_SIGNAL.findall(self.output[-2000:])):
             return _SIGNALS.get(int(found[-1]))
@@ -138,7 +138,7 @@ class Evidence:
 
     @property
     def _cause(self) -> str:
-        """An earlier error may have been handled, as an optional import's is."""
+        """The text of the final error. An earlier one, such as a failed import, may be handled."""
         if in_cell := _FAILED_CELL.search(self.end):
             return in_cell[0]
         return str(self.fatal_chain.root) if self.fatal_chain else self.last_line
@@ -150,11 +150,11 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return Diagnosis(reason) if (reason := setup_failure(evidence.output)) else None
     if evidence.signal:
         return Diagnosis(_from_signal(evidence), evidence.last_line)
-    if reason := first_reason(_OF_THE_END, end):
+    if reason := first_reason(_LAST_LINES_RULES, end):
         return Diagnosis(reason, evidence.last_line)
-    if chain and (reason := first_reason(_OF_THE_EXCEPTION, str(chain.root))):
+    if chain and (reason := first_reason(_EXCEPTION_RULES, str(chain.root))):
         return Diagnosis(reason, chain.root.line)
-    # Only these codes are the shell's own, but for a file that it could not source.
+    # The shell reports its own errors with these codes, except for a file that it cannot source.
     is_the_shells = evidence.exit_code in {126, 127} or re.search(
         r"(?:source|\.): \S+: ", end[-300:]
     )
@@ -171,9 +171,11 @@ def _from_signal(evidence: Evidence) -> str:
     if evidence.signal == "SIGKILL":
         start = f"Killed (exit code {code})" if who == "The command" else f"{who} was killed"
         return f"{start}, probably for lack of memory. Use less, or a larger node."
-    cause = deaths.last_words("\n".join(own_lines(evidence.output)[-_LAST_WORDS:]))
-    hint = " That is often a /dev/shm that is too small." * (evidence.signal == "SIGBUS")
-    return f"{who} {cause or f'crashed with {evidence.signal}, in native code.'}{hint}"
+    cause = deaths.last_words("\n".join(own_lines(evidence.output)[-_CRASH_LINES:]))
+    reason = f"{who} {cause or f'crashed with {evidence.signal}, in native code.'}"
+    if evidence.signal == "SIGBUS":
+        reason += " That is often a /dev/shm that is too small."
+    return reason
 
 
 def _from_python(evidence: Evidence) -> Diagnosis | None:
@@ -181,8 +183,9 @@ def _from_python(evidence: Evidence) -> Diagnosis | None:
     if module and "." not in module and module[0] != "_" and module not in sys.stdlib_module_names:
         package = _PACKAGES.get(module, module)
         is_sure = in_cell or not (evidence.chain and evidence.chain.lines_after)
+        doubt = "" if is_sure else ", which is probably the cause"
         reason = (
-            f"The module {module} is missing{', which is probably the cause' * (not is_sure)}. "
+            f"The module {module} is missing{doubt}. "
             f"Add its package (probably {package}), or if it is your own, upload it."
         )
         place = f"The notebook failed in {in_cell['place']}. " if in_cell else ""
@@ -198,7 +201,7 @@ def _from_exception(chain: Chain, evidence: Evidence) -> Diagnosis:
         root.place or chain.last.place,
         root.task and f"in the task {root.task}",
         None if chain.rank is None else f"in rank {chain.rank}",
-        f"the first of {chain.group_size} exceptions" * (chain.group_size > 1),
+        f"the first of {chain.group_size} exceptions" if chain.group_size > 1 else None,
     ]
     where = ", ".join(filter(None, places))
     reason = shorten(str(root)).rstrip(".") + (f" ({where})" if where else "")
@@ -206,7 +209,7 @@ def _from_exception(chain: Chain, evidence: Evidence) -> Diagnosis:
         reason += f", which led to {shorten(str(chain.last), 120).rstrip('.')}"
     if evidence.fatal_chain:
         return Diagnosis(f"{reason}. See its traceback in the log.", root.line)
-    last = f' Its last line is "{shorten(evidence.last_line, 120)}".' * bool(chain.lines_after)
+    last = f' Its last line is "{shorten(evidence.last_line, 120)}".' if chain.lines_after else ""
     return Diagnosis(
         f"Exited with code {evidence.exit_code}, perhaps because of {reason}.{last}", root.line
     )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 HEADER = "Traceback (most recent call last):"
-# Follows the first exception of a group, before their number.
+# This line follows the first exception of a group, and ends with the group's size.
 GROUP_SIZE = "Exceptions in the group: "
 
 _BOX_TOP = re.compile(r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]+[╮┐+]")
@@ -29,12 +29,12 @@ def _first_of_group(lines: list[str]) -> list[str]:
         for is_rule, run in itertools.groupby(bare, lambda line: line.startswith("+-"))
         if not is_rule
     ]
-    sizes = [next(filter(None, map(_GROUP_LINE.search, each)), None) for each in sections]
-    leaves = [each for each, size in zip(sections, sizes, strict=True) if not size]
+    sizes = [next(filter(None, map(_GROUP_LINE.search, section)), None) for section in sections]
+    leaves = [section for section, size in zip(sections, sizes, strict=True) if not size]
     if not (leaves and sizes[0]):
         return lines
-    # One that was never raised has no frames of its own.
-    frames = [] if HEADER in leaves[0] else [each for each in sections[0] if each[:7] == "  File "]
+    # An exception that was never raised has no frames of its own.
+    frames = [] if HEADER in leaves[0] else [line for line in sections[0] if line[:7] == "  File "]
     total = sum(int(size[1]) - 1 for size in sizes if size) + 1
     return [HEADER, *frames, *leaves[0], f"{GROUP_SIZE}{total}"]
 
@@ -64,5 +64,6 @@ def _unwrapped(lines: Iterator[str], width: int) -> Iterator[str]:
             yield from (text, line)
             return
         is_split_word = len(last) == width and " " not in last
-        text, last = text + " " * (not is_split_word) + line, line
+        text += line if is_split_word else f" {line}"
+        last = line
     yield text

@@ -77,7 +77,7 @@ class Signs:
 
     @property
     def actor_ids(self) -> list[str]:
-        """Those that were lost. An actor that went with its owner only names itself."""
+        """The ids of the lost actors. An actor that died with its owner does not count."""
         return [] if _LOST_OWNER.search(self.account) else _ACTOR_ID.findall(self.account)
 
     @property
@@ -86,7 +86,7 @@ class Signs:
 
     @property
     def stated_loss(self) -> NodeLoss | None:
-        """What can be said without asking the cluster."""
+        """The loss that the output itself states, without a request to the cluster."""
         if self.lost_rank:
             return self.lost_rank
         if not self.node_ids:
@@ -114,7 +114,7 @@ def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> Signs
         fate = next((fate for fate in Fate if _HAPPENED[fate] == happened), Fate.UNKNOWN)
         return Signs("", NodeLoss(fate, Role.RANK, node_name, ranks=(int(rank),)))
     account = _last_error(output, chain)
-    has_signs = any(each.search(account) for each in (_LOST_PEER, _LOST_OBJECT, _LOST_OWNER))
+    has_signs = any(pattern.search(account) for pattern in (_LOST_PEER, _LOST_OBJECT, _LOST_OWNER))
     if _OWN_CAUSE.search(account) or not (has_signs or exit_code in _TERMINATED):
         return None
     workers = [*_TRAIN_WORKER.findall(output), *_FAILED_TRAIN_WORKER.findall(account)]
@@ -123,7 +123,7 @@ def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> Signs
 
 
 def _last_error(output: str, chain: Chain | None) -> str:
-    """An earlier one may have been handled."""
+    """Returns the text of the last error, since an earlier one may have been handled."""
     lines = own_lines(output)
     text = "\n".join(lines)
     starts = [text.rfind(_TRAIN_FAILED)]

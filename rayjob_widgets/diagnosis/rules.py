@@ -1,4 +1,4 @@
-"""The outcome of a diagnosis, and the simplest way to one."""
+"""The result of a diagnosis, and rules that map a pattern in the output to a reason."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from rayjob_widgets.model.nodes import Fate, NodeLoss
 @dataclass(frozen=True)
 class Diagnosis:
     reason: str
-    # Text that stands at the place in the log.
+    # Text by which to find the failure in the log.
     landmark: str | None = None
     missing_package: str | None = None
     # A path in the job's folder that a rule kept out of the upload.
@@ -35,5 +35,5 @@ class Rule:
 def first_reason(rules: Iterable[Rule], text: str) -> str | None:
     for rule in rules:
         if match := re.search(rule.pattern, text, re.MULTILINE):
-            return rule.reason.format(*(shorten(each, 100) for each in match.groups() if each))
+            return rule.reason.format(*(shorten(group, 100) for group in match.groups() if group))
     return None

@@ -5,7 +5,7 @@ import re
 from rayjob_widgets.diagnosis.rules import Rule, first_reason
 from rayjob_widgets.formatting import shorten
 
-# These also make a build fail, so they come before that.
+# These causes also make a build fail, so they are checked before build failures.
 _CERTAIN = (
     Rule(
         r"No space left on device|Disk quota exceeded",
@@ -19,7 +19,7 @@ _CERTAIN = (
         "versions of the others that allow the cluster's.",
     ),
 )
-_OF_THE_INDEX = (
+_INDEX_RULES = (
     Rule(
         r"User for \S+:|401 (?:Client )?Error|40[13] (?:Unauthorized|Forbidden)|HTTP error 40[13]",
         "The package index wants a password, or refused it. "
@@ -49,7 +49,7 @@ _OF_THE_INDEX = (
         'raise runtime_env["config"]["setup_timeout_seconds"].',
     ),
 )
-RULES = _CERTAIN + _OF_THE_INDEX
+RULES = _CERTAIN + _INDEX_RULES
 _BUILD_FAILED = re.compile(
     r"(?:requirements to build \w+|Preparing (?:\w+ )?metadata \S+|Building (?:wheel|editable) for "
     r"\S+ \S+|setup\.py \w+) did not run successfully|metadata-generation-failed"
@@ -72,14 +72,14 @@ def setup_failure(message: str) -> str | None:
     return (
         first_reason(_CERTAIN, message)
         or _build_failure(message)
-        or first_reason(_OF_THE_INDEX, message)
+        or first_reason(_INDEX_RULES, message)
     )
 
 
 def _build_failure(message: str) -> str | None:
     if not (failed := _BUILD_FAILED.search(message)):
         return None
-    # The build's own tools come from the index too, and it may be that which failed.
+    # The build's tools come from the index too, so the index may be what failed.
     if "build dependencies did not run" in message or "Failed to resolve requirements" in message:
         return None
     names = (re.findall(pattern, message) for pattern in _BUILT)

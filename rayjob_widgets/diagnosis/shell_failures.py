@@ -101,6 +101,6 @@ def shell_failure(end: str) -> Diagnosis | None:
 
 
 def missing_command(end: str) -> str | None:
-    """The first, since later ones may only follow from it."""
+    """Returns the first command that was not found, since later errors may follow from it."""
     found = _NOT_FOUND.search(end)
     return found and (found["name"] or found["path"])

@@ -13,8 +13,8 @@ _TASK = re.compile(r"ray::(?P<name>\S{1,200})\(\)")
 _PREFIX = re.compile(rf"{WORKER_NAME} ")
 _TORCH_PREFIX = re.compile(r"^\[rank\d+\]: ?")
 _FAILED_RANK = re.compile(r"^Rank (\d{1,9}) exited with code", re.MULTILINE)
-# A longer start of a line may be wrapped in the log.
-_LANDMARK = 50
+# How many characters of a line are used to find it in the log, where more may be wrapped.
+_LANDMARK_LENGTH = 50
 _CAUSE = "The above exception was the direct cause"
 # These only carry another exception out of a worker.
 _WRAPPERS = {
@@ -75,7 +75,9 @@ def last_chain(log: str) -> Chain | None:
         elif frames and (named := _EXCEPTION.fullmatch(line)):
             if named["kind"] not in _WRAPPERS and not is_ignored:
                 text = _whole_text(named["text"], lines[number + 1 : number + 4])
-                raised = Raised(named["kind"], text, line[:_LANDMARK], users_place(frames), task)
+                raised = Raised(
+                    named["kind"], text, line[:_LANDMARK_LENGTH], users_place(frames), task
+                )
                 # A child process has printed its own traceback just before.
                 is_caused |= is_adjacent and raised.kind == "CalledProcessError"
                 chain, group_size = ([*chain, raised], group_size) if is_caused else ([raised], 1)
@@ -95,7 +97,7 @@ def last_chain(log: str) -> Chain | None:
 def _whole_text(text: str | None, following: list[str]) -> str:
     """Some messages begin on the next line."""
     rest = [line.strip() for line in following if re.search(r"\w", line)]
-    if text and re.fullmatch(r"\d+ validation errors? for \S+", text):  # pydantic's
+    if text and re.fullmatch(r"\d+ validation errors? for \S+", text):  # This is pydantic's format.
         return ": ".join([text, *rest[:2]]).partition(" [type=")[0]
     if text is None or (text and not text.endswith(":")):
         return text or ""

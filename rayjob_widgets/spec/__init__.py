@@ -1,1 +1,1 @@
-"""What a job is: its description, checked, and its files, packed."""
+"""Describes and checks a job, and packs its files."""

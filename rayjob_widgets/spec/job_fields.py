@@ -89,7 +89,7 @@ class JobFields:
                     f"{name} is given both as a field and in runtime_env. Keep one.", name
                 )
         if unknown := set(self.secrets) - job_variables(self).keys():
-            # It is not quoted, in case a value was given for a name.
+            # The name is not quoted, in case a secret's value was given in its place.
             raise InvalidInputError(
                 f"secrets takes names of variables, but {len(unknown)} of them are not in env.",
                 "secrets",
@@ -137,7 +137,7 @@ def command_of(spec: JobFields) -> str:
 
 
 def is_call(spec: JobFields) -> bool:
-    """Whether it looks like a function, a cell or a notebook, which leave something unasked."""
+    """Whether the job looks like a function, a cell or a notebook, which always has a result."""
     command = command_of(spec)
     return command.startswith(CALL_COMMAND) or bool(_NOTEBOOK.fullmatch(command))
 
@@ -163,8 +163,8 @@ def secret_marks(spec: JobFields) -> Marks:
 
 
 def given_fields(spec: JobFields) -> dict[str, Any]:
-    """Those that are not as by default. A function's large parameters are only described."""
-    every = {each.name: getattr(spec, each.name) for each in fields(spec)}
+    """Returns the fields that differ from their defaults, with large parameters described."""
+    every = {spec_field.name: getattr(spec, spec_field.name) for spec_field in fields(spec)}
     every["params"] = described(spec.params) if callable(spec.entrypoint) else dict(spec.params)
     every["runner"] = None if spec.runner else False
     return {name: value for name, value in every.items() if value or value == 0}
@@ -250,7 +250,7 @@ def _runtime_env_in(text: str) -> dict[str, Any]:
 
 
 def _output_patterns(value: object) -> tuple[str, ...]:
-    patterns = [values.text(each, "outputs") for each in values.items(value, "outputs")]
+    patterns = [values.text(item, "outputs") for item in values.items(value, "outputs")]
     if len(patterns) > _MAX_OUTPUT_PATTERNS or any(
         len(p) > _LONGEST_OUTPUT_PATTERN for p in patterns
     ):

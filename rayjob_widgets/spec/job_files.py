@@ -34,11 +34,13 @@ class JobFiles:
 
     @property
     def runner(self) -> Source | None:
-        return next((each for each in self.sources if each.root == RUNNER), None)
+        return next((source for source in self.sources if source.root == RUNNER), None)
 
     @property
     def sources(self) -> list[Source]:
-        return [each for each in (self.working_dir, *self.modules) if isinstance(each, Source)]
+        return [
+            source for source in (self.working_dir, *self.modules) if isinstance(source, Source)
+        ]
 
     @property
     def runtime_env(self) -> dict[str, Any]:
@@ -53,9 +55,9 @@ class JobFiles:
 
     @property
     def hashes(self) -> dict[str, str]:
-        """Each of the user's files by name, and the packages as one more."""
+        """The hash of each of the user's files by name, and one more for the package list."""
         hashes = {
-            f"{'py_modules/' * (source.field == 'py_modules')}{source.prefix}{name}": digest
+            f"{'py_modules/' if source.field == 'py_modules' else ''}{source.prefix}{name}": digest
             for source in self.sources
             for name, digest in source.hashes.items()
             if source.root.name not in {RUNNER.name, rayjob_sweep.FOLDER.name}
@@ -93,8 +95,11 @@ def scan(spec: JobFields, base: Path, on_progress: FileProgress = ignore_file_pr
         return scan_source(path, field, setting(spec, "excludes"), spec.includes, on_progress)
 
     working_dir = setting(spec, "working_dir")
-    ours = [str(LAUNCHER)] * is_distributed(spec) + [str(RUNNER)] * uses_runner(spec)
-    modules = [*setting(spec, "py_modules"), *ours]
+    modules = list(setting(spec, "py_modules"))
+    if is_distributed(spec):
+        modules.append(str(LAUNCHER))
+    if uses_runner(spec):
+        modules.append(str(RUNNER))
     return JobFiles(
         settings_of(spec, base),
         working_dir and source(working_dir, "working_dir"),
@@ -137,7 +142,7 @@ def _uri(source: Source | str) -> str:
 
 
 def _bind_to_files(runtime_env: dict[str, Any]) -> None:
-    """Or Ray's cache would keep an earlier build of a package that is in the folder."""
+    """Adds the folder's digest, so that Ray does not reuse an old build of a package in it."""
     if any(UPLOADED_FOLDER in line and line[:2] != "-c" for line in package_lines(runtime_env)):
         digest = hashlib.sha256(runtime_env["working_dir"].encode()).hexdigest()[:16]
         (runtime_env.get("pip") or runtime_env["uv"])["packages"].append(

@@ -113,5 +113,5 @@ def load(kind: type[_Spec], file: Path, warn: Callable[[str], None]) -> _Spec:
 
 
 def compare_capacity_with(compare: Callable[[JobSpec, object, object], list[Problem]]) -> None:
-    """Clients are a layer above, so they hand ``check`` its means."""
+    """Lets the client layer, which this one cannot import, give ``check`` its capacity test."""
     JobSpec._compare = compare  # noqa: SLF001

@@ -23,7 +23,7 @@ def local_path(path: str, base: Path) -> Path:
 
 
 def named_path(path: str, base: Path) -> Path:
-    """As ``local_path``, but a link keeps its own name, by which a job will know it."""
+    """Like ``local_path``, but a link keeps its own name, which is the name the job sees."""
     resolved, (folder, name) = local_path(path, base), os.path.split(path.rstrip("/"))
     is_named = name not in {"", ".", ".."} and not (name.startswith("~") and not folder)
     return local_path(folder, base) / name if is_named else resolved

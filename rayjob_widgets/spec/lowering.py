@@ -30,7 +30,7 @@ from rayjob_widgets.spec.wrappers import shown_command
 
 
 def as_command(spec: JobSpec, base: Path, *, is_local: bool = False) -> JobSpec:
-    """It blocks while it pickles a function, or reads a notebook."""
+    """Returns the job as a command. This blocks while it pickles or reads a notebook."""
     spec = _with_outputs_filled(spec)
     if callable(function := spec.entrypoint):
         modules = call_modules(capture(function, spec.params), spec, base)
@@ -52,10 +52,10 @@ def as_trials(
     if callable(function := spec.entrypoint):
         found = capture(function, {**spec.params, rayjob_call.POINTS: points})
         call = _as_call(spec, "true", function_name(function), call_modules(found, spec, base))
-        labels = [shown_command(command_of(each)) for each in trials]
+        labels = [shown_command(command_of(trial)) for trial in trials]
     elif path := notebook_of(spec, base):
-        sources = [injected_source(each.params) for each in trials]
-        fullest = max(trials, key=lambda each: len(each.params))
+        sources = [injected_source(trial.params) for trial in trials]
+        fullest = max(trials, key=lambda trial: len(trial.params))
         call = _notebook_as_command(fullest, path, base, is_local, {"trials": sources})
         labels = [command_of(spec)] * len(trials)
     else:
@@ -74,7 +74,9 @@ def _with_outputs_filled(spec: JobSpec) -> JobSpec:
     if not spec.outputs:
         return spec
     params = shown_params(spec)
-    return replace(spec, outputs=[fill_in_path(os.fspath(each), params) for each in spec.outputs])
+    return replace(
+        spec, outputs=[fill_in_path(os.fspath(output), params) for output in spec.outputs]
+    )
 
 
 def _notebook_as_command(

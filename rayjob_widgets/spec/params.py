@@ -26,7 +26,7 @@ class Opaque(str):
 
 
 class Params(dict[str, Any]):
-    """Comparing two is safe, even if they hold arrays."""
+    """Parameters that can be compared safely, even if they hold arrays."""
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Mapping) or self.keys() != other.keys():
@@ -53,12 +53,12 @@ def clean_params(given: object) -> Params:
 
 
 def described(params: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON data to show and to store."""
+    """Returns the parameters as JSON data, to show and to store."""
     return {name: _description(value) for name, value in params.items()}
 
 
 def plain_params(params: Mapping[str, Any]) -> dict[str, Any]:
-    """For a command or a notebook, which can be given only what can be written out."""
+    """Returns the parameters as plain data, which is all that a command or notebook can take."""
     plain = {}
     for name, value in params.items():
         try:
@@ -119,7 +119,7 @@ def _as_word(value: object) -> str:
 
 
 def _is_small(*given: object) -> bool:
-    return not any(isinstance(_description(each), Opaque) for each in given)
+    return not any(isinstance(_description(value), Opaque) for value in given)
 
 
 def _description(value: object) -> Any:

@@ -44,7 +44,7 @@ def package_lines(settings: Mapping[str, Any]) -> list[str]:
 
 
 def settings_of(spec: JobFields, base: Path) -> dict[str, Any]:
-    """All of the ``runtime_env`` but its uploads."""
+    """Returns the job's ``runtime_env`` without its uploads."""
     runtime_env = {
         key: value
         for key, value in spec.runtime_env.items()

@@ -1,4 +1,4 @@
-"""What a sweep is asked to try."""
+"""Describes the trials of a sweep."""
 
 import itertools
 import math
@@ -28,14 +28,14 @@ class Trials:
     def of(cls, grid: Grid, max_parallel: object) -> Self:
         limit = None if max_parallel is None else parse_whole(max_parallel, "max_parallel", least=1)
         points = _product(grid) if isinstance(grid, Mapping) else _listed(grid, "A sweep")
-        if not all(isinstance(each, Mapping) for each in points):
+        if not all(isinstance(point, Mapping) for point in points):
             raise InvalidInputError(f"A sweep takes {_EXAMPLE}.", "params")
-        return cls([dict(clean_params(each)) for each in points], limit)
+        return cls([dict(clean_params(point)) for point in points], limit)
 
     def as_grid(self) -> dict[str, list[Any]] | None:
-        """None unless the points are every combination of some values."""
-        shown = [described(each) for each in self.points]
-        if any(each.keys() != shown[0].keys() for each in shown):
+        """Returns the grid whose combinations are the points, or None if there is no such grid."""
+        shown = [described(point) for point in self.points]
+        if any(point.keys() != shown[0].keys() for point in shown):
             return None
         pairs = list(zip(shown, self.points, strict=True))
         grid = {name: {repr(s[name]): point[name] for s, point in pairs} for name in shown[0]}

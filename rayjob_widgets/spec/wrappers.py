@@ -9,7 +9,6 @@ from rayjob_widgets.model.sweep_facts import SWEEP_COMMAND, SweepFacts
 from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
 from rayjob_widgets.spec.cluster.capacity import reservation
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, JobFields, command_of, is_distributed
-from rayjob_widgets.tracing import ignoring
 
 LAUNCHER = Path(remote.__file__).resolve().with_name("rayjob_ranks.py")
 RUNNER = LAUNCHER.with_name("rayjob_runner")
@@ -18,7 +17,7 @@ _TIME_LIMIT = "exec timeout --kill-after=10 "
 
 
 def uses_runner(spec: JobFields) -> bool:
-    """Ray allows a container image no modules beside it."""
+    """Whether the job gets the runner. Ray allows no ``py_modules`` with a container image."""
     return spec.runner and not any(map(spec.runtime_env.get, ("image_uri", "container")))
 
 
@@ -27,7 +26,7 @@ def launch_command(spec: JobFields) -> str:
     if is_distributed(spec):
         shape = [str(spec.nodes or 1), str(spec.processes_per_node or 1)]
         command = _START + shlex.join([*shape, json.dumps(reservation(spec)), command])
-    return PREFIX * uses_runner(spec) + command
+    return PREFIX + command if uses_runner(spec) else command
 
 
 def with_time_limit(command: str, seconds: int) -> str:
@@ -48,7 +47,7 @@ def own_command(entrypoint: str) -> str:
 
 
 def shown_command(entrypoint: str) -> str:
-    """For a function, the call as Python would write it."""
+    """Returns the command without wrappers, or a function's call as Python would write it."""
     return _unwrapped(own_command(entrypoint), CALL_COMMAND, SWEEP_COMMAND)
 
 
@@ -59,6 +58,8 @@ def sweep_facts(entrypoint: str) -> SweepFacts | None:
 def _unwrapped(command: str, *wrappers: str) -> str:
     for wrapper in wrappers:
         if command.startswith(wrapper):
-            with ignoring(ValueError):
+            try:
                 command = shlex.split(command)[-1]
+            except ValueError:
+                continue
     return command

@@ -95,7 +95,7 @@ def test_a_failure_leads_with_its_cause(failures, name):
 
 def test_every_rule_has_its_failure(failures):
     reasons = [job.status().reason for job in failures.values()]
-    rules = [*diagnose._OF_THE_END, *diagnose._OF_THE_EXCEPTION, *setup_failures.RULES]
+    rules = [*diagnose._LAST_LINES_RULES, *diagnose._EXCEPTION_RULES, *setup_failures.RULES]
     for rule in [*rules, *shell_failures.RULES, *shell_failures._BY_NAME]:
         pattern = ".+".join(map(re.escape, re.split(r"{\d}", rule.reason)))
         assert any(re.match(pattern, reason) for reason in reasons), rule

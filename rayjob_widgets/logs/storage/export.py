@@ -9,7 +9,7 @@ from rayjob_widgets.new_files import create_file
 
 
 async def export_log(chunks: Iterable[bytes], name: str) -> str:
-    """Copy the log to a new file in the current folder, and say how it went."""
+    """Copy the log to a new file in the current folder, and return a message for the user."""
     path = None
     try:
         path, target = await asyncio.to_thread(create_file, re.sub(r"[^\w.-]", "_", name), ".log")

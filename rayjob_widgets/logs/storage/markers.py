@@ -1,4 +1,4 @@
-"""The lines by which we speak in a job's log."""
+"""Marks the lines that this package adds to a job's log."""
 
 import re
 

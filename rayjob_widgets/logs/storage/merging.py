@@ -1,4 +1,4 @@
-"""What the ways of extending a log have in common."""
+"""Helpers shared by the modules that append remote output to a local log."""
 
 import itertools
 import operator
@@ -10,7 +10,7 @@ _STAR = ord("*")
 
 @dataclass
 class Read:
-    """What one request did."""
+    """The result of one request for a log's bytes."""
 
     caught_up: bool = False
     added: int = 0
@@ -25,7 +25,10 @@ class Read:
 
 
 def first_difference(held: bytes, new: bytes) -> int | None:
-    """Within the shorter of the two. A star matches any byte, since masks may differ."""
+    """Returns the first offset at which the two differ, up to the length of the shorter.
+
+    A star matches any byte, since the two may have been masked differently.
+    """
     if new.startswith(held):
         return None
     places = itertools.compress(itertools.count(), map(operator.ne, held, new))

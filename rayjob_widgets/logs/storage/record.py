@@ -15,13 +15,13 @@ class LogRecord:
     status: JobState
     # The log's final size, once all of it was read.
     complete_size: int | None = None
-    # False once bytes came from a source that changes line endings.
+    # Whether no byte came from a source that changes line endings.
     is_exact: bool = True
-    # The cluster ended with its owner, so it is no use waiting for it to return.
+    # The cluster ends with the process that started it, so it will not come back.
     is_ephemeral: bool = False
     # The latest of a RayJob's attempts.
     attempt: str | None = None
-    # Where the part begins that mirrors the cluster's present file.
+    # The offset at which the copy of the cluster's current file begins.
     segment_start: int = 0
     # This attempt's log was read to its end just before we had its cluster removed.
     was_read_before_stop: bool = False
@@ -36,7 +36,7 @@ def read_record(path: Path) -> LogRecord | None:
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """Its status had no typed facts, only the texts in ``raw``."""
+    """Version 1 stored no typed facts in the status, only the texts in ``raw``."""
     raw = fields["status"]["raw"]
     ray_state = raw.get("status") or raw.get("jobStatus")
     facts = {

@@ -1,4 +1,4 @@
-"""Extends a log from sources that cannot resume: they start over, or wherever they like."""
+"""Extends a log from sources that cannot resume, but restart at the top or at any point."""
 
 from collections.abc import AsyncIterator
 
@@ -12,7 +12,7 @@ _MAX_CANDIDATES = 50
 
 
 class Replay:
-    """For a source that starts over. Unless it ``is_exact``, its line endings are all LF."""
+    """Reads a source that restarts at the top. Unless ``is_exact``, its line endings are LF."""
 
     def __init__(self, file: Segment, *, is_exact: bool = False) -> None:
         self._file = file
@@ -34,12 +34,12 @@ class Replay:
 
 def begins_alike(file: Segment, head: bytes) -> bool:
     """Whether a source that starts with ``head`` has our log, whatever its line endings."""
-    ours, theirs = (each.translate(None, b"\r\n") for each in (file.read(0, len(head)), head))
+    ours, theirs = (data.translate(None, b"\r\n") for data in (file.read(0, len(head)), head))
     return first_difference(ours, theirs) is None
 
 
 async def splice(file: Segment, chunks: AsyncIterator[bytes]) -> Read:
-    """For a source that has lost its beginning: add what follows its overlap with ``file``."""
+    """Append what follows the overlap with ``file``, from a source that has lost its start."""
     data = bytearray()
     async for chunk in chunks:
         data += chunk
@@ -58,7 +58,7 @@ async def with_lf_endings(
     held = b""
     async for chunk in chunks:
         data = (held + chunk).replace(b"\r\n", b"\n")
-        held = b"\r" * data.endswith(b"\r")
+        held = b"\r" if data.endswith(b"\r") else b""
         data = data[: len(data) - len(held)]
         yield data if keeps_lone_returns else data.replace(b"\r", b"\n")
 

@@ -4,6 +4,7 @@ Only the lock's holder writes. Another kernel reads what was there, keeps the re
 temporary file, and takes over if the holder goes.
 """
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -15,19 +16,21 @@ from rayjob_widgets.logs.storage.markers import marker
 from rayjob_widgets.logs.storage.record import LogRecord, write_record
 from rayjob_widgets.tracing import ignoring
 
+_logger = logging.getLogger(__name__)
+
 LOG, RECORD = "output.log", "job.json"
 
 
 class SavedLog:
-    """Without a ``folder``, nothing is kept."""
+    """A log and its record. Without a ``folder``, nothing is saved."""
 
     def __init__(self, record: LogRecord, folder: Path | None) -> None:
         self.record = record
         self._folder = folder
         self._lock: BaseFileLock | None = None
-        # While nothing may be saved: the record and the size to go back to.
+        # While saving is held back, this has the record and the size to restore.
         self._before_hold: tuple[LogRecord, int] | None = None
-        lock = try_lock(folder) if folder else None  # First, so that the size cannot change.
+        lock = try_lock(folder) if folder else None  # Lock first, so that the size cannot change.
         self.file = LogFile(_open(folder / LOG) if folder else None)
         self._take_over(lock)
 
@@ -59,7 +62,7 @@ class SavedLog:
         self.save(replace(self.record, segment_start=self.file.size, was_read_before_stop=False))
 
     def hold_back(self) -> None:
-        """Save nothing that comes from now on."""
+        """Stop saving new output, until ``discard_held_back`` drops it."""
         self._before_hold = self._before_hold or (self.record, self.file.size)
         self.file.is_saving = False
 
@@ -87,7 +90,8 @@ def try_lock(folder: Path) -> BaseFileLock | None:
     try:
         folder.stat()  # The lock would bring back a folder that was removed.
         lock.acquire()
-    except OSError:
+    except OSError as error:
+        _logger.debug("A saved log could not be locked: %s", error)
         return None
     return lock
 
@@ -95,5 +99,6 @@ def try_lock(folder: Path) -> BaseFileLock | None:
 def _open(path: Path) -> IO[bytes]:
     try:
         return path.open("r+b", buffering=0)
-    except OSError:
+    except OSError as error:
+        _logger.debug("A saved log is opened read-only: %s", error)
         return path.open("rb", buffering=0)

@@ -37,7 +37,7 @@ class _Copy:
         return self.record.complete_size == self.size
 
     @property
-    def worth(self) -> tuple[bool, int]:
+    def completeness(self) -> tuple[bool, int]:
         return self.is_complete, self.size
 
 
@@ -47,12 +47,14 @@ class LogStore:
         self.cap = _parsed_cap(environ.get("RAYJOB_WIDGETS_CACHE_SIZE"))
 
     def records(self, digest: str = "*") -> list[LogRecord]:
-        """Of one ``job_digest``, or of all. Of several for one run, the fullest comes last."""
-        return [copy.record for copy in sorted(self._copies(digest), key=lambda copy: copy.worth)]
+        """Returns the records of one ``job_digest``, or all. A run's fullest copy comes last."""
+        return [
+            copy.record for copy in sorted(self._copies(digest), key=lambda copy: copy.completeness)
+        ]
 
     def open(self, record: LogRecord) -> SavedLog:
         """Open the fullest copy of this run's log, or a new one."""
-        best = max(self._copies_of(record.status), key=lambda copy: copy.worth, default=None)
+        best = max(self._copies_of(record.status), key=lambda copy: copy.completeness, default=None)
         try:
             if best is None:
                 return SavedLog(record, self._create(record))
@@ -71,7 +73,7 @@ class LogStore:
         for _, size, folder in sorted(self._usage()):
             if size <= self.cap:
                 counted.append((self._counted_size(size, folder), folder))
-            elif _remove(folder):  # It could never fit, so no other makes room for it.
+            elif _remove(folder):  # This log can never fit, so no other is evicted for it.
                 _warn_once(
                     f"A log is larger than the cache of {format_size(self.cap)}, and is not kept. "
                     "Raise RAYJOB_WIDGETS_CACHE_SIZE to keep such logs."
@@ -82,7 +84,7 @@ class LogStore:
                 excess -= size
 
     def _counted_size(self, size: int, folder: Path) -> int:
-        """A log that still grows may pass the cap, and must not have evicted all by then."""
+        """Counts a growing log as at most half the cap, so that it cannot evict all others."""
         if size > self.cap // 2 and (copy := _copy_in(folder)) and not copy.is_complete:
             return self.cap // 2
         return size

@@ -1,4 +1,4 @@
-"""A log's rows, with what all who read them share."""
+"""Holds a log's rows, and the selections that all of its viewers share."""
 
 from rayjob_widgets.logs.view.selection import TRACEBACK, Pattern, Selection
 from rayjob_widgets.logs.view.transcript import Transcript
@@ -17,7 +17,7 @@ class Document:
         return all(selection.is_current for selection in self._selections())
 
     def scan(self) -> None:
-        """Do a short piece of the work that new rows have left."""
+        """Scan a short batch of the rows that are new."""
         for selection in self._selections():
             if not selection.is_current:
                 selection.scan()
@@ -32,7 +32,10 @@ class Document:
         return found[0][0] if found else None
 
     def last_row_with(self, landmark: str) -> int | None:
-        """None until the rows have been scanned for it. Only the first landmark given counts."""
+        """Returns the last row with this text, or None until the scan is done.
+
+        Only the first text that is asked for is searched.
+        """
         if self._landmarks is None:
             text = landmark.rpartition("\r")[2].strip()[:200]
             self._landmarks = Selection(self.transcript, [Pattern.typed(text, is_regex=False)])
@@ -41,4 +44,8 @@ class Document:
         return self._landmarks.rows(len(self._landmarks) - 1, 1)[0][0]
 
     def _selections(self) -> list[Selection]:
-        return [each for each in (self.rows, self._tracebacks, self._landmarks) if each is not None]
+        return [
+            selection
+            for selection in (self.rows, self._tracebacks, self._landmarks)
+            if selection is not None
+        ]

@@ -1,4 +1,4 @@
-"""Which rows of a log tell of an error."""
+"""Finds the rows of a log that report an error."""
 
 from collections.abc import Iterable, Iterator
 
@@ -30,7 +30,7 @@ _FRAME_ROW = regex.compile(_FRAME)
 
 
 def error_rows(texts: Iterable[str]) -> Iterator[bool]:
-    """For each row: whether it names an error, or is the source under a traceback's frame."""
+    """Yields whether each row reports an error, or is a source line of a traceback."""
     is_under_frame = False
     for text in texts:
         is_source = is_under_frame and _PREFIX.sub("", text).startswith("    ")

@@ -1,4 +1,4 @@
-"""A document as one reader sees it: narrowed by a filter, with a search over what is left."""
+"""Applies one viewer's filter to a document, and searches the rows that are left."""
 
 from rayjob_widgets.logs.view.document import Document
 from rayjob_widgets.logs.view.selection import ERRORS, Pattern, Selection
@@ -6,7 +6,7 @@ from rayjob_widgets.model.errors import InvalidInputError
 
 
 class Lens:
-    """Positions count the selection ``rows``."""
+    """One viewer's filter and search. Positions are indexes into ``rows``."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -37,7 +37,7 @@ class Lens:
         self._restart_search()
 
     def scan(self) -> None:
-        """Do a short piece of the work that new rows, a filter or a search have left."""
+        """Scan a short batch of the rows that the filter or the search has yet to see."""
         if not self.rows.is_current:
             self.rows.scan()
         try:

@@ -25,12 +25,12 @@ _CONTEXT_ROWS = 12
 @dataclass(frozen=True)
 class Pattern:
     compiled: "regex.Pattern[str]"
-    # Whether it can be tried on many rows at once, to skip those that hold no match.
+    # Whether the pattern can be tried on a whole block, to skip blocks with no match.
     fits_blocks: bool = True
 
     @classmethod
     def typed(cls, text: str, *, is_regex: bool) -> "Pattern":
-        """A user's search. It ignores case unless it has a capital."""
+        """Compiles a user's search, which ignores case unless it has a capital letter."""
         has_capital = regex.search(r"(?<!\\)\p{Lu}", text)
         try:
             source = text if is_regex else regex.escape(text)
@@ -105,7 +105,9 @@ class Selection:
 
     def _may_match(self, rows: str) -> bool:
         text = plain(rows) if self.patterns else ""
-        return all(each.compiled.search(text) for each in self.patterns if each.fits_blocks)
+        return all(
+            pattern.compiled.search(text) for pattern in self.patterns if pattern.fits_blocks
+        )
 
     def _rows_before(self, index: int) -> list[str]:
         return self._transcript.block(index - 1).split("\n")[-_CONTEXT_ROWS:] if index else []
@@ -118,7 +120,9 @@ class Selection:
             rows = list(compress(rows, flags))
         deadline = time.monotonic() + _SECONDS_PER_BLOCK
         try:
-            for pattern in (each for each in self.patterns if each is not ERRORS):
+            for pattern in self.patterns:
+                if pattern is ERRORS:
+                    continue
                 search = pattern.compiled.search
                 if pattern.fits_blocks:
                     rows = [row for row in rows if search(plain(row[1]))]

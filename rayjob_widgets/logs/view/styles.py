@@ -107,13 +107,13 @@ def _color(attribute: str, code: str) -> str:
 
 
 def _legible(color: Rgb) -> str:
-    """Darkened for the light theme and lightened for the dark, as far as contrast demands."""
+    """Returns a CSS colour with enough contrast in both the light and the dark theme."""
     shades, tints = (
-        [tuple(round(each + (end - each) * step / 20) for each in color) for step in range(21)]
+        [tuple(round(level + (end - level) * step / 20) for level in color) for step in range(21)]
         for end in (0, 255)
     )
-    on_light = next(each for each in shades if _luminance(each) <= _MOST_ON_LIGHT)
-    on_dark = next(each for each in tints if _luminance(each) >= _LEAST_ON_DARK)
+    on_light = next(shade for shade in shades if _luminance(shade) <= _MOST_ON_LIGHT)
+    on_dark = next(tint for tint in tints if _luminance(tint) >= _LEAST_ON_DARK)
     return f"color-mix(in srgb,{_rgb(on_light)} var(--rjw-light),{_rgb(on_dark)})"
 
 

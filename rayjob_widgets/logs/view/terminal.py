@@ -1,4 +1,4 @@
-"""Plays a log's bytes onto a screen. Where the bytes are split makes no difference."""
+"""Decodes a log's bytes onto a screen, with the same result wherever they are split."""
 
 import codecs
 import re
@@ -77,7 +77,7 @@ class Terminal:
             self.screen.write(body[position : token.start()])
             position = token.end()
             if not token["worker"]:
-                self._obey(token)
+                self._apply_control(token)
             elif self._is_on_bar or position == len(body) or _MOVEMENT.search(body, position):
                 self._workers.show(token["worker"], body[position:])
                 return
@@ -95,7 +95,7 @@ class Terminal:
             else:
                 self.screen.write(part)
 
-    def _obey(self, token: re.Match[str]) -> None:
+    def _apply_control(self, token: re.Match[str]) -> None:
         screen, parameters = self.screen, token["parameters"] or ""
         number = int(parameters) if parameters.isdigit() else 0
         steps = max(number, 1)
@@ -121,7 +121,7 @@ class Terminal:
 
 
 def _end_of_whole_tokens(text: str) -> int:
-    """Where an escape or a worker's line begins that the next bytes will finish."""
+    """Returns the offset at which an unfinished escape or worker's line begins."""
     start = text.rfind("\n") + 1
     end = len(text)
     if "\x1b" in text[start:]:

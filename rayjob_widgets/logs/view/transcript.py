@@ -22,7 +22,7 @@ class Transcript:
         self._unsealed: list[str] = []
         # The first row of each block, and then of the open rows.
         self.block_starts = array("Q", [0])
-        # Counts the additions, so that a selection can tell that it is behind.
+        # This counts the additions, so that a selection can tell when it is out of date.
         self.version = 0
         self.workers: dict[str, None] = {}
 

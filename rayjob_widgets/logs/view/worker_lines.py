@@ -20,7 +20,7 @@ _UNPRINTABLE = re.compile(
 _BAR = re.compile(
     r"(?P<title>.{0,200}?)(?:(?P<percent>\d{1,3})%\|[^|]*\| *\S+|\d[\w.]{0,20}) \[\d+:\d\d[^\]]*\]"
 )
-# What Ray adds when it drops other workers' like lines. After a bar it is only noise.
+# Ray adds this note when it drops similar lines of other workers. After a bar it is noise.
 _REPEAT_NOTE = re.compile(r"\s*\[repeated \d+x across cluster\].*")
 
 

@@ -1,4 +1,4 @@
-"""Pickles a function with its arguments, and finds what that takes along."""
+"""Pickles a function with its arguments, and records the variables and modules it uses."""
 
 import dis
 import io
@@ -15,7 +15,6 @@ from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.remote.rayjob_call.pickling import PortablePickler
 from rayjob_widgets.secrets.masking import Marks, holds_secret
 from rayjob_widgets.spec.problem import Problem
-from rayjob_widgets.tracing import ignoring
 
 PYTHON = "{}.{}".format(*sys.version_info)
 _LARGE_BYTES = 10 * 1000**2
@@ -46,11 +45,11 @@ class Capture:
 
     @property
     def python(self) -> str | None:
-        """The only version that can load it, if it holds bytecode."""
+        """The only Python version that can load the pickle, if it holds bytecode."""
         return PYTHON if self.sources else None
 
 
-class _NotingPickler(PortablePickler):
+class _RecordingPickler(PortablePickler):
     def __init__(self, file: io.BytesIO, found: Capture) -> None:
         super().__init__(file)
         self._found = found
@@ -74,28 +73,30 @@ class _NotingPickler(PortablePickler):
     def _note_function(self, function: FunctionType) -> None:
         found, code = self._found, function.__code__
         lines = found.sources.setdefault(code.co_filename, {})
-        for each in _code_within(code):
-            last = max((end or 0 for _, end, _, _ in each.co_positions()), default=0)
-            for number in range(each.co_firstlineno, last + 1):
+        for nested in _code_within(code):
+            last = max((end or 0 for _, end, _, _ in nested.co_positions()), default=0)
+            for number in range(nested.co_firstlineno, last + 1):
                 lines[number] = linecache.getline(code.co_filename, number) or "\n"
-            for step in dis.get_instructions(each):
+            for step in dis.get_instructions(nested):
                 if step.opname == "IMPORT_NAME":
                     found.modules.add(step.argval)
                 elif step.opname == "LOAD_GLOBAL" and step.argval in function.__globals__:
                     found.variables.append((step.argval, function.__globals__[step.argval]))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with ignoring(ValueError):  # It has no value yet.
+            try:
                 found.variables.append((name, cell.cell_contents))
+            except ValueError:  # It has no value yet.
+                continue
         positional = code.co_varnames[: code.co_argcount]
         found.variables += zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False)
         found.variables += (function.__kwdefaults__ or {}).items()
 
 
 def capture(function: object, params: Mapping[str, Any]) -> Capture:
-    """Raises if the call cannot travel, and names the variable that is why."""
+    """Pickles the call, or raises an error that names the variable that cannot be pickled."""
     found, file = Capture(variables=list(params.items())), _BoundedBuffer()
     try:
-        pickler = _NotingPickler(file, found)
+        pickler = _RecordingPickler(file, found)
         pickler.dump((function, dict(params)))
         pickler.dump(dict(pickler.main_members))
     except Exception as error:

@@ -11,7 +11,7 @@ from rayjob_widgets.model.errors import InvalidInputError
 _GIVEN = {*dir(builtins), "__file__", "__builtins__", "__annotations__"}
 # IPython adds these to the built-in names, and a job has no IPython.
 _GIVEN -= {"display", "get_ipython", "__IPYTHON__"}
-# With any of these, code may define or test a name in a way that cannot be seen.
+# Code that uses any of these may define or test a name in a way that we cannot see.
 _DYNAMIC = {"exec", "globals", "vars", "locals", "NameError", "builtins"}
 
 
@@ -29,14 +29,16 @@ def undefined_names(code: str) -> list[str]:
     """The global names that the code reads, before it has set them."""
     top = symtable.symtable(code, "cell", "exec")
     symbols = [
-        each
+        symbol
         for table in _tables_within(top)
-        for each in table.get_symbols()
-        if table is top or each.is_global()
+        for symbol in table.get_symbols()
+        if table is top or symbol.is_global()
     ]
-    read = {each.get_name() for each in symbols if each.is_referenced()}
-    bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
-    declared = {each.get_name() for each in symbols if each.is_declared_global()}
+    read = {symbol.get_name() for symbol in symbols if symbol.is_referenced()}
+    bound = {
+        symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()
+    }
+    declared = {symbol.get_name() for symbol in symbols if symbol.is_declared_global()}
     updated = set(_updated_first(tree := ast.parse(code))) - declared
     read, bound = read | updated, bound - updated
     has_star = any(isinstance(n, ast.alias) and n.name == "*" for n in ast.walk(tree))
@@ -44,7 +46,7 @@ def undefined_names(code: str) -> list[str]:
 
 
 def _updated_first(tree: ast.Module) -> Iterator[str]:
-    """Names whose first mention is as in ``n += 1`` or ``frame = frame.dropna()``."""
+    """Yields the names whose first use is an update, as in ``n += 1`` or ``x = x.dropna()``."""
     mentioned: set[str] = set()
     for statement in tree.body:
         match statement:

@@ -1,4 +1,4 @@
-"""A function or a cell, ready to upload."""
+"""Prepares a function or a cell for upload."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,14 +15,13 @@ from rayjob_widgets.spec.job_fields import JobFields, function_name, secret_mark
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import local_folder
-from rayjob_widgets.tracing import ignoring
 
 
 def as_keywords(
     function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The same call, with each argument under its name wherever the function allows that."""
-    with ignoring(TypeError, ValueError):
+    try:
         slots = [*inspect.signature(function, follow_wrapped=False).parameters.values()]
         names = [
             slot.name
@@ -30,7 +29,8 @@ def as_keywords(
             if slot.kind is slot.POSITIONAL_OR_KEYWORD and slot.name not in keywords
         ]
         return function, {**dict(zip(names, arguments, strict=True)), **keywords}
-    return partial(function, *arguments) if arguments else function, {**keywords}
+    except (TypeError, ValueError):
+        return partial(function, *arguments) if arguments else function, {**keywords}
 
 
 def function_problems(function: Callable[..., Any], spec: JobFields) -> Iterator[Problem]:
@@ -52,7 +52,7 @@ def check_fit(function: Callable[..., Any], params: Mapping[str, Any]) -> None:
 
 
 def call_modules(found: Capture, spec: JobFields, base: Path, cell: str | None = None) -> list[str]:
-    """What ``spec`` needs in its ``py_modules`` to make this call, or to run ``cell`` with it."""
+    """Returns the ``py_modules`` that ``spec`` needs to make this call, or to run ``cell``."""
     kind = "function" if cell is None else "cell"
     contents = {rayjob_call.PICKLE: found.pickled}
     if cell is not None:
@@ -62,7 +62,7 @@ def call_modules(found: Capture, spec: JobFields, base: Path, cell: str | None =
 
 
 def _missing_modules(modules: Iterable[str], spec: JobFields, base: Path) -> Iterator[str]:
-    given = {local_path(each, base).name for each in setting(spec, "py_modules")}
+    given = {local_path(module, base).name for module in setting(spec, "py_modules")}
     folder = local_folder(spec, base)
     for path in follow_imports(modules).local:
         if path.name not in given and not (folder and (folder / path.name).exists()):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rayjob_widgets.tracing import ignoring
 
-# Each job has these.
+# Every job has these modules.
 _PROVIDED = {"", "__main__", "cloudpickle", "ray", "rayjob_widgets", *sys.stdlib_module_names}
 _MOST_FILES = 2000
 
@@ -23,7 +23,7 @@ class Imports:
     installed: list[str] = field(default_factory=list)
 
     def requirements(self) -> dict[str, str]:
-        """The version here of each package that provides an installed module."""
+        """Returns the local version of each package that provides an installed module."""
         providers = _providers(tuple(self.installed)) if self.installed else {}
         versions = {}
         for module in self.installed:
@@ -73,5 +73,5 @@ def _location(name: str) -> Path | None:
 
 @cache
 def _providers(_wanted: tuple[str, ...]) -> dict[str, list[str]]:
-    """It is slow, and is worth repeating only for modules that may have been installed since."""
+    """Maps modules to packages. This is slow, so it is repeated only for new modules."""
     return dict(importlib.metadata.packages_distributions())

@@ -15,7 +15,6 @@ from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import local_folder
-from rayjob_widgets.tracing import ignoring
 
 LIBRARIES = ("nbclient", "ipykernel")
 _NAMED_STATEMENTS = 8
@@ -33,26 +32,29 @@ def notebook_of(spec: JobFields, base: Path) -> Path | None:
     folder = folder if folder and folder.is_dir() else base
     if os.path.isfile(path := local_path(text, folder)):
         return path
-    with ignoring(ValueError):
+    try:
         [name] = shlex.split(text)
         return local_path(name, folder)
-    return None
+    except ValueError:
+        return None
 
 
 class Notebook:
-    """It has no old outputs, has its parameters, and does nothing with this package."""
+    """A notebook without old outputs or uses of this package, and with its parameters set."""
 
     def __init__(self, path: Path, params: Mapping[str, Any]) -> None:
         self._name, self._params = path.name, params
         self._fields = _read(path)
-        self._cells = [each for each in self._fields["cells"] if _INJECTED not in _tags(each)]
+        self._cells = [cell for cell in self._fields["cells"] if _INJECTED not in _tags(cell)]
         own = OwnStatements()
-        for cell in (each for each in self._cells if each["cell_type"] == "code"):
+        for cell in self._cells:
+            if cell["cell_type"] != "code":
+                continue
             source = own.left_out_of("".join(cell["source"]))
             cell.update(source=source, outputs=[], execution_count=None)
             cell["metadata"] = {"tags": _tags(cell)}
         self._left_out = own.left_out
-        self._defaults = next((each for each in self._cells if _PARAMETERS in _tags(each)), None)
+        self._defaults = next((cell for cell in self._cells if _PARAMETERS in _tags(cell)), None)
 
     def content(self) -> bytes:
         cells = list(self._cells)
@@ -65,12 +67,12 @@ class Notebook:
 
     def problems(self) -> Iterator[Problem]:
         if self._left_out:
-            shown = "; ".join(shorten(each, 60) for each in self._left_out[:_NAMED_STATEMENTS])
+            shown = "; ".join(shorten(line, 60) for line in self._left_out[:_NAMED_STATEMENTS])
+            if len(self._left_out) > _NAMED_STATEMENTS:
+                shown += "; …"
             yield Problem(
                 "So that it submits nothing from the cluster, the job leaves out "
-                f"{format_count(len(self._left_out), 'statement')} using rayjob_widgets: {shown}"
-                + "; …"
-                * (len(self._left_out) > _NAMED_STATEMENTS),
+                f"{format_count(len(self._left_out), 'statement')} using rayjob_widgets: {shown}",
                 "entrypoint",
             )
         if self._params and self._defaults is None:

@@ -1,10 +1,13 @@
 """Takes out of a notebook the statements that use this package, directly or through its objects."""
 
 import ast
+import logging
 import re
 from collections.abc import Iterable, Iterator
 
 from rayjob_widgets.spec.calls.imports import imports_in
+
+_logger = logging.getLogger(__name__)
 
 _PACKAGE = "rayjob_widgets"
 _TIMED_LINE = re.compile(r"^([ \t]*)%time +", re.MULTILINE)
@@ -18,15 +21,15 @@ _COLLECTING = {"append", "add", "extend", "insert", "setdefault", "update"}
 
 
 class OwnStatements:
-    """Give it a notebook's code cells in their order."""
+    """Comments out the uses of this package. Give it a notebook's code cells in order."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
-        # The first line of each statement that was left out, but for imports.
+        # The first line of each statement that was left out, except for imports.
         self.left_out: list[str] = []
 
     def left_out_of(self, source: str) -> str:
-        """The cell, with those statements made into comments."""
+        """Returns the cell's source with the statements that use this package commented out."""
         lines = source.split("\n")
         if magic := _OUR_CELL.match(source):
             self._names.add(magic["job"] or "")
@@ -34,25 +37,25 @@ class OwnStatements:
             return "\n".join(_MARK + line for line in lines)
         found = list(self._ours_among(_statements(source)))
         self.left_out += [
-            lines[each.lineno - 1].strip()
-            for each in found
-            if not isinstance(each, ast.Import | ast.ImportFrom)
+            lines[statement.lineno - 1].strip()
+            for statement in found
+            if not isinstance(statement, ast.Import | ast.ImportFrom)
         ]
         for statement in reversed(found):
             _take_out(statement, lines)
-        return "\n".join(_MARK * bool(_OUR_MAGIC_LINE.match(line)) + line for line in lines)
+        return "\n".join(_MARK + line if _OUR_MAGIC_LINE.match(line) else line for line in lines)
 
     def _ours_among(self, nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
         for node in nodes:
             parts = [] if isinstance(node, _DEFINITIONS) else list(ast.iter_child_nodes(node))
-            blocks = [each for each in parts if isinstance(each, _BLOCKS)]
-            # Of a loop or a condition, only the head decides whether all of it goes.
-            head = [each for each in parts if each not in blocks] if blocks else [node]
+            blocks = [part for part in parts if isinstance(part, _BLOCKS)]
+            # A whole loop or condition is left out only if its header uses this package.
+            head = [part for part in parts if part not in blocks] if blocks else [node]
             if isinstance(node, ast.stmt) and any(map(self._is_ours, head)):
                 self._names.update(_made_ours_by(node))
                 yield node
             else:
-                self._names -= {name for each in head for name in _bound_by(each)}
+                self._names -= {name for part in head for name in _bound_by(part)}
                 yield from self._ours_among(blocks)
 
     def _is_ours(self, node: ast.AST) -> bool:
@@ -64,11 +67,11 @@ def assigned_names(source: str) -> set[str]:
 
 
 def _take_out(statement: ast.stmt, lines: list[str]) -> None:
-    first = min(each.lineno for each in [statement, *getattr(statement, "decorator_list", ())]) - 1
+    first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())]) - 1
     end = statement.end_lineno or first + 1
     kept = "pass"
     if isinstance(statement, ast.Import):
-        others = [each for each in statement.names if not _is_our_module(each.name)]
+        others = [alias for alias in statement.names if not _is_our_module(alias.name)]
         kept = ast.unparse(ast.Import(others)) if others else kept
     # Offsets count bytes.
     before = lines[first].encode()[: statement.col_offset].decode(errors="replace")
@@ -77,13 +80,15 @@ def _take_out(statement: ast.stmt, lines: list[str]) -> None:
         lines[first:end] = [f"{before}{kept}{after}"]
     else:
         lines[first:end] = [_MARK + line for line in lines[first:end]]
-        lines[first] = f"{before}pass  " * bool(before) + lines[first]
+        if before:
+            lines[first] = f"{before}pass  {lines[first]}"
 
 
 def _statements(source: str) -> list[ast.stmt]:
     try:
         return ast.parse(_MAGIC_LINE.sub(r"\1None", _TIMED_LINE.sub(r"\1", source))).body
     except (SyntaxError, ValueError):
+        _logger.debug("A notebook's cell is not plain Python, and is kept as it is")
         return []
 
 
@@ -96,18 +101,18 @@ def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
 
 
 def _read_by(node: ast.AST) -> set[str]:
-    """The variables of a function or a comprehension may be named like the notebook's."""
-    own = {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
-    for each in ast.walk(node):
-        if isinstance(each, (*_DEFINITIONS, ast.comprehension)):
-            own |= _names(each, ast.Store)
+    """Returns the notebook's names that ``node`` reads, ignoring its own local variables."""
+    own = {child.arg for child in ast.walk(node) if isinstance(child, ast.arg)}
+    for scope in ast.walk(node):
+        if isinstance(scope, (*_DEFINITIONS, ast.comprehension)):
+            own |= _names(scope, ast.Store)
     return _names(node, ast.Load) - own
 
 
 def _bound_by(node: ast.AST) -> set[str]:
     if isinstance(node, _DEFINITIONS):
         return {node.name}
-    aliases = [each for each in ast.walk(node) if isinstance(each, ast.alias)]
+    aliases = [child for child in ast.walk(node) if isinstance(child, ast.alias)]
     inner = [
         _names(n.target, ast.Store) for n in ast.walk(node) if isinstance(n, ast.comprehension)
     ]
@@ -115,9 +120,9 @@ def _bound_by(node: ast.AST) -> set[str]:
 
 
 def _made_ours_by(statement: ast.stmt) -> set[str]:
-    """Also a list or a dict that it puts our objects in."""
+    """Returns the names that the statement binds, and the lists and dicts that it adds to."""
     if isinstance(statement, ast.Import):
-        return {_name_of(each) for each in statement.names if _is_our_module(each.name)}
+        return {_name_of(alias) for alias in statement.names if _is_our_module(alias.name)}
     names = _bound_by(statement)
     for node in [] if isinstance(statement, _DEFINITIONS) else ast.walk(statement):
         match node:

@@ -25,7 +25,7 @@ def write_call(description: Mapping[str, object], contents: Mapping[str, bytes])
 
 
 def write_package(modules: Path, contents: Mapping[str, bytes]) -> str:
-    """A copy of one of our remote packages, with ``contents``. Returns its path."""
+    """Copies one of our remote packages, adds ``contents``, and returns the copy's path."""
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     with _writing:
         kept = _kept.pop(key := json.dumps(digests), None)

@@ -6,14 +6,12 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from rayjob_widgets.tracing import ignoring
-
 _INTERPRETER = re.compile(r"i?python[\d.]*|bash|sh")
 _PLAIN_FLAG = re.compile(r"-[uOBEIPsSqvbex]+|-[WX].+")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 _SCRIPT = re.compile(r"[^-/~$*?{\[`;&|<>()][^$*?{\[`;&|<>()]*\.(?:py|sh)")
 _OPERATOR = re.compile(r"[;&|<>()]+")
-# These start a script, and each of the others starts a command.
+# A launcher is followed by a script, and a wrapper by a command.
 _LAUNCHERS = {"torchrun", "deepspeed", "accelerate launch", "fabric run", "colossalai run"}
 _LAUNCHER_MODULES = {"torch.distributed.run", "torch.distributed.launch", "pdb", "cProfile"}
 _WRAPPERS = {
@@ -25,7 +23,7 @@ _WITH_A_VALUE = {
     *("--with", "--with-requirements", "--python", "-p", "--extra", "--group", "--env-file"),
     *("--index", "--index-url", "--name", "-n", "--hostfile", "-H", "-x", "-e", "-u"),
 }
-# After one of these, the script is somewhere else, or is none.
+# After one of these options, the script is in another folder, or there is no script.
 _REDIRECTING = {
     *("-m", "--module", "--no-python", "--no_python", "--directory", "--cwd", "-C", "--chdir"),
     *("--wdir", "-wdir", "-wd", "--config-path"),
@@ -42,12 +40,12 @@ def script_of(entrypoint: str) -> str | None:
 
 
 def module_of(entrypoint: str) -> str | None:
-    """What the first command runs with ``python -m``."""
+    """Returns the module that the first command runs with ``python -m``."""
     return found[1] if (found := re.fullmatch(r"-m ([\w.]+)", _target(entrypoint))) else None
 
 
 def has_open_quote(entrypoint: str) -> bool:
-    """False also where shlex does not quote as a shell does."""
+    """Whether a quote is surely left open. Syntax that shlex cannot read gives False."""
     if len(entrypoint) > _MAX_QUOTED or re.search(r"<<|\$['(]|`|\S#", entrypoint):
         return False
     try:
@@ -63,38 +61,39 @@ def _target(entrypoint: str) -> str:
     )
     lexer.whitespace_split = True
     words = itertools.takewhile(lambda word: not _OPERATOR.fullmatch(word), lexer)
-    with ignoring(ValueError):
-        return _of_command(itertools.islice(words, _MAX_WORDS), is_wrapped=False)
-    return ""
+    try:
+        return _command_target(itertools.islice(words, _MAX_WORDS), is_wrapped=False)
+    except ValueError:
+        return ""
 
 
-def _of_command(words: Iterator[str], *, is_wrapped: bool) -> str:
-    word = next((each for each in words if not _ASSIGNMENT.fullmatch(each)), "")
+def _command_target(words: Iterator[str], *, is_wrapped: bool) -> str:
+    word = next((word for word in words if not _ASSIGNMENT.fullmatch(word)), "")
     name = posixpath.basename(word)
     if _INTERPRETER.fullmatch(name):
-        return _of_interpreter(words)
+        return _interpreter_target(words)
     if word.startswith("./") or (is_wrapped and word.endswith(".py")):
         return word
     if name not in _LAUNCHERS | _WRAPPERS:
         name = f"{name} {next(words, '')}"
     if name in _LAUNCHERS:
-        return _of_launcher(words)
-    return _of_wrapper(words) if name in _WRAPPERS else ""
+        return _launcher_target(words)
+    return _wrapper_target(words) if name in _WRAPPERS else ""
 
 
-def _of_interpreter(words: Iterator[str]) -> str:
+def _interpreter_target(words: Iterator[str]) -> str:
     for word in words:
         if word in {"-W", "-X"}:
             next(words, "")
         elif word == "-m":
             module = next(words, "")
-            return _of_launcher(words) if module in _LAUNCHER_MODULES else f"-m {module}"
+            return _launcher_target(words) if module in _LAUNCHER_MODULES else f"-m {module}"
         elif not _PLAIN_FLAG.fullmatch(word):
             return word
     return ""
 
 
-def _of_launcher(words: Iterator[str]) -> str:
+def _launcher_target(words: Iterator[str]) -> str:
     may_be_a_value = False
     for word in words:
         if word.partition("=")[0] in _REDIRECTING:
@@ -105,12 +104,12 @@ def _of_launcher(words: Iterator[str]) -> str:
     return ""
 
 
-def _of_wrapper(words: Iterator[str]) -> str:
+def _wrapper_target(words: Iterator[str]) -> str:
     for word in words:
         if word.partition("=")[0] in _REDIRECTING:
             break
         if word in _WITH_A_VALUE:
             next(words, "")
         elif not re.match(r"-|\d", word):
-            return _of_command(itertools.chain([word], words), is_wrapped=True)
+            return _command_target(itertools.chain([word], words), is_wrapped=True)
     return ""

@@ -17,7 +17,6 @@ from rayjob_widgets.spec.parsing.ray_files import RUNTIME_ENV_KEYS
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import package_lines, settings_of
 from rayjob_widgets.spec.upload.source import archive_suffix
-from rayjob_widgets.tracing import ignoring
 
 _MEANT = {
     **dict.fromkeys(["env", "envs", "environment", "variables"], "env_vars"),
@@ -25,7 +24,7 @@ _MEANT = {
     **dict.fromkeys(["cwd", "dir", "workdir"], "working_dir"),
     "image": "image_uri",
 }
-# Ray passes them all as one argument, which Linux allows 128 KiB.
+# Ray passes all variables as one argument, which Linux limits to 128 KiB.
 _MOST_VARIABLE_BYTES = 120_000
 _FROZEN_PATH = re.compile(r"([\w.-]{1,100})(?:\[[^\]]{0,100}\])? ?@ ?file://(?!/?\$)")
 _CONDA_INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(?:file:)?(?!/|\$|\w+://)([^\s=].*)")
@@ -42,12 +41,14 @@ def environment_problems(spec: JobFields, base: Path) -> Iterator[Problem]:
 
 
 def ray_requirements(spec: JobFields, base: Path) -> Iterator[Requirement]:
-    """Those among the job's packages that limit Ray's version."""
+    """Yields the job's requirements that limit Ray's version."""
     for line in package_lines(settings_of(spec, base)):
-        with ignoring(InvalidRequirement):
+        try:
             if re.match(r"(?i)ray(?![\w.-])", line):
                 requirement = Requirement(line.partition(" --")[0])
                 yield from [requirement] if requirement.specifier else []
+        except InvalidRequirement:
+            continue
 
 
 def _keys(spec: JobFields) -> Iterator[Problem]:
@@ -60,7 +61,7 @@ def _keys(spec: JobFields) -> Iterator[Problem]:
 
 
 def _uris(spec: JobFields) -> Iterator[Problem]:
-    places = [("py_modules", each) for each in setting(spec, "py_modules")]
+    places = [("py_modules", module) for module in setting(spec, "py_modules")]
     for field, uri in [("working_dir", setting(spec, "working_dir") or ""), *places]:
         path = re.split(r"[?#]", uri)[0]
         is_packed = archive_suffix(path) or (field == "py_modules" and path.endswith(".whl"))
@@ -97,7 +98,7 @@ def _indexes(variables: Mapping[str, str]) -> Iterator[Problem]:
 
 def _frozen_paths(lines: list[str]) -> Iterator[Problem]:
     if names := [found[1] for found in map(_FROZEN_PATH.match, lines) if found]:
-        more = f" So do {len(names) - 1} more." * (len(names) > 1)
+        more = f" So do {len(names) - 1} more." if len(names) > 1 else ""
         yield Problem(
             f"{names[0]} @ file://… names a path that the cluster probably lacks, as pip freeze "
             f"writes in a conda environment.{more} Write {names[0]}==VERSION, or make the list "
@@ -107,7 +108,7 @@ def _frozen_paths(lines: list[str]) -> Iterator[Problem]:
 
 
 def _conda_includes(conda: Any) -> Iterator[Problem]:
-    with ignoring(LookupError, TypeError):
+    try:
         for entry in conda["dependencies"]:
             for line in entry["pip"] if isinstance(entry, dict) else ():
                 if found := _CONDA_INCLUDE.fullmatch(line):
@@ -117,3 +118,5 @@ def _conda_includes(conda: Any) -> Iterator[Problem]:
                         f"-r ${{RAY_RUNTIME_ENV_CREATE_WORKING_DIR}}/{shorten(found[1], 60)}.",
                         "runtime_env",
                     )
+    except (LookupError, TypeError):
+        pass

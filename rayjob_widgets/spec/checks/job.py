@@ -40,7 +40,7 @@ ALREADY_PACKED = (
 
 
 def find_problems(spec: JobFields, base: Path, *, walks_folder: bool = True) -> list[Problem]:
-    """Errors come first. Relative paths start at ``base``."""
+    """Returns the job's problems, errors first. Relative paths start at ``base``."""
     problems: list[Problem] = []
     checks = [
         _entrypoint,
@@ -74,14 +74,14 @@ def listed_packages(spec: JobFields, base: Path) -> set[str]:
 
 
 def missing_libraries(spec: JobFields, base: Path, *, is_local: bool) -> list[str]:
-    """What a notebook needs in order to run, and the job may lack. A local one has ours."""
+    """Returns the notebook libraries that the job may lack. A local job has the kernel's."""
     listed = listed_packages(spec, base)
     is_at_hand = importlib.util.find_spec if is_local else lambda _name: False
     return [name for name in notebook.LIBRARIES if not (name in listed or is_at_hand(name))]
 
 
 def unused_params(spec: JobFields, base: Path) -> list[str]:
-    """Those for which a command has no place."""
+    """Returns the parameters for which the command has no placeholder."""
     command = command_of(spec)
     if command.startswith(CALL_COMMAND) or notebook.notebook_of(spec, base):
         return []
@@ -120,7 +120,7 @@ def _placeholders(command: str, spec: JobFields, base: Path) -> Iterator[Problem
 
 
 def _runner(spec: JobFields, base: Path) -> Iterator[Problem]:
-    for pattern in (str(each) for each in spec.outputs if ", " in str(each)):
+    for pattern in (str(output) for output in spec.outputs if ", " in str(output)):
         yield Problem(f"{pattern!r} is taken as one name. List several one by one.", "outputs")
     is_call = callable(spec.entrypoint) or notebook.notebook_of(spec, base)
     if not uses_runner(spec) and (is_call or spec.outputs or spec.output_volume):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rayjob_widgets.spec.pip.typed_packages import parse_packages
-from rayjob_widgets.tracing import ignoring
 
 _FENCE = re.compile(r"(?:```|~~~)(?:[\w-]{0,20} ?\r?\n)?(.+?)(?:```|~~~)|`([^`\n]+ [^`\n]+)`", re.S)
 _LABEL = re.compile(r"(?:entrypoint ?(?:: |= ?(?=[\"']))|(?:CMD|ENTRYPOINT) )(.+?),?")
@@ -45,9 +44,9 @@ class Pasted:
     command: str
     # Further arguments of a JobSpec.
     fields: dict[str, Any] = field(default_factory=dict)
-    # What would go wrong with the text as it is, and whether it surely would.
+    # Each fault of the text as it was pasted, and whether it is sure to fail.
     faults: dict[str, bool] = field(default_factory=dict)
-    # A sentence for each thing that the fields cannot hold.
+    # A sentence for each setting that the fields cannot hold.
     notes: list[str] = field(default_factory=list)
 
     def change(self, command: str, fault: str, *, is_sure: bool = True) -> None:
@@ -79,7 +78,7 @@ def tidied(text: str) -> Pasted:
 
 
 def _plain_characters(pasted: Pasted) -> None:
-    """What stands in quotes is the user's own text."""
+    """Replaces typographic characters, except in quotes, where they may be meant."""
     if "<<" in pasted.command:
         return
     pieces = _IN_QUOTES.split(pasted.command)
@@ -93,7 +92,7 @@ def _plain_characters(pasted: Pasted) -> None:
 
 
 def _unquote(pasted: Pasted) -> None:
-    with ignoring(ValueError, TypeError, RecursionError):
+    try:
         if pasted.command.startswith('["'):
             words = shlex.join(json.loads(pasted.command))
             pasted.change(words, "The command is a list, and a shell needs one line.")
@@ -101,6 +100,8 @@ def _unquote(pasted: Pasted) -> None:
             [inner] = shlex.split(pasted.command)
             if re.match(r"[\w.=-]+ ", inner) and not inner.endswith(".ipynb"):
                 pasted.change(inner, "The command stands in quotes, so it is taken as one name.")
+    except (ValueError, TypeError, RecursionError):
+        pass
 
 
 def _drop_prompts(pasted: Pasted) -> None:
@@ -119,7 +120,7 @@ def _drop_prompts(pasted: Pasted) -> None:
 
 def _as_python(run: re.Match[str]) -> str:
     target = run["target"]
-    return f"python {target}" + ".py" * bool(re.fullmatch(r"\w[\w/-]*", target))
+    return f"python {target}.py" if re.fullmatch(r"\w[\w/-]*", target) else f"python {target}"
 
 
 def _from_notebook(pasted: Pasted) -> None:

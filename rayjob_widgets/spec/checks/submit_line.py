@@ -28,8 +28,8 @@ _FIELDS = {
     "--entrypoint-label-selector": "label_selector",
 }
 _AS_JSON = {"metadata", "resources", "label_selector"}
-_OF_THE_CLIENT = {"--address", "--verify", "--headers"}
-_OF_THE_TERMINAL = {"--log-style", "--log-color"}
+_CLIENT_OPTIONS = {"--address", "--verify", "--headers"}
+_TERMINAL_OPTIONS = {"--log-style", "--log-color"}
 _SWITCHES = {"--no-wait", "-v", "--verbose"}
 _HERE = re.compile(r"\$PWD|\$\{PWD\}|\$\(pwd\)|`pwd`")
 _NESTED = "ray job submit would start a second job, and this one would only stand for it."
@@ -47,17 +47,17 @@ def read_pasted(text: str, *, has_folder: bool = False) -> Pasted:
     if found is None:
         return pasted
     statements = re.split(r"&&|[;\n]", command[: found.start()])
-    before = [_PREPARATION.fullmatch(each.strip()) for each in statements]
+    before = [_PREPARATION.fullmatch(statement.strip()) for statement in statements]
     if not all(before):  # It is a script that submits jobs, perhaps on purpose.
         return pasted
     options, rest = _options(command[found.end() :])
-    fields = _fields(options, [each["folder"] for each in before if each and each["folder"]])
+    fields = _fields(options, [match["folder"] for match in before if match and match["folder"]])
     inner = tidied(re.sub(r"(?<=\S) {2,}(?=-)", " ", rest) if "\\\n" in text else rest)
     if not inner.command:
         raise InvalidInputError(
             "This ray job submit has no command. Add it after --.", "entrypoint"
         )
-    if options.keys() & _OF_THE_CLIENT or "RAY_" in command[: found.end()]:
+    if options.keys() & _CLIENT_OPTIONS or "RAY_" in command[: found.end()]:
         pasted.notes.append("Its address and credentials are left out: they belong to the client.")
     pasted.command, pasted.fields = inner.command, pasted.fields | fields
     if "--no-wait" in options:
@@ -75,7 +75,7 @@ def _options(text: str) -> tuple[dict[str, str], str]:
     try:
         while (word := lexer.get_token() or "").startswith("-") and word != "--":
             name, has_value, value = word.partition("=")
-            if name not in {*_FIELDS, *_OF_THE_CLIENT, *_OF_THE_TERMINAL, *_SWITCHES}:
+            if name not in {*_FIELDS, *_CLIENT_OPTIONS, *_TERMINAL_OPTIONS, *_SWITCHES}:
                 raise InvalidInputError(
                     f"ray job submit has no option {shorten(name, 40)}. Remove it.", "entrypoint"
                 )

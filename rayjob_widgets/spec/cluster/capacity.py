@@ -17,7 +17,7 @@ from rayjob_widgets.spec.job_fields import JobFields, is_distributed
 
 # Amounts by Ray's names, such as CPU.
 Resources = Mapping[str, float]
-# The used and the total amount of each.
+# The used and the total amount of each resource.
 Usage = Mapping[str, tuple[float, float]]
 
 _FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
@@ -48,12 +48,12 @@ class WaitingGroup:
 
 
 def reservation(spec: JobFields) -> dict[str, float]:
-    """What the entrypoint needs, or for a distributed job, what each of its nodes does."""
+    """Returns the resources that the entrypoint needs, or each node of a distributed job."""
     amounts = {name: getattr(spec, field) for name, field in _FIELDS.items()} | dict(spec.resources)
     if is_distributed(spec):
         amounts["CPU"] = amounts["CPU"] or 1
         count = spec.processes_per_node or 1
-        amounts = {name: _node_share(each * count) for name, each in amounts.items() if each}
+        amounts = {name: _node_share(amount * count) for name, amount in amounts.items() if amount}
     return {name: amount for name, amount in amounts.items() if amount}
 
 
@@ -64,7 +64,7 @@ def _node_share(amount: float) -> float:
 
 
 def fixed_size_shortage(spec: JobFields, cluster: ClusterSpec) -> Shortage | None:
-    """A cluster that is made for the job cannot grow past its bounds."""
+    """Returns what a job's own cluster would lack even at its largest size."""
     found = shortage(spec, _cluster_nodes(cluster))
     return found and Shortage(f"{found.text} Ask for less, or for a larger cluster.", found.field)
 
@@ -91,15 +91,14 @@ def shortage(spec: JobFields, nodes: Sequence[Resources]) -> Shortage | None:
         return first
     # One machine can stand in for several of the job's nodes.
     if (room := _room(needed, nodes)) < count and needed:
-        each = format_amounts(needed)
-        return Shortage(
-            f"Needs {count} times {each}, where the cluster has room for {room:g}.", "nodes"
-        )
+        amounts = format_amounts(needed)
+        text = f"Needs {count} times {amounts}, where the cluster has room for {room:g}."
+        return Shortage(text, "nodes")
     return None
 
 
 def lack(needed: Resources, nodes: Sequence[Resources]) -> Shortage | None:
-    """The first of ``needed`` that no single node has enough of."""
+    """Returns the first needed resource that no single node has enough of."""
     for name, amount in needed.items():
         most = max((node.get(name, 0) for node in nodes), default=0)
         if amount > most:
@@ -121,7 +120,7 @@ def fits(needed: Resources, node: Resources) -> bool:
 
 
 def group_shortage(group: WaitingGroup, nodes: Sequence[Resources]) -> str | None:
-    """Why a placement group would not fit on the empty cluster, if its amounts tell."""
+    """Says why a placement group cannot fit even an empty cluster, if its amounts show that."""
     shapes = Counter(tuple(sorted(bundle.items())) for bundle in group.bundles)
     needs = " and ".join(
         f"{format_count(count, 'bundle')} of {format_amounts(dict(shape))}"
@@ -152,7 +151,7 @@ def _strategy_fault(
 
 
 def _spread(bundles: Sequence[Resources], nodes: Sequence[Resources]) -> int:
-    """At most this many bundles get a node each.
+    """Returns the most bundles that can each get a node of their own.
 
     Bundles of one shape, with all larger ones, have only the nodes that fit that shape.
     """
@@ -169,7 +168,7 @@ def _sum(holders: Sequence[Resources], names: Iterable[str]) -> Resources:
 
 
 def _largest(nodes: Sequence[Resources], needed: Resources) -> Resources:
-    """What the node that comes nearest to ``needed`` has of that."""
+    """Returns the amounts of the ``needed`` resources on the node that comes nearest."""
 
     def share(node: Resources) -> float:
         return min(node.get(name, 0) / amount for name, amount in needed.items() if amount)
@@ -181,7 +180,7 @@ def _room(needed: Resources, nodes: Sequence[Resources]) -> float:
     """How many times ``needed`` fits."""
     amounts = [(name, amount) for name, amount in needed.items() if amount]
     return sum(
-        min(((node.get(name, 0) + 1e-6) // each for name, each in amounts), default=math.inf)
+        min(((node.get(name, 0) + 1e-6) // amount for name, amount in amounts), default=math.inf)
         for node in nodes
     )
 

@@ -26,7 +26,7 @@ RAY_NAMES = {
 MAIN_GROUP = "workers"
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
-# What a further group of workers does not take from the cluster.
+# An additional worker group does not inherit these settings from the cluster.
 _GROUP_DEFAULTS: dict[str, Any] = {
     "workers": 1,
     "min_workers": None,
@@ -109,7 +109,7 @@ class ClusterSpec:
     annotations: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        for name in (each.name for each in fields(self)):
+        for name in (spec_field.name for spec_field in fields(self)):
             object.__setattr__(self, name, clean_cluster_field(name, getattr(self, name)))
         _check_mounts(self)
         _check_workers(self)
@@ -278,7 +278,7 @@ def _worker_group(value: object) -> dict[str, Any]:
 def _amount(value: object, name: str) -> Amount:
     parse = parse_count if name.endswith("cpu") else parse_bytes
     pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    request, limit = (parse(each, name) for each in pair)
+    request, limit = (parse(bound, name) for bound in pair)
     if not 0 < request <= limit:
         raise InvalidInputError(
             f"{name} needs a request above 0, and no higher than its limit.", name
@@ -287,7 +287,7 @@ def _amount(value: object, name: str) -> Amount:
 
 
 def _pod_setting(item: object, name: str) -> dict[str, Any]:
-    """A RayJob's schema lets through much that no pod may have."""
+    """Checks a toleration or a volume, since a RayJob's schema accepts much that pods refuse."""
     if type(item).__module__.startswith("kubernetes."):
         from kubernetes.client import ApiClient
 

@@ -12,14 +12,14 @@ IMAGE_VARIABLE = "RAYJOB_WIDGETS_IMAGE"
 
 
 def default_image() -> str:
-    """The site's choice, else codeflare-sdk's, whose digests disconnected sites mirror."""
+    """Returns the site's image, else codeflare-sdk's, which disconnected sites mirror."""
     tag = "2.52.1-py311-cu121" if sys.version_info < (3, 12) else "2.55.1-py312-cu128"
     chosen = os.environ.get(IMAGE_VARIABLE, "").strip()
     return chosen or _codeflares_image() or f"quay.io/modh/ray:{tag}"
 
 
 def _codeflares_image() -> str | None:
-    """It is read from the one file, since importing the whole package takes seconds."""
+    """Reads the image from one file of codeflare-sdk, since importing it all takes seconds."""
     with ignoring(OSError, ImportError, ValueError, LookupError):
         if (package := find_spec("codeflare_sdk")) and package.origin:
             path = Path(package.origin).parent / "common/utils/constants.py"

@@ -1,4 +1,4 @@
-"""Where and on what terms KubeRay runs a job."""
+"""The cluster, the queue and the limits with which KubeRay runs a job."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -8,7 +8,7 @@ from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.quantities import parse_whole
 
-# For each argument of ClusterSpec, what a namespace has on offer: a form's text, by its label.
+# The choices that a namespace has for each argument of ClusterSpec, as form text by label.
 Offers = dict[str, dict[str, str]]
 
 _ONLY_FOR_A_NEW_CLUSTER = ("queue", "priority", "ttl_seconds", "retries")
@@ -26,7 +26,7 @@ class Placement:
     retries: int | None = None
 
     def __post_init__(self) -> None:
-        for name in (each.name for each in fields(self)):
+        for name in (spec_field.name for spec_field in fields(self)):
             object.__setattr__(self, name, clean_placement_field(name, getattr(self, name)))
         for name in _ONLY_FOR_A_NEW_CLUSTER:
             if self.existing_cluster and getattr(self, name):
@@ -59,7 +59,7 @@ def clean_placement_field(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Queues:
-    """``names`` is None if they cannot be known, and ``note`` says why there are none."""
+    """A namespace's queues. ``names`` is None if unknown, and ``note`` says why it is empty."""
 
     names: list[str] | None
     default: str | None = None

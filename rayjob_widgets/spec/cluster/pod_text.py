@@ -32,7 +32,7 @@ def with_toleration(cluster: ClusterSpec, taint: str) -> ClusterSpec:
     added = _toleration(taint)
 
     def extended(tolerations: Any) -> list[Any]:
-        return [*(each for each in tolerations if each != added), added]
+        return [*(other for other in tolerations if other != added), added]
 
     groups = [
         {**group, "tolerations": extended(group["tolerations"])}
@@ -78,7 +78,8 @@ def _write_volumes(settings: Mapping[str, Any]) -> list[str]:
         path = str(mount.get("mountPath"))
         if mount.keys() - {"name", "mountPath", "readOnly"} or re.search("[,:]", path):
             return []
-        items.append(f"{claims[mount['name']]}:{path}{':ro' * bool(mount.get('readOnly'))}")
+        mode = ":ro" if mount.get("readOnly") else ""
+        items.append(f"{claims[mount['name']]}:{path}{mode}")
     return items
 
 
@@ -101,11 +102,11 @@ def _read_tolerations(items: list[str]) -> Settings:
 
 def _write_tolerations(settings: Mapping[str, Any]) -> list[str]:
     tolerations, items = settings.get("tolerations", ()), []
-    for each in tolerations:
-        if not each.get("key") or each.keys() - {"key", "operator", "value", "effect"}:
+    for toleration in tolerations:
+        if not toleration.get("key") or toleration.keys() - {"key", "operator", "value", "effect"}:
             return []
-        value = "" if each.get("operator") == "Exists" else f"={each.get('value', '')}"
-        items.append(f"{each['key']}{value}:{each.get('effect', '')}".removesuffix(":"))
+        value = "" if toleration.get("operator") == "Exists" else f"={toleration.get('value', '')}"
+        items.append(f"{toleration['key']}{value}:{toleration.get('effect', '')}".removesuffix(":"))
     return items if tolerations == settings.get("head_tolerations") else []
 
 

@@ -24,9 +24,9 @@ from rayjob_widgets.spec.parsing.ray_files import (
 )
 
 FORMAT_VERSION = 2
-# A file without these is written as version 1, which earlier releases read too.
+# A file without these fields is written as version 1, which earlier releases read too.
 _SINCE_VERSION_2 = {"params", "outputs", "output_volume", "runner"}
-_FIELDS = [each.name for each in fields(JobFields)]
+_FIELDS = [field.name for field in fields(JobFields)]
 
 
 class _Dumper(yaml.SafeDumper):
@@ -82,7 +82,7 @@ def read_fields(path: Path, warn: Callable[[str], None]) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> dict[str, Any] | None:
-    """The runtime_env that a file is, or that has it as its conda environment."""
+    """Returns the runtime_env for a runtime_env file or a conda file, and None for others."""
     kind = kind_of(parse_documents(read_text(path, "path"), path))
     if kind is Kind.CONDA:
         return {"conda": str(path)}
@@ -90,7 +90,7 @@ def read_settings(path: Path) -> dict[str, Any] | None:
 
 
 def _own_fields(data: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Secrets are taken from the environment."""
+    """Reads our own job file, and fills in its secrets from the environment."""
     if (version := data.pop("version")) not in ("1", str(FORMAT_VERSION)):
         raise InvalidInputError(
             f"{path} has version {shorten(str(version), 20)}, and this release reads up to version "

@@ -1,4 +1,4 @@
-"""A job as the Python that makes it."""
+"""Writes a job as Python code."""
 
 import json
 import math
@@ -35,10 +35,12 @@ def to_python(spec: JobFields) -> str:
     if callable(spec.entrypoint):
         given["entrypoint"] = function_name(spec.entrypoint)
         for name, value in given.get("params", {}).items():
-            if isinstance(value, Opaque):  # Only the notebook has it.
+            if isinstance(value, Opaque):  # Only the notebook has this value.
                 given["params"][name] = _Code(name)
     arguments = [given.pop("entrypoint"), *(f"{name}={_source(v, 1)}" for name, v in given.items())]
-    imports = "import os\n\n" * needs_os + "import rayjob_widgets as rw\n"
+    imports = "import rayjob_widgets as rw\n"
+    if needs_os:
+        imports = f"import os\n\n{imports}"
     return f"{imports}\nspec = {_wrapped('rw.JobSpec(', arguments, ')', 0)}\n"
 
 
@@ -50,7 +52,8 @@ def to_script(
     if trials:
         name, method = "sweep", "submit_sweep"
         arguments.append(_source(_shown_grid(spec, trials), 1))
-        arguments += [f"max_parallel={trials.max_parallel}"] * bool(trials.max_parallel)
+        if trials.max_parallel:
+            arguments.append(f"max_parallel={trials.max_parallel}")
     arguments += _changed_arguments(placement, Placement()) if placement else []
     submit = _wrapped(f"client.{method}(", arguments, ")", 0)
     client = client.replace("rayjob_widgets.", "rw.", 1)
@@ -65,15 +68,15 @@ def _shown_grid(spec: JobFields, trials: Trials) -> dict[str, object]:
     """Values that only the notebook has, or that are secret, are left to a variable."""
     grid: dict[str, object] = {}
     for name, values in (trials.as_grid() or {}).items():
-        shown = [described({name: each}) for each in values]
-        is_plain = not any(isinstance(each[name], Opaque) for each in shown)
+        shown = [described({name: value}) for value in values]
+        is_plain = not any(isinstance(point[name], Opaque) for point in shown)
         is_open = mask_data(shown, job_secrets(spec)) == shown
-        grid[name] = [each[name] for each in shown] if is_plain and is_open else _Code(name)
+        grid[name] = [point[name] for point in shown] if is_plain and is_open else _Code(name)
     return grid
 
 
 def _changed_arguments(value: Any, default: Any) -> list[str]:
-    given = {each.name: getattr(value, each.name) for each in fields(value)}
+    given = {field.name: getattr(value, field.name) for field in fields(value)}
     changed = {name: item for name, item in given.items() if item != getattr(default, name)}
     return [f"{name}={_source(item, 1)}" for name, item in with_each_env(changed, _env).items()]
 

@@ -33,9 +33,9 @@ def with_references(spec: JobFields, render: Callable[[Pieces], Any]) -> dict[st
     fields = given_fields(spec)
     names = _variable_names(spec, fields)
     longest_first = sorted(names, key=len, reverse=True)
-    everywhere = {each for each in job_secrets(spec) if len(each) >= masking.SHORTEST_SECRET}
-    known = [re.escape(each) for each in longest_first if each in everywhere]
-    in_urls = [rf"(?<=[:/=]){re.escape(each)}(?=[@&;]|$)" for each in longest_first]
+    everywhere = {secret for secret in job_secrets(spec) if len(secret) >= masking.SHORTEST_SECRET}
+    known = [re.escape(secret) for secret in longest_first if secret in everywhere]
+    in_urls = [rf"(?<=[:/=]){re.escape(secret)}(?=[@&;]|$)" for secret in longest_first]
     splitter = re.compile(f"({'|'.join([*known, *in_urls]) or '(?!)'})")
 
     def convert(value: Any, key: object = None) -> Any:
@@ -78,7 +78,7 @@ def resolved(value: Any, look_up: Callable[[str], str]) -> Any:
 
 
 def recovered(written: Any, actual: JobFields) -> dict[str, str]:
-    """What the references in ``written`` stood for, as far as the job ``actual`` shows it."""
+    """Returns the values of the references in ``written``, as far as ``actual`` shows them."""
     variables = job_variables(actual)
     found = {_as_name(name): value for name, value in variables.items()}
     texts = list(masking.texts_in(given_fields(actual)))
@@ -94,7 +94,7 @@ def recovered(written: Any, actual: JobFields) -> dict[str, str]:
 
 
 def _variable_names(spec: JobFields, fields: Mapping[str, Any]) -> dict[str, str]:
-    """For each secret, the variable from which to read it."""
+    """Returns the name of the variable from which to read each secret."""
     variables = job_variables(spec)
     names = {
         value: _as_name(name)
@@ -105,7 +105,9 @@ def _variable_names(spec: JobFields, fields: Mapping[str, Any]) -> dict[str, str
     def name(secret: str, wanted: str) -> None:
         taken = {*names.values(), *variables}
         numbered = (f"{wanted}_{number}" for number in range(2, len(taken) + 3))
-        names.setdefault(secret, next(each for each in (wanted, *numbered) if each not in taken))
+        names.setdefault(
+            secret, next(option for option in (wanted, *numbered) if option not in taken)
+        )
 
     for label, secret in masking.command_secrets(command_of(spec), secret_marks(spec)):
         name(secret, _as_name(label).upper())

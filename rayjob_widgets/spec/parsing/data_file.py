@@ -36,14 +36,14 @@ class _Pairs:
 
 
 def parse_documents(text: str, source: object, *, is_runtime_env: bool = False) -> list[Any]:
-    """Each document that is not empty. ``source`` names the text in errors."""
+    """Returns the documents that are not empty. ``source`` names the text in errors."""
     try:
         trees = [json.loads(text, object_pairs_hook=_Pairs, parse_int=_number, parse_float=_number)]
     except (ValueError, RecursionError):
         trees = _parse_yaml(text, source)
     converter = _Converter(source)
-    documents = (converter.plain(each, depth=0, keeps_types=is_runtime_env) for each in trees)
-    return [each for each in documents if each is not None]
+    documents = (converter.plain(tree, depth=0, keeps_types=is_runtime_env) for tree in trees)
+    return [document for document in documents if document is not None]
 
 
 def invalid_yaml(source: object, error: Exception, field: str | None = None) -> InvalidInputError:
@@ -111,7 +111,7 @@ def _tree_of(node: yaml.Node, depth: int, count: Iterator[int], source: object) 
 
 
 def _merged(items: list[tuple[str, Any]]) -> _Pairs:
-    """The key ``<<`` brings in those of other mappings."""
+    """Applies YAML's merge key ``<<``, which brings in the keys of other mappings."""
     own = [item for item in items if item[0] != "<<"]
     others = dict(items).get("<<")
     for other in others if isinstance(others, list) else [others]:

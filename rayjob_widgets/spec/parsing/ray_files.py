@@ -31,8 +31,8 @@ class Kind(enum.Enum):
 
 
 def kind_of(documents: list[Any]) -> Kind:
-    mappings = [each for each in documents if isinstance(each, dict)]
-    if any({"kind", "apiVersion"} <= each.keys() for each in mappings):
+    mappings = [document for document in documents if isinstance(document, dict)]
+    if any({"kind", "apiVersion"} <= mapping.keys() for mapping in mappings):
         return Kind.MANIFEST
     keys = mappings[0].keys() if len(mappings) == len(documents) == 1 else set()
     if keys & {"version", "entrypoint"}:
@@ -69,10 +69,10 @@ def parse_runtime_env(text: str, source: object) -> dict[str, Any]:
 
 def manifest_fields(documents: list[Any], path: Path) -> dict[str, Any]:
     """The arguments of a ``JobSpec`` for the one RayJob among ``documents``."""
-    objects = [each for each in documents if isinstance(each, dict)]
-    rayjobs = [each for each in objects if each.get("kind") == "RayJob"]
+    objects = [document for document in documents if isinstance(document, dict)]
+    rayjobs = [item for item in objects if item.get("kind") == "RayJob"]
     if len(rayjobs) != 1:
-        kinds = shorten(", ".join(str(each.get("kind")) for each in objects), 100)
+        kinds = shorten(", ".join(str(item.get("kind")) for item in objects), 100)
         raise InvalidInputError(
             f"{path} is a Kubernetes manifest of {kinds}. Only one with a single RayJob loads."
         )

@@ -9,7 +9,6 @@ from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.secrets.masking import is_secret
 from rayjob_widgets.spec.params import Opaque, described
-from rayjob_widgets.tracing import ignoring
 
 # For each parameter, the values to try.
 Choices = dict[str, list[Any]]
@@ -22,7 +21,7 @@ _WORDS = {"true": True, "false": False, "null": None}
 def parse_choices(
     lines: Iterable[str], known: Mapping[str, list[Any]], *, is_for_a_command: bool
 ) -> Choices:
-    """``known`` has the very values that some lines were written from."""
+    """Parses one parameter a line. ``known`` has the original values of some lines."""
     choices = {}
     for number, line in enumerate(lines, 1):
         name, has_value, text = map(str.strip, line.partition("="))
@@ -38,13 +37,13 @@ def parse_choices(
                 "the whole value in quotes.",
                 "params",
             )
-        choices[name] = known.get(line) or [_typed(each, is_for_a_command) for each in pieces]
+        choices[name] = known.get(line) or [_typed(piece, is_for_a_command) for piece in pieces]
     return choices
 
 
 def format_choices(choices: Choices) -> list[str]:
     return [
-        f"{name}={','.join(_as_text(described({name: each})[name]) for each in values)}"
+        f"{name}={','.join(_as_text(described({name: value})[name]) for value in values)}"
         for name, values in choices.items()
     ]
 
@@ -58,7 +57,7 @@ def swept_params(choices: Choices) -> Choices:
 
 
 def _split(text: str) -> list[str]:
-    """At each comma outside quotes and brackets."""
+    """Splits the text at each comma outside quotes and brackets."""
     pieces, start, depth = [], 0, 0
     for token in _TOKEN.finditer(text):
         depth += (token[0] in "([{") - (token[0] in ")]}")
@@ -69,17 +68,18 @@ def _split(text: str) -> list[str]:
 
 
 def _typed(text: str, is_for_a_command: bool) -> Any:
-    """A command gets what was typed: 3.10 is not 3.1."""
+    """Parses a value, but keeps a command's text where parsing would change it, as for 3.10."""
     value = _as_value(text)
     is_changed = not isinstance(value, str) and str(value) != text
     return text if is_changed and is_for_a_command else value
 
 
 def _as_value(text: str) -> Any:
-    """As Python would read it, or else the text itself."""
-    with ignoring(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    """Returns the Python literal that the text spells, or else the text itself."""
+    try:
         return _WORDS[text] if text in _WORDS else ast.literal_eval(text)
-    return text
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
 
 
 def _as_text(value: Any) -> str:

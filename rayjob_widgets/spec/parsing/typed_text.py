@@ -43,9 +43,10 @@ def parse_variables(text: str, field: str = "env") -> dict[str, str]:
                 f"{line} may hold two variables. Give each a line, or quote the value.", field
             )
         if quote != "'":
-            # Counted before it is built: a few kilobytes of references can ask for gigabytes.
+            # The size is counted first, since a few kilobytes of references can expand to
+            # gigabytes.
             expanded += sum(
-                len(variables.get(each, "")) for each in _EARLIER_VARIABLE.findall(value)
+                len(variables.get(earlier, "")) for earlier in _EARLIER_VARIABLE.findall(value)
             )
             if expanded > _MAX_CHARACTERS:
                 raise InvalidInputError(f"{line} expands to over the limit of 1 MiB.", field)

@@ -71,7 +71,7 @@ def bind_to_index(packages: Sequence[str], env: Mapping[str, str]) -> list[str]:
         return list(packages)
     packages = [line for line in packages if not line.startswith(DIGEST_COMMENT)]
     if settings.get("PIP_INDEX_URL"):
-        # To pip, such a line would beat the variable.
+        # pip would prefer such a line to the variable.
         packages = [_without_index_option(line) for line in packages]
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
     return [*filter(None, packages), f"{DIGEST_COMMENT} {digest}"]

@@ -1,6 +1,7 @@
 """Reads this machine's own pip settings, to offer them for a job."""
 
 import configparser
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ import platformdirs
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.local_files import read_text
 from rayjob_widgets.spec.pip.index import INDEX_VARIABLES
-from rayjob_widgets.tracing import ignoring
+
+_logger = logging.getLogger(__name__)
 
 
 def own_index_settings() -> dict[str, list[str]]:
@@ -19,8 +21,11 @@ def own_index_settings() -> dict[str, list[str]]:
     parser = configparser.RawConfigParser(strict=False)
     parser.optionxform = lambda name: name.lower().replace("_", "-")  # type: ignore[method-assign, assignment]
     for path in _config_files():
-        with ignoring(InvalidInputError, configparser.Error):
+        try:
             parser.read_string(read_text(path, "pip"))
+        except (InvalidInputError, configparser.Error) as error:
+            # The parser's message quotes the line, which may hold a password.
+            _logger.debug("Skipped the pip settings in %s: %s", path, type(error).__name__)
     settings = {}
     for field, variable in INDEX_VARIABLES.items():
         option = variable.removeprefix("PIP_")

@@ -41,7 +41,7 @@ def check_requirement(line: str, where: str) -> str:
 
 
 def _misplacement(text: str) -> str | None:
-    """What pip would ignore without a word, or look for on the index."""
+    """Describes a line that pip would silently ignore, or mistake for a package's name."""
     words = text.split()
     if not text.startswith("-"):
         if any(word.startswith("--") for word in words):

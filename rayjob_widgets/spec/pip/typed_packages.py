@@ -24,7 +24,7 @@ def parse_packages(text: str) -> str | list[str]:
     packages = [package for line in lines for package in _packages_in(line) if package]
     if len(lines) == 1 and _FILE.fullmatch(lines[0]) and _is_one_path(lines[0], packages):
         return lines[0]
-    return [f"-r {each}" if _FILE.fullmatch(each) else each for each in packages]
+    return [f"-r {package}" if _FILE.fullmatch(package) else package for package in packages]
 
 
 def format_packages(pip: str | Sequence[str]) -> str:
@@ -47,7 +47,7 @@ def _packages_in(line: str) -> Iterator[str]:
 
 
 def _arguments(text: str) -> Iterator[str]:
-    """In a file, pip reads an option only on a line of its own."""
+    """Yields a pip command's arguments as lines, since in a file each option needs its own."""
     try:
         words = iter(shlex.split(text.partition(" #")[0]))
     except ValueError:

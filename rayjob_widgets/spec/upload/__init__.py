@@ -1,1 +1,1 @@
-"""Which files travel with a job, and how they are packed."""
+"""Chooses and packs the files that are uploaded with a job."""

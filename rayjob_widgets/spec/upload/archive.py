@@ -15,7 +15,7 @@ from rayjob_widgets.spec.upload.survey import MAX_BYTES, MAX_FILES
 
 
 def names_in(archive: Path) -> frozenset[str] | None:
-    """None if listing it would take long."""
+    """Returns the archive's file names, or None if listing them would take long."""
     if (info := archive.stat()).st_size > MAX_PACKAGE_BYTES:
         raise too_large(archive, "Shrink it.", "working_dir")
     return _names(archive, (info.st_mtime_ns, info.st_size))

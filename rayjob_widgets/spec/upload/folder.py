@@ -1,4 +1,4 @@
-"""Walks the files of a folder that travel with a job."""
+"""Walks the files of a folder that are uploaded with a job."""
 
 import errno
 import os
@@ -62,9 +62,11 @@ class Folder:
         self.root, self.field = root, field
         self._excludes = Patterns("", excludes, "excludes")
         self._include_paths = [
-            each.removeprefix("./").lstrip("/").replace("\\", "") for each in includes
+            pattern.removeprefix("./").lstrip("/").replace("\\", "") for pattern in includes
         ]
-        self._includes = Patterns("", [each.removeprefix("./") for each in includes], "includes")
+        self._includes = Patterns(
+            "", [pattern.removeprefix("./") for pattern in includes], "includes"
+        )
 
     def walk(self) -> Iterator[Entry | Skipped | OutsideLink]:
         try:
@@ -95,7 +97,8 @@ class Folder:
             path, name = os.path.join(place.path, child), place.prefix + child  # noqa: PTH118
             info, is_link = _inspect(path)
             is_folder = stat.S_ISDIR(info.st_mode)
-            name += "/" * is_folder
+            if is_folder:
+                name += "/"
             rule = self._rule(place, child, is_folder)
             if rule and not (is_folder and self._may_include_within(name)):
                 yield Skipped(name, rule)
@@ -154,13 +157,13 @@ def unreadable(error: OSError, field: str) -> InvalidInputError:
 
 def _folder_rules(place: _Place, child: str) -> Iterator[str | None]:
     path, name = place.path / child, place.prefix + child
-    yield from (each.match(name) for each in place.patterns)
+    yield from (patterns.match(name) for patterns in place.patterns)
     # Ray packs an empty folder, whatever is said of its contents.
-    rule = next(filter(None, (each.match_contents(name) for each in place.patterns)), None)
+    rule = next(filter(None, (patterns.match_contents(name) for patterns in place.patterns)), None)
     if rule and not (os.access(path, os.R_OK) and next(path.iterdir(), None) is None):
         yield rule
-    # And it tries a folder's own ignore file on the name ".", which "*" matches.
-    yield from (each.match(f"{name}/") for each in ignore_files(path, f"{name}/"))
+    # Ray also matches a folder's own ignore file against the name ".", which "*" matches.
+    yield from (patterns.match(f"{name}/") for patterns in ignore_files(path, f"{name}/"))
 
 
 def _inside(place: _Place, child: str, rule: str | None) -> _Place:
@@ -170,7 +173,7 @@ def _inside(place: _Place, child: str, rule: str | None) -> _Place:
 
 
 def _inspect(path: str) -> tuple[os.stat_result, bool]:
-    """What ``path`` leads to, or the link itself if it leads nowhere; and whether it is a link."""
+    """Returns the stat of the path's target, or of a broken link, and whether it is a link."""
     info = os.lstat(path)
     if not stat.S_ISLNK(info.st_mode):
         return info, False

@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"\\.|\[!?+\]?+[^\]]*\]|\*+|.")
 
 
 class Patterns:
-    """They apply below the folder ``prefix``. ``source`` is where they are written."""
+    """Patterns that apply below the folder ``prefix``. ``source`` is where they are written."""
 
     def __init__(self, prefix: str, lines: Iterable[str], source: str) -> None:
         self._prefix, self._source = prefix, source
@@ -72,14 +72,14 @@ def _as_regex(line: str) -> str:
             regex += "/.*" if number == len(steps) else "(?:/.+)?"
         slash = "/"
     covers_contents = line[0] != "!" and steps[-1] not in {"*", "**"}
-    return regex + "(?:/.*)?" * covers_contents
+    return f"{regex}(?:/.*)?" if covers_contents else regex
 
 
 def _token_regex(match: re.Match[str]) -> str:
     token = match[0]
     if token[0] == "[" and token[1:]:
         members = re.sub(r"[\\^\[&~|]", r"\\\g<0>", token[1:-1].removeprefix("!"))
-        return f"[{'^' * (token[1] == '!')}{members}]"
+        return f"[^{members}]" if token[1] == "!" else f"[{members}]"
     return {"*": "[^/]*", "?": "[^/]"}.get(token[0]) or re.escape(token[-1])
 
 

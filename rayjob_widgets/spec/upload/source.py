@@ -16,7 +16,7 @@ MAX_PACKAGE_BYTES = 100 * 1024**2  # The dashboard refuses one byte more.
 _ARCHIVES = {".zip": ".zip", ".tar.gz": ".tar.gz", ".tgz": ".tar.gz", ".tar.xz": ".tar.xz"}
 _CHUNK_BYTES = 1024**2
 
-# Hears how many files of how many are done, and may raise to cancel.
+# Is called with the number of files done and their total, and may raise to cancel.
 FileProgress = Callable[[int, int], None]
 
 
@@ -29,7 +29,7 @@ class Source:
     survey: Survey
     # Each file's SHA-256.
     hashes: Mapping[str, str]
-    # What names begin with in the package.
+    # The prefix of every name in the package.
     prefix: str = ""
     # Whether its one file is an archive or a wheel, which is sent as it is.
     is_packed: bool = False
@@ -55,7 +55,7 @@ def scan_source(
     includes: Sequence[str],
     on_progress: FileProgress,
 ) -> Source:
-    """Walk ``path`` once, and hash what travels."""
+    """Walk ``path`` once, and hash the files to upload."""
     is_module = field == "py_modules"
     try:
         is_file = path.is_file()
@@ -66,7 +66,7 @@ def scan_source(
             root, prefix, found = path.parent, "", Survey()
             found.add(Entry(path.name, path.stat().st_size))
         else:
-            root, prefix = Path(os.path.realpath(path)), f"{path.name}/" * is_module
+            root, prefix = Path(os.path.realpath(path)), f"{path.name}/" if is_module else ""
             found = survey(Folder(root, excludes, includes, field))
         if is_packed and found.size > MAX_PACKAGE_BYTES:
             raise too_large(path, "Shrink it.", field)
@@ -110,7 +110,7 @@ def _check_name(name: str, field: str) -> None:
 
 
 def _wheel_name(name: str, digest: str) -> str:
-    """The digest is its build tag, so that a rebuilt wheel is sent again."""
+    """Uses the digest as the wheel's build tag, so that a rebuilt wheel is sent again."""
     parts = name.split("-")
     if len(parts) not in {5, 6}:
         raise InvalidInputError(
