@@ -134,14 +134,14 @@ async def _logs(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
 
 
 async def _stacks(job: AsyncJob, _options: Namespace, output: Output) -> ExitCode:
-    text = await job.stacks()
+    text = await job.inspection.stacks_text()
     output.answer({"text": text}, text)
     await job.inspection.await_cleanup()
     return ExitCode.OK
 
 
 async def _usage(job: AsyncJob, _options: Namespace, output: Output) -> ExitCode:
-    vitals = await job.usage(output.feedback.warn)
+    vitals = await job.inspection.usage(output.feedback.warn)
     output.usage(vitals)
     if not vitals.series:
         output.remark("There are no measurements.")
@@ -162,8 +162,8 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     written: dict[str, int] = {}
     await job.refresh()
     if job.status.sweep:
-        await job.results.report()  # Raises if it has not ended.
-        trials = [each for each in await AsyncSweep(job).trials() if each.has_results]
+        await job.results.open().report()  # Raises if it has not ended.
+        trials = [each for each in await AsyncSweep(job).trials() if each.results.may_exist]
         places = {each: Path(f"trial-{number_of(each)}") for each in trials}
     else:
         places = {job: Path()}
@@ -171,14 +171,15 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     for each, place in places.items():
         feedback = replace(output.feedback, warn=partial(_warn_about, place, output))
         try:
-            await each.download(folder / place, feedback, overwrite=options.overwrite)
+            await each.results.download(folder / place, feedback, overwrite=options.overwrite)
         except LogGoneError as error:
             if each is job:
                 raise
             feedback.warn(str(error))
             gone.append(str(place))
             continue
-        written |= {str(place / file.name): file.size for file in await each.files(lambda _: None)}
+        files = await each.results.files(lambda _: None)
+        written |= {str(place / file.name): file.size for file in files}
     output.feedback.progress("")
     text = f"Wrote {format_count(len(written), 'file')} to {folder}."
     if gone:
@@ -209,7 +210,7 @@ async def _wait(job: AsyncJob, timeout: float | None) -> None:
     """It also saves what a cluster that ends with the job would take along."""
     await (AsyncSweep(job).wait(timeout) if job.status.sweep else job.wait(timeout))
     if job.status.has_ended:
-        await job.results.keep()
+        await job.results.open().keep()
 
 
 async def _follow(job: AsyncJob, timeout: float | None, output: Output) -> None:

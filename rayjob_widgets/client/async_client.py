@@ -10,11 +10,12 @@ from rayjob_widgets.backends.base import Backend, Backend_co, ignore_progress
 from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest
 from rayjob_widgets.backends.packing import pack_files, scan_files
 from rayjob_widgets.client import run_history
-from rayjob_widgets.client.async_job import AsyncJob, Origin
+from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.clusters import signing_in
 from rayjob_widgets.client.clusters.saved_targets import SavedTarget
 from rayjob_widgets.client.clusters.target import Target, is_on_this_machine
 from rayjob_widgets.client.connection import Connection, connection_to
+from rayjob_widgets.client.handle.binding import Origin
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.client.submit import preflight, result_checks, submitting
 from rayjob_widgets.client.submit.submitting import Feedback

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from rayjob_widgets.client import loop, run_history
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.submit.progress_line import run_with_progress
 from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.formatting import format_count
@@ -95,7 +96,9 @@ class Job:
             >>> client.run(pow, 2, 10).result()
             1024
         """
-        return run_with_progress(lambda feedback: self._async.value(timeout, feedback)).load()
+        return run_with_progress(
+            lambda feedback: self._async.results.value(timeout, feedback)
+        ).load()
 
     def files(self) -> dict[str, int]:
         """Return the names of an ended job's outputs, each with its size in bytes.
@@ -105,7 +108,8 @@ class Job:
         Raises:
             RayJobError: The job has not ended, or its cluster went before they were listed.
         """
-        return {each.name: each.size for each in loop.run(self._async.files(Feedback().warn))}
+        files = loop.run(self._async.results.files(Feedback().warn))
+        return {file.name: file.size for file in files}
 
     def download(self, to: PathLike, *, overwrite: bool = False) -> Path:
         """Write an ended job's outputs under a folder, by their names, and return that folder.
@@ -124,7 +128,9 @@ class Job:
             >>> weights = torch.load(job.download("run-1") / "model.pt")
         """
         folder = local_path(values.text(to, "to"), Path.cwd())
-        run_with_progress(lambda told: self._async.download(folder, told, overwrite=overwrite))
+        run_with_progress(
+            lambda told: self._async.results.download(folder, told, overwrite=overwrite)
+        )
         return folder
 
     def logs(self) -> str:
@@ -166,7 +172,7 @@ class Job:
         Example:
             >>> print(job.stacks())
         """
-        return loop.run(self._async.stacks())
+        return loop.run(self._async.inspection.stacks_text())
 
     def usage(self) -> list[dict[str, float | str]]:
         """Return the measured use of resources, a row for each sample: ``pandas.DataFrame(rows)``.
@@ -181,7 +187,7 @@ class Job:
             >>> max(row["memory_bytes"] for row in job.usage() if row["source"] == "job")
             1832000000.0
         """
-        return loop.run(self._async.usage(Feedback().warn)).rows()
+        return loop.run(self._async.inspection.usage(Feedback().warn)).rows()
 
     def stop(self) -> JobStatus:
         """Ask for the job to stop. The phase is STOPPING until the cluster confirms.
@@ -238,9 +244,8 @@ class Job:
             InvalidInputError: Those files are not to be had, or a secret is no longer known.
             RayJobError: The cluster cannot be reached, or refuses.
         """
-        return Job(
-            run_with_progress(lambda feedback: self._async.resubmit(files, feedback, params))
-        )
+        rerun = AsyncRerun(self._async)
+        return Job(run_with_progress(lambda feedback: rerun.resubmit(files, feedback, params)))
 
     def __await__(self) -> Generator[Any, None, JobStatus]:
         status = yield from loop.run_async(self._async.wait()).__await__()

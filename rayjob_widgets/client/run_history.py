@@ -9,11 +9,12 @@ from rayjob_widgets.backends.kuberay.api.login import LoginSource
 from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayEndpoint
 from rayjob_widgets.backends.ray.backend import RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
-from rayjob_widgets.client.async_job import AsyncJob, Origin
+from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.clusters import ray_process
 from rayjob_widgets.client.clusters.codeflare_cluster import codeflares_sign_in
 from rayjob_widgets.client.clusters.target import Target
 from rayjob_widgets.client.connection import connections_to
+from rayjob_widgets.client.handle.binding import Binding, Origin
 from rayjob_widgets.runs.record import RunRecord
 
 # A record holds no credentials, so it borrows those of the latest client for its address.
@@ -25,7 +26,8 @@ def job_from(record: RunRecord, local: Target[Backend] | None = None) -> AsyncJo
     if record.is_ephemeral:
         local = local or ray_process.running.get(record.status.address, ray_process.shared)
     renewal = partial(latest_endpoints.get, record.status.address)
-    return AsyncJob(record.status, Origin(partial(_endpoint_of, record), local, renewal=renewal))
+    origin = Origin(partial(_endpoint_of, record), local, renewal=renewal)
+    return AsyncJob(Binding(record.status, origin))
 
 
 def _endpoint_of(record: RunRecord) -> Endpoint[Backend]:

@@ -215,7 +215,7 @@ def test_running_the_cell_again_leaks_nothing_and_stops_no_job(notebook, puppet,
     book = notebook("console = rw.JobConsole(client); console", "console.close()")
     census = (
         "[len(__import__('ipywidgets').widgets.widget._instances),"
-        " len((bound := console.job._async._bound)[0].followers._followers),"
+        " len((bound := console.job._async.binding._bound)[0].followers._followers),"
         " bound[1]._interests[rw.client.status.watcher.Interest.SHOWN]]"
     )
     console = book.run(0)

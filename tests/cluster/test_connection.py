@@ -144,7 +144,7 @@ def test_credentials_never_follow_a_redirect_to_another_server(proxy):
         proxy.fault = redirect
         with pytest.raises(rw.RayJobError, match="credentials do not follow"):
             rw.RayJobClient(proxy.address, token="t").jobs()
-        socket = job._async._bound[0].backend.logs.replay(job._async.status, follow=True)
+        socket = job._async.binding._bound[0].backend.logs.replay(job._async.status, follow=True)
         with pytest.raises(rw.SignInExpiredError):
             collect(loop.iterate(socket))
     assert elsewhere.seen == []

@@ -64,7 +64,7 @@ def test_ranks_get_torchruns_variables_and_their_nodes_gpus():
         job = cluster.client().submit(spec)
         lines = [text.split() for _, text in said(collect(job.tail())) if "/" in text]
         assert job.status().entrypoint == command
-        stored = rw.client.loop.run(job._async._bound[0].backend.spec_of(job._async.status))
+        stored = rw.client.loop.run(job._async.binding._bound[0].backend.spec_of(job._async.status))
         assert (stored.entrypoint, stored.nodes) == (command, 2)
         assert "py_modules" not in stored.runtime_env
     assert [line[:3] for line in lines] == [[f"{n}/4", str(n % 2), "127.0.0.1"] for n in range(4)]

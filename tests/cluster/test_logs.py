@@ -204,7 +204,7 @@ def test_a_reused_id_is_another_job(client):
         first = client.submit(rw.JobSpec("echo first", submission_id=next(ids)))
         log = collect(first.tail())
         loop.run(
-            first._async._bound[0].backend.delete(first._async.status)
+            first._async.binding._bound[0].backend.delete(first._async.status)
         )  # As someone else would.
         second = client.submit(rw.JobSpec("echo second", submission_id=first.id))
         return second.wait().phase is rw.Phase.SUCCEEDED and (first, log, second)

@@ -31,7 +31,7 @@ def test_a_function_returns_its_value_and_files_and_may_give_ray_its_own_modules
     word, version = job.result(120)
     assert (word, job.files()) == ("hello", {"empty": 0, "model.pt": 40_000_000})
     assert (job.download(tmp_path / "out") / "model.pt").read_bytes() == b"w" * 40_000_000
-    results = loop.call(lambda: async_job(job).results)
+    results = loop.call(lambda: async_job(job).results.open())
     assert loop.run(results.report()).packages["ray"] == version
     info = client.get_job_info(job.id)
     assert (info.entrypoint[:22], len(info.runtime_env["py_modules"])) == (

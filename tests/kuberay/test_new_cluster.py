@@ -4,6 +4,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.client.submit.variant import Variant
 from tests.support.jobs import running
@@ -121,7 +122,7 @@ def test_a_taint_is_offered_and_tolerated(kube, operator):
     job = kube.submit(rw.JobSpec("true"))
     wait_for_reason(job, "untolerated taint")
     [taint] = job._async.status.taints
-    again = loop.run(job._async.submit_variant(Variant(taint=taint), Feedback()))
+    again = loop.run(AsyncRerun(job._async).submit_variant(Variant(taint=taint), Feedback()))
     assert kube.job(again.status.job_id).wait(60).phase is rw.Phase.SUCCEEDED
     assert job.wait(30).phase is rw.Phase.STOPPED
 

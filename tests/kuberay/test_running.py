@@ -156,7 +156,7 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
     sent = operator.objects.get("RayJob", job.id)["spec"]
     assert (sent["submissionMode"], sent["activeDeadlineSeconds"]) == ("InteractiveMode", 1800)
     operator.kueue.has_quota = True
-    job._async._bound[0].backend.memory.secrets.clear()  # As in a new kernel.
+    job._async.binding._bound[0].backend.memory.secrets.clear()  # As in a new kernel.
     assert own_output(collect(job.tail())) == "5000000\n*******\n"
     assert "activeDeadlineSeconds" not in operator.objects.get("RayJob", job.id)["spec"]
     wait_until(lambda: not operator.clusters.heads)

@@ -42,7 +42,7 @@ async def _facts(job: AsyncJob) -> _Facts:
     store, status = RunStore(), job.status
     request, hashes, installed = store.request(status), store.hashes(status), None
     with ignoring(RayJobError):
-        if (report := await job.results.report()).python:
+        if (report := await job.results.open().report()).python:
             installed = {"python": report.python or "", **report.packages}
     variables = variables_in(request.spec) if request else {}
     params = {name: value for name, value in params_of(status).items() if name not in variables}

@@ -62,7 +62,7 @@ class LiveRuns:
     @property
     def pause(self) -> float | None:
         """How soon to ask again, even with no news."""
-        is_open = any(not each.job.board.has_ended for each in self._sweeps.values())
+        is_open = any(not each.board.has_ended for each in self._sweeps.values())
         return _SWEEP_SECONDS if is_open and not self._is_standing_by else None
 
     def stand_by(self, is_standing_by: bool) -> None:
@@ -110,7 +110,7 @@ class LiveRuns:
         jobs = []
         for job in subjects:
             sweep = self._sweeps.get(key_of(job.status))
-            jobs += await sweep.trials(job.board.usual_age) if sweep else [job]
+            jobs += await sweep.trials(sweep.board.usual_age) if sweep else [job]
         return {key_of(job.status): job for job in jobs}
 
     def _work_for(self, feed: _Feed) -> Callable[[], Coroutine[Any, Any, None]]:

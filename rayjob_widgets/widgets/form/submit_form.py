@@ -130,8 +130,9 @@ class SubmitForm(JobWidget):
     async def _edit_job(self, job: AsyncJob, variant: Variant) -> None:
         """Fill in all that the job was submitted with, and say what is not known of that."""
         spec, status = variant.of_spec(as_fields(await job.spec())), job.status
-        placement = variant.of_placement(await job.placement())
-        self._edit(spec, trials := await job.planned_trials())
+        request = await job.request()
+        placement = variant.of_placement(request.placement)
+        self._edit(spec, trials := request.trials)
         cluster = status.rayjob.existing_cluster
         warning = _NO_GRID if trials and trials.as_grid() is None else None
         if not self._picker.choose_place(status.address, cluster, is_local=job.is_local):

@@ -76,10 +76,12 @@ class FilesView(JobWidget):
             self._run("files", partial(self._follow, async_job(self.job)))
 
     async def _follow(self, job: AsyncJob) -> None:
-        wakeup, results = Wakeup(), job.results
+        wakeup, results = Wakeup(), job.results.open()
         with job.listening(wakeup.set), results.changed.listening(wakeup.set):
             while not job.is_deleted:
-                is_due = self._results is None and job.status.phase.is_final and job.has_results
+                is_due = (
+                    self._results is None and job.status.phase.is_final and job.results.may_exist
+                )
                 if is_due:
                     await self._load(job, results)
                 if self._results:
@@ -92,7 +94,7 @@ class FilesView(JobWidget):
         try:
             report, envelope = await results.report(), await results.envelope()
         except RayJobError as error:
-            if await job.expects_results():
+            if await job.results.are_expected():
                 cause = "" if isinstance(error, LogGoneError) else "Outputs cannot be listed yet. "
                 self._notes.value = parts.warning_html(f"{cause}{error}")
                 parts.set_visible(self, True)
@@ -144,7 +146,7 @@ class FilesView(JobWidget):
         except RayJobError as error:
             self._preview.value = parts.warning_html(error)
         else:
-            secrets = await async_job(job).secrets()
+            secrets = await async_job(job).results.secrets()
             self._preview.value = file_preview.preview_html(name, size, start, secrets)
 
     def _download(self, files: list[OutputFile], *, overwrite: bool = False) -> None:

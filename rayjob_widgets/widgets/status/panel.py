@@ -10,6 +10,7 @@ import ipywidgets
 import traitlets
 
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.async_sweep import FAILURES, AsyncSweep
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.job_list import key_of
@@ -136,7 +137,8 @@ class StatusPanel(JobWidget):
         )
         job.open()
         try:
-            trials = job.board.changed.listening(wakeup.set) if job.status.sweep else nullcontext()
+            board = AsyncSweep(job).board if job.status.sweep else None
+            trials = board.changed.listening(wakeup.set) if board else nullcontext()
             with job.listening(wakeup.set), visibility.changed.listening(wakeup.set), trials:
                 while True:
                     is_seen = visibility.is_present
@@ -145,8 +147,8 @@ class StatusPanel(JobWidget):
                         while is_seen == visibility.is_present:
                             before = job.status
                             await job.examine()
-                            if job.status.sweep and job.status.phase.is_final:
-                                await job.board.refresh(job.board.usual_age)
+                            if board and job.status.phase.is_final:
+                                await board.refresh(board.usual_age)
                             self._render(job)
                             if job.status.has_ended:
                                 activity.cancel()
@@ -212,7 +214,7 @@ class StatusPanel(JobWidget):
         status = job.status
         self._stop.opener.description = "Stop all" if status.sweep else "Stop"
         can_retry = status.sweep and status.phase.is_final and not job.is_deleted
-        trials = job.board.statuses.values() if can_retry else ()
+        trials = AsyncSweep(job).board.statuses.values() if can_retry else ()
         parts.set_visible(self._retry, any(each.phase in FAILURES for each in trials))
         parts.set_visible(self._to_sweep, bool(status.trial) and not job.is_deleted)
 
@@ -242,7 +244,7 @@ class StatusPanel(JobWidget):
             if self._console:
                 self._edit_job(remedy)
             else:
-                self._submit_again(partial(async_job(self.job).submit_variant, remedy))
+                self._submit_again(partial(AsyncRerun(async_job(self.job)).submit_variant, remedy))
 
     def _edit_job(self, variant: Variant) -> None:
         if self.job and self._console:
@@ -270,13 +272,14 @@ class StatusPanel(JobWidget):
         self, job: AsyncJob, files: Files | None, feedback: Feedback
     ) -> AsyncJob | None:
         """Returns None if it has asked which files to run."""
-        find_changes = job.changed_files if self._is_retry else job.changes_to_ask_about
+        rerun = AsyncRerun(job)
+        find_changes = rerun.changed_files if self._is_retry else rerun.changes_to_ask_about
         if files is None and (changed := await find_changes(feedback)):
             self._changed = changed
             self._which_files.ask(changed)
             return None
         try:
-            run = AsyncSweep(job).retry_failed if self._is_retry else job.resubmit
+            run = AsyncSweep(job).retry_failed if self._is_retry else rerun.resubmit
             return await run(files, feedback)
         except UploadGoneError:
             if files != "original":

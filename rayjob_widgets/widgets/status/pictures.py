@@ -43,7 +43,7 @@ async def show_activity(
             html, status = "", job.status
             if status.phase is Phase.RUNNING and not status.connection_error:
                 with ignoring(RayJobError):
-                    work, usage = await job.activity()
+                    work, usage = await job.inspection.activity()
                     html = _progress_html(work) if work else ""
                     html += usage_html(usage, ("CPU", "GPU", "memory"))
             show(html)

@@ -9,6 +9,7 @@ from aiohttp import web
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.ray import job_info
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.client.tasks.signals import Pacer
 from tests.support.kernels import forget_everything
@@ -153,7 +154,7 @@ async def test_refused_credentials_are_replaced_by_opening_the_job(world):
     world.fault = only_new
     await world.client(token="new").job(job.status.job_id)
     assert await job.stop()
-    assert (await job.resubmit(None, Feedback())).status.phase == "RUNNING"
+    assert (await AsyncRerun(job).resubmit(None, Feedback())).status.phase == "RUNNING"
 
 
 @pytest.mark.parametrize("skew", [-3600, -10, 10, 3600])

@@ -7,6 +7,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.backend import KubeRayEndpoint
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.runs.store import RunStore
@@ -115,7 +116,7 @@ async def test_the_place_is_on_record_with_the_rayjob_gone(world, home, monkeypa
     assert b"planted" not in saved(home)
     monkeypatch.setenv("S3_SECRET", "planted-secret")
     world.kube_client()
-    second = await async_job(rw.history()[0]).resubmit(None, Feedback())
+    second = await AsyncRerun(async_job(rw.history()[0])).resubmit(None, Feedback())
     again = world.kube.objects["rayjobs"][second.status.job_id]
     assert again["metadata"]["labels"] == sent["metadata"]["labels"]
     assert again["spec"]["activeDeadlineSeconds"] == 60

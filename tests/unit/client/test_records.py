@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import rayjob_widgets as rw
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.submit.submitting import Feedback
 from tests.support.files import write_files
@@ -200,9 +201,9 @@ async def test_secrets_come_back_from_the_cluster_or_the_environment(world, home
     await forget_everything()
     world.ray.jobs.clear()
     with pytest.raises(rw.InvalidInputError, match=r"env \(HF_TOKEN\) is masked"):
-        await history()[0].resubmit(None, Feedback())
+        await AsyncRerun(history()[0]).resubmit(None, Feedback())
     monkeypatch.setenv("HF_TOKEN", "renewed")
-    await history()[0].resubmit(None, Feedback())
+    await AsyncRerun(history()[0]).resubmit(None, Feedback())
     [remote] = world.ray.jobs.values()
     assert remote.info["runtime_env"]["env_vars"] == {"HF_TOKEN": "renewed"}
 
@@ -222,7 +223,7 @@ async def test_a_spec_means_the_same_files_from_another_folder(world, project, m
     assert await job.spec() == SPEC
     monkeypatch.chdir(project.parent)
     assert await job.spec() == replace(SPEC, working_dir=project)
-    assert uploaded(world, await job.resubmit("current", Feedback())) == "first"
+    assert uploaded(world, await AsyncRerun(job).resubmit("current", Feedback())) == "first"
 
 
 @pytest.mark.parametrize(
@@ -238,7 +239,7 @@ async def test_a_spec_means_the_same_files_from_another_folder(world, project, m
 async def test_which_files_run_again(world, project, caplog, is_reattached, files, runs, warns):
     job = await (reattached(world) if is_reattached else world.submit(SPEC))
     (project / "train.py").write_text("second")
-    again = await job.resubmit(files, Feedback())
+    again = await AsyncRerun(job).resubmit(files, Feedback())
     assert (uploaded(world, again), again.status.name) == (runs, "Try")
     assert ("changed since: train.py" in caplog.text) == warns
     assert await again.spec() == SPEC
@@ -254,9 +255,9 @@ async def test_files_that_the_cluster_has_dropped_are_sent_again_if_unchanged(
     [job] = history()
     (project / "train.py").write_text("second")
     with pytest.raises(rw.InvalidInputError, match=r"changed here: train.py.*current"):
-        await job.resubmit(None, Feedback())
+        await AsyncRerun(job).resubmit(None, Feedback())
     (project / "train.py").write_text("first")
-    assert uploaded(world, await job.resubmit(None, Feedback())) == "first"
+    assert uploaded(world, await AsyncRerun(job).resubmit(None, Feedback())) == "first"
     assert len(history()) == 2
 
 
@@ -265,7 +266,7 @@ async def test_saving_a_notebook_changes_no_files_of_a_script(world, project):
     job = await reattached(world)
     world.ray.packages.clear()
     (project / "work.ipynb").write_text('{"cells": []}')
-    assert uploaded(world, await job.resubmit(None, Feedback())) == "first"
+    assert uploaded(world, await AsyncRerun(job).resubmit(None, Feedback())) == "first"
 
 
 @pytest.mark.parametrize("has_ended", [False, True])
@@ -280,9 +281,9 @@ async def test_a_job_from_the_history_takes_the_token_of_a_later_client(world, h
     [job] = history()
     await job.refresh()
     with pytest.raises(rw.UnauthorizedError):
-        await job.resubmit(None, Feedback())
+        await AsyncRerun(job).resubmit(None, Feedback())
     world.client(token="mine")
-    assert (await job.resubmit(None, Feedback())).status.phase is rw.Phase.RUNNING
+    assert (await AsyncRerun(job).resubmit(None, Feedback())).status.phase is rw.Phase.RUNNING
 
 
 async def test_a_job_whose_cluster_vanished_before_it_began(world):
@@ -305,7 +306,7 @@ async def test_a_wrong_choice_of_files_is_refused(world):
     job = await world.client().job("theirs")
     for files, words in (("newest", "takes"), ("current", "folder is not known")):
         with pytest.raises(rw.InvalidInputError, match=words):
-            await job.resubmit(files, Feedback())
+            await AsyncRerun(job).resubmit(files, Feedback())
 
 
 async def test_an_unchanged_folder_is_walked_once_and_not_packed(world, project, monkeypatch):

@@ -41,7 +41,7 @@ def test_it_runs_with_its_parameters_and_comes_back_after_a_failure(node, tmp_pa
     assert not [n for each in archives for n in each.namelist() if b"an old" in each.read(n)]
 
     wait_for_output(job, '3 ["it\'s", inf]\nloss=0.5\n')
-    assert loop.run(async_job(job).activity())[0] == WorkDone(3, 5, "cell")
+    assert loop.run(async_job(job).inspection.activity())[0] == WorkDone(3, 5, "cell")
     puppet.end()
     assert job.wait(60).reason == "The notebook failed in cell 4 of 5: KeyError: 3."
     executed = nbformat.read(job.download("out") / "my [1].ipynb", 4)

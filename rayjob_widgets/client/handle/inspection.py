@@ -2,27 +2,32 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Literal
 
 from rayjob_widgets.backends.base import ClusterView
+from rayjob_widgets.client.handle.binding import Binding
 from rayjob_widgets.client.health.checkup import live_file
-from rayjob_widgets.client.health.remarks import rough_duration
+from rayjob_widgets.client.health.remarks import on_peaks, rough_duration
+from rayjob_widgets.client.health.stack_groups import stacks_text
+from rayjob_widgets.client.logs.head import read_head
 from rayjob_widgets.client.results.results import Results
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.diagnosis.deaths import summary_of
 from rayjob_widgets.diagnosis.node_loss import what_happened
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError, UnreachableError
 from rayjob_widgets.model.nodes import Fate, NodeLoss
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.vitals import Peak, Rank, Vitals, parse_ranks, parse_vitals
 from rayjob_widgets.model.workers import Roster, Stack, StackAnswers, Worker
 from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
 from rayjob_widgets.remote.rayjob_stacks import MAX_PROCESSES
+from rayjob_widgets.remote.rayjob_sweep import trial_id
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.secrets.redaction import redacted
+from rayjob_widgets.spec.cluster.capacity import Usage, WorkDone
 from rayjob_widgets.tracing import ignoring
 
 _LONG_TASK_SECONDS, _FIRST_REPORT_SECONDS = 30, 8
@@ -40,12 +45,61 @@ _logger = logging.getLogger(__name__)
 
 
 class Inspection:
-    def __init__(self, watcher: Watcher, results: Results) -> None:
-        self._watcher, self._results = watcher, results
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+
+    @property
+    def _watcher(self) -> Watcher:
+        return self._binding.watcher
+
+    @property
+    def _results(self) -> Results:
+        return self._binding.connection.tracker.results(self._watcher)
+
+    async def stacks_text(self) -> str:
+        await self._refresh()
+        if self._watcher.status.connection_error and not self._watcher.status.has_ended:
+            raise UnreachableError(self._watcher.status.connection_error)
+        return stacks_text(*await self.stacks())
+
+    async def usage(self, warn: Callable[[str], None]) -> Vitals:
+        """``warn`` hears of all that is missing."""
+        await self._refresh()
+        vitals, peaks = await self.vitals()
+        problem = None if self._watcher.status.has_ended else self._watcher.status.connection_error
+        if problem and not vitals.series:
+            raise UnreachableError(problem)
+        if problem:
+            warn(f"These are the last measurements that were seen. {problem}")
+        for note in await self.usage_notes(vitals, peaks):
+            warn(note)
+        if not vitals.series and (highest := on_peaks(peaks)):
+            warn(highest)
+        return vitals
+
+    async def _refresh(self) -> None:
+        if (status := await self._binding.open().refresh()).sweep:
+            raise InvalidInputError(
+                f"{status.job_id} only coordinates a sweep. Ask one of its trials, such as "
+                f"{trial_id(status.job_id, 1)}."
+            )
+
+    async def activity(self) -> tuple[WorkDone | None, Usage]:
+        """How far a running job has got, and how busy its cluster is."""
+        watcher = self._binding.use()
+        status, work = watcher.status, None
+        view = await watcher.backend.cluster_view(status.cluster)
+        if status.has_runner:
+            with ignoring(RayJobError):
+                head = await read_head(watcher.backend.logs, status, with_tail=False)
+                work = head.progress if head else None
+        if status.ray_job_id and not work:
+            work = await view.work_done(status.ray_job_id)
+        return work, await view.usage()
 
     async def vitals(self) -> tuple[Vitals, tuple[Peak, ...]]:
         """The peaks may be all that is left of a job whose node is gone."""
-        watcher, status = self._watcher, self._watcher.status
+        status = (watcher := self._binding.open()).status
         await watcher.checkup.update(watcher.backend, status, is_shown=True)
         with ignoring(RayJobError):
             if status.phase.is_final and status.has_runner:
@@ -84,7 +138,7 @@ class Inspection:
 
     async def roster(self) -> Roster:
         """Failures come first, and what has ended as it should comes last."""
-        status, ranks = self._watcher.status, []
+        status, ranks = self._binding.open().status, []
         with ignoring(RayJobError):
             if status.has_runner:
                 ranks = parse_ranks(await self._results.own_file(RANKS))
@@ -140,6 +194,7 @@ class Inspection:
         return list(map(explained, workers))
 
     async def log_of(self, worker: Worker, stream: Literal["out", "err"], lines: int) -> bytes:
+        self._binding.open()
         secrets = await self._secrets()
         content = await (await self._view()).worker_log(worker, stream, lines)
         has_ended = self._watcher.status.phase.is_final or worker.has_failed
@@ -149,6 +204,7 @@ class Inspection:
 
     async def stacks(self) -> tuple[list[Stack], list[str]]:
         """The stacks, and a sentence for all that is missing."""
+        self._binding.open()
         self._require_running()
         if not self._watcher.status.has_runner:
             raise RayJobError("Only a job with the runner has stacks. Use submit(JobSpec(...)).")
