@@ -21,7 +21,7 @@ def format_size(size: float) -> str:
 
 
 def format_quantity(amount: float) -> str:
-    """Bytes exactly, as Kubernetes writes them."""
+    """Formats a number of bytes exactly, as Kubernetes writes it."""
     size, units = int(amount), {"Gi": 1024**3, "G": 1000**3, "Mi": 1024**2, "M": 1000**2, "": 1}
     return next(f"{size // factor}{unit}" for unit, factor in units.items() if not size % factor)
 
@@ -39,7 +39,7 @@ def format_params(params: Mapping[str, object]) -> str:
 
 
 def format_number(number: float) -> str:
-    """Seven digits, or all of those before the point."""
+    """Formats a number with seven digits, or with all digits before the point."""
     return f"{number:.0f}" if 1e7 <= abs(number) < 1e15 else f"{number:.7g}"
 
 

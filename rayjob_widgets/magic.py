@@ -98,7 +98,7 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
 
 
 def _words(line: str) -> list[str]:
-    """A comment begins only where a word would, since URLs hold "#" too."""
+    """Splits the options. A comment begins only at a word's start, since URLs hold "#" too."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     return list(itertools.takewhile(lambda word: not word.startswith("#"), lexer))

@@ -9,12 +9,12 @@ _APPLICATION = "rayjob-widgets"
 
 
 def cache_folder() -> Path:
-    """For what may be evicted."""
+    """Returns the folder for files that may be evicted."""
     named = os.environ.get("RAYJOB_WIDGETS_CACHE_DIR")
     return Path(named or platformdirs.user_cache_dir(_APPLICATION))
 
 
 def data_folder() -> Path:
-    """For what stays until the user removes it."""
+    """Returns the folder for files that stay until the user removes them."""
     named = os.environ.get("RAYJOB_WIDGETS_DATA_DIR")
     return Path(named or platformdirs.user_data_dir(_APPLICATION))

@@ -16,9 +16,9 @@ from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
 
-# Hears one short sentence at each step of a slow call.
+# Is called with one short sentence at each step of a slow call.
 Progress = Callable[[str], None]
-# Hears a job's id, and its files if they were read here, just before the cluster is asked for it.
+# Is called with a job's id, and its files if they were read here, just before the submit.
 OnSending = Callable[[str, JobFiles | None], Awaitable[None]]
 
 ActorState = Literal["LIVING", "DEAD"]
@@ -42,7 +42,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class PendingStop:
-    """What to say of a stop that was asked for: at first, and after ``timeout`` seconds."""
+    """The messages for a requested stop: one at first, and one after ``timeout`` seconds."""
 
     waiting: str
     overdue: str
@@ -57,9 +57,9 @@ class FallbackLog:
 
     name: str
     chunks: AsyncIterator[bytes]
-    # Whether it begins where the output does.
+    # Whether the copy begins at the start of the output.
     is_whole: bool
-    # False if each line ending was made LF.
+    # Whether line endings are unchanged. If not, each was made LF.
     is_exact: bool
 
 
@@ -82,18 +82,18 @@ class Endpoint(Hashable, Protocol[Backend_co]):
 
 
 class ClusterView(Protocol):
-    """What a Ray cluster has, and does. However many ask, the cluster is asked only once."""
+    """A Ray cluster's resources and work. Concurrent callers share one request."""
 
     async def usage(self) -> Usage: ...
 
     async def nodes(self) -> list[Resources]:
-        """What each living node has."""
+        """Returns the resources of each live node."""
 
     async def node_records(self) -> dict[str, Node]:
-        """The living and the dead, by their ids."""
+        """Returns the live and the dead nodes by id."""
 
     async def node_names(self) -> dict[str, str]:
-        """By their ids. It is empty for a cluster of one node, which needs no name."""
+        """Returns the node names by id, or nothing for a cluster of one node."""
 
     async def is_responsive(self, node_id: str) -> bool:
         """Whether the dashboard reaches that node now."""
@@ -117,7 +117,7 @@ class ClusterView(Protocol):
         """The last lines of an actor's or a task's process, with no secret masked."""
 
     async def stacks(self, run: str) -> StackAnswers:
-        """Those of a run's processes, on every node."""
+        """Returns the stacks of a run's processes, on every node."""
 
     async def await_cleanup(self) -> None:
         """Wait until the short jobs that read stacks are deleted, which takes a few seconds."""
@@ -128,7 +128,7 @@ class LogRoutes(Protocol):
         """Whether the job has got far enough to have a log."""
 
     async def secrets(self, status: JobState) -> list[str] | None:
-        """What must not be seen in the output. None if we may not read all of that."""
+        """Returns the secrets to mask in the output, or None if we may not read them all."""
 
     def read(
         self, status: JobState, lines: int | None
@@ -141,7 +141,7 @@ class LogRoutes(Protocol):
         """As ``read``, for a file of the job's runner. Raises ``NoSuchFileError`` without one."""
 
     async def carried_files(self, status: JobState) -> dict[str, bytes]:
-        """Those of the runner's files that are kept apart from the cluster, as ``fallback``."""
+        """Returns the runner's files that are kept outside the cluster, as ``fallback`` is."""
 
     def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
         """The log from its start, each line ending made LF, for when ``read`` is blocked.
@@ -152,14 +152,14 @@ class LogRoutes(Protocol):
     def fallback(
         self, status: JobState, *, follow: bool
     ) -> AbstractAsyncContextManager[FallbackLog]:
-        """For when the cluster fails us. Raises ``LogGoneError`` if there is none."""
+        """Opens a copy of the log for when the cluster fails, or raises ``LogGoneError``."""
 
     async def check_dashboard(self, status: JobState) -> None:
         """Raises unless the job's dashboard answers on its other routes."""
 
 
 class JobBackend(Protocol):
-    """All that it takes to follow one job."""
+    """The operations that are needed to follow one job."""
 
     @property
     def endpoint(self) -> Endpoint["Backend"]: ...
@@ -174,22 +174,22 @@ class JobBackend(Protocol):
     def stop_may_remove_log(self) -> bool: ...
 
     async def status(self, job_id: str, known: JobState | None = None) -> JobState:
-        """One job, explained. An earlier status, ``known``, tells where to look."""
+        """Returns a job's status with its reason. An earlier status says where to look."""
 
     async def explain(self, status: JobState) -> JobState:
-        """One of ``statuses``, with the reason that takes further requests to find."""
+        """Returns a listed status with the reason that takes further requests to find."""
 
     def ending_of(self, status: JobState) -> JobState | None:
-        """How a job ended that is gone because we had to remove it."""
+        """Returns the final status of a job that we had to remove from its cluster."""
 
     async def spec_of(self, status: JobState) -> JobSpec:
         """The job as the cluster has it, with its uploads as URIs."""
 
     def stop_warning(self, status: JobState) -> str:
-        """What a stop would destroy."""
+        """Returns a sentence that says what a stop would destroy."""
 
     async def stop(self, status: JobState) -> PendingStop | None:
-        """Ask for the job to stop. None means that it had already ended."""
+        """Ask for the job to stop. Returns None if it had already ended."""
 
     async def held_cluster(self, status: JobState) -> str | None:
         """Describes an ended job's own cluster, if that is still there."""
@@ -198,17 +198,17 @@ class JobBackend(Protocol):
         """Inside this block, an ended job's own cluster is not removed."""
 
     async def release_cluster(self, status: JobState) -> None:
-        """Nothing more is needed from an ended job's own cluster."""
+        """Let an ended job's own cluster be removed, since nothing more is needed from it."""
 
     def can_suspend(self, status: JobState) -> bool: ...
 
     async def set_suspended(self, status: JobState, is_suspended: bool) -> None: ...
 
     async def delete(self, status: JobState) -> None:
-        """``status`` is fresh from the cluster."""
+        """Delete the job. ``status`` must be fresh from the cluster."""
 
     async def cluster_view(self, cluster: str | None) -> ClusterView:
-        """Of the Ray that a status's ``cluster`` names."""
+        """Returns a view of the Ray cluster that a status's ``cluster`` names."""
 
     def job_url(self, status: JobState) -> str | None: ...
 
@@ -222,7 +222,7 @@ class Backend(JobBackend, Protocol):
         """Raises unless the cluster answers, and lets us see its jobs."""
 
     def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
-        """Whether the cluster accepted the credentials themselves."""
+        """Whether the cluster accepted the credentials, and refused only for lack of a right."""
 
     async def sign_in(self, token: str) -> None:
         """Use ``token`` from now on."""

@@ -52,6 +52,6 @@ async def _on_thread(work: Callable[[FileProgress], _T], verb: str, progress: Pr
         return await asyncio.shield(running)
     except asyncio.CancelledError:
         cancelled.set()
-        with ignoring(Exception):  # It must be done with its folder before that is removed.
+        with ignoring(Exception):  # The thread must finish before its folder is removed.
             await running
         raise

@@ -10,7 +10,7 @@ class Fate(enum.StrEnum):
 
     DIED = "died"
     PREEMPTED = "preempted"
-    # By the autoscaler.
+    # The autoscaler removed the node.
     REMOVED = "removed"
     SHUT_DOWN = "shut down"
     # Ray takes half a minute or more to declare such a node dead.
@@ -37,14 +37,14 @@ class Node:
     # Its host name, or else its address.
     name: str
     is_head: bool = False
-    # Both are None while Ray takes it for alive.
+    # Both are None while Ray considers the node alive.
     fate: Fate | None = None
     ended_at: datetime | None = None
 
 
 @dataclass(frozen=True)
 class NodeLoss:
-    """The cause of a job's failure, where that is no error of its own."""
+    """A lost node that caused a job's failure."""
 
     fate: Fate
     role: Role
@@ -52,7 +52,7 @@ class NodeLoss:
     node_name: str | None = None
     node_id: str | None = None
     ranks: tuple[int, ...] = ()
-    # Those of its actors or tasks.
+    # The names of the job's actors or tasks on the node.
     names: tuple[str, ...] = ()
     # How many more of the job's nodes were lost with it.
     other_nodes: int = 0

@@ -8,18 +8,18 @@ from typing import Any, Self
 from rayjob_widgets.model.status import JobStatus, Phase
 from rayjob_widgets.model.sweep_facts import SweepFacts
 
-# Tells apart, and orders, the jobs that have had one id.
+# Identifies and orders the jobs that have had the same id.
 Run = tuple[float, str]
 
 # The reason of a running job of which there is nothing more to say.
 PLAINLY_RUNNING = "The entrypoint is running."
 
-_STATUS_FIELDS = [each.name for each in fields(JobStatus)]
+_STATUS_FIELDS = [status_field.name for status_field in fields(JobStatus)]
 _FREE_TEXTS = ("job_id", "name", "entrypoint", "reason", "message")
 
 
 class _OpenEnum(enum.StrEnum):
-    """A value that a later Ray or KubeRay brings is OTHER."""
+    """An enum that reads unknown values, as a later Ray or KubeRay may send, as OTHER."""
 
     @classmethod
     def _missing_(cls, value: object) -> Self:
@@ -64,7 +64,7 @@ class SubmissionMode(_OpenEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class RayJobFacts:
-    """What only a job in a Kubernetes namespace has."""
+    """The facts that only a job in a Kubernetes namespace has."""
 
     uid: str = ""
     deployment: Deployment = Deployment.NEW
@@ -92,12 +92,12 @@ class RayJobFacts:
 
 @dataclass(frozen=True)
 class TrialFacts:
-    """What only a sweep's trial has."""
+    """The facts that only a sweep's trial has."""
 
     sweep_id: str
     sweep_run: Run
     number: int
-    # With secrets masked.
+    # The trial's parameters, with secrets masked.
     params: dict[str, Any] = field(hash=False)
 
 
@@ -109,12 +109,12 @@ class JobState(JobStatus):
     ray_job_id: str | None = None
     driver_node_id: str | None = None
     has_runner: bool = False
-    # Tells the runner's files from those of an earlier job with this id.
+    # Distinguishes the runner's files from those of an earlier job with this id.
     nonce: str = ""
     rayjob: RayJobFacts = RayJobFacts()
     # The node taints that keep its pods waiting, each as key or key=value.
     taints: tuple[str, ...] = ()
-    # Whether it has ended and its own cluster is still there. Only a list tells.
+    # Whether the job has ended and its own cluster still exists. Only a listing sets this.
     holds_cluster: bool = False
     # Set for the job that coordinates a sweep, and for each of its trials.
     sweep: SweepFacts | None = None
@@ -125,12 +125,12 @@ class JobState(JobStatus):
             if not (text := getattr(self, name)).isascii():
                 # JSON can carry half of an emoji, which could be neither shown nor stored.
                 object.__setattr__(self, name, text.encode(errors="replace").decode())
-        if any(each and not each.tzinfo for each in (self.started_at, self.ended_at, self.seen_at)):
+        if any(time and not time.tzinfo for time in (self.started_at, self.ended_at, self.seen_at)):
             raise ValueError("A time has no zone.")
 
     @property
     def run(self) -> Run:
-        if self.trial:  # It is known before it has a start.
+        if self.trial:  # A trial's run is known before the trial starts.
             return self.trial.sweep_run
         return self.started_at.timestamp() if self.started_at else 0.0, self.rayjob.uid
 
@@ -144,26 +144,26 @@ class JobState(JobStatus):
 
     @property
     def attempt(self) -> str | None:
-        """Tells apart a RayJob's attempts, each of which has a log of its own."""
+        """Identifies a RayJob's current attempt. Each attempt has a log of its own."""
         if self.cluster and self.submission_id:
             return f"{self.cluster}/{self.submission_id}"
         return None
 
     @property
     def is_confirmed(self) -> bool:
-        """False for a job that was asked for, and that the cluster has not yet told of."""
-        return any(each is not None for each in (self.started_at, self.ray_state, self.trial))
+        """Whether the cluster has reported the job, which it has not just after the request."""
+        return any(fact is not None for fact in (self.started_at, self.ray_state, self.trial))
 
     @property
     def has_ended(self) -> bool:
-        """Whether the cluster has said so. LOST is only our conclusion."""
+        """Whether the cluster has reported the job's end. LOST is only our conclusion."""
         return self.phase.is_final and self.phase is not Phase.LOST
 
     def as_saved(self) -> Self:
         return replace(self, is_saved_copy=True, connection_error=None)
 
     def on_ray(self) -> Self:
-        """A trial as its cluster knows it."""
+        """Returns a trial's status under the id that its cluster knows it by."""
         if self.trial is None:
             return self
         return replace(self, job_id=self.submission_id or self.job_id, trial=None)

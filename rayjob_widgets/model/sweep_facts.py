@@ -1,4 +1,4 @@
-"""The command of the job that coordinates a sweep, by which any kernel can tell that it does."""
+"""Writes and parses the command of a sweep's job, by which any kernel recognises a sweep."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ class Retry:
 class SweepFacts:
     """What the command of a sweep's job says."""
 
-    # Its space has the label quoted, which is how that is told from the arguments.
+    # The space makes the shell quote the label, which sets it apart from the arguments.
     LABEL: ClassVar[str] = "sweep of "
 
     count: int
@@ -38,7 +38,7 @@ class SweepFacts:
 
     @property
     def numbers(self) -> Iterable[int]:
-        """Of the trials that this job runs."""
+        """The numbers of the trials that this job runs."""
         return self.retry.numbers if self.retry else range(1, self.count + 1)
 
     def command(self, label: str) -> str:

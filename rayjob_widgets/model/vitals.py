@@ -12,7 +12,7 @@ from rayjob_widgets.tracing import ignoring
 _Number = Annotated[float, Field(ge=0, le=1e18)]
 _Seconds = Annotated[float, Field(ge=0, le=1e9)]
 _T = TypeVar("_T")
-# What a row calls each quantity, and its limit.
+# The column names of each quantity and of its limit.
 _COLUMNS = {
     MEMORY: ("memory_bytes", "memory_limit_bytes"),
     CPU: ("cpus", "cpu_limit"),
@@ -24,7 +24,7 @@ _COLUMNS = {
 @dataclass(frozen=True, kw_only=True)
 class Peak:
     quantity: str
-    # The job's own processes, a node, or a node's GPU.
+    # What was measured: the job's own processes, a node, or a node's GPU.
     owner: str
     peak: _Number
     limit: _Number | None = None
@@ -36,12 +36,12 @@ class Peak:
 
 @dataclass(frozen=True, kw_only=True)
 class Series(Peak):
-    """Its times are seconds since the command's start."""
+    """The samples of one quantity. Times are seconds since the command's start."""
 
     points: list[tuple[_Seconds, _Number]]
     last: _Number
     last_at: _Seconds
-    # Only of a GPU that the job has reserved.
+    # This is set only for a GPU that the job has reserved.
     idle_since: _Seconds | None = None
 
 
@@ -65,7 +65,7 @@ class Vitals:
     counts_other_nodes: bool = False
 
     def rows(self) -> list[dict[str, float | str]]:
-        """One for each moment and owner, in the order of time."""
+        """Returns one row for each time and owner, in order of time."""
         rows: dict[tuple[float, str], dict[str, float | str]] = {}
         for series in self.series:
             column, limit_column = _COLUMNS.get(series.quantity, (series.quantity, None))
@@ -79,8 +79,8 @@ class Vitals:
     @property
     def peaks(self) -> tuple[Peak, ...]:
         return tuple(
-            Peak(quantity=each.quantity, owner=each.owner, peak=each.peak, limit=each.limit)
-            for each in self.series
+            Peak(quantity=series.quantity, owner=series.owner, peak=series.peak, limit=series.limit)
+            for series in self.series
         )
 
 
@@ -94,12 +94,12 @@ class Rank:
 
 
 @dataclass(frozen=True)
-class _Roll:
+class _RankList:
     version: Literal[1]
     ranks: list[Rank]
 
 
-_VITALS, _ROLL = TypeAdapter(Vitals), TypeAdapter(_Roll)
+_VITALS, _RANK_LIST = TypeAdapter(Vitals), TypeAdapter(_RankList)
 
 
 def parse_vitals(content: bytes | None) -> Vitals | None:
@@ -107,10 +107,11 @@ def parse_vitals(content: bytes | None) -> Vitals | None:
 
 
 def parse_ranks(content: bytes | None) -> list[Rank]:
-    return roll.ranks if (roll := _parsed(_ROLL, content)) else []
+    return parsed.ranks if (parsed := _parsed(_RANK_LIST, content)) else []
 
 
 def _parsed(adapter: TypeAdapter[_T], content: bytes | None) -> _T | None:
-    with ignoring(ValueError, RecursionError):
-        return adapter.validate_python(json.loads(content or b""))
+    if content:
+        with ignoring(ValueError, RecursionError):
+            return adapter.validate_python(json.loads(content))
     return None

@@ -23,7 +23,7 @@ class Worker:
     needs: str = ""
     # Whether Ray says that it ended with its node.
     was_lost: bool = False
-    # Only on a cluster of several nodes, where a pid alone names no process.
+    # The node is named only on a cluster of several nodes, where a pid alone is ambiguous.
     node_name: str | None = None
 
     @property
@@ -39,7 +39,7 @@ def process_label(name: str, pid: int | None, node_name: str | None) -> str:
 
 @dataclass(frozen=True)
 class Driver:
-    """What Ray knows of a job's own process. A RayJob tells neither."""
+    """Ray's ids for a job's driver. A RayJob's status has neither."""
 
     ray_job_id: str | None
     node_id: str | None
@@ -48,7 +48,7 @@ class Driver:
 @dataclass(frozen=True)
 class Roster:
     workers: list[Worker]
-    # How many more Ray has. Of those that match, it gives the ones with the lowest ids.
+    # How many more workers match. Ray lists only those with the lowest ids.
     unlisted: int = 0
 
 

@@ -29,9 +29,8 @@ from rayjob_widgets.backends.kuberay.submit.submission import Submitter
 from rayjob_widgets.model.errors import JobNotFoundError, SignInExpiredError, UnauthorizedError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.tracing import ignoring
 
-# Stands between the server and the namespace in an address.
+# Separates the server from the namespace in an address.
 NAMESPACE_PATH = "/namespaces/"
 
 
@@ -54,7 +53,7 @@ class KubeRayEndpoint:
         return KubeRayBackend(self, memory)
 
     def client_code(self) -> str:
-        server = f", server={self.api.login.server!r}" * self.api.has_own_sign_in
+        server = f", server={self.api.login.server!r}" if self.api.has_own_sign_in else ""
         return f"rayjob_widgets.KubeRayClient(namespace={self.api.namespace!r}{server})"
 
 
@@ -107,9 +106,10 @@ class KubeRayBackend:
             raise
 
     async def rayjob_named(self, name: str) -> JobState | None:
-        with ignoring(JobNotFoundError):
+        try:
             return await self._rayjobs.status(name)
-        return None
+        except JobNotFoundError:
+            return None
 
     async def direct_job_named(self, name: str, cluster: str) -> JobState | None:
         return await self._direct.named(name, cluster)
@@ -151,7 +151,8 @@ class KubeRayBackend:
         if not status.rayjob.has_own_cluster:
             yield
             return
-        await self.dashboards.find(status.cluster)  # Holding is no use without a way to it.
+        # Holding a cluster that we cannot reach is useless.
+        await self.dashboards.find(status.cluster)
         rayjob, _ = await self._rayjobs.read(status)
         async with cluster_hold.holding(self.api, rayjob):
             yield

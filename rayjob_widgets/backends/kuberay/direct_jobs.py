@@ -52,8 +52,8 @@ _TIME_LIMIT_CODES = {124, 137, -9}
 
 
 @dataclass
-class _Listing:
-    """What one cluster last said."""
+class _ClusterListing:
+    """The last job list from one cluster."""
 
     statuses: list[JobState] = field(default_factory=list)
     error: str | None = None
@@ -64,7 +64,7 @@ class _Listing:
 class DirectJobs:
     def __init__(self, api: KubeApi, dashboards: Dashboards, address: str) -> None:
         self._api, self._dashboards, self._address = api, dashboards, address
-        self._listings: dict[str, _Listing] = {}
+        self._listings: dict[str, _ClusterListing] = {}
 
     async def submit(self, submission: Submission) -> JobState:
         placement, spec = submission.placement or Placement(), submission.spec
@@ -117,7 +117,7 @@ class DirectJobs:
 
     async def find(self, job_id: str, clusters: list[Json]) -> JobState | None:
         listed = await self.statuses(clusters, is_urgent=True)
-        status = next((each for each in listed if each.job_id == job_id), None)
+        status = next((status for status in listed if status.job_id == job_id), None)
         return await self.explain(status) if status else None
 
     async def named(self, job_id: str, cluster: str) -> JobState | None:
@@ -130,9 +130,11 @@ class DirectJobs:
         return None
 
     async def statuses(self, clusters: list[Json], *, is_urgent: bool = False) -> list[JobState]:
-        """Those of a cluster that does not answer are as last seen."""
-        shared = {name_of(each): each for each in clusters if cluster_health.is_shared(each)}
-        self._listings = {name: self._listings.get(name) or _Listing() for name in shared}
+        """Lists the jobs. Those on a cluster that does not answer are as they were last seen."""
+        shared = {
+            name_of(cluster): cluster for cluster in clusters if cluster_health.is_shared(cluster)
+        }
+        self._listings = {name: self._listings.get(name) or _ClusterListing() for name in shared}
         awaited = []
         for name, listing in (listings := self._listings).items():
             if (is_urgent or loop_time() >= listing.due_at) and not listing.task:
@@ -197,16 +199,16 @@ class DirectJobs:
                     raise JobLostError(cause) from None
             raise
 
-    async def _list(self, cluster: Json, listing: _Listing) -> None:
+    async def _list(self, cluster: Json, listing: _ClusterListing) -> None:
         name = name_of(cluster)
         try:
             if trouble := cluster_health.trouble(cluster, name):
                 raise UnreachableError(trouble)
             async with asyncio.timeout(_ANSWER_SECONDS), self._dashboards.using(name) as ray:
                 infos = await ray.api.infos()
-            ours = [each for each in infos if DIRECT_KEY in (each.get("metadata") or {})]
+            ours = [info for info in infos if DIRECT_KEY in (info.get("metadata") or {})]
             listing.statuses = await asyncio.to_thread(
-                lambda: [self._listed(each, name) for each in ours]
+                lambda: [self._listed(info, name) for info in ours]
             )
             listing.error, pause = None, 0 if ours else _EMPTY_SECONDS
         except (RayJobError, TimeoutError) as error:

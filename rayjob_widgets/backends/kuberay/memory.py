@@ -19,21 +19,21 @@ class ReportedEnd(NamedTuple):
 
 @dataclass(repr=False)
 class NamespaceMemory:
-    """All identities share it, and its keys are uids."""
+    """State that all identities share. Its dicts are keyed by the RayJob's uid."""
 
-    # An account that may create Secrets, and not read them, has only these.
+    # An account that may create Secrets but not read them knows only these secrets.
     secrets: dict[str, list[str]] = field(default_factory=dict)
-    # How the RayJobs ended that we had to delete, which would otherwise seem lost.
+    # The final status of each RayJob that we had to delete, which would otherwise seem lost.
     endings: dict[str, JobState] = field(default_factory=dict)
     # Why a job is lost, for those that have no annotation to say so. The key is the attempt.
     losses: dict[Hashable, str] = field(default_factory=dict)
     # When Ray accepted a stop, and the tasks that go on asking for one.
     stops_accepted: dict[str, float] = field(default_factory=dict)
     stops_pending: dict[str, asyncio.Task[None]] = field(default_factory=dict)
-    # The attempt that was last seen running, and the tasks that keep an ended job from another.
+    # The attempt that was last seen running, and the tasks that keep an ended job from rerunning.
     attempts: dict[str, JobState] = field(default_factory=dict)
     guards: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     # What was read from a successful job's submitter pod before KubeRay or Kueue removed that.
     rescued: dict[str, ReportedEnd] = field(default_factory=dict)
-    # For each upload that is under way, what adds its step to the job's status.
+    # For each upload that is under way, a function that adds its step to the job's status.
     upload_steps: dict[str, Callable[[JobState], JobState]] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Reads, explains, stops and deletes the RayJobs of a namespace."""
 
 import asyncio
+import logging
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -32,6 +33,8 @@ from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.tracing import ignoring
 
+_logger = logging.getLogger(__name__)
+
 _DASHBOARD_TIMEOUT_SECONDS = 2
 _SECOND_ASK_SECONDS = 0.5
 
@@ -55,10 +58,10 @@ class RayJobs:
         return await self._explained(await self._rayjob(job_id))
 
     async def statuses(self, rayjobs: list[Json], clusters: list[Json] | None) -> list[JobState]:
-        """``clusters`` is None if they are closed to us."""
-        statuses = await asyncio.to_thread(lambda: [self._status_of(each) for each in rayjobs])
+        """Returns the statuses of ``rayjobs``. ``clusters`` is None if we may not list them."""
+        statuses = await asyncio.to_thread(lambda: [self._status_of(rayjob) for rayjob in rayjobs])
         at_risk = [
-            n for n, each in enumerate(rayjobs) if self._outcomes.is_at_risk(each, statuses[n])
+            n for n, rayjob in enumerate(rayjobs) if self._outcomes.is_at_risk(rayjob, statuses[n])
         ]
         settled = await asyncio.gather(*(self._settled(rayjobs[index]) for index in at_risk))
         for index, (rayjob, status) in zip(at_risk, settled, strict=True):
@@ -67,7 +70,7 @@ class RayJobs:
             self._outcomes.note(status)
         if clusters is None:
             return statuses
-        by_name = {name_of(each): each for each in clusters}
+        by_name = {name_of(cluster): cluster for cluster in clusters}
 
         async def checked(rayjob: Json, status: JobState) -> JobState:
             with ignoring(RayJobError):
@@ -182,13 +185,14 @@ class RayJobs:
         return with_upload_step(status) if with_upload_step else status
 
     async def _checked(self, rayjob: Json, status: JobState) -> JobState:
-        """``status``, after a look at whether its cluster still has the job."""
+        """Returns ``status``, updated after a check that its cluster still has the job."""
         name, cause, trouble = status.cluster or "", self._losses.recall(rayjob), None
         is_forgotten = False
         if is_on_ray(status) and not cause:
             try:
                 return _with_rays_reason(status, await self._ray_status(status))
             except (RayJobError, TimeoutError) as error:
+                _logger.debug("Ray gave no status of %s: %r", status.job_id, error)
                 is_forgotten = isinstance(error, JobNotFoundError)
         with ignoring(RayJobError):
             cluster = await cluster_health.find_cluster(self._api, name)

@@ -91,7 +91,7 @@ class RayBackend:
         return await self.explained(await self.api.info(job_id))
 
     def is_listed(self, status: JobState) -> bool:
-        """A driver that `ray.init()` started is not."""
+        """Whether Ray lists the job. It does not list a driver that `ray.init()` started."""
         return bool(status.submission_id) or not status.is_confirmed
 
     async def statuses(self) -> list[JobState]:
@@ -108,7 +108,7 @@ class RayBackend:
         return await self.explained(await self._known_jobs.info(status))
 
     async def changes(self) -> AsyncGenerator[str | None, None]:
-        yield None  # Ray cannot be watched, so this is the only one.
+        yield None  # Ray cannot be watched, so nothing more is yielded.
 
     def ending_of(self, status: JobState) -> None:
         return None
@@ -118,7 +118,7 @@ class RayBackend:
         runtime_env = dict(info.get("runtime_env") or {})
         if variables := runtime_env.get("env_vars"):
             ours = self.endpoint.default_env.items()
-            runtime_env["env_vars"] = dict(each for each in variables.items() if each not in ours)
+            runtime_env["env_vars"] = dict(pair for pair in variables.items() if pair not in ours)
         return job_info.spec_of({**info, "runtime_env": runtime_env})
 
     def stop_warning(self, status: JobState) -> str:
@@ -167,13 +167,15 @@ class RayBackend:
         return job_info.status_of(info, self.endpoint.address, self.clock.now())
 
     def _listed(self, infos: list[JobInfo]) -> list[JobState]:
-        """Most jobs in a long list have ended, and need not be read again."""
+        """Returns the statuses of a list, reusing those of ended jobs, which are most of them."""
         keys = [(info["submission_id"], info.get("start_time") or 0) for info in infos]
         listed = [
             self._ended.get(key) or self._status_of(info)
             for key, info in zip(keys, infos, strict=True)
         ]
-        self._ended = {key: each for key, each in zip(keys, listed, strict=True) if each.has_ended}
+        self._ended = {
+            key: status for key, status in zip(keys, listed, strict=True) if status.has_ended
+        }
         return listed
 
     async def explained(self, info: JobInfo) -> JobState:

@@ -1,6 +1,7 @@
 """Reads Ray's JSON record of a job."""
 
 import json
+import logging
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -25,6 +26,8 @@ from rayjob_widgets.spec.wrappers import (
     sweep_facts,
 )
 
+_logger = logging.getLogger(__name__)
+
 JobInfo = Mapping[str, Any]
 
 NAME_KEY = "job_name"
@@ -34,7 +37,7 @@ DIRECT_KEY = "rayjob_widgets_direct"
 HELPER_KEY = "rayjob_widgets_helper"
 RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
 _SIZE_FIELDS = (*RESERVATION_FIELDS, "nodes", "processes_per_node")
-# Under SETTINGS_KEY: what Ray does not report, and the runner or running a job again needs.
+# The fields stored under SETTINGS_KEY, which Ray does not report and the runner or a rerun needs.
 STORED_FIELDS = (*_SIZE_FIELDS, "secrets", "not_secrets", "outputs", "output_volume")
 
 _PHASES = {
@@ -104,7 +107,7 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
 
 
 def users_jobs(infos: list[JobInfo]) -> list[JobInfo]:
-    """A trial is found through its sweep, for as long as the cluster has that."""
+    """Leaves out our helper jobs, and the trials of any sweep that the cluster still has."""
     runs = {f"{info.get('submission_id')}/{info.get('start_time')}" for info in infos}
     return [
         info
@@ -152,7 +155,8 @@ def reservations_of(info: JobInfo) -> JobSpec:
     settings = settings_of(info)
     try:
         return JobSpec("true", **{key: settings[key] for key in _SIZE_FIELDS if key in settings})
-    except InvalidInputError:
+    except InvalidInputError as error:
+        _logger.debug("The job's stored reservations are not valid: %s", error)
         return JobSpec("true")
 
 
@@ -175,7 +179,7 @@ def _reason(phase: Phase, info: JobInfo) -> str:
 
 def failure_reason(message: str, exit_code: int | None, needs: Resources | None = None) -> str:
     if exit_code is None and (limit := _START_TIMEOUT.match(message)):
-        amounts = " and ".join(format_amount(*each) for each in (needs or {}).items())
+        amounts = " and ".join(format_amount(*need) for need in (needs or {}).items())
         waited = format_duration(timedelta(seconds=float(limit[1])))
         cause = (
             f"It needs {amounts}, for which no node had room."

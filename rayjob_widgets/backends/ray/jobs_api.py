@@ -57,7 +57,7 @@ class JobsApi:
         return any(node["state"] == "ALIVE" for node in answer["data"]["result"]["result"])
 
     async def has_package(self, name: str) -> bool:
-        """Asking also keeps the package on the cluster for ten minutes."""
+        """Whether the cluster has the package. Asking also keeps it there for ten minutes."""
         try:
             async with self._dashboard.open("GET", _package_route(name)):
                 return True

@@ -1,4 +1,4 @@
-"""Ray's records of jobs, kept so that what never changes in them is not asked for twice."""
+"""Caches Ray's records of jobs, so that their fixed parts are fetched only once."""
 
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
@@ -15,7 +15,7 @@ class KnownJobs:
         self._infos[status.job_id] = status.run, info
 
     def remember_listed(self, listed: list[tuple[JobState, JobInfo]]) -> None:
-        """Of a long list, most jobs have ended and will never be opened."""
+        """Keeps the listed jobs that are active or known. Most ended ones are never opened."""
         self._infos = {
             status.job_id: (status.run, info)
             for status, info in listed

@@ -68,14 +68,16 @@ class RayLogRoutes:
     async def runner_file(
         self, status: JobState, name: str, lines: int | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """An ended job's files are on the head. Only what did not get there is on its own node."""
+        """Opens a runner's file. An ended job's files are on the head, or else on its own node."""
         if not self.exists(status):
             raise NoSuchFileError("The job has not started.")
         async with AsyncExitStack() as stack:
             chunks = None
             if status.phase.is_final and name != HEAD and not name.startswith(f"{PIECES}/"):
                 with ignoring(LogGoneError):
-                    chunks = await stack.enter_async_context(self._at_home(status, name, lines))
+                    chunks = await stack.enter_async_context(
+                        self._open_on_head(status, name, lines)
+                    )
             if chunks is None:
                 opening = self._open(status.driver_node_id, _in_run(status, name), lines)
                 chunks = await stack.enter_async_context(opening)
@@ -85,10 +87,10 @@ class RayLogRoutes:
         raise LogGoneError("Ray keeps no second copy of a job's files.")
 
     @asynccontextmanager
-    async def _at_home(
+    async def _open_on_head(
         self, status: JobState, name: str, lines: int | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The copy that a runner on another node has sent to the head."""
+        """Opens the copy that a runner on another node has sent to the head."""
         if not self._head_id:
             self._head_id = await _find_head(self._dashboard)
         if self._head_id in {None, status.driver_node_id}:
@@ -166,9 +168,11 @@ class RayLogRoutes:
             raise LogGoneError("Ray keeps no second copy of a log.")
         async with AsyncExitStack() as stack:
             try:
-                chunks = await stack.enter_async_context(self._at_home(status, LOG_COPY))
+                chunks = await stack.enter_async_context(self._open_on_head(status, LOG_COPY))
             except NoSuchFileError:
-                start = await stack.enter_async_context(self._at_home(status, LOG_COPY + PARTIAL))
+                start = await stack.enter_async_context(
+                    self._open_on_head(status, LOG_COPY + PARTIAL)
+                )
                 chunks = _with_gap(start)
             yield FallbackLog("the head's copy", chunks, is_whole=True, is_exact=True)
 
@@ -189,13 +193,13 @@ def _missing(filename: str) -> LogGoneError:
 
 
 def _raise_if_transient(error: Exception) -> None:
-    """Another try is better than a guess, which would be kept as the truth."""
+    """Raises a server error, so that it is retried and no guess is kept as the truth."""
     if isinstance(error, RefusedRequestError) and error.status >= 500:
         raise error
 
 
 async def _find_head(dashboard: Dashboard) -> str | None:
-    """None where Ray's state API does not tell. A job's own node is then the only one asked."""
+    """Returns the head's node id, or None if Ray's state API does not tell."""
     query = {"filter_keys": "state", "filter_predicates": "=", "filter_values": "ALIVE"}
     try:
         answer = await dashboard.call("GET", f"/api/v0/nodes?limit=10000&{urlencode(query)}")

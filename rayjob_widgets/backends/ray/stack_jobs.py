@@ -32,7 +32,7 @@ class StackJobs:
         self._removals: set[asyncio.Task[None]] = set()
 
     async def collect(self, run: str, nodes: list[str]) -> StackAnswers:
-        """With no ``nodes``, it looks on the head."""
+        """Reads the run's stacks on ``nodes``, or on the head if that is empty."""
         found = await self._run(["python", "-c", inspect.getsource(rayjob_stacks), run, *nodes])
         places: list[str | None] = [*nodes] or [None]
         answers = dict(zip(places, found, strict=False))

@@ -70,7 +70,7 @@ def setup_reason(runtime_env: Mapping[str, Any], elapsed: timedelta | None) -> s
 
 
 async def _for_groups(ray_job_id: str, state: ClusterState) -> str | None:
-    """One that fits, and waits its turn as Tune's do, is no news."""
+    """Explains a placement group that cannot fit. One that only waits its turn is normal."""
     for group in await state.waiting_groups(ray_job_id):
         if (nodes := await state.nodes()) and (lacking := group_shortage(group, nodes)):
             return f"Running, but its placement group {lacking} It waits unless the cluster grows."

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -27,6 +28,8 @@ from rayjob_widgets.model.errors import (
     UnreachableError,
 )
 from rayjob_widgets.secrets.masking import mask_text
+
+_logger = logging.getLogger(__name__)
 
 _GROUPS = {
     "rayjobs": "apis/ray.io/v1",
@@ -64,11 +67,11 @@ class RefusedObjectError(RayJobError):
 
 
 class _ThrottledError(UnreachableError):
-    """The request was turned away unread, so any request can be made again."""
+    """The request was rejected unread, so it is safe to repeat."""
 
 
 class KubeApi:
-    """A ``namespace`` of None means ours, and "" means none or all."""
+    """A client of the API server. A ``namespace`` of None means ours, and "" none or all."""
 
     def __init__(self, source: LoginSource) -> None:
         self.login: Login = source.load()
@@ -94,7 +97,7 @@ class KubeApi:
         return (await self._call("GET", kind, namespace=namespace, query=query)).get("items") or []
 
     async def list_metadata(self, kind: str, **query: str) -> Sequence[Json]:
-        """Objects without their contents, which for Secrets we have no business to fetch."""
+        """Lists objects without their contents, so that no Secret's data is fetched."""
         answer = await self._call("GET", kind, query=query, accept=_METADATA_ONLY)
         return answer.get("items") or []
 
@@ -111,7 +114,7 @@ class KubeApi:
         await self._call("DELETE", kind, name, body=options)
 
     async def is_openshift(self) -> bool:
-        """Anyone who is signed in may ask which groups are served."""
+        """Whether the server has OpenShift's API group, which any signed-in user may ask."""
         try:
             async with self.open("GET", "/apis/security.openshift.io/v1"):
                 return True
@@ -172,11 +175,11 @@ class KubeApi:
     async def open(
         self, method: str, route: str, body: object = None, *, accept: str = "*/*"
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Make a request that must succeed. Its answer may then be long in coming."""
+        """Make a request that must succeed. The answer's body may take a long time to arrive."""
         try:
             async with asyncio.timeout(REQUEST_TIME_LIMIT):
                 token = self.login.token
-                send = partial(_unthrottled, partial(self._send, method, route, body, accept))
+                send = partial(_retry_throttled, partial(self._send, method, route, body, accept))
                 try:
                     response = await send()
                 except UnauthorizedError:
@@ -286,7 +289,7 @@ class KubeApi:
         return f"{self.login.server} does not answer like a Kubernetes API server. Check its port."
 
 
-async def _unthrottled(
+async def _retry_throttled(
     send: Callable[[], Awaitable[aiohttp.ClientResponse]],
 ) -> aiohttp.ClientResponse:
     async for attempt in tenacity.AsyncRetrying(
@@ -304,5 +307,6 @@ def _parsed(text: bytes) -> Json:
     try:
         answer: Any = json.loads(text)
     except ValueError:
+        _logger.debug("The API server's answer is not JSON")
         return {}
     return answer if isinstance(answer, dict) else {}

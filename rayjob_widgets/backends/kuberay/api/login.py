@@ -1,5 +1,6 @@
 """Finds the API server, the credentials and the namespace."""
 
+import logging
 import os
 import ssl
 from collections.abc import Hashable
@@ -13,7 +14,8 @@ from rayjob_widgets.backends.http import network
 from rayjob_widgets.backends.http.credentials import Token, identity_of, resolve_token
 from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError
 from rayjob_widgets.spec.cluster import kube_names
-from rayjob_widgets.tracing import ignoring
+
+_logger = logging.getLogger(__name__)
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 HOW_TO_SIGN_IN = "Run `oc login`, or give your token from `oc whoami -t`."
@@ -52,7 +54,7 @@ class LoginSource:
     checks_dashboards: bool = True
 
     def load(self) -> Login:
-        """It may block: a kubeconfig can name a program that makes the token."""
+        """Load the credentials. This may block, since a kubeconfig can name a program to run."""
         token = resolve_token(self.token)
         settings, context_namespace = self._settings(has_token=bool(token))
         server = _server_url(self.server or settings.host)
@@ -85,9 +87,13 @@ class LoginSource:
             return self.api_client.configuration, None if self.namespace else _context_namespace()
         for load in (_from_kubeconfig, _from_service_account):
             # Stored credentials go only to the server for which they were stored.
-            found = None
-            with ignoring(*[InvalidInputError] * self.may_be_anonymous):
+            try:
                 found = load(_blank(Configuration))
+            except InvalidInputError as error:
+                if not self.may_be_anonymous:
+                    raise
+                _logger.debug("Going on without stored credentials: %s", error)
+                continue
             if found and (
                 not self.server or _server_url(found[0].host) == _server_url(self.server)
             ):
@@ -102,7 +108,7 @@ class LoginSource:
         # The `kubernetes` package renamed the key in version 36, and users set either.
         headers = getattr(self.api_client, "default_headers", {})
         stored = [
-            *(each.get("value") for each in settings.auth_settings().values()),
+            *(setting.get("value") for setting in settings.auth_settings().values()),
             *settings.api_key.values(),
             *(value for name, value in headers.items() if name.lower() == "authorization"),
         ]
@@ -158,9 +164,12 @@ def _from_kubeconfig(settings: Any) -> tuple[Any, str | None] | None:
 def _context_namespace() -> str | None:
     from kubernetes import config
 
-    with ignoring(Exception):  # Without a kubeconfig that can be read, there is none.
+    try:
         if path := _kubeconfig():
             return str(config.list_kube_config_contexts(path)[1]["context"]["namespace"])
+    except Exception as error:
+        # The error is not quoted, since it may quote the file.
+        _logger.debug("The kubeconfig gave no namespace: %s", type(error).__name__)
     return None
 
 
@@ -171,7 +180,8 @@ def _from_service_account(settings: Any) -> tuple[Any, None] | None:
     loader = InClusterConfigLoader(str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt"))
     try:
         loader.load_and_set(settings)
-    except ConfigException:
+    except ConfigException as error:
+        _logger.debug("The pod's service account was not loaded: %s", error)
         return None
     return settings, None
 
@@ -179,7 +189,8 @@ def _from_service_account(settings: Any) -> tuple[Any, None] | None:
 def _pod_namespace() -> str | None:
     try:
         return (SERVICE_ACCOUNT / "namespace").read_text("utf-8").strip()
-    except OSError:
+    except OSError as error:
+        _logger.debug("The pod's namespace was not read: %s", error)
         return None
 
 

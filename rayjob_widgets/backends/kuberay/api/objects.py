@@ -12,16 +12,16 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 CLUSTER_LABEL = "ray.io/cluster"
 NAME_ANNOTATION = "rayjob-widgets/name"
-# Tells a RayJob that our own request made from another of the same name.
+# Distinguishes the RayJob that our request made from another of the same name.
 SUBMIT_ANNOTATION = "rayjob-widgets/submit-id"
 SECRET_ANNOTATION = "rayjob-widgets/has-secret"
-# Tells a stop from a pause, since both leave a RayJob Suspended.
+# Distinguishes a stop from a suspension, since both leave a RayJob Suspended.
 STOPPED_ANNOTATION = "rayjob-widgets/stopped"
 # Why a job that KubeRay still took for running was ended.
 LOST_ANNOTATION = "rayjob-widgets/lost"
 # How Ray ended the job, which a suspension would erase from the status.
 OUTCOME_ANNOTATION = "rayjob-widgets/outcome"
-# What we or Kueue may change later, as it was submitted.
+# The submitted values of the fields that we or Kueue may change later.
 SUBMITTED_ANNOTATION = "rayjob-widgets/as-submitted"
 
 
@@ -45,7 +45,9 @@ def annotation(kube_object: Json, key: str) -> str | None:
 
 
 def conditions(kube_object: Json | None) -> dict[str, Json]:
-    return {each["type"]: each for each in dig(kube_object, "status", "conditions") or []}
+    return {
+        condition["type"]: condition for condition in dig(kube_object, "status", "conditions") or []
+    }
 
 
 def moment(text: str | None) -> datetime | None:
@@ -56,7 +58,7 @@ def moment(text: str | None) -> datetime | None:
 
 
 def created_at(kube_object: Json) -> str:
-    """As text, which sorts by time."""
+    """Returns the creation time as text, which sorts by time."""
     return dig(kube_object, "metadata", "creationTimestamp") or ""
 
 

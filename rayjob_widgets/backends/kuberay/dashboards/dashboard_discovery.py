@@ -42,7 +42,9 @@ def in_order(api: KubeApi, cluster: Json, public: list[DashboardUrl]) -> list[Da
     ports = (
         dig(cluster, "spec", "headGroupSpec", "template", "spec", "containers", 0, "ports") or []
     )
-    port = next((each["containerPort"] for each in ports if each.get("name") == "dashboard"), 8265)
+    port = next(
+        (entry["containerPort"] for entry in ports if entry.get("name") == "dashboard"), 8265
+    )
     inside = DashboardUrl(Access.SERVICE, f"http://{service}.{api.namespace}.svc:{port}")
     route = f"/api/v1/namespaces/{api.namespace}/services/{service}:{port}/proxy"
     proxied = DashboardUrl(Access.API_PROXY, api.login.server + route)
@@ -50,7 +52,7 @@ def in_order(api: KubeApi, cluster: Json, public: list[DashboardUrl]) -> list[Da
 
 
 async def public(api: KubeApi, cluster: str) -> list[DashboardUrl]:
-    """Those outside the Kubernetes cluster, of the kinds that we may read."""
+    """Returns the dashboard's external URLs, from the kinds of object that we may read."""
     found: list[DashboardUrl] = []
     for search in (_routes, _http_routes, _ingresses):
         with ignoring(RayJobError, ValueError):

@@ -1,4 +1,4 @@
-"""Finds a way to a RayCluster's dashboard."""
+"""Finds a URL and credentials with which a RayCluster's dashboard answers."""
 
 import asyncio
 import base64
@@ -42,7 +42,7 @@ class NoSuchClusterError(RayJobError):
 
 
 @dataclass
-class _Search:
+class _DashboardSearch:
     task: "asyncio.Task[RayBackend]"
     ended_at: float | None = None
 
@@ -50,7 +50,7 @@ class _Search:
 class Dashboards:
     def __init__(self, api: KubeApi, verify: Verify) -> None:
         self._api, self._verify = api, verify
-        self._searches: dict[str, _Search] = {}
+        self._searches: dict[str, _DashboardSearch] = {}
         # For each cluster that has one, the address at which a browser finds it.
         self.links: dict[str, str] = {}
 
@@ -60,13 +60,15 @@ class Dashboards:
             raise NoSuchClusterError("This job has no cluster now.")
         search = self._searches.get(kube_names.object_name(cluster, "cluster"))
         if search is None or _is_stale(search, 0 if afresh else _FAILURE_MEMORY_SECONDS):
-            search = self._searches[cluster] = _Search(asyncio.create_task(self._search(cluster)))
+            search = self._searches[cluster] = _DashboardSearch(
+                asyncio.create_task(self._search(cluster))
+            )
             search.task.add_done_callback(lambda task: _note_end(search))
         return await asyncio.shield(search.task)
 
     @asynccontextmanager
     async def using(self, cluster: str | None) -> AsyncIterator[RayBackend]:
-        """If the dashboard fails inside this block, the next use looks for a way afresh."""
+        """Yields the dashboard. If it fails inside this block, the next use searches again."""
         ray = await self.find(cluster)
         try:
             yield ray
@@ -77,13 +79,13 @@ class Dashboards:
             raise
 
     def forget(self, cluster: str) -> None:
-        """Look again next time, since the way that was found has failed."""
+        """Search again next time, since the URL that was found has failed."""
         search = self._searches.get(cluster)
         if search and search.task.done() and not _has_failed(search):
             del self._searches[cluster]
 
     async def is_gone(self, cluster: str | None) -> bool:
-        """What stood before a removed cluster may go on answering, often with a refusal."""
+        """Whether the cluster is removed. Its proxy may go on answering, often with a refusal."""
         try:
             return not cluster_health.is_up(
                 await cluster_health.find_cluster(self._api, cluster or "")
@@ -111,7 +113,7 @@ class Dashboards:
             wants_ours = is_api_server and takes_kubernetes_tokens(cluster)
             token = (lambda: self._api.login.token or "") if wants_ours else ray_token
             try:
-                return RayBackend(RayEndpoint(await self._enter(candidate, token)))
+                return RayBackend(RayEndpoint(await self._connect(candidate, token)))
             except RayJobError as error:
                 attempts.append(f"Through {candidate.access.value}: {error}")
         raise UnreachableError(f"The dashboard of {name} cannot be reached. {' '.join(attempts)}")
@@ -123,7 +125,7 @@ class Dashboards:
                 return base64.b64decode(secret["data"]["auth_token"]).decode()
         return None
 
-    async def _enter(self, candidate: DashboardUrl, ray_token: Token | None) -> Dashboard:
+    async def _connect(self, candidate: DashboardUrl, ray_token: Token | None) -> Dashboard:
         *first, last = self._candidates(candidate, ray_token)
         for dashboard in first:
             with ignoring(UnauthorizedError):
@@ -156,16 +158,16 @@ async def _probed(dashboard: Dashboard) -> Dashboard:
     return dashboard
 
 
-def _note_end(search: _Search) -> None:
+def _note_end(search: _DashboardSearch) -> None:
     search.ended_at = loop_time()
-    _has_failed(search)  # Or asyncio would complain of an error that nobody awaited.
+    _has_failed(search)  # Retrieve the error, or asyncio would report it as never awaited.
 
 
-def _has_failed(search: _Search) -> bool:
+def _has_failed(search: _DashboardSearch) -> bool:
     return search.task.cancelled() or search.task.exception() is not None
 
 
-def _is_stale(search: _Search, after_seconds: float) -> bool:
+def _is_stale(search: _DashboardSearch, after_seconds: float) -> bool:
     if search.ended_at is None or not _has_failed(search):
         return False
     return loop_time() >= search.ended_at + after_seconds

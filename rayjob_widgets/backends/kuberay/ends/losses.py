@@ -1,5 +1,6 @@
 """Finds the jobs that went down with their cluster, which KubeRay would call running for ever."""
 
+import logging
 from collections.abc import Hashable
 
 from rayjob_widgets.backends.kuberay.api.kube_api import ConflictError, KubeApi
@@ -11,6 +12,8 @@ from rayjob_widgets.backends.kuberay.status.rayjob_status import has_retries_lef
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import Deployment, JobState, RayState
 from rayjob_widgets.tracing import ignoring
+
+_logger = logging.getLogger(__name__)
 
 
 def is_on_ray(status: JobState) -> bool:
@@ -27,7 +30,7 @@ class Losses:
         return self._known.get(_attempt(rayjob))
 
     def may_be_lost(self, rayjob: Json, status: JobState) -> bool:
-        """Another tool's RayJob may be waiting for a cluster that is yet to be made."""
+        """Whether the job could be lost. Another tool's RayJob may await a cluster to be made."""
         is_underway = status.rayjob.deployment in {Deployment.INITIALIZING, Deployment.RUNNING}
         is_waiting = status.ray_state is None and status.rayjob.existing_cluster and is_ours(rayjob)
         is_open = is_underway and not (status.has_ended or dig(rayjob, "spec", "suspend"))
@@ -47,10 +50,11 @@ class Losses:
         if is_ours(rayjob) and not has_retries_left(rayjob):
             version = rayjob["metadata"].get("resourceVersion")
             mark = {"resourceVersion": version, "annotations": {LOST_ANNOTATION: cause}}
-            with ignoring(RayJobError):  # The next look tries again.
+            with ignoring(RayJobError):  # The next poll tries again.
                 try:
                     return await stopping.expire(self._api, rayjob, mark)
-                except ConflictError:
+                except ConflictError as error:
+                    _logger.debug("The RayJob changed before it could be marked as lost: %s", error)
                     return rayjob
         latest = await self._api.get("rayjobs", rayjob["metadata"]["name"])
         if latest.get("status") == rayjob.get("status") and latest["spec"] == rayjob["spec"]:
@@ -59,6 +63,6 @@ class Losses:
 
 
 def _attempt(rayjob: Json) -> Hashable:
-    """KubeRay's own submitter runs a forgotten job again, which changes the start time."""
+    """Identifies an attempt. KubeRay's submitter reruns a forgotten job, with a new start time."""
     state = rayjob.get("status") or {}
     return rayjob["metadata"]["uid"], state.get("jobId"), dig(state, "rayJobInfo", "startTime")

@@ -91,7 +91,7 @@ class Outcomes:
         """KubeRay asks Ray only every few seconds, so the submitter pod or Ray may know better."""
         if attempt := self._cut_attempt(status):
             success = await self._reported_success(attempt, status)
-            # A success stays until it is recorded, or another look would find the job queued.
+            # A success is kept until it is recorded, or the next poll would find the job queued.
             if not success and self._memory.attempts.get(status.rayjob.uid) is attempt:
                 del self._memory.attempts[status.rayjob.uid]
             return success
@@ -146,6 +146,7 @@ class Outcomes:
                 if await self._is_safe(name, uid):
                     return
             except NoSuchObjectError:
+                _logger.debug("The RayJob is gone, and needs no more guarding")
                 return
             except UnreachableError as error:
                 _logger.debug("%s is asked for again. %s", name, error)
@@ -192,7 +193,7 @@ def _success(attempt: JobState, ended_at: datetime) -> Json:
 
 
 def _outcome(status: JobState) -> Json:
-    """In the words of a RayJob's status. The rest of a message is the job's own output."""
+    """Returns the outcome in the fields of a RayJob's status, without the job's own output."""
     has_failed = status.ray_state is RayState.FAILED
     return {
         "jobStatus": status.ray_state,

@@ -42,7 +42,7 @@ _logger = logging.getLogger(__name__)
 
 
 def can_suspend(status: JobState) -> bool:
-    """Kueue would undo it; and in InteractiveMode, nobody would submit on resuming."""
+    """Whether suspending works. Kueue would undo it, and InteractiveMode would not resubmit."""
     is_interactive = status.rayjob.mode is SubmissionMode.INTERACTIVE
     return status.rayjob.has_own_cluster and not status.rayjob.is_queued and not is_interactive
 
@@ -161,7 +161,7 @@ class Stopper:
             raise
 
     async def _try_again(self, status: JobState, *, is_overdue: bool) -> bool:
-        """Returns whether there is no more to do."""
+        """Tries the stop once more, and returns whether it is done."""
         try:
             rayjob, status = await self._read(status)
             if status.phase.is_final or await self._ask_ray(status):
@@ -169,6 +169,7 @@ class Stopper:
             if is_overdue:
                 await self._force(rayjob, status)
         except RayJobError as error:
+            _logger.debug("The stop of %s failed: %s", status.job_id, error)
             return isinstance(error, JobNotFoundError)
         return is_overdue
 
@@ -192,9 +193,9 @@ class Stopper:
         return _BY_DELETION
 
     async def _delete(self, status: JobState, mark: Json) -> None:
-        """``mark`` tells other kernels that the RayJob went for a stop."""
+        """Deletes the RayJob. ``mark`` tells other kernels that it was deleted to stop it."""
         api, uid = self._api, status.rayjob.uid
-        # First, or a poll could find the job lost.
+        # Record the end first, or a poll could find the job lost.
         self._memory.endings[uid] = stopped_by_deletion(status, api.clock.now())
         await self._annotate(status, mark)
         try:
@@ -218,7 +219,7 @@ def stopped_by_deletion(status: JobState, now: datetime) -> JobState:
 
 
 def _removes_cluster(status: JobState) -> bool:
-    """A cluster that is to be kept is kept only for a job that has run on it."""
+    """Whether a stop removes the cluster. A TTL keeps it only for a job that has run on it."""
     is_between_attempts = status.phase in {Phase.QUEUED, Phase.STARTING}
     is_kept = status.rayjob.ttl_seconds and status.ray_state is RayState.RUNNING
     return status.rayjob.has_own_cluster and (is_between_attempts or not is_kept)

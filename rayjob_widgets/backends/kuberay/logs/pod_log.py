@@ -42,7 +42,7 @@ async def open_log(api: KubeApi, status: JobState, *, follow: bool) -> AsyncIter
         )
         if skipped is None and len(start) < _BANNER_BYTES and not status.phase.is_final:
             raise LogGoneError("The submitter pod has printed none of the job's output yet.")
-        # Ray's word that the job is over can come before the submitter has printed it all.
+        # Ray can report the job's end before the submitter has printed all of its output.
         is_finishing = _has_ended_on_ray(status) and status.rayjob.deployment is Deployment.RUNNING
         if (follow or is_finishing) and skipped is not None:
             query["follow"] = "true"
@@ -109,7 +109,7 @@ async def _printed_results(api: KubeApi, status: JobState) -> tuple[Json, bytes]
 
 
 async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:
-    """A pod, and the start of its log.
+    """Returns the name of the pod that has the job's output, and the start of its log.
 
     A Job makes another pod when one fails. That prints the whole log again if it still finds
     the job, and else none of it.
@@ -128,7 +128,7 @@ async def _pod_with_output(api: KubeApi, status: JobState) -> tuple[str, bytes]:
 
 
 async def _pods(api: KubeApi, status: JobState) -> list[Json]:
-    """Newest first."""
+    """Returns the pods that may have this attempt's output, newest first."""
     match status.rayjob.mode:
         case SubmissionMode.K8S_JOB:
             pods = await wait_reason.submitter_pods(api, status)
@@ -144,9 +144,13 @@ async def _pods(api: KubeApi, status: JobState) -> list[Json]:
 
 
 def _is_of_attempt(pod: Json, status: JobState) -> bool:
-    """An earlier attempt's pod may still be on its way out."""
+    """Whether the pod is this attempt's. An earlier attempt's pod may still be terminating."""
     variables = dig(pod, "spec", "containers", 0, "env") or []
-    ids = [each.get("value") for each in variables if each["name"] == "RAY_JOB_SUBMISSION_ID"]
+    ids = [
+        variable.get("value")
+        for variable in variables
+        if variable["name"] == "RAY_JOB_SUBMISSION_ID"
+    ]
     if ids and status.rayjob.mode is SubmissionMode.K8S_JOB:
         return status.submission_id in ids
     return not dig(pod, "metadata", "deletionTimestamp")

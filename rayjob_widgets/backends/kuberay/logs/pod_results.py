@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 import zipfile
 import zlib
 from collections.abc import AsyncIterator
@@ -9,9 +10,11 @@ from collections.abc import AsyncIterator
 from rayjob_widgets.model.errors import LogGoneError
 from rayjob_widgets.remote.submitter import CARRIED_BYTES, RESULTS_END, RESULTS_START
 
+_logger = logging.getLogger(__name__)
+
 # The report comes on top of the files, and base64 adds a third.
 _MAX_BYTES = 20 * CARRIED_BYTES
-# More than that takes, at 8,000 characters each.
+# This is more lines than ``_MAX_BYTES`` takes, at 8,000 characters each.
 TAIL_LINES = 1000
 
 
@@ -29,7 +32,7 @@ async def before_results(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 async def through_results(chunks: AsyncIterator[bytes]) -> bytes:
-    """The end of a pod's log. It stops after the results, since the pod may then wait."""
+    """Reads a pod's log as far as the end of the results, since the pod may then wait."""
     end = bytearray()
     async for chunk in chunks:
         end += chunk
@@ -46,8 +49,8 @@ def files_in(printed: bytes) -> dict[str, bytes]:
             with zipfile.ZipFile(
                 io.BytesIO(base64.b64decode(text[: -len(RESULTS_END)]))
             ) as archive:
-                if sum(each.file_size for each in archive.infolist()) <= _MAX_BYTES:
+                if sum(member.file_size for member in archive.infolist()) <= _MAX_BYTES:
                     return {name: archive.read(name) for name in archive.namelist()}
-    except (ValueError, zipfile.BadZipFile, zlib.error):
-        pass
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        _logger.debug("The submitter pod's results cannot be unpacked: %s", error)
     raise LogGoneError("The submitter pod carries no results.")

@@ -5,7 +5,6 @@ from typing import Any
 
 from rayjob_widgets.backends.kuberay.api.objects import SUBMITTED_ANNOTATION, Json, annotation, dig
 from rayjob_widgets.backends.kuberay.manifest.cluster_manifest import without_empty
-from rayjob_widgets.tracing import ignoring
 
 _TERMS = ("activeDeadlineSeconds", "ttlSecondsAfterFinished")
 _OWN_TTL = "ownTtlSeconds"
@@ -18,16 +17,18 @@ _MARKED = {
     "schedulingGates": "spec",
 }
 _KUEUE = "kueue.x-k8s.io/"
-# Of Kueue's names, users write these themselves.
+# These of Kueue's labels and annotations are written by users, and not by Kueue.
 _REQUESTS = ("-topology", "-topology-request", "/podset-group-name", "/podset-slice-size")
 
 
 def keep(rayjob: Json, deadline_seconds: int | None, ttl_seconds: int) -> None:
-    """Both are the user's. The RayJob may not have that deadline yet, and a longer TTL."""
+    """Stores the user's deadline and TTL, which the RayJob's own may differ from for a time."""
     kept = without_empty(
         activeDeadlineSeconds=deadline_seconds,
         ttlSecondsAfterFinished=rayjob["spec"].get("ttlSecondsAfterFinished"),
-        pods={name: _marked_parts(each) for name, each in _templates(rayjob["spec"]).items()},
+        pods={
+            name: _marked_parts(template) for name, template in _templates(rayjob["spec"]).items()
+        },
     )
     if ttl_seconds != kept.get("ttlSecondsAfterFinished", 0):
         kept[_OWN_TTL] = ttl_seconds
@@ -59,7 +60,7 @@ def restore(spec: Json, original: Json, workload: Json | None, *, is_ours: bool)
         for key in _TERMS:
             _put(spec, key, kept.get(key))
     pod_sets = dig(workload, "spec", "podSets") or []
-    before = {each["name"]: _marked_parts(each.get("template")) for each in pod_sets}
+    before = {pod_set["name"]: _marked_parts(pod_set.get("template")) for pod_set in pod_sets}
     before |= dig(kept, "pods") or {}
     for name, template in _templates(spec).items():
         parts = before[name] if name in before else _without_marks(template, is_ours=is_ours)
@@ -68,13 +69,14 @@ def restore(spec: Json, original: Json, workload: Json | None, *, is_ours: bool)
 
 
 def _kept(rayjob: Json) -> Json | None:
-    with ignoring(ValueError, TypeError):
+    try:
         return dict(json.loads(annotation(rayjob, SUBMITTED_ANNOTATION) or ""))
-    return None
+    except (ValueError, TypeError):
+        return None
 
 
 def _templates(spec: Json) -> dict[str, Json]:
-    """By Kueue's name for each set of pods."""
+    """Returns the pod templates, by Kueue's name for each set of pods."""
     templates = {
         "head": dig(spec, "rayClusterSpec", "headGroupSpec", "template"),
         "submitter": spec.get("submitterPodTemplate"),
@@ -89,7 +91,7 @@ def _marked_parts(template: Json | None) -> Json:
 
 
 def _without_marks(template: Json, *, is_ours: bool) -> Json:
-    """The best guess, where nothing says how the template was."""
+    """Guesses the template's submitted form, by removing what Kueue usually adds."""
     parts = _marked_parts(template)
     for key in parts.keys() & {"labels", "annotations"}:
         parts[key] = {
@@ -99,7 +101,7 @@ def _without_marks(template: Json, *, is_ours: bool) -> Json:
         }
     gates = parts.get("schedulingGates", [])
     parts["schedulingGates"] = [gate for gate in gates if not gate["name"].startswith(_KUEUE)]
-    if is_ours:  # The first release set none, so it is that of the flavor that Kueue chose.
+    if is_ours:  # The first release set no selector, so this one is from Kueue's flavor.
         parts.pop("nodeSelector", None)
     return parts
 

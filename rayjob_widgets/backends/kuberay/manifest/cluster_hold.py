@@ -16,7 +16,7 @@ from rayjob_widgets.model.errors import RayJobError
 
 # How long a cluster waits for a kernel to hold it.
 GRACE_SECONDS = 30
-# A hold ends so long after its last renewal, so a killed kernel cannot keep a cluster.
+# A hold ends this long after its last renewal, so a killed kernel cannot keep a cluster.
 LEASE_SECONDS = 60
 LONGEST_SECONDS = 3600
 _RENEWAL_SECONDS = 15
@@ -50,7 +50,7 @@ async def holding(api: KubeApi, rayjob: Json) -> AsyncIterator[None]:
 
 
 async def release(api: KubeApi, rayjob: Json) -> None:
-    """Let the cluster go when its user wanted it to."""
+    """Restore the user's own TTL, so that the cluster is removed when they wanted."""
     if (rayjob["spec"].get("ttlSecondsAfterFinished") or 0) > as_submitted.ttl_of(rayjob):
         await _set_ttl(api, rayjob, 0)
 

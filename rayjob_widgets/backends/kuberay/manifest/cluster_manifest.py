@@ -69,7 +69,7 @@ def without_empty(**fields: object) -> Json:
 
 
 def _head_of(cluster: ClusterSpec) -> ClusterSpec:
-    """A cluster whose workers are like this one's head."""
+    """Returns a cluster whose workers have the settings of this one's head."""
     names = ("cpu", "memory", "accelerators", "tolerations", "node_selector")
     own = {name: getattr(cluster, f"head_{name}") for name in names}
     return replace(cluster, workers=1, min_workers=None, max_workers=None, **own)
@@ -122,7 +122,7 @@ def _storage(cluster: ClusterSpec) -> tuple[list[Json], list[Json]]:
     names = {volume.get("name") for volume in volumes}
     paths = {str(mount.get("mountPath")).rstrip("/") for mount in mounts}
     for name, (key, file) in _CA_VOLUMES.items():
-        free = [each for each in _CA_FOLDERS if not paths & {each, f"{each}/{file}"}]
+        free = [folder for folder in _CA_FOLDERS if not paths & {folder, f"{folder}/{file}"}]
         if free and name not in names:
             items = [{"key": key, "path": file}]
             source = {"name": _CA_CONFIG_MAP, "items": items, "optional": True}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 from collections.abc import Mapping
 
 from rayjob_widgets.backends.http.clock import loop_time
@@ -12,6 +13,8 @@ from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.model.errors import UnauthorizedError
 from rayjob_widgets.secrets.masking import MASK, holds_secret
+
+_logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10
 
@@ -47,7 +50,8 @@ class JobSecrets:
             return
         try:
             secret = await owned_secret(self._api, rayjob)
-        except (UnauthorizedError, NoSuchObjectError):
+        except (UnauthorizedError, NoSuchObjectError) as error:
+            _logger.debug("The job's Secret was not read: %s", error)
             if _hides_values(rayjob):
                 self._refusals[uid] = self._api.login.token, loop_time()
                 return
@@ -62,6 +66,6 @@ async def owned_secret(api: KubeApi, rayjob: Json) -> Json | None:
 
 
 def _hides_values(rayjob: Json) -> bool:
-    """A job's Secret may hold only its files."""
+    """Whether the RayJob has values that only its Secret holds, which may have only files."""
     text = json.dumps(rayjob["spec"], ensure_ascii=False)
     return MASK in text or '"key": "env.' in text

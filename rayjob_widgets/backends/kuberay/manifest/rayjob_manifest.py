@@ -117,7 +117,7 @@ def plan(
         for p in packed.packages
         if p.name == runner
     }
-    packages = [each for each in packed.packages if each.name != runner]
+    packages = [package for package in packed.packages if package.name != runner]
     size = len(json.dumps([request, inline])) + sum(map(len, entries.values()))
     if size > _MAX_SECRET_BYTES:
         raise InvalidInputError("The job's settings are over the limit of 1 MB. Use files.", "env")
@@ -129,7 +129,7 @@ def plan(
     payload = json.dumps(
         {
             "request": request,
-            "packages": [each.name for each in packages],
+            "packages": [package.name for package in packages],
             "inline": inline,
             # At the deadline KubeRay only gives up, and a cluster that stays runs the job on.
             "deadline": placement.deadline_seconds if existing or placement.ttl_seconds else None,
@@ -138,7 +138,7 @@ def plan(
     is_public = json.dumps(shown) == json.dumps(request) and submitter_pod.fits_a_variable(payload)
     if packages or not is_public:
         entries[REQUEST_KEY] = payload.encode()
-        entries |= {f"package-{n}": each.read_bytes() for n, each in enumerate(packages)}
+        entries |= {f"package-{n}": package.read_bytes() for n, package in enumerate(packages)}
     if delivery is Delivery.UPLOAD_LATER:
         body |= _interactive_settings(name, placement)
     else:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 
 import yaml
 
@@ -10,10 +11,14 @@ from rayjob_widgets.backends.kuberay.manifest import submitter_pod
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.tracing import ignoring
 
+_logger = logging.getLogger(__name__)
+
 
 def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
     """What our submitter is given: the request, and the packages that travel with it."""
-    variables = {each["name"]: each.get("value") for each in submitter_pod.variables_in(rayjob)}
+    variables = {
+        variable["name"]: variable.get("value") for variable in submitter_pod.variables_in(rayjob)
+    }
     public = variables.get(submitter_pod.REQUEST_VARIABLE) or ""
     stored = dig(secret, "data", submitter_pod.REQUEST_KEY)
     with ignoring(ValueError, LookupError, TypeError):
@@ -31,8 +36,11 @@ def request_in(rayjob: Json, secret: Json | None) -> Json:
     if payload := payload_in(rayjob, secret):
         return dict(payload["request"])
     runtime_env = None
-    with ignoring(yaml.YAMLError):
+    try:
         runtime_env = yaml.safe_load(dig(rayjob, "spec", "runtimeEnvYAML") or "")
+    except yaml.YAMLError:
+        # The parser's message quotes the line, which may hold a secret.
+        _logger.debug("A RayJob's runtimeEnvYAML is not valid YAML")
     name = dig(rayjob, "metadata", "annotations", NAME_ANNOTATION)
     return {
         "entrypoint": dig(rayjob, "spec", "entrypoint") or "",

@@ -18,7 +18,7 @@ _MAX_VARIABLE_BYTES = 120 * 1024
 _MAX_SECRET_NAME = 50
 # Where KubeRay mounts a token for a cluster that lets Kubernetes check who is asking.
 _TOKEN_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
-# What lets the head run in this namespace lets the submitter run too.
+# The submitter copies these settings, which let the head run in this namespace.
 _FROM_THE_HEAD = (
     "imagePullSecrets",
     "nodeSelector",
@@ -31,7 +31,7 @@ _RESTRICTIONS = {"runAsNonRoot", "readOnlyRootFilesystem", "allowPrivilegeEscala
 
 
 def settings(cluster: Json, public_payload: str | None, secret_name: str) -> Json:
-    """A RayJob's fields for its submitter. With no ``public_payload``, the Secret has that."""
+    """Returns a RayJob's submitter fields. With no ``public_payload``, the Secret has it."""
     head = deepcopy(cluster["spec"]["headGroupSpec"]["template"]["spec"])
     script = (files("rayjob_widgets.remote") / "submitter.py").read_text("utf-8")
     container = without_empty(
@@ -77,9 +77,11 @@ async def fit_security(api: KubeApi, rayjob: Json) -> None:
     judged by its own account, which may not. Elsewhere, ``runAsNonRoot`` can need that user.
     """
     pod = dig(rayjob, "spec", "submitterPodTemplate", "spec") or {}
-    holders = [each for each in (pod, *pod.get("containers", [])) if each.get("securityContext")]
-    fitted = [_only_restrictions(each["securityContext"]) for each in holders]
-    if fitted != [each["securityContext"] for each in holders] and await api.is_openshift():
+    holders = [
+        holder for holder in (pod, *pod.get("containers", [])) if holder.get("securityContext")
+    ]
+    fitted = [_only_restrictions(holder["securityContext"]) for holder in holders]
+    if fitted != [holder["securityContext"] for holder in holders] and await api.is_openshift():
         for holder, context in zip(holders, fitted, strict=True):
             holder["securityContext"] = context
 
@@ -103,12 +105,12 @@ def stamp(rayjob: Json, now: datetime) -> None:
     """On an existing cluster a deadline counts from now, however late the pod starts."""
     variables = variables_in(rayjob)
     if variables and rayjob["spec"].keys() >= {"clusterSelector", "activeDeadlineSeconds"}:
-        variables[:] = [each for each in variables if each["name"] != _CREATED_VARIABLE]
+        variables[:] = [variable for variable in variables if variable["name"] != _CREATED_VARIABLE]
         variables.append({"name": _CREATED_VARIABLE, "value": str(now.timestamp())})
 
 
 def is_stamped(rayjob: Json) -> bool:
-    return any(each["name"] == _CREATED_VARIABLE for each in variables_in(rayjob))
+    return any(variable["name"] == _CREATED_VARIABLE for variable in variables_in(rayjob))
 
 
 def takes_kubernetes_tokens(cluster: Json) -> bool:

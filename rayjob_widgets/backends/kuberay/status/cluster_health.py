@@ -34,13 +34,13 @@ async def find_cluster(api: KubeApi, name: str) -> Json | None:
 
 
 def is_shared(cluster: Json) -> bool:
-    """One that a RayJob owns is removed with that job."""
+    """Whether the cluster outlives jobs. One that a RayJob owns is removed with that job."""
     owners = dig(cluster, "metadata", "ownerReferences") or []
     return all(owner["kind"] != "RayJob" for owner in owners)
 
 
 def is_up(cluster: Json | None) -> bool:
-    """A cluster that is suspended has lost its pods, with all files on them."""
+    """Whether the cluster exists and is not suspended, which would remove its pods and files."""
     is_going = dig(cluster, "metadata", "deletionTimestamp") or dig(cluster, "spec", "suspend")
     return cluster is not None and not is_going
 
@@ -72,7 +72,7 @@ def is_in_doubt(cluster: Json | None, since: datetime | None) -> bool:
 
 
 async def loss(api: KubeApi, cluster: Json | None, name: str, since: datetime | None) -> str | None:
-    """What has surely ended a job that began at ``since``. A head that is only slow has not."""
+    """Says what has surely ended a job that began at ``since``. A slow head is no such cause."""
     is_going = cluster is None or dig(cluster, "metadata", "deletionTimestamp")
     if cluster is None or is_going or _is_after(created_at(cluster), since):
         return f"Its cluster {name} was deleted."
@@ -90,7 +90,7 @@ async def head_pods(api: KubeApi, cluster: str | None) -> list[Json]:
 
 
 def holdings(cluster: Json) -> str:
-    """Such as "3 CPU, 12Gi of memory"."""
+    """Returns the resources that a cluster holds, such as "3 CPU, 12Gi of memory"."""
     units = {"desiredCPU": "CPU", "desiredMemory": "of memory", "desiredGPU": "GPU"}
     amounts = {unit: str(dig(cluster, "status", key) or 0) for key, unit in units.items()}
     return ", ".join(f"{amount} {unit}" for unit, amount in amounts.items() if amount != "0")
@@ -104,7 +104,7 @@ def _has_fault_tolerance(cluster: Json) -> bool:
 def _has_restarted(pod: Json, since: datetime) -> bool:
     name = dig(pod, "spec", "containers", 0, "name")
     statuses = dig(pod, "status", "containerStatuses") or []
-    ray: Json = next((each for each in statuses if each["name"] == name), {})
+    ray: Json = next((container for container in statuses if container["name"] == name), {})
     return bool(
         _is_after(created_at(pod), since)
         or dig(pod, "status", "phase") in {"Failed", "Succeeded"}

@@ -56,7 +56,7 @@ def from_status(pod: Json) -> str | None:
         return f"{who(pod)} cannot be scheduled: {cause}"
     state = pod.get("status") or {}
     containers = [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]
-    return next(filter(None, (_from_container(pod, each) for each in containers)), None)
+    return next(filter(None, (_from_container(pod, container) for container in containers)), None)
 
 
 def from_event(pod: Json, event: Json, now: datetime) -> str | None:
@@ -74,9 +74,13 @@ def from_event(pod: Json, event: Json, now: datetime) -> str | None:
 def while_starting(pod: Json, now: datetime) -> str | None:
     state = pod.get("status") or {}
     containers = [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]
-    if any(dig(each, "state", "running") for each in state.get("initContainerStatuses", [])):
+    if any(
+        dig(container, "state", "running") for container in state.get("initContainerStatuses", [])
+    ):
         return f"{who(pod)} is running its init containers, which wait for the head."
-    if any(dig(each, "state", "waiting", "reason") in _BEING_CREATED for each in containers):
+    if any(
+        dig(container, "state", "waiting", "reason") in _BEING_CREATED for container in containers
+    ):
         return f"{who(pod)} has a node, and is being created. Pulling an image can take minutes."
     if state.get("phase") != "Running" or not dig(pod, "metadata", "labels", "ray.io/node-type"):
         return None
@@ -86,7 +90,7 @@ def while_starting(pod: Json, now: datetime) -> str | None:
 
 
 def last_words(pod: Json) -> str | None:
-    """Why a pod ended, by its own account or by that of its node."""
+    """Says why a pod ended, from its termination message or from its node."""
     end = dig(pod, "status", "containerStatuses", 0, "state", "terminated") or {}
     eviction = conditions(pod).get("DisruptionTarget") or {}
     cause = end.get("reason") if end.get("exitCode") else None

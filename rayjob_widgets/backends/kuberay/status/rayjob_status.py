@@ -34,7 +34,6 @@ from rayjob_widgets.model.state import (
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.spec.wrappers import has_runner, shown_command, sweep_facts
-from rayjob_widgets.tracing import ignoring
 
 _OPERATOR_TIMEOUT = timedelta(seconds=30)
 _RETRYING = "The last attempt failed. KubeRay is starting another."
@@ -45,7 +44,7 @@ _RAY_PHASES = {
     "SUCCEEDED": (Phase.SUCCEEDED, "The entrypoint finished."),
     "STOPPED": (Phase.STOPPED, "Stopped on request."),
 }
-# Our submitter stops a job so long after its deadline, if KubeRay has not reported that yet.
+# Our submitter stops a job this long after its deadline, if KubeRay has not yet reported it.
 _DEADLINE_SLACK = timedelta(seconds=4)
 _KUBERAYS_REASONS = {
     "SubmissionFailed": "The submitter pod failed.",
@@ -121,9 +120,10 @@ def _attempts(rayjob: Json) -> int:
 
 
 def recorded_outcome(rayjob: Json) -> Json | None:
-    with ignoring(ValueError, TypeError):
+    try:
         return dict(json.loads(annotation(rayjob, OUTCOME_ANNOTATION) or ""))
-    return None
+    except (ValueError, TypeError):
+        return None
 
 
 def _with_recorded_outcome(rayjob: Json) -> Json:

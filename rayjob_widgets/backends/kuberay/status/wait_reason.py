@@ -1,5 +1,6 @@
 """Finds out from pods, events and Kueue why a RayJob waits, or why its submitter failed."""
 
+import logging
 from collections.abc import Awaitable
 from dataclasses import replace
 from datetime import timedelta
@@ -21,13 +22,15 @@ from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import Deployment, JobState
 from rayjob_widgets.model.status import Phase
 
+_logger = logging.getLogger(__name__)
+
 _KUEUE_TIMEOUT = timedelta(seconds=30)
 _LASTING_COUNT = 3
 
 
 async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
-    """``status`` with a better reason, if there is one that we may read."""
-    search = _Search(api, status)
+    """Returns ``status`` with a more exact reason, if there is one that we may read."""
+    search = _ReasonSearch(api, status)
     reason = None
     if status.phase is Phase.QUEUED:
         workload = await search.workload()
@@ -59,7 +62,7 @@ def workloads(api: KubeApi, uid: str) -> Awaitable[list[Json]]:
     return api.list("workloads", labelSelector=f"kueue.x-k8s.io/job-uid={uid}")
 
 
-class _Search:
+class _ReasonSearch:
     def __init__(self, api: KubeApi, status: JobState) -> None:
         self._api, self._status = api, status
         self.closed: dict[str, None] = {}
@@ -98,7 +101,7 @@ class _Search:
         return pod_reasons.while_starting(unready[0], now) if unready else None
 
     async def in_submitter(self) -> str | None:
-        """Later pods only found what had gone wrong for the first."""
+        """Says why the first submitter pod failed. Later pods only ran into its failure."""
         pods = await self._read("pods", submitter_pods(self._api, self._status))
         words = next(filter(None, map(pod_reasons.last_words, sorted(pods, key=created_at))), None)
         if words is None and not pods and "pods" not in self.closed:
@@ -108,11 +111,13 @@ class _Search:
 
     async def warning(self, subject: str, *, but: str = "") -> Json | None:
         listing = self._api.list("events", fieldSelector=f"{subject},type=Warning")
-        events = [each for each in await self._read("events", listing) if each.get("reason") != but]
+        events = [
+            event for event in await self._read("events", listing) if event.get("reason") != but
+        ]
         return max(filterfalse(_is_from_a_stale_cache, events), key=_last_seen, default=None)
 
     async def _pod_warning(self, pod: Json) -> Json | None:
-        """Events stay for an hour, so those of steps that the pod has passed are left out."""
+        """Returns a pod's latest warning. Events stay for an hour, so past steps are left out."""
         has_node = dig(pod, "spec", "nodeName") or "PodScheduled" in conditions(pod)
         subject = f"involvedObject.name={name_of(pod)}"
         event = await self.warning(subject, but="FailedScheduling" if has_node else "")
@@ -124,7 +129,8 @@ class _Search:
             return None
         try:
             cluster = await cluster_health.find_cluster(self._api, name)
-        except RayJobError:
+        except RayJobError as error:
+            _logger.debug("The RayCluster's conditions were not read: %s", error)
             return None
         found = conditions(cluster)
         for kind, bad in (("ReplicaFailure", "True"), ("AuthenticationReady", "False")):
@@ -146,10 +152,11 @@ class _Search:
     async def _read(self, kind: str, listing: Awaitable[list[Json]]) -> list[Json]:
         try:
             return await listing
-        except UnauthorizedError:
+        except UnauthorizedError as error:
+            _logger.debug("The %s may not be read: %s", kind, error)
             self.closed[kind] = None
-        except RayJobError:
-            pass
+        except RayJobError as error:
+            _logger.debug("The %s were not read: %s", kind, error)
         return []
 
 

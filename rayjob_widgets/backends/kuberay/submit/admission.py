@@ -34,9 +34,11 @@ async def list_queues(api: KubeApi) -> Queues:
 
 
 async def list_clusters(api: KubeApi) -> dict[str, str | None]:
-    """Those that take jobs, each with what keeps it from doing so now."""
+    """Returns the clusters that take jobs, each with the reason if it cannot do so now."""
     clusters = filter(cluster_health.is_shared, await api.list("rayclusters"))
-    return {name_of(each): cluster_health.trouble(each, name_of(each)) for each in clusters}
+    return {
+        name_of(cluster): cluster_health.trouble(cluster, name_of(cluster)) for cluster in clusters
+    }
 
 
 async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Placement, Json | None]:
@@ -62,7 +64,7 @@ async def existing_cluster(api: KubeApi, name: str) -> Json:
     try:
         cluster = await api.get("rayclusters", name)
     except NoSuchObjectError:
-        names = ", ".join(name_of(each) for each in await api.list("rayclusters")) or "none"
+        names = ", ".join(name_of(other) for other in await api.list("rayclusters")) or "none"
         raise InvalidInputError(
             f"The namespace {api.namespace} has no RayCluster {name!r}. It has: {names}.", "cluster"
         ) from None
@@ -82,7 +84,8 @@ async def existing_cluster(api: KubeApi, name: str) -> Json:
 async def _enforces_restricted(api: KubeApi) -> bool:
     try:
         namespace = await api.get("namespaces", api.namespace, namespace="")
-    except (UnauthorizedError, NoSuchObjectError):
+    except (UnauthorizedError, NoSuchObjectError) as error:
+        _logger.debug("The namespace's pod security level was not read: %s", error)
         return False
     level = dig(namespace, "metadata", "labels", "pod-security.kubernetes.io/enforce")
     return bool(level == "restricted")
@@ -127,5 +130,6 @@ async def _require(
             f"{field} names {name!r}, which does not exist. `oc get {kind}` lists those that do.",
             field,
         ) from None
-    except (UnauthorizedError, NoSuchKindError):
-        pass  # If it is missing, the reason line will say so.
+    except (UnauthorizedError, NoSuchKindError) as error:
+        # If it is missing, the job's reason will say so.
+        _logger.debug("%s/%s was not checked: %s", kind, name, error)

@@ -1,6 +1,7 @@
 """What a namespace and its nodes have that a new cluster could use."""
 
 import asyncio
+import logging
 import re
 from collections import Counter
 from collections.abc import Awaitable, Sequence
@@ -12,6 +13,8 @@ from rayjob_widgets.model.errors import UnauthorizedError
 from rayjob_widgets.spec.cluster.cluster_spec import is_accelerator
 from rayjob_widgets.spec.cluster.placement import Offers
 
+_logger = logging.getLogger(__name__)
+
 # Node discovery adds hundreds of labels, of which people choose nodes by the GPU's model alone.
 _NOISY_LABEL = re.compile(
     r"(?:beta|feature\.node|failure-domain\.beta)\.kubernetes\.io/|kubernetes\.io/hostname"
@@ -20,7 +23,7 @@ _NOISY_LABEL = re.compile(
 
 
 async def list_offers(api: KubeApi) -> Offers:
-    """What we may not list is left out."""
+    """Returns the choices for a new cluster's settings, without those that we may not list."""
     claims, secrets, pull_secrets, accounts, nodes = await asyncio.gather(
         _if_allowed(api.list("persistentvolumeclaims")),
         _if_allowed(api.list_metadata("secrets", fieldSelector="type=Opaque")),
@@ -31,9 +34,11 @@ async def list_offers(api: KubeApi) -> Offers:
         _if_allowed(api.list("nodes", namespace="")),
     )
     # A Secret with an owner is some controller's own, as those of our jobs are.
-    secrets = [each for each in secrets if not dig(each, "metadata", "ownerReferences")]
+    secrets = [secret for secret in secrets if not dig(secret, "metadata", "ownerReferences")]
     return {
-        "volumes": {_claim_label(each): f"{name_of(each)}:/mnt/{name_of(each)}" for each in claims},
+        "volumes": {
+            _claim_label(claim): f"{name_of(claim)}:/mnt/{name_of(claim)}" for claim in claims
+        },
         "env_from_secrets": _by_label(sorted(secrets, key=_is_connection, reverse=True)),
         "pull_secrets": _by_label(pull_secrets),
         "service_account": _by_label(accounts),
@@ -46,14 +51,15 @@ async def list_offers(api: KubeApi) -> Offers:
 async def _if_allowed(listing: Awaitable[Sequence[Json]]) -> Sequence[Json]:
     try:
         return await listing
-    except UnauthorizedError:
+    except UnauthorizedError as error:
+        _logger.debug("A kind of object is left out of the choices: %s", error)
         return []
 
 
 def _by_label(kube_objects: Sequence[Json]) -> dict[str, str]:
     return {
-        _label(each) + ", a connection" * _is_connection(each): name_of(each)
-        for each in kube_objects
+        f"{_label(item)}, a connection" if _is_connection(item) else _label(item): name_of(item)
+        for item in kube_objects
     }
 
 
@@ -80,18 +86,18 @@ def _accelerators(nodes: Sequence[Json]) -> list[str]:
 
 
 def _taints(nodes: Sequence[Json]) -> list[str]:
-    taints = (each for node in nodes for each in dig(node, "spec", "taints") or [])
+    taints = (taint for node in nodes for taint in dig(node, "spec", "taints") or [])
     return sorted(
         {
-            f"{each['key']}={each.get('value', '')}".removesuffix("=")
-            for each in taints
-            if pod_reasons.is_for_users(each["key"])
+            f"{taint['key']}={taint.get('value', '')}".removesuffix("=")
+            for taint in taints
+            if pod_reasons.is_for_users(taint["key"])
         }
     )
 
 
 def _node_labels(nodes: Sequence[Json]) -> list[str]:
-    """Those that only some nodes have."""
+    """Returns the labels that only some nodes have."""
     counts = Counter(
         f"{key}={value}"
         for node in nodes

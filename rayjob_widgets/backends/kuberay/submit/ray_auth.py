@@ -29,7 +29,10 @@ async def choose_mode(api: KubeApi, rayjob: Json) -> None:
     cluster = rayjob["spec"].get("rayClusterSpec")
     if not cluster or "authOptions" in cluster:
         return
-    given = {each["name"]: each.get("value") for each in _containers(cluster)[0].get("env", [])}
+    given = {
+        variable["name"]: variable.get("value")
+        for variable in _containers(cluster)[0].get("env", [])
+    }
     is_demanded = str(given.get(_MODE)).lower() == "token"
     if is_demanded:  # An image that is named by its digest shows no version.
         cluster.setdefault("rayVersion", _FIRST_RAY_WITH_TOKENS)
@@ -77,11 +80,11 @@ def _set_mode(cluster: Json, mode: str) -> None:
     if cluster.get("enableInTreeAutoscaling"):
         containers.append(cluster.setdefault("autoscalerOptions", {}))
     for container in containers:
-        others = [each for each in container.get("env", []) if each["name"] != _MODE]
+        others = [variable for variable in container.get("env", []) if variable["name"] != _MODE]
         container["env"] = [*others, {"name": _MODE, "value": mode}]
 
 
 def _containers(cluster: Json) -> list[Json]:
-    """The head's comes first."""
+    """Returns the Ray container of each group, with the head's first."""
     groups = [cluster["headGroupSpec"], *cluster.get("workerGroupSpecs", [])]
     return [dig(group, "template", "spec", "containers", 0) for group in groups]

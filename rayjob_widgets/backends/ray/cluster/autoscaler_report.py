@@ -28,11 +28,11 @@ _Shapes = Counter[frozenset[tuple[str, float]]]
 class AutoscalerReport:
     usage: Usage
     has_waiting_tasks: bool
-    # Those of all jobs, each with its strategy.
+    # The waiting placement groups of all jobs, each with its strategy.
     waiting_groups: list[tuple[str, _Shapes]]
 
     def strategies_of(self, bundles: Sequence[Resources]) -> list[str]:
-        """Those that a waiting group may have. Autoscaler v2 shows one group for each strategy."""
+        """Returns a waiting group's possible strategies. Autoscaler v2 shows one group of each."""
         shapes = Counter(frozenset(bundle.items()) for bundle in bundles)
         alike = [strategy for strategy, shown in self.waiting_groups if shown == shapes]
         return sorted(set(alike or (strategy for strategy, _ in self.waiting_groups)))

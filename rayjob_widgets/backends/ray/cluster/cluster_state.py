@@ -1,4 +1,4 @@
-"""What a Ray cluster has, and what is asked of it. Each answer is shared for a few seconds."""
+"""Reads a Ray cluster's resources and demands. Each answer is cached for a few seconds."""
 
 import asyncio
 import logging
@@ -44,7 +44,7 @@ class _Answer:
 
 
 class ClusterState:
-    """What only adds to a status returns nothing if its route fails or is closed to us."""
+    """A cluster's state. Methods that only add to a status return nothing if their route fails."""
 
     def __init__(self, dashboard: Dashboard) -> None:
         self._dashboard = dashboard
@@ -112,7 +112,7 @@ class ClusterState:
             return None
 
     async def waiting_tasks(self, ray_job_id: str) -> list[Resources]:
-        """What each of a job's tasks and actors needs that has no node yet."""
+        """Returns the resources needed by each of a job's tasks and actors that has no node."""
         report = _report(await self._ask(_REPORT))
         if report and not report.has_waiting_tasks:
             return []
@@ -214,6 +214,7 @@ class ClusterState:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await self._dashboard.call("GET", route), None
         except TimeoutError:
+            _logger.debug("%s gave no answer in %s s", route, _TIMEOUT_SECONDS)
             return None, UnreachableError(f"{self._dashboard.address} is slow to answer.")
         except RayJobError as error:
             return None, error

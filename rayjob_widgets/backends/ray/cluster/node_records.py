@@ -27,6 +27,6 @@ def node(row: dict[str, Any], host_names: Mapping[str, str]) -> Node:
 
 
 def host_names(summary: Any) -> dict[str, str]:
-    """By the nodes' ids. The state API has only addresses."""
-    raylets = [each["raylet"] for each in summary["data"]["summary"]]
+    """Returns the host names by node id. The state API has only addresses."""
+    raylets = [entry["raylet"] for entry in summary["data"]["summary"]]
     return {raylet["nodeId"]: str(raylet.get("nodeManagerHostname") or "") for raylet in raylets}

@@ -22,9 +22,10 @@ _BOOKKEEPING = re.compile(rb"^:(?:job_id|actor_name|task_name|task_attempt_\w+):
 
 
 def actor(row: dict[str, Any]) -> Worker:
-    contexts = [each for each in (row.get("death_cause") or {}).values() if each]
+    contexts = [context for context in (row.get("death_cause") or {}).values() if context]
     messages = (
-        each.get("error_message") or each.get("formatted_exception_string") for each in contexts
+        context.get("error_message") or context.get("formatted_exception_string")
+        for context in contexts
     )
     cause = plain(str(next(filter(None, messages), "")))
     is_dead = row["state"] == "DEAD"
@@ -42,7 +43,7 @@ def actor(row: dict[str, Any]) -> Worker:
         note=cause if has_failed else "",
         has_failed=has_failed,
         needs=format_amounts(wanted) if row["state"] == "PENDING_CREATION" else "",
-        was_lost=any(each.get("reason") == "NODE_DIED" for each in contexts),
+        was_lost=any(context.get("reason") == "NODE_DIED" for context in contexts),
     )
 
 

@@ -1,4 +1,4 @@
-"""How far a running job has got, where Ray's numbers can honestly say."""
+"""Measures a running job's progress, where Ray's counts are reliable enough."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ _LEAST_TASKS = 4
 
 
 class TaskMeter:
-    """For one job. A total counts only once two answers in a row have had it."""
+    """Counts one job's tasks. A total is used only once two answers in a row agree on it."""
 
     def __init__(self) -> None:
         self._last_summary: object = None
@@ -23,8 +23,8 @@ class TaskMeter:
     def _count(self, summary: dict[str, Any]) -> WorkDone | None:
         kinds = summary["result"]["node_id_to_summary"]["cluster"]["summary"].values()
         counts = [kind["state_counts"] for kind in kinds if kind["type"] == "NORMAL_TASK"]
-        total = sum(sum(each.values()) for each in counts)
-        done = sum(each.get("FINISHED", 0) + each.get("FAILED", 0) for each in counts)
+        total = sum(sum(by_state.values()) for by_state in counts)
+        done = sum(by_state.get("FINISHED", 0) + by_state.get("FAILED", 0) for by_state in counts)
         is_steady, self._last_total = total == self._last_total, total
         is_whole = summary["num_after_truncation"] >= summary["num_filtered"]
         if is_steady and is_whole and done < total and total >= _LEAST_TASKS:
