@@ -1,6 +1,7 @@
 """Chooses how many last lines to ask for: all that are new, and few that we hold."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from rayjob_widgets.logs.storage.log_file import Segment
 
@@ -31,7 +32,12 @@ class Window:
         # Bounds on a window that starts inside our file, and near enough to its end.
         self._too_narrow = 0
         self._too_wide: int | None = None
-        self.lines = self._overlap()
+        self._has_hit = False
+
+    @cached_property
+    def lines(self) -> int:
+        """First chosen when it is needed, since an empty file says nothing of its lines' length."""
+        return self._overlap()
 
     def probe(self) -> bytes | None:
         """While the log is quiet: its last lines, if seeing them again shows that it still is."""
@@ -48,8 +54,11 @@ class Window:
         self._too_narrow, self._too_wide = 0, None
         self._margin = max(self._margin * 0.98, _LEAST_MARGIN) if added_lines else self._margin
         expected = round(added_lines * (1 + self._margin)) + self._overlap()
-        # Shrink slowly: the window may be wide to reach back over repeating lines.
-        self.lines = min(max(expected, self.lines * 3 // 4), _MAX_LINES)
+        if self._has_hit:
+            # Shrink slowly: the window may be wide to reach back over repeating lines.
+            self.lines = min(max(expected, self.lines * 3 // 4), _MAX_LINES)
+        else:  # The first answer brings a backlog, which says nothing of the log's pace.
+            self.lines, self._has_hit = self._overlap(), True
 
     def widen(self) -> bool:
         """After an answer that could not be placed. False means that no window will do."""
@@ -74,9 +83,12 @@ class Window:
 
     def _overlap(self) -> int:
         tail = self._file.tail(_MOST_OVERLAP_BYTES)
-        for_fingerprint = line_count(tail[-self._tuning.fingerprint :]) + 1
-        wanted = max(round(self._tuning.overlap * self._margin), for_fingerprint)
-        return min(wanted, line_count(tail)) if len(tail) == _MOST_OVERLAP_BYTES else wanted
+        for_fingerprint = line_count(tail[-self._tuning.fingerprint :])
+        wanted = max(round(self._tuning.overlap * self._margin), for_fingerprint + 1)
+        if len(tail) < _MOST_OVERLAP_BYTES:
+            return wanted
+        # The tail's first line may be of any length, so it is asked for only if it is needed.
+        return min(wanted, max(line_count(tail) - 1, for_fingerprint))
 
 
 def line_count(data: bytes) -> int:
