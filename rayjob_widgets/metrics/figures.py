@@ -8,7 +8,8 @@ from typing import Self
 from rayjob_widgets.metrics.series import Series, finite_values
 from rayjob_widgets.metrics.vocabulary import importance
 
-_MAX_METRICS = 100
+_MAX_METRICS = 1000
+_TOO_MANY = f"Only {_MAX_METRICS:,} of a run's metrics are compared."
 
 
 @dataclass(frozen=True)
@@ -39,5 +40,7 @@ class Summary:
                 metrics[each.name] = Figures(each.values[-1], min(finite), max(finite))
         # What a function returns is its own verdict, and has all its digits.
         returns = {name: Figures(value, value, value) for name, value in returned.items()}
-        names = sorted({**returns, **metrics}, key=importance)[:_MAX_METRICS]
-        return cls({name: returns.get(name) or metrics[name] for name in names}, note)
+        names = sorted({**returns, **metrics}, key=importance)
+        if len(names) > _MAX_METRICS and _TOO_MANY not in note:
+            note = f"{note} {_TOO_MANY}".strip()
+        return cls({n: returns.get(n) or metrics[n] for n in names[:_MAX_METRICS]}, note)

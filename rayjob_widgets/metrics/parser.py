@@ -13,8 +13,11 @@ from rayjob_widgets.metrics.shapes import NUMBER, SLOT, column_names, is_metric_
 from rayjob_widgets.metrics.tune import TuneLog
 from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION
 
-_MAX_LINE, _MAX_SPEAKERS, _MAX_BAR_VALUES = 10_000, 5000, 1000
+_MAX_LINE, _MAX_SPEAKERS, _MAX_BAR_VALUES = 100_000, 5000, 1000
 _MAX_UNECHOED, _MAX_SHAPES = 2000, 300
+# A pattern for a longer line takes more time to compile than it saves.
+_LONGEST_TEMPLATE = 10_000
+_LINE_CUT = f"Only the first {_MAX_LINE:,} characters of a line are searched for metrics."
 # How often a shape is read line by line, before it is worth a pattern of its own.
 _SIGHTINGS = 50
 _WORKER = re.compile(rf"({WORKER_NAME}) ")
@@ -59,6 +62,7 @@ class MetricParser:
         self.tune = TuneLog()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
+        self._has_cut_line = False
         self._driver = self._speaker = _Speaker(None)
         self._workers: dict[str, _Speaker] = {}
         self._is_redrawn = False
@@ -67,10 +71,16 @@ class MetricParser:
         self._last: tuple[str, str, MetricReport] | None = None
         self._sightings: Counter[str] = Counter()
 
+    @property
+    def notes(self) -> list[str]:
+        """The limits that the log has passed, so that values may be missing."""
+        return ([_LINE_CUT] if self._has_cut_line else []) + self.tune.notes
+
     def feed(self, data: bytes, *, final: bool = False) -> list[MetricReport]:
         text = self._held + self._decoder.decode(data, final)
         end = len(text) if final else max(text.rfind("\n"), text.rfind("\r")) + 1
-        text, self._held = text[:end], text[end : end + _MAX_LINE]
+        text, self._held = text[:end], text[end : end + _MAX_LINE + 1]
+        self._has_cut_line |= len(self._held) > _MAX_LINE
         text = plain(text).replace("\x1b[A", "").replace("\b", "").replace(SLOT, " ")
         self._reports = []
         start = 0
@@ -86,11 +96,13 @@ class MetricParser:
         if "\r" in line:
             self._read_drawings(line)
         elif line:
-            self._read(line[:_MAX_LINE])
+            self._read(line)
 
     def _read_repeats(self, line: str, text: str, start: int) -> int:
         """Returns where the next line that is unlike ``line`` starts."""
         if self._last is None or self._is_redrawn or self._speaker.is_echoed:
+            return start
+        if len(line) > _LONGEST_TEMPLATE:
             return start
         body, skeleton, report = self._last
         if len(self._sightings) > _MAX_SHAPES:
@@ -107,9 +119,12 @@ class MetricParser:
         for number, drawing in enumerate(line.split("\r")):
             self._is_redrawn |= number > 0
             if drawing:
-                self._read(drawing[:_MAX_LINE])
+                self._read(drawing)
 
     def _read(self, text: str) -> None:
+        if len(text) > _MAX_LINE:
+            # The cut may fall inside a number, whose start would be a wrong value.
+            text, self._has_cut_line = text[:_MAX_LINE].rstrip("0123456789.eE+-"), True
         if "pid=" in text and (prefix := _WORKER.search(text)):
             if prefix.start():
                 self._read(text[: prefix.start()])  # A bar that the line is glued to.
@@ -130,9 +145,11 @@ class MetricParser:
             self._reports.append(report)
 
     def _worker(self, name: str) -> _Speaker:
-        if name not in self._workers and len(self._workers) == _MAX_SPEAKERS:
+        """The one that has been silent the longest makes room."""
+        speaker = self._workers[name] = self._workers.pop(name, None) or _Speaker(name)
+        if len(self._workers) > _MAX_SPEAKERS:
             del self._workers[next(iter(self._workers))]
-        return self._workers.get(name) or self._workers.setdefault(name, _Speaker(name))
+        return speaker
 
     def _report(self, text: str) -> MetricReport | None:
         parts, speaker = NUMBER.split(text), self._speaker

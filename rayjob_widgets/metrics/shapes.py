@@ -5,8 +5,8 @@ A trainer prints few shapes, many times over, so each is worked out only once.
 
 import itertools
 import re
+from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
 
 from rayjob_widgets.metrics.vocabulary import (
     COUNTERS,
@@ -25,11 +25,13 @@ NUMBER = re.compile(
     r"|(?i:nan|inf(?:inity)?)\b))(?!\)[:=])"
 )
 
-_MAX_PAIRS, _MAX_NAME_WORDS, _MAX_LABEL_WORDS, _LONGEST_LEAD = 300, 4, 3, 120
+_MAX_NAME_WORDS, _MAX_LABEL_WORDS, _LONGEST_LEAD = 4, 3, 240
+# For all known shapes, and roughly what each takes beside its text.
+_CACHE_BYTES, _SHAPE_BYTES = 20 * 1000**2, 400
 _WRAPPER = r"""(?:tensor\(|np\.\w+\(|["'])?"""
-_QUOTED = re.compile(rf"""["'](?P<name>[A-Za-z][^"']{{0,80}})["']\s?:\s*{_WRAPPER}$""")
+_QUOTED = re.compile(rf"""["'](?P<name>[A-Za-z][^"']{{0,199}})["']\s?:\s*{_WRAPPER}$""")
 _SIGN = re.compile(rf"(?:(?P<firm>\s?=\s*|\s?:\s+|\s+[|│]\s+)|(?P<glued>:)| +){_WRAPPER}\[? *$")
-_WORD = re.compile(r"[A-Za-z][\w./@'-]{0,60}(?:\([\w.%/-]{1,20}\))?")
+_WORD = re.compile(r"[A-Za-z][\w./@'-]{0,199}(?:\([\w.%/-]{1,20}\))?")
 _SEPARATOR = re.compile(r"[,;:|│()\[\]{}<>*\t\"=]")
 # What follows the start of an address, a time, a size or a bar, or a number that is part secret.
 _NO_END = re.compile(r"[.,]?\*{6}|[\w/-]|:\S|\.\w|[.,:]?\0|%\||\s?[kmgt]i?b\b", re.IGNORECASE)
@@ -89,12 +91,29 @@ class _Pair:
         return self.name.lower() not in COUNTERS | RANKS
 
 
-@lru_cache(maxsize=4096)
-def shape_of(skeleton: str) -> Shape:
+class _KnownShapes(dict[str, Shape]):
+    """Bounded by memory, since a log may have many short shapes or a few very long ones."""
+
+    _size = 0
+
+    def __missing__(self, skeleton: str) -> Shape:
+        if self._size > _CACHE_BYTES:
+            # A trainer cycles through its shapes, so dropping the oldest would miss every time.
+            for dropped in list(self)[::2]:
+                del self[dropped]
+            self._size = sum(map(len, self)) + _SHAPE_BYTES * len(self)
+        self._size += len(skeleton) + _SHAPE_BYTES
+        return self.setdefault(skeleton, _learn_shape(skeleton))
+
+
+shape_of = _KnownShapes().__getitem__
+
+
+def _learn_shape(skeleton: str) -> Shape:
     skeleton = skeleton.partition(" [repeated \0x across")[0]
     if _NOT_A_REPORT.search(skeleton):
         return Shape()
-    texts = skeleton.split(SLOT)[: _MAX_PAIRS + 1]
+    texts = skeleton.split(SLOT)
     pairs = _pairs(texts, is_in_cells=bool(_CELL_PAIR.fullmatch(skeleton)))
     metrics = [each for each in pairs if each.is_metric]
     counters = [each for each in pairs if each.name.lower() in COUNTERS]
@@ -197,9 +216,11 @@ def _label(texts: list[str], pairs: list[_Pair], first: _Pair) -> str:
 
 def _numbered(names: list[str]) -> tuple[str, ...]:
     unique: dict[str, None] = {}
+    uses: Counter[str] = Counter()
     for name in names:
-        numbered = (f"{name} ({count})" for count in itertools.count(2))
-        unique[next(each for each in itertools.chain([name], numbered) if each not in unique)] = (
-            None
-        )
+        numbered = name
+        while numbered in unique:
+            uses[name] += 1
+            numbered = f"{name} ({uses[name] + 1})"
+        unique[numbered] = None
     return tuple(unique)

@@ -17,6 +17,7 @@ from rayjob_widgets.tracing import ignoring
 
 ITERATION = "training_iteration"
 _MAX_TRIALS = 10_000
+_TOO_MANY = f"Only the first {_MAX_TRIALS:,} of Tune's trials are read from its log."
 _PHASES = {
     "PENDING": Phase.QUEUED,
     "RUNNING": Phase.RUNNING,
@@ -79,6 +80,8 @@ class TuneLog:
     def __init__(self) -> None:
         self.has_begun = False
         self.changes = 0
+        # The limits that the log has passed.
+        self.notes: list[str] = []
         self._trials: dict[str, TuneTrial] = {}
         self._columns: list[str] = []
         # The trial whose config or result is passing, and the rows of that so far.
@@ -139,6 +142,8 @@ class TuneLog:
     def _change(self, name: str, **changes: Phase | dict[str, str]) -> None:
         if name in self._trials or len(self._trials) < _MAX_TRIALS:
             self._trials[name] = replace(self._trials.get(name, TuneTrial()), **changes)  # type: ignore[arg-type]
+        else:
+            self.notes = [_TOO_MANY]
 
 
 def failed_trials(log_end: bytes) -> str | None:

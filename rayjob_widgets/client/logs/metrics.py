@@ -13,7 +13,10 @@ from rayjob_widgets.metrics.tune import TuneRecord, TuneTrial
 # Small, so that parsing never holds up the loop for long.
 _CHUNK_BYTES = 64 * 1024
 _WITNESS_BYTES = 400
-_CUT = "Tune recorded over 500,000 values. Past those, only each trial's last report is kept."
+_CUT = (
+    "Tune recorded more than is kept: 100 values of each report or config, and past 500,000 values "
+    "only each trial's last report."
+)
 
 
 class LogMetrics:
@@ -37,8 +40,13 @@ class LogMetrics:
     @property
     def notes(self) -> list[str]:
         """Why values may be missing."""
-        is_cut = bool(self.tune_record and self.tune_record.is_cut)
-        return [*sorted(self._marks), *[_CUT] * is_cut, *filter(None, [self._gap])]
+        cut = _CUT if self.tune_record and self.tune_record.is_cut else None
+        return [*sorted(self._marks), *self._parser.notes, *filter(None, [cut, self._gap])]
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether the log's end is missing, which a later read may mend."""
+        return self._gap is not None
 
     def tune_trials(self) -> dict[str, TuneTrial]:
         return self._parser.tune.trials(self.tune_record)

@@ -58,7 +58,7 @@ class JobMetrics:
             notes += filter(None, [status.connection_error])
             notes += [status.reason] if status.phase is Phase.LOST else []
         summary = Summary.of(log.readings.series(), returned, " ".join([*notes, *log.notes]))
-        if has_ended and not summary.note:
+        if has_ended and not (notes or log.has_gap):
             self._results.save(summary)
             self._summary = summary
         return summary

@@ -12,7 +12,6 @@ import traceback
 import types
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from . import CELL, FOLDER, PICKLE, POINTS, VALUE
@@ -21,7 +20,8 @@ from .pickling import PortablePickler
 
 _LONGEST_REPR = 2000
 _LONGEST_TRACEBACK = 50_000
-_MOST_NUMBERS = 100
+# One more than the client compares, so that it can tell when some are left out.
+_MOST_NUMBERS, _LONGEST_NAME = 1001, 200
 
 
 def run_call(description: dict[str, Any], trial: int | None) -> int:
@@ -102,13 +102,16 @@ def _leave(value: object, remote_traceback: str | None) -> None:
 
 def _numbers_in(value: object) -> dict[str, float]:
     """So that runs can be compared by what they return, with nothing unpickled."""
-    found = {}
+    found: dict[str, float] = {}
     with suppress(Exception):
         named: Mapping[Any, Any] = value if isinstance(value, Mapping) else {"result": value}
-        for name, each in islice(named.items(), _MOST_NUMBERS):
-            number = each.item() if getattr(each, "ndim", None) == 0 else each
-            if isinstance(number, numbers.Real) and not isinstance(number, bool):
-                found[str(name)[:80]] = float(number)
+        for name, each in named.items():
+            with suppress(Exception):  # One odd value must not hide those after it.
+                number = each.item() if getattr(each, "ndim", None) == 0 else each
+                if isinstance(number, numbers.Real) and not isinstance(number, bool):
+                    found[str(name)[:_LONGEST_NAME]] = float(number)
+            if len(found) == _MOST_NUMBERS:
+                break
     return found
 
 

@@ -32,6 +32,7 @@ class TuneRecord:
         self._offsets = {log: log.stat().st_size}
         self._trials: dict[str, dict[str, Any]] = {}
         self._values, self._due = 0, 0.0
+        self._is_cut = False
 
     def update(self, *, is_last: bool = False) -> None:
         if is_last or time.monotonic() > self._due:
@@ -88,12 +89,13 @@ class TuneRecord:
         numbers = [(name, value) for name, value in _flat(result) if type(value) in {int, float}]
         numbers.sort(key=lambda each: each[0].count("/"))
         self._values += len(report := dict(numbers[:_MAX_KEYS]))
+        self._is_cut |= self._values > _MAX_VALUES or max(len(numbers), len(params)) > _MAX_KEYS
         if self._values > _MAX_VALUES:
             del trial["reports"][-1:]
         trial["reports"].append(report)
 
     def _write(self) -> None:
-        record = {"version": VERSION, "trials": self._trials, "is_cut": self._values > _MAX_VALUES}
+        record = {"version": VERSION, "trials": self._trials, "is_cut": self._is_cut}
         self._target.parent.mkdir(exist_ok=True)
         write_whole(self._target, json.dumps(record, separators=(",", ":")).encode())
 
