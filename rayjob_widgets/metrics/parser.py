@@ -146,7 +146,8 @@ class MetricParser:
 
     def _worker(self, name: str) -> _Speaker:
         """The one that has been silent the longest makes room."""
-        speaker = self._workers[name] = self._workers.pop(name, None) or _Speaker(name)
+        known = self._workers.pop(name, None)
+        speaker = self._workers[name] = known or _Speaker(name)
         if len(self._workers) > _MAX_SPEAKERS:
             del self._workers[next(iter(self._workers))]
         return speaker
