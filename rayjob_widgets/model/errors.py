@@ -11,6 +11,9 @@ class RayJobError(RuntimeError):
         ...     print(error)
     """
 
+    # Set by a back end that knows that the submit which failed has left no job.
+    left_no_job = False
+
 
 class InvalidInputError(RayJobError, ValueError):
     """An argument or a file cannot be used; ``field`` names the argument.
@@ -106,6 +109,10 @@ class WaitTimeoutError(RayJobError, TimeoutError):
 
 class NoListenerError(UnreachableError):
     """No connection was made, so the request is known not to have arrived."""
+
+
+# A request that fails with one of these has changed nothing.
+TURNED_AWAY = (NoListenerError, CertificateError, UnauthorizedError)
 
 
 class JobLostError(JobNotFoundError):

@@ -19,11 +19,11 @@ from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.model.errors import (
+    TURNED_AWAY,
     DuplicateJobError,
     JobNotFoundError,
     NoListenerError,
     RayJobError,
-    UnreachableError,
     UploadGoneError,
 )
 from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY
@@ -83,15 +83,13 @@ class Submitter:
                 job_id,
             )
             raise
-        except DuplicateJobError:
-            raise
         except RayJobError as error:
-            self._unanswered[key] = _Unanswered(job_id, was_interrupted=False)
-            if isinstance(error, UnreachableError):
-                raise UnreachableError(
-                    f"{error} Job {job_id!r} may have been created; "
-                    "submitting the same job again will not make a second one."
-                ) from None
+            if not error.left_no_job:
+                self._unanswered[key] = _Unanswered(job_id, was_interrupted=False)
+                error.args = (
+                    f"{error} Job {job_id!r} may have been created, and is in rw.history(); "
+                    "submitting the same job again with this client will not make a second one.",
+                )
             raise
         self._unanswered.pop(key, None)
         return info, True
@@ -107,8 +105,32 @@ class Submitter:
         await retry(partial(self._upload, list(names), packages, progress), progress)
 
     async def create(self, job_id: str, request: Mapping[str, Any], progress: Progress) -> JobInfo:
+        """An error says whether it has ``left_no_job``."""
+        may_exist = False
+
+        async def attempt() -> JobInfo:
+            nonlocal may_exist
+            may_have_existed, may_exist = may_exist, True
+            try:
+                await self._api.create({**request, "submission_id": job_id})
+            except TURNED_AWAY:
+                may_exist = may_have_existed
+                raise
+            except (DuplicateJobError, RefusedRequestError):
+                # Either can follow an attempt of ours that did create the job.
+                info = await self._find(job_id)
+                if info and info["entrypoint"] == request["entrypoint"]:
+                    return info
+                may_exist = False
+                raise
+            return await self._api.info(job_id)
+
         progress("Submitting…")
-        return await retry(partial(self._create, job_id, request), progress)
+        try:
+            return await retry(attempt, progress)
+        except RayJobError as error:
+            error.left_no_job = not may_exist
+            raise
 
     def _request(self, spec: JobSpec, files: JobFiles) -> dict[str, Any]:
         return job_request(spec, files.runtime_env, self._default_env)
@@ -155,14 +177,3 @@ class Submitter:
                     "working_dir",
                 )
             await self._api.upload(Upload(local[name], progress))
-
-    async def _create(self, job_id: str, request: Mapping[str, Any]) -> JobInfo:
-        try:
-            await self._api.create({**request, "submission_id": job_id})
-        except (DuplicateJobError, RefusedRequestError):
-            # Either can follow an attempt of ours that did create the job.
-            info = await self._find(job_id)
-            if info and info["entrypoint"] == request["entrypoint"]:
-                return info
-            raise
-        return await self._api.info(job_id)

@@ -14,7 +14,7 @@ from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.client.submit import preflight, result_checks
 from rayjob_widgets.client.sweeps.plan import lowered
-from rayjob_widgets.model.errors import UnreachableError, UploadGoneError
+from rayjob_widgets.model.errors import DuplicateJobError, RayJobError, UploadGoneError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.sweep_facts import Retry, SweepFacts
@@ -173,11 +173,27 @@ async def _send(
     try:
         status = await send(record)
     except BaseException as error:
-        if unconfirmed and isinstance(error, asyncio.CancelledError | UnreachableError):
-            connection.tracker.keep(connection.watcher_for(unconfirmed))
-        elif unconfirmed:
+        if unconfirmed and _left_no_job(error):
             store.remove(unconfirmed)
+        elif unconfirmed:
+            _name_the_job(error, unconfirmed.job_id)
+            connection.tracker.keep(connection.watcher_for(unconfirmed))
         raise
     connection.tracker.keep(watcher := connection.watcher_for(status, loop_time()))
     watcher.was_submitted_here = True
     return watcher
+
+
+def _left_no_job(error: BaseException) -> bool:
+    return isinstance(error, DuplicateJobError) or (
+        isinstance(error, RayJobError) and error.left_no_job
+    )
+
+
+def _name_the_job(error: BaseException, job_id: str) -> None:
+    note = f"Job {job_id!r} may have been created, and is in rw.history()."
+    if isinstance(error, RayJobError):
+        if repr(job_id) not in str(error):
+            error.args = (f"{error} {note}",)
+    elif isinstance(error, Exception):  # A bug's own text is not shown.
+        _logger.warning("%s", note)

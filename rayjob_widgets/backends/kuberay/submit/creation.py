@@ -15,7 +15,12 @@ from rayjob_widgets.backends.kuberay.api.kube_api import (
 )
 from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
 from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest, submitter_pod
-from rayjob_widgets.model.errors import DuplicateJobError, RayJobError
+from rayjob_widgets.model.errors import (
+    TURNED_AWAY,
+    DuplicateJobError,
+    RayJobError,
+    UnreachableError,
+)
 from rayjob_widgets.tracing import ignoring
 
 _logger = logging.getLogger(__name__)
@@ -39,34 +44,51 @@ async def is_blocked_by_kueue(api: KubeApi, rayjob: Json) -> bool:
 
 
 async def create(api: KubeApi, rayjob: Json, secret: Json | None, progress: Progress) -> Json:
+    """An error says whether it has ``left_no_job``."""
+    may_exist = False
+
+    async def attempt() -> Json:
+        nonlocal may_exist
+        may_have_existed, may_exist = may_exist, True
+        try:
+            return await _create_rayjob(api, rayjob)
+        except (*TURNED_AWAY, RefusedObjectError, DuplicateJobError):
+            may_exist = may_have_existed
+            raise
+
     progress("Creating the RayJob…")
     submitter_pod.stamp(rayjob, api.clock.now())
+    created = None
     try:
-        created = await retry(partial(_create_rayjob, api, rayjob), progress, "Kubernetes")
+        created = await retry(attempt, progress, "Kubernetes")
         if secret:
             owner = {key: created[key] for key in ("apiVersion", "kind")}
             owner |= {key: created["metadata"][key] for key in ("name", "uid")}
             owned = {**secret, "metadata": {**secret["metadata"], "ownerReferences": [owner]}}
             with ignoring(ConflictError):  # Its name is random, so an earlier try made it.
                 await retry(partial(api.create, "secrets", owned), progress, "Kubernetes")
-    except BaseException:
-        await asyncio.shield(withdraw(api, rayjob))
+    except BaseException as error:
+        is_gone = not may_exist or await asyncio.shield(withdraw(api, rayjob))
+        if isinstance(error, RayJobError):
+            may_arrive_late = may_exist and not created and isinstance(error, UnreachableError)
+            error.left_no_job = is_gone and not may_arrive_late
         raise
     return created
 
 
-async def withdraw(api: KubeApi, rayjob: Json) -> None:
-    """Delete the RayJob if this submit made it. Its Secret goes with it."""
+async def withdraw(api: KubeApi, rayjob: Json) -> bool:
+    """Delete the RayJob, with its Secret, if this submit made it. Returns whether it is gone."""
     try:
-        if found := await _ours(api, rayjob):
-            await api.delete("rayjobs", name_of(found), found["metadata"]["uid"])
-    except NoSuchObjectError:
-        pass
+        with ignoring(NoSuchObjectError):
+            if found := await _ours(api, rayjob):
+                await api.delete("rayjobs", name_of(found), found["metadata"]["uid"])
     except RayJobError as error:
         name = name_of(rayjob)
         _logger.warning(
             "The RayJob %s may be left: run `oc delete rayjob %s`. %s", name, name, error
         )
+        return False
+    return True
 
 
 async def _trial(api: KubeApi, rayjob: Json) -> Json:

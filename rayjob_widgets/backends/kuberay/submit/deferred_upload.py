@@ -4,6 +4,7 @@ In InteractiveMode nobody else submits, so this does it again after each preempt
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, aclosing
 from dataclasses import replace
@@ -35,7 +36,10 @@ KEEP_RUNNING = "Keep this kernel running until the job starts: it uploads the fi
 # How long a ready cluster's dashboard may stay out of reach.
 DASHBOARD_TIMEOUT_SECONDS = 120.0
 _RENEWAL_SECONDS = 120
+_EXIT_SECONDS = 5
 _ENDS = {"Complete", "Failed", "ValidationFailed"}
+
+_logger = logging.getLogger(__name__)
 
 
 class DeferredUpload:
@@ -51,15 +55,19 @@ class DeferredUpload:
         self._plan, self._packed = plan, packed
         self._deadline_seconds = deadline_seconds
         self._name = name_of(plan.rayjob)
-        # The cluster that has the job.
-        self._served: str | None = None
+        # The cluster that may have the job, and whether it is known to.
+        self._sent_to: str | None = None
+        self._is_confirmed = False
+        # Whether the RayJob has the deadline for its upload in place of its own.
+        self._has_upload_deadline = True
+        self._has_warned = False
         # What is being done, while the job waits for us.
         self.step: str | None = None
         self._task: asyncio.Task[None] | None = None
 
     @property
     def is_pending(self) -> bool:
-        return self._served is None
+        return not self._is_confirmed
 
     def start(self, uid: str, files: ExitStack, on_failure: Callable[[RayJobError], None]) -> None:
         """``files`` is closed once the packages are no longer needed."""
@@ -90,19 +98,46 @@ class DeferredUpload:
                     listener.cancel()
                     await asyncio.wait([listener])
         except Exception as error:
-            on_failure(explained(error))
-            await creation.withdraw(self._api, self._plan.rayjob)
-        except asyncio.CancelledError:
-            if self.is_pending:  # The kernel is ending, and the job could never start.
+            if self._sent_to:
+                self._warn(error)
+            else:
+                on_failure(explained(error))
                 await creation.withdraw(self._api, self._plan.rayjob)
+        except asyncio.CancelledError:
+            await self._hand_over()
             raise
+
+    async def _hand_over(self) -> None:
+        """The kernel is ending."""
+        if not self._sent_to:  # The job could never start.
+            await creation.withdraw(self._api, self._plan.rayjob)
+        elif self._has_upload_deadline:
+            with ignoring(RayJobError, TimeoutError):
+                async with asyncio.timeout(_EXIT_SECONDS):
+                    if self._is_confirmed:
+                        await self._restore_deadline()
+            self._warn(RayJobError("This kernel is ending."))
+
+    def _warn(self, error: Exception) -> None:
+        cause = explained(error)
+        if self._has_upload_deadline and not self._has_warned:
+            self._has_warned = True
+            _logger.warning(
+                "The RayJob %s may be running, and still has the deadline of its upload. KubeRay "
+                "ends it then, unless spec.activeDeadlineSeconds is changed in time. %s",
+                self._name,
+                cause,
+            )
 
     async def _advance_patiently(self, uid: str) -> bool:
         deadline = loop_time() + DASHBOARD_TIMEOUT_SECONDS
 
         def is_worth_retrying(error: BaseException) -> bool:
-            if not self.is_pending:  # A job that runs is never ended over a fault of ours.
-                return isinstance(error, RayJobError)
+            if self._sent_to and isinstance(error, Exception):
+                # A job that may be running is never ended over a fault of ours.
+                if loop_time() > deadline or not isinstance(error, RayJobError):
+                    self._warn(error)
+                return True
             is_passing = isinstance(error, UnreachableError | NoSuchClusterError)
             return is_passing and loop_time() < deadline
 
@@ -126,23 +161,41 @@ class DeferredUpload:
             annotation(rayjob, key) for key in (STOPPED_ANNOTATION, LOST_ANNOTATION)
         ):
             return False
-        if self._served and cluster != self._served:
-            self._served = None
-        if self.is_pending:
+        if cluster != self._sent_to:
+            self._sent_to, self._is_confirmed = None, False
+        if not self._sent_to:  # So the deadline ends a job that is never confirmed.
             await self._postpone_deadline(rayjob)
+        elif dig(rayjob, "status", "jobStatus"):
+            self._is_confirmed = True
         if state in {"Waiting", "Running"} and cluster and self.is_pending:
-            self.step = "Reaching the dashboard…"
             try:
-                submitter = (await self._dashboards.find(cluster)).submitter
-                names = uploads_in(self._packed.files.runtime_env)
-                await submitter.upload(names, self._packed.packages, self._note_step)
-                await submitter.create(self._name, self._plan.request, self._note_step)
+                await self._submit_to(cluster)
             finally:
                 self.step = None
-            self._served = cluster
-        if self._served and rayjob["spec"].get("activeDeadlineSeconds") != self._deadline_seconds:
-            await self._set_deadline(self._deadline_seconds)
+        if self._is_confirmed:
+            deadline = rayjob["spec"].get("activeDeadlineSeconds")
+            self._has_upload_deadline |= deadline != self._deadline_seconds
+            await self._restore_deadline()
         return True
+
+    async def _submit_to(self, cluster: str) -> None:
+        self.step = "Reaching the dashboard…"
+        submitter = (await self._dashboards.find(cluster)).submitter
+        names = uploads_in(self._packed.files.runtime_env)
+        await submitter.upload(names, self._packed.packages, self._note_step)
+        sent_before, self._sent_to = self._sent_to, cluster
+        try:
+            await submitter.create(self._name, self._plan.request, self._note_step)
+        except RayJobError as error:
+            if error.left_no_job:
+                self._sent_to = sent_before
+            raise
+        self._is_confirmed = True
+
+    async def _restore_deadline(self) -> None:
+        if self._has_upload_deadline:
+            await self._set_deadline(self._deadline_seconds)
+            self._has_upload_deadline = False
 
     async def _postpone_deadline(self, rayjob: Json) -> None:
         """The deadline is there for a kernel that was killed, so a living one keeps it ahead."""
@@ -153,6 +206,7 @@ class DeferredUpload:
         present = rayjob["spec"].get("activeDeadlineSeconds")
         is_final = wanted == self._deadline_seconds
         if present is None or abs(wanted - present) > (0 if is_final else _RENEWAL_SECONDS):
+            self._has_upload_deadline = True
             await self._set_deadline(wanted)
 
     async def _set_deadline(self, seconds: int | None) -> None:
