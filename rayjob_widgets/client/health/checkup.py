@@ -11,7 +11,7 @@ from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.health import remarks
 from rayjob_widgets.logs.storage.merging import peek
 from rayjob_widgets.model.errors import NoSuchFileError, RayJobError
-from rayjob_widgets.model.state import PLAINLY_RUNNING, JobState
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, parse_vitals
 from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
@@ -39,11 +39,12 @@ class Checkup:
         self._silence: Silence | None = None
         self._looking = asyncio.Lock()
 
-    def with_remark(self, status: JobState) -> JobState:
-        if status.phase is not Phase.RUNNING or loop_time() > self._seen_at + _STALE_SECONDS:
-            return status
-        is_plain = status.reason == PLAINLY_RUNNING
-        return replace(status, reason=self._remark) if self._remark and is_plain else status
+    @property
+    def remark(self) -> str:
+        return "" if loop_time() > self._seen_at + _STALE_SECONDS else self._remark
+
+    def recall(self, peaks: tuple[Peak, ...]) -> None:
+        self.peaks = self.peaks or peaks
 
     def note_log(self, size: int, read: Callable[[int, int], bytes]) -> None:
         """Of a log that has just been read to its end."""

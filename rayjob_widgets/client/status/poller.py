@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.bug_reports import explained
-from rayjob_widgets.client.status.watcher import OVERDUE, Interest, Watcher
+from rayjob_widgets.client.status.watcher import Interest, Watcher
 from rayjob_widgets.client.tasks.recovery import recovering
 from rayjob_widgets.client.tasks.signals import Pacer, Wakeup
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
@@ -61,7 +61,7 @@ class Poller:
         """Ask about one job, or about all, as soon as the rate allows."""
         for watcher in self._watchers:
             if job_id in {None, watcher.status.job_id}:
-                watcher.asked_at = OVERDUE
+                watcher.hurry()
         self._wakeup.set()
 
     async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
@@ -121,7 +121,7 @@ class Poller:
     async def _poll(self, batch: list[Watcher]) -> None:
         asked_at = loop_time()
         for watcher in batch:
-            watcher.asked_at = asked_at
+            watcher.note_request(asked_at)
         try:
             await (batch[0].ask() if len(batch) == 1 else self._poll_together(batch))
         except Exception as error:
@@ -149,8 +149,7 @@ class Poller:
         for listed in listing.statuses:
             by_id[listed.job_id].append(listed)
         for watcher in list(filter(self._is_listed, self._watchers)):
-            if watcher.asked_at != OVERDUE:  # It may have changed since the list was made.
-                watcher.asked_at = max(watcher.asked_at, listing.asked_at)
+            watcher.note_listing(listing.asked_at)
             if status := next(filter(watcher.is_about, by_id[watcher.status.job_id]), None):
                 watcher.observe_listed(status, listing.asked_at)
             else:
