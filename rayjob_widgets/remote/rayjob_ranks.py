@@ -101,7 +101,7 @@ class RankSupervisor:
         return [first, *(self.events.get() for _ in range(self.events.qsize()))]
 
 
-def place(count: int, resources: dict[str, float]) -> list[Any]:
+def start_supervisors(count: int, resources: dict[str, float]) -> list[Any]:
     """Reserve all nodes at once, so that no rank starts without the others."""
     group = ray.util.placement_group([resources] * count, strategy="SPREAD")
     if not group.wait(10):
@@ -121,26 +121,30 @@ def place(count: int, resources: dict[str, float]) -> list[Any]:
     ]
 
 
-def roll_call(nodes: list[Any], places: list[tuple[int, str]]) -> Callable[[Any], None]:
-    """Returns what tells the runner of the ranks' events, if there is one."""
+def rank_recorder(nodes: list[Any], processes: list[tuple[int, str]]) -> Callable[[Any], None]:
+    """Returns a function that records the ranks' events for the runner, if there is one."""
     if "RAYJOB_OUTPUT_DIR" not in os.environ:
         return lambda _events: None
+    from rayjob_runner.faults import guarding
     from rayjob_runner.rank_usage import RankUsage
-    from rayjob_runner.ranks import Roll
-
-    here, firsts = ray.get_runtime_context().get_node_id(), places[:: len(places) // len(nodes)]
-    away = [node for index, node in enumerate(nodes) if firsts[index][1] != here]
-    roll, usage = Roll(places), RankUsage(away)
+    from rayjob_runner.ranks import RankRecord
 
     def note(events: Any) -> None:
-        roll.note(events)
-        usage.update()
+        with guarding("record the ranks"):
+            record.note(events)
+            usage.update()
 
-    return note
+    with guarding("record the ranks"):
+        here = ray.get_runtime_context().get_node_id()
+        firsts = processes[:: len(processes) // len(nodes)]
+        away = [node for index, node in enumerate(nodes) if firsts[index][1] != here]
+        record, usage = RankRecord(processes), RankUsage(away)
+        return note
+    return lambda _events: None
 
 
 def is_lost(node_id: str, error: Exception) -> bool:
-    """An actor is out of reach for some time before Ray takes its node for dead."""
+    """Whether the actor's node is dead. It waits, since Ray takes some time to decide that."""
     is_undecided = isinstance(error, ray.exceptions.ActorUnavailableError)
     give_up_at = time.monotonic() + (VERDICT_SECONDS if is_undecided else GRACE_SECONDS)
     while any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes()):
@@ -157,10 +161,10 @@ def describe_node(node_id: str) -> str:
     return (f" {name}" if name else "") + (f", which {fate}" if fate else "")
 
 
-def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
+def follow(nodes: list[Any], processes: list[tuple[int, str]]) -> int:
     """Print the ranks' output until all have ended or one has failed, and return the exit code."""
     asked = {node.news.remote(): node for node in nodes}
-    running, note = set(range(len(places))), roll_call(nodes, places)
+    running, note = set(range(len(processes))), rank_recorder(nodes, processes)
     failure, code, deadline = "", 0, float("inf")
     while running and time.monotonic() < deadline:
         ready, _ = ray.wait(list(asked), timeout=GRACE_SECONDS)
@@ -171,8 +175,8 @@ def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
             events: Any = ray.get(ready[0])
             asked[node.news.remote()] = node
         except ray.exceptions.RayActorError as error:
-            per_node = len(places) // len(nodes)
-            node_id = places[nodes.index(node) * per_node][1]
+            per_node = len(processes) // len(nodes)
+            node_id = processes[nodes.index(node) * per_node][1]
             if not is_lost(node_id, error):
                 raise
             lost = {rank for rank in running if nodes[rank // per_node] is node}
@@ -200,7 +204,7 @@ def follow(nodes: list[Any], places: list[tuple[int, str]]) -> int:
 
 def main(node_count: int, per_node: int, resources: dict[str, float], command: str) -> int:
     ray.init(logging_level=logging.WARNING, log_to_driver=False)
-    nodes = place(node_count, resources)
+    nodes = start_supervisors(node_count, resources)
     meeting_point: Any = ray.get(nodes[0].meeting_point.remote())
     shared = {
         "MASTER_ADDR": meeting_point[0],

@@ -4,16 +4,18 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import UnreadableReportError
 from rayjob_widgets.model.vitals import Vitals
-from rayjob_widgets.remote.rayjob_runner.protocol import OWN_FOLDER
+from rayjob_widgets.remote.rayjob_runner.protocol import is_own_file
+from rayjob_widgets.tracing import ignoring
 
 MAX_REPORT_BYTES = 16 * 1024**2
+_MAX_NOTES = 200
 _ODD_CHARACTER = re.compile(r"[\\\x00-\x1f\x7f\ud800-\udfff]")
 _T = TypeVar("_T")
 _Size = Annotated[int, Field(ge=0)]
@@ -36,7 +38,7 @@ class OutputFile:
     @property
     def is_users(self) -> bool:
         """False for a function's value, and its envelope."""
-        return not self.name.startswith(f"{OWN_FOLDER}/")
+        return not is_own_file(self.name)
 
     @property
     def is_hashed(self) -> bool:
@@ -57,7 +59,7 @@ class Report:
     vitals: Vitals | None = None
 
     def find(self, name: str) -> OutputFile | None:
-        return next((each for each in self.files if each.name == name), None)
+        return next((file for file in self.files if file.name == name), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,32 +80,47 @@ class _Versioned:
 
 
 _VERSION, _REPORT, _ENVELOPE = TypeAdapter(_Versioned), TypeAdapter(Report), TypeAdapter(Envelope)
+_VITALS: TypeAdapter[Vitals | None] = TypeAdapter(Vitals | None)
 
 
 def parse_report(content: bytes) -> Report:
-    report = _parsed(_REPORT, content)
-    files = {each.name: each for each in report.files if _is_sound(each)}
-    notes = [shorten(note, 500) for note in report.notes[:200]]
-    if refused := [each.name for each in report.files if files.get(each.name) is not each]:
+    fields = _fields_in(content)
+    report = _validated(_REPORT, {**fields, "vitals": None})
+    files = {file.name: file for file in report.files if _is_sound(file)}
+    notes = [shorten(note, 500) for note in report.notes[:_MAX_NOTES]]
+    if len(report.notes) > _MAX_NOTES:
+        notes.append(f"{len(report.notes) - _MAX_NOTES:,} more such notes are not shown.")
+    try:
+        report = replace(report, vitals=_VITALS.validate_python(fields.get("vitals")))
+    except ValueError:
+        notes.append("The runner's measurements of the job are damaged, and left out.")
+    if refused := [file.name for file in report.files if files.get(file.name) is not file]:
         examples = shorten(", ".join(map(ascii, refused[:3])))
-        notes.append(f"Left out, since their names are not safe to write here: {examples}.")
+        more = f" and {len(refused) - 3:,} more" if len(refused) > 3 else ""
+        notes.append(f"Left out, since their names are not safe to write here: {examples}{more}.")
     if not report.is_collected:
         notes.append("The job was killed before its outputs could be collected.")
-    if not all(each.is_hashed for each in files.values()):
-        notes.append(
-            "The job was ended while its outputs were collected, so some may be cut short."
-        )
+    if not all(file.is_hashed for file in files.values()):
+        notes.append("The outputs were not collected to the end, so some may be cut short.")
     return replace(report, files=tuple(files.values()), notes=tuple(notes))
 
 
 def parse_envelope(content: bytes) -> Envelope:
-    return _parsed(_ENVELOPE, content)
+    return _validated(_ENVELOPE, _fields_in(content))
 
 
-def _parsed(adapter: TypeAdapter[_T], content: bytes) -> _T:
-    try:
+def _fields_in(content: bytes) -> dict[str, Any]:
+    with ignoring(ValueError, RecursionError):
         # pydantic's own parser would refuse it all for one name that is not UTF-8.
-        fields = json.loads(content)
+        if isinstance(fields := json.loads(content), dict) and "version" in fields:
+            return fields
+    raise UnreadableReportError(
+        "What arrived is not the job's report. A proxy may have answered in its place: try again."
+    )
+
+
+def _validated(adapter: TypeAdapter[_T], fields: dict[str, Any]) -> _T:
+    try:
         _VERSION.validate_python(fields)
         return adapter.validate_python(fields)
     except (ValueError, RecursionError):

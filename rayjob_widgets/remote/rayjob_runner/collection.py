@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .courier import DELIVER, GATHER, OTHER_NODES
 from .courier.handle import Courier, CourierError
+from .faults import guarding, ignoring
 from .job_config import JobConfig
 from .log_pieces import LogPieces
 from .outputs import Outputs, some_of
@@ -15,6 +16,8 @@ from .workspace import Workspace
 
 
 class Collection:
+    """A step that fails is named in the report, and the later ones still run."""
+
     def __init__(
         self,
         config: JobConfig,
@@ -25,14 +28,16 @@ class Collection:
     ) -> None:
         self._config, self._workspace, self._courier, self._log = config, workspace, courier, log
         self._folders = workspace.layout.folders
-        self._report = ReportWriter(self._folders.public, notes)
+        self._report = ReportWriter(self._folders.public, config.outputs, notes)
 
-    def publish_at_once(self, vitals: Json) -> Outputs:
+    def publish_at_once(self, vitals: Json | None) -> Outputs:
         """Publish this node's outputs, in case a stop leaves no time for more."""
-        outputs = self._workspace.find_outputs()
+        outputs = Outputs({}, [*self._config.outputs], [], [])
+        with guarding("look for the job's outputs"):
+            outputs = self._workspace.find_outputs()
         if self._courier.has_driver and (self._other_nodes() or self._config.outputs):
             note = (
-                f"The job was ended before outputs were collected from {self._places()}. "
+                f"The job was ended before outputs were collected from {self._other_nodes_text()}. "
                 "RAY_JOB_STOP_WAIT_TIME_S=30 among a job's variables gives a stop more time."
             )
             # A pattern may match there, so none is said to match nothing.
@@ -41,7 +46,7 @@ class Collection:
             self._publish(outputs, [], vitals)
         return outputs
 
-    def collect(self, vitals: Json) -> list[Path]:
+    def collect(self, vitals: Json | None) -> list[Path]:
         """Returns the files of which there is now another copy."""
         self._courier.start_if_needed(is_last=True)
         outputs = self.publish_at_once(vitals)
@@ -50,21 +55,31 @@ class Collection:
             self._publish(outputs, notes, vitals)
         found = _paths(outputs)
         if self._config.volume and found:
-            self._show_progress(0, len(found))
-            self._report.copy_to_volume(found, Path(self._config.volume), self._config.id)
-        copied = self._report.copy(found, self._show_progress)
+            with guarding("copy the outputs to the volume"):
+                self._show_progress(0, len(found))
+                self._report.copy_to_volume(found, Path(self._config.volume), self._config.id)
+        with guarding("copy and hash the outputs"):
+            return self._report.copy(found, self._show_progress)
+        return []
+
+    def finish(self) -> None:
+        """Close the report, whatever came of ``collect``, and send it all to the head."""
+        with guarding("write its report"):
+            self._report.finish()
         if self._courier.is_away:
             self._send_home()
-        return copied
 
-    def _publish(self, outputs: Outputs, notes: list[str], vitals: Json) -> None:
-        self._report.link(_paths(outputs), notes + outputs.notes(self._config.outputs), vitals)
+    def _publish(self, outputs: Outputs, notes: list[str], vitals: Json | None) -> None:
+        with guarding("publish the job's outputs"):
+            self._report.link(_paths(outputs), notes + outputs.notes(self._config.outputs), vitals)
 
     def _gather(self, own: Outputs) -> tuple[Outputs, list[str]]:
         try:
             fields, notes = self._courier.ask(GATHER, self._log.update, own=own)
         except CourierError as error:
-            return own, [f"Outputs could not be collected from {self._places()}: {error}."]
+            return own, [
+                f"Outputs could not be collected from {self._other_nodes_text()}: {error}."
+            ]
         return Outputs(*fields), notes
 
     def _send_home(self) -> None:
@@ -78,9 +93,11 @@ class Collection:
 
     def _other_nodes(self) -> list[str]:
         listing = self._folders.private / OTHER_NODES
-        return listing.read_text().splitlines() if listing.exists() else []
+        with ignoring(OSError):
+            return listing.read_text().splitlines() if listing.exists() else []
+        return []
 
-    def _places(self) -> str:
+    def _other_nodes_text(self) -> str:
         if nodes := self._other_nodes():
             return f"the other nodes that it used ({some_of(nodes)})"
         return "any other node that it used"

@@ -7,11 +7,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from .protocol import NONCE_KEY, SETTINGS_KEY, run_folder
-from .workers import HOOK_VARIABLE, LAYOUT_VARIABLE, RUN_VARIABLE, SITE, with_hook
+from .protocol import CONFIG_VARIABLE, LAYOUT_VARIABLE, NONCE_KEY, SETTINGS_KEY, run_folder
+from .workers import HOOK_VARIABLE, RUN_VARIABLE, SITE, with_hook
 from .workspace import Layout
 
-CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _OVERRIDE, _OUR_OVERRIDE = "RAY_OVERRIDE_JOB_RUNTIME_ENV", "RAYJOB_WIDGETS_OVERRIDES"
 # Ray drops a worker's line if another has just printed one that differs only in its numbers.
 _METRIC_LINES = {

@@ -10,6 +10,7 @@ import json
 import os
 from pathlib import Path
 
+from .faults import guarding, ignoring
 from .protocol import HEAD, VERSION, piece_name
 from .storage import write_whole
 
@@ -35,13 +36,18 @@ class LogPieces:
         self._is_withdrawn = False
 
     def update(self, progress: object = None, *, has_ended: bool = False) -> None:
-        """After a fault the head is removed, which sends readers to Ray's own file."""
+        """Publish what the log has gained. After a fault it withdraws, and does not raise."""
         if self._is_withdrawn:
             return
-        try:
+        with guarding("serve the log"), ignoring(OSError):
             self._publish(progress, has_ended)
-        except OSError:
-            self._is_withdrawn = True
+            return
+        self.withdraw()
+
+    def withdraw(self) -> None:
+        """Remove the head, which sends readers to Ray's own file."""
+        self._is_withdrawn = True
+        with ignoring(OSError):
             (self._folder / HEAD).unlink(missing_ok=True)
             self._remove(self._bounds)
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import json
 import os
 import resource
+import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+from .faults import guarding, ignoring
 from .job_config import JobConfig
-from .nodes import Nodes
+from .nodes import NodeMeter
 from .processes import OwnProcesses, pause_after
 from .protocol import VERSION, VITALS
 from .rank_usage import has_ranks, read_rank_usage
@@ -26,8 +27,6 @@ _FIRST_SECONDS = 1.0
 _FIRST_NODE_SECONDS, _NODE_SECONDS, _RETRY_SECONDS = 30.0, 15.0, 120.0
 # Of the dashboard's time.
 _DASHBOARD_SHARE = 0.01
-# It lies beside the vitals. The job's log is no place for our own faults.
-_FAULT = "monitor-error.txt"
 
 
 class Monitor:
@@ -43,12 +42,12 @@ class Monitor:
 
     def start(self) -> None:
         if sys.platform == "linux":
-            nodes = cache(partial(Nodes, self._config.id, dict(os.environ)))
+            nodes = cache(partial(NodeMeter, self._config.id, dict(os.environ)))
             self._repeat(self._sample, _FIRST_SECONDS)
             self._repeat(partial(self._sample_nodes, nodes), _FIRST_NODE_SECONDS)
 
     def finish(self) -> Json:
-        """The kernel knows the peak of the command's largest process, however brief it was."""
+        """The last vitals, with the peak of the command's largest process, however brief."""
         self._ended.set()
         vitals = self._vitals()
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
@@ -65,12 +64,10 @@ class Monitor:
         def run() -> None:
             pause = first_pause
             while not self._ended.wait(pause):
-                try:
+                pause = _RETRY_SECONDS
+                # A dashboard that does not answer, or a full disk, may pass.
+                with guarding("measure the job"), ignoring(OSError, subprocess.SubprocessError):
                     pause = step()
-                except Exception as error:  # No fault of ours may disturb the job.
-                    pause = _RETRY_SECONDS
-                    with suppress(OSError):
-                        self._path.with_name(_FAULT).write_text(f"{error!r}\n")
 
         threading.Thread(target=run, daemon=True).start()
 
@@ -93,7 +90,7 @@ class Monitor:
         with self._log.open("rb") as log:
             return os.pread(log.fileno(), length, offset)
 
-    def _sample_nodes(self, connect: Callable[[], Nodes]) -> float:
+    def _sample_nodes(self, connect: Callable[[], NodeMeter]) -> float:
         try:
             nodes, began = connect(), time.monotonic()
             sample = nodes.read()

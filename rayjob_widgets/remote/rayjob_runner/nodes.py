@@ -28,7 +28,7 @@ class NodeSample(NamedTuple):
     cpus: float
 
 
-class Nodes:
+class NodeMeter:
     def __init__(self, submission_id: str, env: Mapping[str, str]) -> None:
         self._route, self._env = f"/api/jobs/{quote(submission_id, safe='')}", env
         self._info: dict[str, Any] = {}

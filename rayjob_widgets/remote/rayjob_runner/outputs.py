@@ -5,10 +5,10 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Optional
 
+from .faults import ignoring
 from .protocol import OUTPUT_VARIABLE, PROGRESS
 
 _NAMED_FILES = 3
@@ -18,8 +18,9 @@ Stamp = Optional[list[int]]  # noqa: UP045 - Python 3.9 evaluates this.
 
 
 class Outputs(NamedTuple):
-    """Apart from ``files``, which has each output's path by its name, it tells what is amiss."""
+    """The outputs that were found, and what the notes on missing ones are made from."""
 
+    # Each output's path, by its name.
     files: dict[str, str]
     # The patterns that match anything.
     matched: list[str]
@@ -105,16 +106,19 @@ def matches(folder: Path, pattern: str) -> list[Path]:
 
 
 def files_in(top: Path) -> Iterator[Path]:
-    """A link to a folder is followed only if it is ``top``. Any other is listed as it is."""
-    if os.path.lexists(top) and not top.is_dir():
-        yield top
-    for folder, folders, names in os.walk(top):
+    """Also lists, as if they were files, unreadable folders and links to folders below ``top``."""
+    if not os.path.isdir(top):
+        yield from filter(os.path.lexists, [top])
+        return
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(top, onerror=errors.append):
         yield from (Path(folder, name) for name in names)
-        yield from filter(Path.is_symlink, (Path(folder, name) for name in folders))
+        yield from filter(os.path.islink, (Path(folder, name) for name in folders))
+    yield from filter(os.path.lexists, (Path(error.filename) for error in errors))
 
 
 def stamp_of(path: Path) -> Stamp:
-    with suppress(OSError):
+    with ignoring(OSError):
         status = path.stat()
         return [status.st_ino, status.st_size, status.st_mtime_ns]
-    return [0, 0, 0] if path.is_symlink() else None
+    return [0, 0, 0] if os.path.lexists(path) else None

@@ -7,9 +7,10 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from .faults import ignoring
 
 _DRIVER_LOG = re.compile(r"python-core-driver-([0-9a-f]{8})\w+_(\d+)\.log")
 _WORKER_LOG = re.compile(r"worker-\w+-([0-9a-f]{8})-(\d+)\.out")
@@ -32,7 +33,7 @@ class Process(NamedTuple):
 
 def living_processes() -> Iterator[Process]:
     for path in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):
+        with ignoring(OSError, ValueError):
             start, _, rest = (path / "stat").read_bytes().rpartition(b")")
             if (fields := rest.split())[0] != b"Z":
                 ticks = sum(map(int, fields[11:15]))
@@ -57,15 +58,15 @@ class _Meter:
         children = defaultdict(list)
         for process in everyone:
             children[process.parent].append(process)
-        counted = {each.pid for family in families.values() for each in family}
+        counted = {member.pid for family in families.values() for member in family}
         for family in families.values():
             for member in family:
-                family += [each for each in children[member.pid] if each.pid not in counted]
+                family += [child for child in children[member.pid] if child.pid not in counted]
         before = self._ticks
         self._ticks = {root: sum(p.cpu_ticks for p in family) for root, family in families.items()}
         ticks = sum(max(now - before.get(root, 0), 0) for root, now in self._ticks.items())
         since, self._measured_at = self._measured_at, time.monotonic()
-        pids = {each.pid for family in families.values() for each in family} - {left_out}
+        pids = {member.pid for family in families.values() for member in family} - {left_out}
         cpus = ticks / os.sysconf("SC_CLK_TCK") / max(self._measured_at - since, 1)
         return sum(map(_memory_of, pids)), cpus
 
@@ -90,14 +91,14 @@ class OwnProcesses(_Meter):
 
     def measure(self) -> tuple[float, float]:
         everyone = list(living_processes())
-        session = [each for each in everyone if each.session == os.getpid()]
-        workers = self._workers({each.pid for each in session}, everyone)
-        families = {os.getpid(): session, **{each.pid: [each] for each in workers}}
+        session = [process for process in everyone if process.session == os.getpid()]
+        workers = self._workers({process.pid for process in session}, everyone)
+        families = {os.getpid(): session, **{worker.pid: [worker] for worker in workers}}
         return self._add_up(families, everyone, left_out=os.getpid())
 
     def _workers(self, session: set[int], everyone: list[Process]) -> list[Process]:
-        """Ray names each process's log after its job."""
-        workers = {each.pid: each for each in everyone if each.is_worker}
+        """The Ray workers of the session's drivers, found by the job's id in their logs' names."""
+        workers = {process.pid: process for process in everyone if process.is_worker}
         names, own = os.listdir(self._logs), {}  # noqa: PTH208 - There may be many.
         for driver in filter(None, map(_DRIVER_LOG.fullmatch, names)):
             if int(driver[2]) in session:
@@ -109,14 +110,14 @@ class OwnProcesses(_Meter):
 
     def _job_of(self, log: re.Match[str]) -> str:
         if log[1] == _NO_JOB:
-            with suppress(OSError), (self._logs / log[0]).open(errors="replace") as file:
+            with ignoring(OSError), (self._logs / log[0]).open(errors="replace") as file:
                 return file.readline(100).removeprefix(":job_id:").strip()
         return log[1]
 
 
 def _memory_of(pid: int) -> int:
-    """A page that several processes share counts once among them."""
-    with suppress(OSError):
+    """The process's memory in bytes. A page that several share counts once among them."""
+    with ignoring(OSError):
         if found := _PROPORTIONAL.search(Path(f"/proc/{pid}/smaps_rollup").read_bytes()):
             return int(found[1]) * 1024
     return 0

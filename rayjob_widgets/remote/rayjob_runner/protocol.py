@@ -1,7 +1,5 @@
 """The names that the runner and its clients share. See docs/internals/formats.md."""
 
-from __future__ import annotations
-
 import hashlib
 
 VERSION = 1
@@ -11,11 +9,14 @@ PREFIX = 'eval "$(python3 -Sm rayjob_runner 2>/dev/null)"; '
 SETTINGS_KEY = "rayjob_widgets"
 NONCE_KEY = "rayjob_widgets_run"
 OUTPUT_VARIABLE = "RAYJOB_OUTPUT_DIR"
+# Ray's description of the job, and ours of the run's folders.
+CONFIG_VARIABLE, LAYOUT_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAYJOB_WIDGETS_LAYOUT"
 
 HEAD = "head"
 PIECES = "log"
 REPORT = "report.json"
 VITALS = "vitals.json"
+FAULT_LOG = "runner.log"
 # The head's copy of a log that Ray writes on another node.
 LOG_COPY = "driver.log"
 # Ends the name of a file on the head that has not arrived whole.
@@ -33,9 +34,6 @@ TUNE_BOOKKEEPING = frozenset(
     | {"iterations_since_restore"}
 )
 
-MAX_OUTPUT_BYTES = 50 * 1000**3
-MAX_OUTPUT_FILES = 10_000
-
 
 def run_folder(submission_id: str, nonce: str) -> str:
     """Where a run's files are, below the log folder."""
@@ -45,3 +43,8 @@ def run_folder(submission_id: str, nonce: str) -> str:
 
 def piece_name(start: int, end: int) -> str:
     return f"{PIECES}/{start}-{end}"
+
+
+def is_own_file(name: str) -> bool:
+    """Whether one of our programs wrote this output, and not the user's code."""
+    return name.startswith(f"{OWN_FOLDER}/")

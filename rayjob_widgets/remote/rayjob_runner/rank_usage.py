@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
+from .faults import guarding, ignoring
 from .processes import Descendants, pause_after
+from .protocol import LAYOUT_VARIABLE
 from .storage import write_whole
-from .workers import LAYOUT_VARIABLE
 from .workspace import Layout
 
 _FILE = "ranks-usage.json"
 _ASK_SECONDS, _STALE_SECONDS = 2.0, 60
 
-_logger = logging.getLogger(__name__)
-
 
 class RankMeter:
-    """In the actor that runs a node's ranks. It measures in a thread, so that no line waits."""
+    """Measures a node's ranks from inside their actor, in a thread so that no line waits."""
 
     def __init__(self) -> None:
         # The memory in bytes, and the CPUs in use.
@@ -33,12 +31,13 @@ class RankMeter:
         processes = Descendants()
         while True:
             began = time.thread_time()
-            self.latest = processes.measure()
+            with guarding("measure the ranks"):
+                self.latest = processes.measure()
             time.sleep(pause_after(time.thread_time() - began))
 
 
 class RankUsage:
-    """In the launcher. It leaves the sum over ``actors`` for the runner, and never waits."""
+    """Writes the sum of the ``actors``' usage for the runner, and never blocks the launcher."""
 
     def __init__(self, actors: list[Any]) -> None:
         self._actors = actors
@@ -56,13 +55,11 @@ class RankUsage:
         self._due = time.monotonic() + _ASK_SECONDS
         if self._asked and ray.wait(self._asked, num_returns=len(self._asked), timeout=0)[1]:
             return
-        try:
+        with ignoring(OSError, ray.exceptions.RayError):  # The launcher reports a lost rank.
             uses = ray.get(self._asked)
             totals = [sum(use[0] for use in uses), sum(use[1] for use in uses)]
             is_known = len(uses) == len(self._actors)  # Not before they have been asked.
             write_whole(self._path, json.dumps(totals if is_known else None).encode())
-        except (OSError, ray.exceptions.RayError):  # A lost rank is reported by the launcher.
-            _logger.debug("The ranks were not measured.", exc_info=True)
         self._asked = [actor.usage.remote() for actor in self._actors]
 
 

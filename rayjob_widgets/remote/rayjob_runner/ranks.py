@@ -5,23 +5,24 @@ from __future__ import annotations
 import json
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
+from .faults import ignoring
 from .protocol import OUTPUT_VARIABLE, RANKS, VERSION
 from .storage import write_whole
 from .usage import Silence
 
 
-class Roll:
+class RankRecord:
     """Publishes where each rank runs, how it has ended, and how long it has been silent."""
 
-    def __init__(self, places: list[tuple[int, str]]) -> None:
+    def __init__(self, processes: list[tuple[int, str]]) -> None:
+        """``processes`` has each rank's pid and node id."""
         self._ranks = [
             {"rank": rank, "pid": pid, "node_id": node, "exit_code": None}
-            for rank, (pid, node) in enumerate(places)
+            for rank, (pid, node) in enumerate(processes)
         ]
-        self._silences = [Silence(time.monotonic()) for _ in places]
+        self._silences = [Silence(time.monotonic()) for _ in processes]
         self._due = 0.0
         self.note([])
 
@@ -36,7 +37,7 @@ class Roll:
             self._due = now + 2
             pairs = zip(self._ranks, self._silences)  # noqa: B905 - Python 3.9 has no strict.
             ranks = [{**rank, "silence": silence.as_json(now)} for rank, silence in pairs]
-            with suppress(OSError):
+            with ignoring(OSError):
                 (path := Path(os.environ[OUTPUT_VARIABLE], RANKS)).parent.mkdir(exist_ok=True)
                 write_whole(path, json.dumps({"version": VERSION, "ranks": ranks}).encode())
 

@@ -7,11 +7,13 @@ import json
 import os
 import shutil
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from .faults import guarding, ignoring
 from .protocol import HEAD, PIECES
 
 KEPT_VARIABLE, _KEPT_GB = "RAYJOB_WIDGETS_KEPT_GB", 20
@@ -27,8 +29,8 @@ _LOCK, _SIZE, _DISPOSABLE = "lock", "size", "disposable.json"
 
 
 def kept_bytes() -> float:
-    with suppress(KeyError, ValueError):
-        return float(os.environ[KEPT_VARIABLE]) * 1000**3
+    with ignoring(ValueError):
+        return float(os.environ.get(KEPT_VARIABLE, _KEPT_GB)) * 1000**3
     return _KEPT_GB * 1000**3
 
 
@@ -84,10 +86,10 @@ class RunFolders:
             shutil.rmtree(folder, ignore_errors=True)
 
     def finish(self, disposable: Iterable[Path]) -> None:
-        """The files go as soon as no process is left here. A detached actor may stay for long."""
+        """Mark the run as ended. ``disposable`` files go once no process holds it any more."""
         write_whole(self.private / _DISPOSABLE, json.dumps(list(map(str, disposable))).encode())
         self.note_size()
-        with suppress(BlockingIOError), self.unused():
+        with ignoring(BlockingIOError), self.unused():
             self.tidy()
 
     @contextmanager
@@ -119,7 +121,7 @@ class RunFolders:
         self._note_smaller_size()
 
     def note_size(self, coming: int = 0) -> None:
-        """``coming`` is how many bytes are still to arrive."""
+        """Record the run's size on disk, with ``coming`` bytes that are still to arrive."""
         files = (path for folder in (self.public, self.private) for path in folder.rglob("*"))
         size = sum(path.lstat().st_size for path in files if not path.is_dir())
         write_whole(self.private / _SIZE, b"%d" % (size + coming))
@@ -146,6 +148,14 @@ class RunFolders:
         os.utime(mark, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def prune_in_background(logs: Path, name: str) -> None:
+    def run() -> None:
+        with guarding("remove old runs' files"), ignoring(OSError):
+            prune(logs, name)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
 def prune(logs: Path, name: str, wanted: float = 0) -> int:
     """Bring the neighbours of the run ``name`` within the bounds, with ``wanted`` bytes to spare.
 
@@ -154,11 +164,11 @@ def prune(logs: Path, name: str, wanted: float = 0) -> int:
     runs = []
     for folder in (logs.parent / name).parent.iterdir():
         run = RunFolders(logs, f"{folder.parent.name}/{folder.name}")
-        with suppress(OSError, ValueError):  # It is in use, or another runner removes it.
+        with ignoring(OSError, ValueError):  # It is in use, or another runner removes it.
             runs.append((*run.age_and_size(), run))
     total, limit = 0, kept_bytes()
     for count, (age, size, run) in enumerate(sorted(runs, key=lambda entry: entry[0]), 1):
-        with suppress(OSError, ValueError), run.unused():
+        with ignoring(OSError, ValueError), run.unused():
             run.tidy()
             if age > PIECE_SECONDS:
                 run.drop_pieces()

@@ -80,7 +80,7 @@ class UsageLog:
 
     def as_json(self) -> Json:
         return {
-            "series": [each.as_json() for each in self._series.values()],
+            "series": [series.as_json() for series in self._series.values()],
             "is_cut": self._is_cut,
         }
 
@@ -94,7 +94,7 @@ class Silence:
         self._log_size = log_size
 
     def note_log(self, at: float, size: int, read: Callable[[int, int], bytes]) -> None:
-        """``read`` takes an offset and a length."""
+        """Count the log's growth as output, unless Ray wrote it. It calls ``read(at, length)``."""
         start, self._log_size = self._log_size, size
         if (added := size - start) and (
             not 0 < added <= _MOST_OF_RAYS_BYTES or _RAYS_LINE.sub(b"", read(start, added)).strip()
@@ -114,7 +114,7 @@ class Silence:
 
 
 def nodes_of_job(summary: Json, ray_job_id: str | None, driver_node: str | None) -> list[Json]:
-    """``summary`` is the dashboard's answer to ``/nodes?view=summary``."""
+    """The living nodes with the job's driver or workers, from ``/nodes?view=summary``."""
     return [
         node
         for node in summary["data"]["summary"]
@@ -124,7 +124,7 @@ def nodes_of_job(summary: Json, ray_job_id: str | None, driver_node: str | None)
 
 
 def node_readings(node: Json, ray_job_id: str | None, supervisor: int | None) -> Iterator[Reading]:
-    """The actor ``supervisor``, given by its pid, holds what the entrypoint has reserved."""
+    """A node's memory, CPU and GPUs. The pid ``supervisor`` holds the entrypoint's own GPUs."""
     name = f"node {node.get('hostname') or node['raylet']['nodeId'][:8]}"
     if node.get("mem"):
         total, available = node["mem"][:2]
@@ -162,7 +162,7 @@ def workers_use(node: Json, ray_job_id: str | None, details: Json) -> tuple[floa
 
 def _workers(node: Json, ray_job_id: str | None, supervisor: int | None = None) -> list[Json]:
     return [
-        each
-        for each in node["raylet"].get("coreWorkersStats") or ()
-        if each.get("jobId", "") == ray_job_id or each.get("pid", 0) == supervisor
+        worker
+        for worker in node["raylet"].get("coreWorkersStats") or ()
+        if worker.get("jobId", "") == ray_job_id or worker.get("pid", 0) == supervisor
     ]

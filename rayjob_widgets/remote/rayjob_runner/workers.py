@@ -5,19 +5,17 @@ from __future__ import annotations
 import json
 import os
 import sys
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .protocol import OUTPUT_VARIABLE
-from .storage import prune
+from .protocol import LAYOUT_VARIABLE, OUTPUT_VARIABLE
+from .storage import prune_in_background
 from .workspace import OUTPUTS, Layout, Workspace, is_upload
 
 SITE = Path(__file__).with_name("site")
 # site/sitecustomize.py knows these names too.
-RUN_VARIABLE, LAYOUT_VARIABLE = "RAYJOB_WIDGETS_RUN", "RAYJOB_WIDGETS_LAYOUT"
-HOOK_VARIABLE = "RAYJOB_WIDGETS_HOOK"
+RUN_VARIABLE, HOOK_VARIABLE = "RAYJOB_WIDGETS_RUN", "RAYJOB_WIDGETS_HOOK"
 
 Json = dict[str, Any]
 
@@ -49,7 +47,7 @@ def with_hook(runtime_env: Json, env: Mapping[str, str]) -> Json:
 
 
 def enter_workspace() -> None:
-    """For a worker's process, before Ray's own code runs in it."""
+    """Move a worker's process into the run's folders, before Ray's own code runs in it."""
     layout = Layout(*json.loads(os.environ[LAYOUT_VARIABLE]))
     folders, cwd = layout.folders, Path.cwd()
     folders.hold()
@@ -73,4 +71,4 @@ def _link_once(link: Path, target: Path, layout: Layout) -> None:
         link.symlink_to(target)
     except FileExistsError:
         return
-    threading.Thread(target=prune, args=(Path(layout.logs), layout.folder), daemon=True).start()
+    prune_in_background(Path(layout.logs), layout.folder)

@@ -9,7 +9,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.backends.ray.stack_jobs import StackJobs
 from rayjob_widgets.cli import main
 from rayjob_widgets.model.workers import Stack
-from rayjob_widgets.remote.rayjob_runner.nodes import Nodes
+from rayjob_widgets.remote.rayjob_runner.nodes import NodeMeter
 from tests.support.files import write_files
 from tests.support.jobs import wait_for_output
 from tests.support.kernels import new_kernel
@@ -163,7 +163,7 @@ def test_the_runner_outlives_its_token_and_counts_only_its_own_workers(node, tok
 
     guard, node.server.fault = node.server.fault, answer
     node.add("job", job_id="02")
-    nodes = Nodes("job", node.env)
+    nodes = NodeMeter("job", node.env)
     token.write_text("second-token")
     sample = nodes.read()
     assert (sample.memory, sample.cpus) == (8e6, 0.5)

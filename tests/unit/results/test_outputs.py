@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from aiohttp import web
 
 import rayjob_widgets as rw
 from rayjob_widgets.client.results import results
-from rayjob_widgets.remote.rayjob_runner import report
+from rayjob_widgets.remote.rayjob_runner import limits, report
 from rayjob_widgets.runs.report import parse_report
 from rayjob_widgets.widgets.results.file_preview import preview_html
 from rayjob_widgets.widgets.results.files import FilesView
@@ -137,13 +138,35 @@ def test_an_unsafe_name_is_left_out_and_said(name):
 
 
 def test_outputs_past_the_limit_are_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "MAX_OUTPUT_BYTES", 5)
+    monkeypatch.setattr(limits, "MAX_OUTPUT_BYTES", 5)
     write_files(tmp_path, {"a": "123", "b": "123", "c": "1"})
-    report.ReportWriter(tmp_path, []).link({name: tmp_path / name for name in "abc"}, [], {})
+    report.ReportWriter(tmp_path, [], []).link({name: tmp_path / name for name in "abc"}, [], {})
     found = parse_report((tmp_path / "report.json").read_bytes())
     assert [each.name for each in found.files] == ["a", "c"]
     assert "over the limit" in found.notes[0]
     assert found.notes[0].endswith(": b.")
+
+
+@pytest.mark.parametrize(
+    ("crowd", "rare"),
+    [
+        ("images/{n}.png", "model.pt"),
+        ("images/{n}.png", "plots/loss.png"),
+        ("out/{hash}.png", "out/z/model.pt"),
+        ("{hash}/a.json", "z/model.pt"),
+        ("embedding-{n}.pt", "model.pt"),
+        ("a/{n}/b", "a/z"),
+        ("{hash}.pt", "named-in-full.pt"),
+        ("{hash}.pickle", ".rayjob/result.pickle"),
+    ],
+)
+@pytest.mark.parametrize("limit", ["MAX_OUTPUT_FILES", "MAX_OUTPUT_BYTES"])
+def test_a_crowd_of_outputs_displaces_no_file_of_another_kind(monkeypatch, limit, crowd, rare):
+    monkeypatch.setattr(limits, limit, 10)
+    names = [crowd.format(n=n, hash=sha256(b"%d" % n).hexdigest()) for n in range(50)]
+    chosen = limits.within_limits(dict.fromkeys([*names, rare], 1), ["*", "./named-in-full.pt"])
+    assert rare in chosen
+    assert len(chosen) == 10
 
 
 @pytest.mark.parametrize("pattern", ["/tmp/model.pt", "../a", "~/a", "$OUT/a", " "])

@@ -10,14 +10,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 
+from ..faults import ignoring, log_to
 from ..outputs import Outputs
+from ..protocol import FAULT_LOG
 from ..workspace import Layout
 from . import GATHER
 from .delivery import Delivery
@@ -55,7 +56,7 @@ class Service:
         _attempt(self._gathering.tidy)
 
     def _listen(self) -> None:
-        with suppress(ConnectionError):  # That is how a killed runner's line ends.
+        with ignoring(ConnectionError):  # That is how a killed runner's line ends.
             for text in self._line.makefile():
                 self._is_awaited = True
                 self._requests.put(json.loads(text))
@@ -63,9 +64,10 @@ class Service:
 
     def _next_request(self) -> dict[str, Any] | None:
         while True:
-            with suppress(queue.Empty):
+            try:
                 return self._requests.get(timeout=_TICK_SECONDS)
-            self._do_rounds()
+            except queue.Empty:
+                self._do_rounds()
 
     def _do_rounds(self) -> None:
         if self._delivery:
@@ -75,36 +77,36 @@ class Service:
             _attempt(self._gathering.look_for_nodes)
             if self._delivery:
                 _attempt(self._delivery.send_live_files)
-        _attempt(partial(self._gathering.visit_idle_nodes, self._report_gathering))
+        _attempt(partial(self._gathering.visit_idle_nodes, self._on_gathering))
 
     def _answer(self, request: dict[str, Any]) -> object:
         if request["request"] == GATHER:
-            return self._gathering.finish(Outputs(*request["own"]), self._report_gathering)
+            return self._gathering.finish(Outputs(*request["own"]), self._on_gathering)
         self._deliver()
         return None
 
     def _deliver(self) -> None:
         delivery, self._delivery = self._delivery, None
         if delivery:
-            delivery.finish(partial(self._report, "MB of outputs copied to the head"))
+            delivery.finish(partial(self._send_progress, "MB of outputs copied to the head"))
 
-    def _report_gathering(self, done: int, total: int) -> None:
+    def _on_gathering(self, done: int, total: int) -> None:
         if self._delivery:
             _attempt(self._delivery.send_log)
-        self._report("MB of outputs copied from another node", done, total)
+        self._send_progress("MB of outputs copied from another node", done, total)
 
-    def _report(self, what: str, done: int, total: int) -> None:
-        """Only a runner that has asked is listening, and it gives up on a silent courier."""
+    def _send_progress(self, what: str, done: int, total: int) -> None:
+        """Keeps a waiting runner from giving up. One that has not asked is not listening."""
         if self._is_awaited:
             self._say(progress={"done": done // 10**6, "total": total // 10**6 + 1, "what": what})
 
     def _say(self, **message: object) -> None:
-        with suppress(ConnectionError):  # The runner was killed, and the work goes on.
+        with ignoring(ConnectionError):  # The runner was killed, and the work goes on.
             self._line.sendall(json.dumps(message).encode() + b"\n")
 
 
 def _attempt(step: Callable[[], object]) -> None:
-    """For a step that is made again later, or that nobody waits for."""
+    """Log a failure and go on: the step is made again later, or nobody waits for it."""
     try:
         step()
     except Exception:
@@ -114,6 +116,7 @@ def _attempt(step: Callable[[], object]) -> None:
 def main(order: str) -> None:
     fields, log, package, submission_id, is_away, descriptor = json.loads(order)
     layout = Layout(*fields)
+    log_to(layout.folders.public / FAULT_LOG)
     for name in _UNUSED_LIBRARIES:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     ray.init(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..outputs import Stamp, some_of, stamp_of
-from ..protocol import LOG_COPY, OWN_FOLDER, REPORT
+from ..protocol import FAULT_LOG, LOG_COPY, REPORT, is_own_file
 from ..storage import SMALL_BYTES, write_whole
 from ..workspace import Layout
 from . import transport
@@ -47,14 +47,14 @@ class Delivery:
                 self._witness = self._end_of_sent()
 
     def send_live_files(self) -> None:
-        """Such as the vitals. Each is replaced whole when it changes."""
-        for path in self._public.glob("*.json"):
+        """Send the small files that change while the job runs, such as the vitals."""
+        for path in [*self._public.glob("*.json"), *self._public.glob(FAULT_LOG)]:
             if path.name != REPORT and (stamp := stamp_of(path)) != self._stamps.get(path):
                 self._send_content(path.name, path.read_bytes())
                 self._stamps[path] = stamp
 
     def finish(self, on_progress: OnProgress) -> None:
-        """The report goes last, so a head that has it has all that the report does not except."""
+        """Send the rest. The report goes last, so a head that has it has all that it lists."""
         report = json.loads((self._public / REPORT).read_bytes())
         self.send_log()
         self.send_live_files()
@@ -111,7 +111,7 @@ class Delivery:
 
 def _urgency(file: dict[str, Any]) -> tuple[bool, int]:
     """A function's value comes first, and then the smallest."""
-    return not file["name"].startswith(f"{OWN_FOLDER}/"), file["size"]
+    return not is_own_file(file["name"]), file["size"]
 
 
 def _here() -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import os
 import shutil
 import socket
 import time
@@ -13,8 +14,8 @@ from typing import Any
 
 import ray
 
+from ..limits import over_the_limit, within_limits
 from ..outputs import Outputs, Stamp, join_outputs, some_of, stamp_of
-from ..protocol import MAX_OUTPUT_BYTES, MAX_OUTPUT_FILES
 from ..ranks import first_ranks
 from ..storage import SMALL_BYTES, SPARE_BYTES, write_whole
 from ..workspace import OUTPUTS, Layout, Workspace
@@ -30,26 +31,26 @@ _logger = logging.getLogger(__name__)
 
 
 def _list_outputs(layout: Layout) -> tuple[Outputs, dict[str, Stamp]]:
-    """Runs on the other node. Only plain files have a stamp."""
+    """Runs on the other node. Returns its outputs, and a stamp for each that is a plain file."""
     if not (layout.folders.public / OUTPUTS).is_symlink():
         return Outputs({}, [], [], []), {}
     outputs = Workspace(layout).find_outputs()
     paths = {name: Path(path) for name, path in outputs.files.items()}
-    return outputs, {name: stamp_of(path) for name, path in paths.items() if path.is_file()}
+    return outputs, {name: stamp_of(path) for name, path in paths.items() if os.path.isfile(path)}
 
 
 def _finish(layout: Layout, collected: list[str]) -> None:
-    """Runs on the other node."""
+    """Runs on the other node, and removes what the run no longer needs there."""
     layout.folders.finish([*map(Path, collected), *Workspace(layout).unchanged_files()])
 
 
 def _dead_nodes() -> dict[str, str]:
-    """Their names, by their ids."""
+    """The dead nodes' names, by their ids."""
     return {n["NodeID"]: n["NodeManagerHostname"] for n in ray.nodes() if not n["Alive"]}
 
 
 def _idle_seconds() -> dict[str, float]:
-    """As the autoscaler counts them, for each living node; 0 if busy. Any task resets them."""
+    """How long each living node has run no task, as the autoscaler counts it; 0 if busy."""
     from ray.autoscaler.v2.sdk import get_cluster_resource_state
 
     worker: Any = ray._private.worker.global_worker  # noqa: SLF001 - Nothing public has the client.
@@ -64,8 +65,8 @@ def _gone(name: str) -> str:
     return f"The node {name} left the cluster before the job's end"
 
 
-class Node:
-    """Another node that the job has used, and our copy of the outputs there."""
+class NodeOutputs:
+    """Our copy of the outputs on another node that the job has used."""
 
     def __init__(self, node_id: str, name: str, layout: Layout) -> None:
         self.id, self.name, self._layout = node_id, name, layout
@@ -99,11 +100,23 @@ class Node:
             for name, path in theirs.files.items()
             if name not in stamps or stamp_of(Path(path)) != stamps[name]
         }
+        sizes = {name: stamp[1] for name in paths if (stamp := stamps.get(name))}
+        # Chosen among all, so that what an earlier visit copied takes no later file's place.
+        chosen = within_limits(sizes, self._layout.patterns)
         for name, (_, stamp) in list(self._copied.items()):
-            if stamps.get(name) != stamp:
+            if stamps.get(name) != stamp or name not in chosen:
                 del self._copied[name]
-        new = {n: stamp[1] for n in paths if (stamp := stamps.get(n)) and n not in self._copied}
+        new = {name: sizes[name] for name in sorted(chosen) if name not in self._copied}
         wanted = self._those_with_room(new)
+        left = {
+            over_the_limit(): sizes.keys() - chosen,
+            f"{socket.gethostname()} has no room for them": new.keys() - {*wanted},
+        }
+        self.notes = [
+            f"Left on the node {self.name}, since {why}: {some_of(names)}."
+            for why, names in left.items()
+            if names
+        ]
         spans = {self._copy_of(name).name: name for name in wanted}
         done, total = 0, sum(new[name] for name in wanted)
         self.outputs = theirs._replace(files={n: str(self._copy_of(n)) for n in self._copied})
@@ -122,21 +135,15 @@ class Node:
     def _those_with_room(self, sizes: dict[str, int]) -> list[str]:
         free, wanted = shutil.disk_usage(self._layout.logs).free, list[str]()
         taken = 0
-        for name in sorted(sizes, key=sizes.__getitem__)[: MAX_OUTPUT_FILES - len(self._copied)]:
+        for name in sorted(sizes, key=sizes.__getitem__):
             spare = SMALL_BYTES if sizes[name] <= SMALL_BYTES else SPARE_BYTES
-            if taken + sizes[name] <= min(free - spare, MAX_OUTPUT_BYTES):
+            if taken + sizes[name] <= free - spare:
                 wanted.append(name)
                 taken += sizes[name]
-        self.notes = []
-        if left := {*sizes} - {*wanted}:
-            self.notes.append(
-                f"Left on the node {self.name}, since they are over the limits for outputs or "
-                f"{socket.gethostname()} has no room for them: {some_of(left)}."
-            )
         return wanted
 
     def _copy_of(self, name: str) -> Path:
-        """Not under its own name, which may be that of a folder at the next visit."""
+        """The copy's path. It is a hash, since the name may be a folder's at the next visit."""
         return self._copies / hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()
 
 
@@ -145,7 +152,7 @@ class Gathering:
         self._layout, self._home, self._submission_id = layout, home, submission_id
         self._dead_at_start = _dead_nodes()
         self._own_id = ray.get_runtime_context().get_node_id()
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, NodeOutputs] = {}
 
     def look_for_nodes(self) -> dict[str, dict[str, Any]]:
         """Returns Ray's record of each other node that is alive, by its id."""
@@ -156,14 +163,14 @@ class Gathering:
             for node_id, has_files in self._home.call("nodes_with", pattern, unknown).items():
                 if has_files:
                     name = alive[node_id]["NodeManagerHostname"]
-                    self._nodes[node_id] = Node(node_id, name, self._layout)
+                    self._nodes[node_id] = NodeOutputs(node_id, name, self._layout)
                     names = "\n".join(node.name for node in self._nodes.values())
                     write_whole(self._layout.folders.private / OTHER_NODES, names.encode())
                 alive[node_id]["is_silent"] = has_files is None
         return alive
 
     def visit_idle_nodes(self, on_progress: OnProgress) -> None:
-        """An autoscaler removes a node soon after its last task, and the job may go on for long."""
+        """Copy the outputs of nodes that have fallen idle, before an autoscaler removes them."""
         if not self._nodes:
             return
         now, idle_times = time.monotonic(), _idle_seconds()
@@ -180,7 +187,7 @@ class Gathering:
         alive, notes = self.look_for_nodes(), []
         # A node that does not say whether it has files is looked at.
         nodes = self._nodes | {
-            node_id: Node(node_id, record["NodeManagerHostname"], self._layout)
+            node_id: NodeOutputs(node_id, record["NodeManagerHostname"], self._layout)
             for node_id, record in alive.items()
             if record.get("is_silent")
         }
@@ -205,12 +212,12 @@ class Gathering:
         """Remove the copies of the upload, and what has been collected, from the other nodes."""
         alive = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["NodeID"] != self._own_id]
         used = self._home.call("nodes_with", f"{self._layout.folder}/{OUTPUTS}", alive)
-        nodes = [self._nodes.get(i) or Node(i, "", self._layout) for i in alive if used[i]]
+        nodes = [self._nodes.get(i) or NodeOutputs(i, "", self._layout) for i in alive if used[i]]
         for call in [node.start(_finish, self._layout, node.collected) for node in nodes]:
             result_of(call)
 
-    def _missed_nodes(self, known: dict[str, Node]) -> list[str]:
-        """A node can do its first work for the job and leave, all between two looks."""
+    def _missed_nodes(self, known: dict[str, NodeOutputs]) -> list[str]:
+        """A sentence for each node that worked for the job and left, all between two looks."""
         dead = _dead_nodes()
         unknown = [*dead.keys() - self._dead_at_start.keys() - known.keys()]
         if not (unknown and (self._layout.patterns or known)):
@@ -221,7 +228,7 @@ class Gathering:
             for node_id in used
         ]
 
-    def _last_visit(self, node: Node, listing: Any, on_progress: OnProgress) -> list[str]:
+    def _last_visit(self, node: NodeOutputs, listing: Any, on_progress: OnProgress) -> list[str]:
         gone = _gone(node.name)
         lost = f"{gone}, so outputs that were written there are missing or out of date."
         if listing is None and node.has_worked:

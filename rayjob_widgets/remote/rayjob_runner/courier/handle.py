@@ -12,7 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..job_config import CONFIG_VARIABLE, JobConfig
+from ..faults import guarding, ignoring, log_error
+from ..job_config import JobConfig
+from ..protocol import CONFIG_VARIABLE
 from ..workers import nodes_own_paths
 from ..workspace import Layout
 
@@ -41,18 +43,21 @@ class Courier:
         self._fault: str | None = None
 
     def start_if_needed(self, *, is_last: bool = False) -> None:
-        """On the head, it is needed only once the job has connected to Ray."""
+        """Start the courier on a worker at once, and on the head once the job connects to Ray."""
         if not self.has_driver and (is_last or time.monotonic() > self._look_at):
             self._look_at = time.monotonic() + _LOOK_SECONDS
-            new = self._driver_logs() - self._drivers
-            self.has_driver = any(not name.endswith(f"_{self._pid}.log") for name in new)
+            with guarding("tell whether the job uses other nodes"):
+                new = self._driver_logs() - self._drivers
+                self.has_driver = any(not name.endswith(f"_{self._pid}.log") for name in new)
         if (self.is_away or self.has_driver) and not (self._line or self._fault):
             try:
                 self._start()
-            except OSError as error:
-                self._fault = str(error)
+            except Exception as error:
+                log_error(error, "start the courier")
+                self._fault = str(error) if isinstance(error, OSError) else type(error).__name__
 
     def ask(self, request: str, on_progress: Callable[[Any], None], **arguments: object) -> Any:
+        """Returns the courier's answer. Any fault is raised as a ``CourierError``."""
         try:
             if self._fault is None:
                 self._line.write(json.dumps({"request": request, **arguments}) + "\n")
@@ -63,9 +68,12 @@ class Courier:
                     if "error" in message:
                         raise CourierError(message["error"])
                     on_progress(message["progress"])
-        except OSError as error:
-            self._fault = self._last_words() or str(error)
-        raise CourierError(self._fault or self._last_words() or "its process was killed")
+        except CourierError:
+            raise
+        except Exception as error:  # Such as half a line from a courier that was killed.
+            log_error(error, "hear from the courier")
+            self._fault = self._last_log_line() or str(error) or type(error).__name__
+        raise CourierError(self._fault or self._last_log_line() or "its process was killed")
 
     def _driver_logs(self) -> set[str]:
         names = os.listdir(self._log.parent) if self._may_have_neighbours else []  # noqa: PTH208
@@ -91,6 +99,8 @@ class Courier:
             ours.settimeout(_SILENCE_SECONDS)
             self._line, self._pid = ours.makefile("rw"), int(pid)
 
-    def _last_words(self) -> str:
-        text = (self._layout.folders.public / COURIER_LOG).read_text(errors="replace")
-        return text.strip().rpartition("\n")[2][:200]
+    def _last_log_line(self) -> str:
+        with ignoring(OSError):
+            text = (self._layout.folders.public / COURIER_LOG).read_text(errors="replace")
+            return text.strip().rpartition("\n")[2][:200]
+        return ""

@@ -11,12 +11,14 @@ from typing import Any
 
 import ray
 
+from ..faults import log_to
 from ..storage import LARGE_SHARE, SMALL_BYTES, SPARE_BYTES, RunFolders, kept_bytes, prune
 from . import transport
 from .transport import Span, on_node, result_of
 
 _IDLE_SECONDS = 600
 _CALLS_AT_ONCE = 8
+_FAULT_LOG = "rayjob-widgets-home.log"
 
 
 class Home:
@@ -26,6 +28,7 @@ class Home:
         os.environ["no_proxy"] = "*"
         node: Any = ray._private.worker._global_node  # noqa: SLF001 - Nothing public names it.
         self._logs = Path(node.get_logs_dir_path())
+        log_to(self._logs / _FAULT_LOG)
         self._admitting, self._used = threading.Lock(), threading.Event()
         own_handle = ray.get_runtime_context().current_actor
         threading.Thread(target=self._end_when_idle, args=(own_handle,), daemon=True).start()
@@ -78,7 +81,7 @@ class Home:
             return dict(zip(node_ids, pool.map(has_file, node_ids)))  # noqa: B905
 
     def nodes_used_by(self, submission_id: str, node_ids: list[str]) -> list[str]:
-        """Those that ran a task or an actor of the job. If Ray does not say, any may have."""
+        """The nodes that ran a task or an actor of the job, or all if Ray does not say."""
         from ray.util.state import list_jobs, list_tasks
 
         def was_used(node_id: str) -> bool:

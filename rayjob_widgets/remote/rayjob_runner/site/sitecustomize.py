@@ -18,7 +18,7 @@ _SIGURG = 23
 
 
 def _register_for_stacks() -> None:
-    """rayjob_stacks finds the file among the process's open ones."""
+    """On SIGURG the stacks go to a deleted file, which rayjob_stacks finds through /proc."""
     import faulthandler
 
     path = "/tmp/rayjob-stacks-" + os.environ[_RUN] + "-" + str(os.getpid())
@@ -27,16 +27,24 @@ def _register_for_stacks() -> None:
     faulthandler.register(_SIGURG, descriptor, all_threads=True)
 
 
-def _workers_module() -> "Any":
+def _runner_module(name: str) -> "Any":
     sys.path.insert(0, os.path.dirname(os.path.dirname(_HERE)))
     try:
-        from rayjob_runner import workers
+        return __import__("rayjob_runner." + name, fromlist=[name])
     finally:
         del sys.path[0]
-    return workers
+
+
+def _log(error: Exception, step: str) -> None:
+    try:  # noqa: SIM105
+        _runner_module("faults").log_error(error, step)
+    except Exception:  # This Python may be too old for the runner.
+        pass
 
 
 def _warn(error: Exception) -> None:
+    """Printed too, since the run's folder may be out of reach and outputs will be missing."""
+    _log(error, "move a worker into the run's folder")
     text = "rayjob_widgets: a worker cannot use this run's own folder, and stays in Ray's: "
     sys.stderr.write(text + repr(error) + "\n")
 
@@ -58,7 +66,7 @@ class _RayWatcher:
                     merged = merge(users, *arguments, **keywords)
                     if merged is None:  # They clash.
                         return None
-                    return _workers_module().with_hook(merged, os.environ)
+                    return _runner_module("workers").with_hook(merged, os.environ)
                 except Exception as error:
                     _warn(error)
                     return merge(of_job, *arguments, **keywords)
@@ -69,7 +77,7 @@ class _RayWatcher:
 def _prepare() -> None:
     if _LAYOUT in os.environ and getattr(sys, "argv", [""])[0].endswith("default_worker.py"):
         try:
-            _workers_module().enter_workspace()
+            _runner_module("workers").enter_workspace()
         except Exception as error:
             _warn(error)
     elif _HOOK in os.environ:
@@ -78,7 +86,7 @@ def _prepare() -> None:
         sys.meta_path.insert(0, _RayWatcher())
 
 
-def _run_the_hidden_one() -> None:
+def _run_users_sitecustomize() -> None:
     sys.path[:] = [path for path in sys.path if path != _HERE]
     ours = sys.modules.pop(__name__)
     try:
@@ -95,8 +103,8 @@ if TYPE_CHECKING:
 
 if __name__ == "sitecustomize":
     _prepare()
-    try:  # noqa: SIM105
+    try:
         _register_for_stacks()
-    except Exception:  # Whoever asks for stacks is told which processes have none.
-        pass
-    _run_the_hidden_one()
+    except Exception as error:
+        _log(error, "prepare a process for reading its stacks")
+    _run_users_sitecustomize()
