@@ -1,8 +1,7 @@
 """The command's subcommands and options."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 _EXIT_CODES = (
@@ -11,10 +10,26 @@ _EXIT_CODES = (
 )
 
 
+class _ShowVersion(Action):
+    """Looks the version up only when asked, since that takes longer than all the rest here."""
+
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(version("rayjob-widgets"))
+        parser.exit()
+
+
 def parse_arguments(arguments: Sequence[str] | None) -> tuple[Namespace, list[str]]:
     """The options, and for ``demo`` those that are JupyterLab's."""
     parser = ArgumentParser(prog="rayjob-widgets", allow_abbrev=False, epilog=_EXIT_CODES)
-    parser.add_argument("--version", action="version", version=version("rayjob-widgets"))
+    parser.add_argument(
+        "--version",
+        action=_ShowVersion,
+        nargs=0,
+        default=SUPPRESS,
+        help="show the version and exit",
+    )
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str, *, takes_id: bool = True) -> ArgumentParser:

@@ -1,9 +1,10 @@
 """The blocking handle of one job, and the history of all."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Generator, Mapping
+from collections.abc import AsyncIterator, Generator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from pkgutil import resolve_name
+from typing import Any, Literal
 
 from rayjob_widgets.client import loop, run_history
 from rayjob_widgets.client.async_job import AsyncJob
@@ -33,9 +34,6 @@ class Job:
         <Phase.SUCCEEDED: 'SUCCEEDED'>
         >>> print(job.logs())
     """
-
-    # Set by the package, since this layer must not import the widgets.
-    _show: ClassVar[Callable[["Job"], None]]
 
     def __init__(self, job: AsyncJob) -> None:
         self._async = job
@@ -287,8 +285,5 @@ def async_job(job: Job) -> AsyncJob:
 
 
 def show_job(job: Job) -> None:
-    Job._show(job)  # noqa: SLF001
-
-
-def show_jobs_with(show: Callable[[Job], None]) -> None:
-    Job._show = show  # noqa: SLF001
+    # Widgets are a layer above, so they are found by name.
+    resolve_name("rayjob_widgets.widgets.job_view:show")(job)

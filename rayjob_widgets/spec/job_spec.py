@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from pkgutil import resolve_name
+from typing import Any, Self, TypeVar
 
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec import values
@@ -65,8 +66,6 @@ class JobSpec(JobFields):
         >>> spec = JobSpec(train, params={"lr": 0.01}, outputs=["model.pt"])
     """
 
-    _compare: ClassVar[Callable[["JobSpec", object, object], list[Problem]]]
-
     def check(self, client: Any = None, *, cluster: Any = None) -> list[Problem]:
         """List what ``submit`` would refuse or warn of, errors first.
 
@@ -75,7 +74,11 @@ class JobSpec(JobFields):
                 compared with what its cluster has.
             cluster: For a ``KubeRayClient``, the cluster as it would be given to ``submit``.
         """
-        return find_problems(self, Path.cwd()) + self._compare(client, cluster)
+        # Clients are a layer above, so they are found by name.
+        compare: Callable[[JobSpec, object, object], list[Problem]] = resolve_name(
+            "rayjob_widgets.client.client_arguments:capacity_problems"
+        )
+        return find_problems(self, Path.cwd()) + compare(self, client, cluster)
 
     def to_yaml(self) -> str:
         """Return the text of a job file. Secrets become references to environment variables.
@@ -110,8 +113,3 @@ def load(kind: type[_Spec], file: Path, warn: Callable[[str], None]) -> _Spec:
         return kind(**{"entrypoint": "", **fields})
     except InvalidInputError as error:
         raise InvalidInputError(f"In {file}: {error}") from None
-
-
-def compare_capacity_with(compare: Callable[[JobSpec, object, object], list[Problem]]) -> None:
-    """Lets the client layer, which this one cannot import, give ``check`` its capacity test."""
-    JobSpec._compare = compare  # noqa: SLF001

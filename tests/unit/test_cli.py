@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -23,8 +24,30 @@ def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
 
 
 def test_importing_the_package_imports_neither_ray_nor_kubernetes():
-    code = "import sys, rayjob_widgets; print({'ray', 'kubernetes'} & set(sys.modules))"
+    code = (
+        "import sys; from rayjob_widgets import KubeRayClient, LocalCluster, RayJobClient; "
+        "print({'ray', 'kubernetes'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_help_loads_no_client():
+    code = (
+        "import atexit, sys; from rayjob_widgets.cli import main; "
+        "atexit.register(lambda: print({'asyncio', 'rayjob_widgets.spec'} & set(sys.modules))); "
+        "main(['--help'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"{version('rayjob-widgets')}\n"
+
+
+def test_each_public_name_is_found():
+    assert [getattr(rw, name).__name__ for name in rw.__all__] == rw.__all__
 
 
 def test_every_exported_error_is_a_ray_job_error():
