@@ -20,7 +20,7 @@ from rayjob_widgets.formatting import (
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import JobStatus, Phase
-from rayjob_widgets.model.vitals import Series, Vitals
+from rayjob_widgets.model.vitals import UsageSeries, Vitals
 from rayjob_widgets.remote.rayjob_runner.usage import GPU, GPU_MEMORY, MEMORY
 
 # A job's name or command must not steer the terminal.
@@ -97,7 +97,7 @@ def _listed(status: JobState) -> list[str]:
     ]
 
 
-def _measured(series: Series) -> list[str]:
+def _measured(series: UsageSeries) -> list[str]:
     def amount(value: float | None) -> str:
         if value is None:
             return ""

@@ -19,7 +19,7 @@ _drawn: WeakKeyDictionary[Series, tuple[object, Json]] = WeakKeyDictionary()
 
 
 class Curves(NamedTuple):
-    """One run's."""
+    """The series of one run, with its label and colour."""
 
     label: str
     colour: int
@@ -38,7 +38,7 @@ class _Chart:
 
     @property
     def axis(self) -> str:
-        shared = (each for each in AXES if all(each in line.series.axes for line in self.lines))
+        shared = (axis for axis in AXES if all(axis in line.series.axes for line in self.lines))
         return next(shared, "report")
 
     @property
@@ -79,7 +79,7 @@ class ChartSet:
             }
 
     def detail(self, name: str, start: float, end: float) -> list[Json]:
-        """A chart's lines between two places, with a point beyond each."""
+        """Returns a chart's lines between two x values, with one more point beyond each."""
         lines, chart = [], self._charts.get(name) or _Chart([])
         for label, colour, series in chart.lines:
             places = series.axes[chart.axis]
@@ -90,28 +90,29 @@ class ChartSet:
         return lines
 
     def _lines_of(self, run: Curves, *, is_alone: bool) -> Iterator[_Line]:
-        """A run alone has a colour for each worker. Among others it has one for all."""
+        """Yields a run's lines, coloured by worker if it is alone, and else all in one colour."""
         kept = [
-            each
-            for each in run.series
-            if not each.is_setting
-            and (len(each.values) > 1 or (not is_alone and is_usual_metric(each.name)))
+            series
+            for series in run.series
+            if not series.is_setting
+            and (len(series.values) > 1 or (not is_alone and is_usual_metric(series.name)))
         ]
-        workers = sorted({each.worker for each in kept}, key=lambda name: (len(name), name))
+        workers = sorted({series.worker for series in kept}, key=lambda name: (len(name), name))
         if len(workers) > (limit := _MAX_WORKERS if is_alone else 1):
             by_name: dict[str, list[Series]] = defaultdict(list)
-            for each in sorted(kept, key=lambda each: workers.index(each.worker)):
-                by_name[each.name].append(each)
-            kept = [each for same in by_name.values() for each in same[:limit]]
+            for series in sorted(kept, key=lambda series: workers.index(series.worker)):
+                by_name[series.name].append(series)
+            kept = [series for same in by_name.values() for series in same[:limit]]
             which = f"the first {limit} workers" if is_alone else "each run's first worker"
             note = f"A metric is drawn for {which} only."
             if any(len(same) > limit for same in by_name.values()) and note not in self.notes:
                 self.notes.append(note)
-        for each in sorted(kept, key=lambda each: workers.index(each.worker)):
+        for series in sorted(kept, key=lambda series: workers.index(series.worker)):
             if is_alone:
-                yield _Line(each.worker or run.label, run.colour + workers.index(each.worker), each)
+                colour = run.colour + workers.index(series.worker)
+                yield _Line(series.worker or run.label, colour, series)
             else:
-                yield _Line(run.label, run.colour, each)
+                yield _Line(run.label, run.colour, series)
 
 
 def _whole(line: _Line, axis: str, buckets: int) -> Json:

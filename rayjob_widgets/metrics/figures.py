@@ -1,4 +1,4 @@
-"""What is left of a run's metrics for comparing it: their last, least and greatest values."""
+"""Summarises a run's metrics for comparison, as their last, least and greatest values."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -31,14 +31,16 @@ class Summary:
 
     @classmethod
     def of(cls, series: Iterable[Series], returned: Mapping[str, float], note: str = "") -> Self:
-        """A metric of several workers is the driver's, else rank 0's, else the first worker's."""
+        """Summarises series. Of several workers, the driver is preferred, then rank 0."""
         metrics: dict[str, Figures] = {}
-        for each in sorted(series, key=lambda each: (bool(each.worker), each.worker != "rank 0")):
-            is_outcome = len(each.values) == 1 and not each.values[0].is_integer()
-            if each.name not in metrics and (is_outcome or not each.is_setting):
-                finite = finite_values(each.values) or [math.nan]
-                metrics[each.name] = Figures(each.values[-1], min(finite), max(finite))
-        # What a function returns is its own verdict, and has all its digits.
+        for curve in sorted(
+            series, key=lambda curve: (bool(curve.worker), curve.worker != "rank 0")
+        ):
+            is_outcome = len(curve.values) == 1 and not curve.values[0].is_integer()
+            if curve.name not in metrics and (is_outcome or not curve.is_setting):
+                finite = finite_values(curve.values) or [math.nan]
+                metrics[curve.name] = Figures(curve.values[-1], min(finite), max(finite))
+        # A function's return value is preferred, since it is final and has all its digits.
         returns = {name: Figures(value, value, value) for name, value in returned.items()}
         names = sorted({**returns, **metrics}, key=importance)
         if len(names) > _MAX_METRICS and _TOO_MANY not in note:

@@ -13,7 +13,7 @@ from rayjob_widgets.metrics.shapes import NUMBER, SLOT, column_names, is_metric_
 from rayjob_widgets.metrics.tune import TuneLog
 from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION
 
-_MAX_LINE, _MAX_SPEAKERS, _MAX_BAR_VALUES = 100_000, 5000, 1000
+_MAX_LINE, _MAX_PRINTERS, _MAX_BAR_VALUES = 100_000, 5000, 1000
 _MAX_UNECHOED, _MAX_SHAPES = 2000, 300
 # A pattern for a longer line takes more time to compile than it saves.
 _LONGEST_TEMPLATE = 10_000
@@ -28,8 +28,8 @@ _UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))
 
 
 @dataclass
-class _Speaker:
-    """What the earlier lines of the driver, or of one worker, mean for its next."""
+class _Printer:
+    """The parsing state of the driver, or of one worker, that carries over to its next line."""
 
     name: str | None
     is_in_frames: bool = False
@@ -56,18 +56,18 @@ class _Speaker:
 
 
 class MetricParser:
-    """Where the bytes are split makes no difference."""
+    """Finds metrics in a log's bytes, with the same result wherever they are split."""
 
     def __init__(self) -> None:
         self.tune = TuneLog()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
         self._has_cut_line = False
-        self._driver = self._speaker = _Speaker(None)
-        self._workers: dict[str, _Speaker] = {}
+        self._driver = self._printer = _Printer(None)
+        self._workers: dict[str, _Printer] = {}
         self._is_redrawn = False
         self._reports: list[MetricReport] = []
-        # The text, skeleton and report of the last line, if the like of it need no reading alone.
+        # The text, skeleton and report of the last line, if similar lines can be read in bulk.
         self._last: tuple[str, str, MetricReport] | None = None
         self._sightings: Counter[str] = Counter()
 
@@ -87,7 +87,7 @@ class MetricParser:
         while (end := text.find("\n", start)) >= 0:
             self._read_line(line := text[start:end])
             start = self._read_repeats(line, text, end + 1)
-            self._speaker, self._is_redrawn = self._driver, False
+            self._printer, self._is_redrawn = self._driver, False
         self._read_line(text[start:])
         return self._reports
 
@@ -100,7 +100,7 @@ class MetricParser:
 
     def _read_repeats(self, line: str, text: str, start: int) -> int:
         """Returns where the next line that is unlike ``line`` starts."""
-        if self._last is None or self._is_redrawn or self._speaker.is_echoed:
+        if self._last is None or self._is_redrawn or self._printer.is_echoed:
             return start
         if len(line) > _LONGEST_TEMPLATE:
             return start
@@ -128,54 +128,54 @@ class MetricParser:
         if "pid=" in text and (prefix := _WORKER.search(text)):
             if prefix.start():
                 self._read(text[: prefix.start()])  # A bar that the line is glued to.
-            self._speaker, text = self._worker(prefix[1][1:-1]), text[prefix.end() :]
-        speaker = self._speaker
+            self._printer, text = self._worker(prefix[1][1:-1]), text[prefix.end() :]
+        printer = self._printer
         if text:
-            speaker.is_in_frames = text[0] == " " and (speaker.is_in_frames or 'File "' in text)
-        if not text or speaker.is_in_frames or (text[0] in "│TV" and self.tune.read(text)):
+            printer.is_in_frames = text[0] == " " and (printer.is_in_frames or 'File "' in text)
+        if not text or printer.is_in_frames or (text[0] in "│TV" and self.tune.read(text)):
             return
         if "[" in text and (bar := _BAR.match(text)):
             self._read_bar(bar[0])
             text = text[bar.end() :]
-        if self._is_redrawn and text == speaker.last_drawing:
+        if self._is_redrawn and text == printer.last_drawing:
             return
-        speaker.last_drawing = text
-        report = (speaker.columns and self._row(text)) or self._report(text)
-        if report and not (speaker.is_echoed and speaker.is_echo(text)):
+        printer.last_drawing = text
+        report = (printer.columns and self._row(text)) or self._report(text)
+        if report and not (printer.is_echoed and printer.is_echo(text)):
             self._reports.append(report)
 
-    def _worker(self, name: str) -> _Speaker:
+    def _worker(self, name: str) -> _Printer:
         """The one that has been silent the longest makes room."""
         known = self._workers.pop(name, None)
-        speaker = self._workers[name] = known or _Speaker(name)
-        if len(self._workers) > _MAX_SPEAKERS:
+        printer = self._workers[name] = known or _Printer(name)
+        if len(self._workers) > _MAX_PRINTERS:
             del self._workers[next(iter(self._workers))]
-        return speaker
+        return printer
 
     def _report(self, text: str) -> MetricReport | None:
-        parts, speaker = NUMBER.split(text), self._speaker
+        parts, printer = NUMBER.split(text), self._printer
         if len(parts) == 1:
-            speaker.columns = column_names(text) or speaker.columns
+            printer.columns = column_names(text) or printer.columns
             return None
         shape = shape_of(skeleton := SLOT.join(parts[::2]))
         names, numbers = shape.names, [float(parts[2 * slot + 1]) for slot in shape.slots]
         if shape.has_epoch:
             announces = COUNTERS.issuperset(name.lower() for name in names)
-            speaker.epoch = numbers[0] if announces and names[0].lower() == "epoch" else None
-        elif speaker.epoch is not None and not shape.is_heading:
-            names, numbers = ("epoch", *names), [speaker.epoch, *numbers]
+            printer.epoch = numbers[0] if announces and names[0].lower() == "epoch" else None
+        elif printer.epoch is not None and not shape.is_heading:
+            names, numbers = ("epoch", *names), [printer.epoch, *numbers]
         if shape.is_heading:
             return None
-        report = MetricReport(names, numbers, speaker.name, shape.label, shape.is_tentative)
+        report = MetricReport(names, numbers, printer.name, shape.label, shape.is_tentative)
         if shape.has_times and (kept := _without_times(report)) != report:
             return kept
-        if "rank" not in names and not (shape.has_epoch and speaker.epoch is not None):
+        if "rank" not in names and not (shape.has_epoch and printer.epoch is not None):
             self._last = text, skeleton, report
         return report
 
     def _row(self, text: str) -> MetricReport | None:
-        """Of the table whose header came last."""
-        columns, cells = self._speaker.columns or (), text.replace("|", " ").split()
+        """Reads a row of the table whose header came last."""
+        columns, cells = self._printer.columns or (), text.replace("|", " ").split()
         if (
             not 0 < len(cells) == len(columns)
             or not (count := cells[0].partition("/")[0]).isdecimal()
@@ -186,29 +186,29 @@ class MetricParser:
             for name, cell in zip(columns, [count, *cells[1:]], strict=True)
             if NUMBER.fullmatch(cell) and is_metric_name(name)
         }
-        return MetricReport((*values,), [*values.values()], self._speaker.name) if values else None
+        return MetricReport((*values,), [*values.values()], self._printer.name) if values else None
 
     def _read_bar(self, bar: str) -> None:
         """A bar is drawn many times, so each of its values counts only when it changes."""
         title, _, figures = bar.rpartition("[")
-        meter, speaker = _METER.search(title[-300:]), self._speaker
+        meter, printer = _METER.search(title[-300:]), self._printer
         title = title.removesuffix(meter[0] if meter else "").rstrip(": ")
         report = self._row(title) or self._report(f"{title} | {figures}")
         if report is None or report.is_tentative:
             return
-        if len(speaker.on_bars) > _MAX_BAR_VALUES:
-            speaker.on_bars.clear()
+        if len(printer.on_bars) > _MAX_BAR_VALUES:
+            printer.on_bars.clear()
         kept, has_news = {}, False
         for name, value in report.values.items():
             if name.lower() in COUNTERS:
                 kept[name] = value
-            elif speaker.on_bars.get(key := (report.label, name)) != repr(value):
-                speaker.on_bars[key], kept[name], has_news = repr(value), value, True
+            elif printer.on_bars.get(key := (report.label, name)) != repr(value):
+                printer.on_bars[key], kept[name], has_news = repr(value), value, True
         if position := meter and (meter[1] or meter[2]):
             kept[POSITION] = float(position)
         if has_news:
             label = report.label if report.label not in {"", "epoch"} else "bar"
-            self._reports.append(MetricReport((*kept,), [*kept.values()], speaker.name, label))
+            self._reports.append(MetricReport((*kept,), [*kept.values()], printer.name, label))
 
 
 def _without_times(report: MetricReport) -> MetricReport | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rayjob_widgets.metrics.series import Part, Series
+from rayjob_widgets.metrics.series import Series, SeriesPart
 from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION, RANKS, names_a_split
 
 Row = dict[str, float | str]
@@ -49,9 +49,9 @@ class _Table:
         return f"rank {self.numbers[self.names.index('rank')]:g}" if "rank" in self.names else None
 
     def is_believed(self) -> bool:
-        """Prose counts things, and seldom has fractions that change."""
+        """Whether the lines are metrics. Prose has counts, but seldom fractions that change."""
         if self.is_tentative and len(self.order) >= _RECURRING:
-            fractions = {each for each in self.numbers[-100:] if not each.is_integer()}
+            fractions = {number for number in self.numbers[-100:] if not number.is_integer()}
             self.is_tentative = len(fractions) < 2
         return not self.is_tentative
 
@@ -86,11 +86,11 @@ class Readings:
         return list(filter(None, rows))
 
     def series(self) -> Iterator[Series]:
-        """One for each metric and worker, in the order of their first reports."""
+        """Yields a series for each metric and worker, in the order of their first reports."""
         tables = self._named()
         ranks = {table.worker: table.rank for table, _ in tables if table.worker and table.rank}
         # By metric and worker, and then by whether the lines name the rank.
-        parts: dict[tuple[str, str], dict[bool, list[Part]]] = defaultdict(dict)
+        parts: dict[tuple[str, str], dict[bool, list[SeriesPart]]] = defaultdict(dict)
         for table, names in tables:
             columns = {name: table.column(index) for index, name in enumerate(names)}
             counters = {name.lower(): c for name, c in columns.items() if name.lower() in COUNTERS}
@@ -98,13 +98,15 @@ class Readings:
             for name, values in columns.items():
                 if name.lower() not in COUNTERS | RANKS:
                     same = parts[name, worker].setdefault(bool(table.rank), [])
-                    same.append(Part(table.order, values, counters))
-        # A loop may print what it also reports to Ray Train. The fuller account is drawn.
-        return (Series.joined(*key, max(each.values(), key=_size)) for key, each in parts.items())
+                    same.append(SeriesPart(table.order, values, counters))
+        # A loop may print what it also reports to Ray Train. The longer of the two is drawn.
+        return (
+            Series.joined(*key, max(by_rank.values(), key=_size)) for key, by_rank in parts.items()
+        )
 
     def _named(self) -> list[tuple[_Table, list[str]]]:
         """A name gets its line's label only where lines with other labels use it too."""
-        tables = [each for each in self._tables.values() if each.is_believed()]
+        tables = [table for table in self._tables.values() if table.is_believed()]
         uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for table in tables:
             for name in table.names:
@@ -118,8 +120,8 @@ class Readings:
                 name if is_main or is_clear or len(uses[name]) == 1 else f"{label} {name}".strip()
             )
 
-        return [(each, [qualified(name, each.label) for name in each.names]) for each in tables]
+        return [(table, [qualified(name, table.label) for name in table.names]) for table in tables]
 
 
-def _size(parts: list[Part]) -> int:
+def _size(parts: list[SeriesPart]) -> int:
     return sum(len(part.values) for part in parts)

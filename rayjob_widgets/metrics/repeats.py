@@ -15,7 +15,7 @@ _AMBIGUOUS = re.compile(r"(?<![\0\w])[-+.]\0|\[\0(?::\0)+[<,]")
 
 
 class Template(NamedTuple):
-    """A line that has just been read."""
+    """A line that has just been read, as the pattern for the lines that follow."""
 
     prefix: str
     skeleton: str
@@ -37,7 +37,7 @@ class Template(NamedTuple):
 
 @lru_cache(maxsize=400)
 def _pattern(prefix: str, skeleton: str) -> re.Pattern[str] | None:
-    """It matches the empty text at any other line."""
+    """Returns a pattern for lines of this shape, which matches empty text at any other line."""
     if _AMBIGUOUS.search(skeleton):
         return None
     first, *rest = map(re.escape, (prefix + skeleton).split(SLOT))

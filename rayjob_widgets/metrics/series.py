@@ -16,7 +16,7 @@ Point = tuple[float, float | None]
 REPORT = "report"
 
 
-class Part(NamedTuple):
+class SeriesPart(NamedTuple):
     """The values from lines of one shape, each with its place in the log and its counters."""
 
     order: Sequence[int]
@@ -29,35 +29,35 @@ class Series:
     name: str
     worker: str
     values: Sequence[float]
-    # Those that every report gives, by their names in lower case.
+    # The counters that every report gives, by their names in lower case.
     counters: Mapping[str, Sequence[float]]
 
     @classmethod
-    def joined(cls, name: str, worker: str, parts: Sequence[Part]) -> Self:
+    def joined(cls, name: str, worker: str, parts: Sequence[SeriesPart]) -> Self:
         if len(parts) == 1:
             return cls(name, worker, parts[0].values, parts[0].counters)
-        # A closing line often repeats a value without its step, and must not cost the axis.
-        longest = max(parts, key=lambda each: len(each.values))
+        # A closing line often repeats a value without its step, which must not drop the step axis.
+        longest = max(parts, key=lambda part: len(part.values))
         parts = [
-            each
-            for each in parts
-            if len(each.values) > 1
+            part
+            for part in parts
+            if len(part.values) > 1
             or len(longest.values) == 1
-            or each.counters.keys() >= longest.counters.keys()
+            or part.counters.keys() >= longest.counters.keys()
         ]
-        order = list(itertools.chain(*(each.order for each in parts)))
+        order = list(itertools.chain(*(part.order for part in parts)))
         places = sorted(range(len(order)), key=order.__getitem__)
 
         def merged(columns: Sequence[Sequence[float]]) -> Sequence[float]:
             return array("d", map(list(itertools.chain(*columns)).__getitem__, places))
 
-        shared = [key for key in longest.counters if all(key in each.counters for each in parts)]
-        counters = {key: merged([each.counters[key] for each in parts]) for key in shared}
-        return cls(name, worker, merged([each.values for each in parts]), counters)
+        shared = [key for key in longest.counters if all(key in part.counters for part in parts)]
+        counters = {key: merged([part.counters[key] for part in parts]) for key in shared}
+        return cls(name, worker, merged([part.values for part in parts]), counters)
 
     @property
     def is_setting(self) -> bool:
-        """Settings are printed again and again too, but unchanged, or only twice."""
+        """Whether this is a setting, which is printed unchanged, or only twice."""
         if is_usual_metric(self.name):
             return False
         is_constant = self.values.count(self.values[0]) == len(self.values)
@@ -92,7 +92,7 @@ def thinned(places: Sequence[float], values: Sequence[float], buckets: int) -> l
 
 
 def averaged(places: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:
-    """Each bucket's mean, since smoothing its extremes would mislead."""
+    """Returns each bucket's mean, since smoothing its extremes would mislead."""
     size, points = math.ceil(len(values) / buckets), list[Point]()
     for start in range(0, len(values), size):
         finite = finite_values(part := values[start : start + size])

@@ -63,15 +63,15 @@ _NOT_A_REPORT = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """``names`` are those of the line's numbers at ``slots``."""
+    """The meaning of a line's numbers. ``names`` are those of the numbers at ``slots``."""
 
     names: tuple[str, ...] = ()
     slots: tuple[int, ...] = ()
     # The words before its metrics, such as "val", which tell them from others of the same name.
     label: str = ""
-    # It could be prose, and counts only if it recurs.
+    # Whether the line could be prose, and so counts only if it recurs.
     is_tentative: bool = False
-    # It has no metric, and at most announces the epoch of the lines that follow.
+    # Whether the line has no metric, and at most announces the epoch of the lines that follow.
     is_heading: bool = True
     has_epoch: bool = False
     has_times: bool = False
@@ -81,7 +81,7 @@ class Shape:
 class _Pair:
     slot: int
     name: str
-    # With a sign that prose does not have.
+    # Whether a separator that prose does not use, such as "=", joins the name to the number.
     is_firm: bool
     # What stands before the name.
     lead: str
@@ -115,27 +115,27 @@ def _learn_shape(skeleton: str) -> Shape:
         return Shape()
     texts = skeleton.split(SLOT)
     pairs = _pairs(texts, is_in_cells=bool(_CELL_PAIR.fullmatch(skeleton)))
-    metrics = [each for each in pairs if each.is_metric]
-    counters = [each for each in pairs if each.name.lower() in COUNTERS]
+    metrics = [pair for pair in pairs if pair.is_metric]
+    counters = [pair for pair in pairs if pair.name.lower() in COUNTERS]
     if metrics and _OWN_COUNT.match(skeleton):
         pairs.insert(0, _Pair(0, POSITION, False, ""))
-    is_sure = counters or any(each.is_firm or is_usual_metric(each.name) for each in metrics)
-    names = _numbered([each.name for each in pairs])
+    is_sure = counters or any(pair.is_firm or is_usual_metric(pair.name) for pair in metrics)
+    names = _numbered([pair.name for pair in pairs])
     # A loss for each epoch is not the one for each step.
-    is_per_epoch = [each.name.lower() for each in counters] == ["epoch"]
+    is_per_epoch = [pair.name.lower() for pair in counters] == ["epoch"]
     return Shape(
         names,
-        tuple(each.slot for each in pairs),
-        (_label(texts, pairs, metrics[0]) or "epoch" * is_per_epoch) if metrics else "",
+        tuple(pair.slot for pair in pairs),
+        (_label(texts, pairs, metrics[0]) or ("epoch" if is_per_epoch else "")) if metrics else "",
         is_tentative=not is_sure,
-        is_heading=not (metrics or any(each.is_firm for each in counters)),
+        is_heading=not (metrics or any(pair.is_firm for pair in counters)),
         has_epoch=any(name.lower() == "epoch" for name in names),
         has_times=any("time" in name.lower() for name in names),
     )
 
 
 def column_names(line: str) -> tuple[str, ...] | None:
-    """Those of a table's header, if the line is one whose first column counts."""
+    """Returns the column names, if the line is a table's header with a counter first."""
     names = line.replace("|", " ").split()
     is_header = len(names) > 2 and names[0].lower() in COUNTERS and all(map(_WORD.fullmatch, names))
     if is_header and any(map(is_usual_metric, names)) and not any(map(_FILLER.fullmatch, names)):
@@ -150,8 +150,10 @@ def is_metric_name(name: str) -> bool:
 def _pairs(texts: list[str], *, is_in_cells: bool) -> list[_Pair]:
     pairs, bare = [], set()
     for slot, (before, after) in enumerate(itertools.pairwise(texts)):
-        after += SLOT * (slot + 2 < len(texts))
-        before = before.rstrip(" ")[-_LONGEST_LEAD:] + " " * before.endswith(" ")
+        if slot + 2 < len(texts):
+            after += SLOT
+        space = " " if before.endswith(" ") else ""
+        before = before.rstrip(" ")[-_LONGEST_LEAD:] + space
         if is_in_cells:
             before = before.strip("|│ ") + ": "
         if quoted := _QUOTED.search(before):
@@ -173,7 +175,7 @@ def _pairs(texts: list[str], *, is_in_cells: bool) -> list[_Pair]:
         counts_things = pair.is_metric and slot in bare and _NOUN.match(after)
         if name and is_metric_name(name) and not (is_cut or counts_things):
             pairs.append(pair)
-    if any(each.is_firm and each.is_metric for each in pairs):
+    if any(pair.is_firm and pair.is_metric for pair in pairs):
         # A line that has signs uses them for all that it reports.
         return [
             p for p in pairs if p.slot not in bare or not p.is_metric or is_usual_metric(p.name)
@@ -207,10 +209,10 @@ def _split_off_name(text: str, *, follows_number: bool) -> tuple[str, str]:
 
 
 def _label(texts: list[str], pairs: list[_Pair], first: _Pair) -> str:
-    leads = {each.slot: each.lead for each in pairs}
+    leads = {pair.slot: pair.lead for pair in pairs}
     lead = " ".join(leads.get(slot, texts[slot]) for slot in range(first.slot + 1))
     tokens = re.split(r"[^\w./-]+", _LEVELS.sub("", lead[-_LONGEST_LEAD:]))
-    words = [each for each in tokens if each.isalpha() and not _FILLER.fullmatch(each)]
+    words = [token for token in tokens if token.isalpha() and not _FILLER.fullmatch(token)]
     return " ".join(words) if len(words) <= _MAX_LABEL_WORDS else ""
 
 

@@ -12,7 +12,7 @@ AXES = {
     "batch": ("batch",),
 }
 COUNTERS = frozenset({POSITION, *(name for names in AXES.values() for name in names)})
-# These say who reports.
+# These names say which process reports.
 RANKS = frozenset({"rank", "local_rank", "world_rank", "node_rank", "global_rank", "world_size"})
 
 _NO_LETTER_BEFORE, _NO_LETTER_AFTER = "(?<![a-z])", "(?![a-z])"
@@ -41,7 +41,7 @@ def is_usual_metric(name: str) -> bool:
 
 
 def is_lower_better(name: str) -> bool:
-    """A guess."""
+    """Guesses from its name whether a metric is better when lower."""
     return bool(_LOSS.search(name) or (_COST.search(name) and not _SCORE.search(name)))
 
 
@@ -60,5 +60,5 @@ def without_split(name: str) -> str:
 
 
 def importance(name: str) -> int:
-    """Lower comes first."""
+    """Returns a metric's rank for sorting, where lower comes first."""
     return 0 if _LOSS.search(name) else 1 if _SCORE.search(name) else 2

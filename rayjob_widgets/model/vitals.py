@@ -35,7 +35,7 @@ class Peak:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Series(Peak):
+class UsageSeries(Peak):
     """The samples of one quantity. Times are seconds since the command's start."""
 
     points: list[tuple[_Seconds, _Number]]
@@ -59,7 +59,7 @@ class Vitals:
     run: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""
     now: _Seconds = 0
     silence: Quiet | None = None
-    series: tuple[Series, ...] = ()
+    series: tuple[UsageSeries, ...] = ()
     is_cut: bool = False
     # Whether the job's own figures now include its workers on other nodes.
     counts_other_nodes: bool = False

@@ -55,8 +55,8 @@ class _ConsoleTable(JobTable):
 
 
 @dataclass
-class _Memory:
-    """What a cell's console was given, and what it has come to show."""
+class _ConsoleState:
+    """The arguments of a cell's console, and the form and job that it now shows."""
 
     place: object
     spec: JobSpec | None
@@ -64,8 +64,8 @@ class _Memory:
     job: Job | None = None
 
 
-# By cell, and by the console's place in that cell.
-_memories: dict[tuple[str, int], _Memory] = {}
+# The keys are a cell's id and the console's position in that cell.
+_states: dict[tuple[str, int], _ConsoleState] = {}
 # The last job that any console showed for each cluster.
 _last_jobs: dict[str, Job] = {}
 
@@ -92,8 +92,8 @@ class JobConsole(JobWidget):
         place = None if client is None else _place_of(*client_and_cluster(client, "JobConsole"))
         super().__init__("rjw-console")
         self._form = _ConsoleForm(client, spec)  # type: ignore[arg-type]
-        self._memory = _Memory(place, spec, self._form)
-        earlier_job = self._carry_on()
+        self._state = _ConsoleState(place, spec, self._form)
+        earlier_job = self._take_over()
         assert self.client is not None
         self._table = _ConsoleTable(self.client, self._form.console_parts())
         self.form: SubmitForm = self._form
@@ -109,15 +109,15 @@ class JobConsole(JobWidget):
         """The client of the chosen cluster."""
         return self._form.client
 
-    def _carry_on(self) -> Job | None:
+    def _take_over(self) -> Job | None:
         """Take over from this cell's last console, unless the cell now gives something else."""
         if (slot := lifetime.slot_of(self)) is None:
             return None
-        earlier, _memories[slot] = _memories.get(slot), self._memory
+        earlier, _states[slot] = _states.get(slot), self._state
         if earlier is None:
             return None
-        is_same_place = earlier.place == self._memory.place
-        is_same_spec = earlier.spec == self._memory.spec
+        is_same_place = earlier.place == self._state.place
+        is_same_spec = earlier.spec == self._state.spec
         self._form.carry_on_from(earlier.form, targets=is_same_place, contents=is_same_spec)
         return earlier.job if is_same_place else None
 
@@ -132,7 +132,7 @@ class JobConsole(JobWidget):
 
     @traitlets.observe("job")
     def _on_job(self, change: Any) -> None:
-        self._memory.job = change.new
+        self._state.job = change.new
         if change.new:
             _last_jobs[async_job(change.new).status.address] = change.new
 

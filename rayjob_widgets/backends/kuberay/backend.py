@@ -25,7 +25,7 @@ from rayjob_widgets.backends.kuberay.manifest import cluster_hold
 from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
-from rayjob_widgets.backends.kuberay.submit.submission import Submitter
+from rayjob_widgets.backends.kuberay.submit.submission import RayJobSubmitter
 from rayjob_widgets.model.errors import JobNotFoundError, SignInExpiredError, UnauthorizedError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -69,7 +69,7 @@ class KubeRayBackend:
         secrets, address = JobSecrets(api, memory.secrets), endpoint.address
         self._rayjobs = RayJobs(api, dashboards, secrets, memory, address)
         self._direct = DirectJobs(api, dashboards, address)
-        self.submitter = Submitter(api, dashboards, secrets, memory, self._direct, address)
+        self.submitter = RayJobSubmitter(api, dashboards, secrets, memory, self._direct, address)
         self.logs = KubeRayLogRoutes(api, dashboards, secrets, memory)
 
     async def check(self) -> None:

@@ -17,7 +17,7 @@ from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.backends.ray.known_jobs import KnownJobs
 from rayjob_widgets.backends.ray.log_routes import RayLogRoutes
-from rayjob_widgets.backends.ray.submission import Submitter
+from rayjob_widgets.backends.ray.submission import DashboardSubmitter
 from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import JobState, RayState
@@ -57,7 +57,7 @@ class RayBackend:
         self.endpoint = endpoint
         self.clock = endpoint.dashboard.clock
         self.api = JobsApi(endpoint.dashboard)
-        self.submitter = Submitter(self.api, endpoint.default_env)
+        self.submitter = DashboardSubmitter(self.api, endpoint.default_env)
         self._known_jobs = KnownJobs(self.api)
         self.logs = RayLogRoutes(endpoint.dashboard, self._known_jobs)
         self._state = ClusterState(endpoint.dashboard)

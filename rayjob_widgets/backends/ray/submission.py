@@ -32,7 +32,6 @@ from rayjob_widgets.spec.job_files import JobFiles, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.wrappers import uses_runner
-from rayjob_widgets.tracing import ignoring
 
 _logger = logging.getLogger(__name__)
 
@@ -44,17 +43,17 @@ class _Unanswered:
     job_id: str
     was_interrupted: bool
 
-    def stands_for_the_next(self, info: JobInfo) -> bool:
-        """Whether whoever submits the same again wants this job, and not another run."""
+    def is_reusable(self, info: JobInfo) -> bool:
+        """Whether a repeat of the same submit should return this job, and not start another."""
         ends = {"STOPPED", "SUCCEEDED", "FAILED"} if self.was_interrupted else {"STOPPED"}
         return info["status"] not in ends
 
 
-class Submitter:
+class DashboardSubmitter:
     def __init__(self, api: JobsApi, default_env: Mapping[str, str]) -> None:
         self._api = api
         self._default_env = default_env
-        # By request. Sending one again takes the same id, so it cannot make a second job.
+        # The keys are requests. A repeated request reuses its id, so it cannot make a second job.
         self._unanswered: dict[str, _Unanswered] = {}
 
     async def submit(self, submission: Submission) -> tuple[JobInfo, bool]:
@@ -95,7 +94,7 @@ class Submitter:
         return info, True
 
     async def present(self, names: Iterable[str], progress: Progress) -> set[str]:
-        """Those of the packages ``names`` that the cluster has."""
+        """Returns the packages among ``names`` that the cluster has."""
         return {
             name for name in names if await retry(partial(self._api.has_package, name), progress)
         }
@@ -139,12 +138,12 @@ class Submitter:
         return json.dumps([spec.submission_id, self._request(spec, files)], sort_keys=True)
 
     async def _choose_id(self, spec: JobSpec, files: JobFiles) -> tuple[str, JobInfo | None]:
-        """A free id; or that of the job which the same request has made before, with the job."""
+        """Returns a free id, or the id and record of the job that this request made before."""
         if unanswered := self._unanswered.get(key := self._key(spec, files)):
             if (info := await self._find(unanswered.job_id)) is None:
                 return unanswered.job_id, None
             del self._unanswered[key]
-            if unanswered.stands_for_the_next(info):
+            if unanswered.is_reusable(info):
                 return unanswered.job_id, info
         for _ in range(3):  # Knowing that the id was free lets us recognise the job as ours later.
             job_id = spec.submission_id or new_job_id(spec.name, command_of(spec))
@@ -153,9 +152,10 @@ class Submitter:
         raise self._api.duplicate(job_id)
 
     async def _find(self, job_id: str) -> JobInfo | None:
-        with ignoring(JobNotFoundError):
+        try:
             return await self._api.info(job_id)
-        return None
+        except JobNotFoundError:
+            return None
 
     async def _send_files(self, files: JobFiles, progress: Progress) -> JobFiles:
         present = await self.present(uploads_in(files.runtime_env), progress)

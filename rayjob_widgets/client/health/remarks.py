@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rayjob_widgets.formatting import format_size
-from rayjob_widgets.model.vitals import Peak, Quiet, Rank, Series, Vitals
+from rayjob_widgets.model.vitals import Peak, Quiet, Rank, UsageSeries, Vitals
 from rayjob_widgets.model.workers import Worker, process_label
 from rayjob_widgets.remote.rayjob_runner.usage import MEMORY
 
@@ -92,5 +92,5 @@ def on_peaks(peaks: Sequence[Peak]) -> str:
     return f"The sampled memory peak was {', and '.join(parts)}." if parts else ""
 
 
-def _current(vitals: Vitals) -> list[Series]:
+def _current(vitals: Vitals) -> list[UsageSeries]:
     return [each for each in vitals.series if each.last_at > vitals.now - _CURRENT_SECONDS]

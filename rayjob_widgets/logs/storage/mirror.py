@@ -25,14 +25,14 @@ class Mirror:
         on_rewind: Callable[[int], None],
         tuning: Tuning | None = None,
     ) -> None:
-        """``on_rewind`` hears the offset from which a whole read had to correct the file."""
+        """``on_rewind`` is called with the offset from which a whole read corrected the file."""
         self._file = file
         self._fetch = fetch
         self._on_rewind = on_rewind
         self._tuning = tuning or Tuning()
         self._window = Window(file, self._tuning)
         self._must_read_whole = False
-        # Up to here our bytes are known to be right, and are never given up.
+        # The bytes up to this offset are verified, and are never truncated.
         self.trusted_size = min(file.size, self._tuning.read_whole_below)
         # Whether the last read compared every byte.
         self.is_verified = False
@@ -97,7 +97,7 @@ class Mirror:
         return read
 
     async def _locate(self, fingerprint: bytes) -> list[int]:
-        """Find up to two line starts where ``fingerprint`` stands, within the window's reach."""
+        """Find up to two lines within the window that start with ``fingerprint``."""
         if len(fingerprint) < self._tuning.fingerprint:
             return []
         needle = b"\n" + fingerprint
@@ -131,7 +131,8 @@ class Mirror:
             if new := chunk[len(held) :]:
                 self._file.append(new)
                 read.added += len(new)
-                read.added_lines += 0 if is_whole else new.count(b"\n")  # Only a window needs it.
+                # Only a window needs the count.
+                read.added_lines += 0 if is_whole else new.count(b"\n")
             read.reread += len(held)
             offset += len(chunk)
             if is_whole:

@@ -26,7 +26,7 @@ class Tuning:
 class Window:
     def __init__(self, file: Segment, tuning: Tuning) -> None:
         self._file, self._tuning = file, tuning
-        # It shrinks while output is steady, and a miss restores it.
+        # The margin shrinks while output is steady, and is restored after a miss.
         self._margin = 1.0
         self._quiet_reads = 0
         # Bounds on a window that starts inside our file, and near enough to its end.
@@ -40,7 +40,7 @@ class Window:
         return self._overlap()
 
     def probe(self) -> bytes | None:
-        """While the log is quiet: its last lines, if seeing them again shows that it still is."""
+        """Returns the last lines of a quiet log, if reading them again can prove it unchanged."""
         if self._quiet_reads < _QUIET_READS or self._quiet_reads % _PROBES_PER_FULL_READ == 0:
             return None
         tail = self._file.tail(_MOST_OVERLAP_BYTES)
@@ -61,7 +61,7 @@ class Window:
             self.lines, self._has_hit = self._overlap(), True
 
     def widen(self) -> bool:
-        """After an answer that could not be placed. False means that no window will do."""
+        """Widen the window after an answer that could not be located. Return whether it could."""
         self._too_narrow, self._margin = self.lines, 1.0
         if self.lines >= _MAX_LINES:
             self.lines = self._overlap()
@@ -74,7 +74,7 @@ class Window:
         return True
 
     def note_cut(self, has_added: bool) -> None:
-        """A link that cuts long answers must not spend each of them on bytes that we hold."""
+        """Narrow the window after a cut answer, so that the next is not all bytes that we hold."""
         self._too_wide = self.lines
         if has_added:
             self._too_narrow = 0
@@ -92,5 +92,5 @@ class Window:
 
 
 def line_count(data: bytes) -> int:
-    """As Ray counts: an unterminated last line is one too."""
+    """Counts lines as Ray does, including an unterminated last line."""
     return data.count(b"\n", 0, -1) + 1

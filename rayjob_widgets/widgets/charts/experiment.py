@@ -58,7 +58,7 @@ class Experiment(JobWidget):
         self._answer_soon()
 
     def _answer_soon(self) -> None:
-        """What the user asks for is not paced. Its data may take a few redraws to arrive."""
+        """Redraws without pacing after a user's request, whose data may take a few redraws."""
         self._prompt_redraws = _PROMPT_REDRAWS
         self._asked.set()
         self._wakeup.set()
@@ -95,7 +95,7 @@ class Experiment(JobWidget):
             with visibility.changed.listening(lambda: live.stand_by(not visibility.is_present)):
                 while True:
                     began = time.thread_time()
-                    subjects = [async_job(each) for each in (self.job, *self._others) if each]
+                    subjects = [async_job(job) for job in (self.job, *self._others) if job]
                     self._standings = Standings(await live.runs(subjects), self._directions)
                     drawn = self._choose_drawn()
                     live.draw({run.key for run in drawn})
@@ -112,12 +112,12 @@ class Experiment(JobWidget):
         return max(_REDRAW_SECONDS, min(cost, 0.5) * _PAUSE_PER_CPU_SECOND)
 
     def _choose_drawn(self) -> list[Run]:
-        """Each keeps its colour for as long as it is drawn."""
+        """Chooses the runs to draw. Each keeps its colour for as long as it is drawn."""
         runs = self._standings.runs
         wanted = [run for run in runs if run.key in self._ticked] or runs
         drawn = wanted[:MAX_DRAWN]
         self._colours = {r.key: self._colours[r.key] for r in drawn if r.key in self._colours}
-        free = (each for each in itertools.count() if each not in self._colours.values())
+        free = (colour for colour in itertools.count() if colour not in self._colours.values())
         for run in drawn:
             if run.key not in self._colours:
                 self._colours[run.key] = next(free)
@@ -157,7 +157,9 @@ class Experiment(JobWidget):
         if len(runs := self._standings.runs) != 1:
             return leaderboard.static_html(self._standings) if runs else ""
         latest = itertools.islice(runs[0].summary.metrics.items(), _PLAIN_METRICS)
-        return " · ".join(f"{escape(name)} {format_number(each.last)}" for name, each in latest)
+        return " · ".join(
+            f"{escape(name)} {format_number(figures.last)}" for name, figures in latest
+        )
 
     def _compare(self, drawn: list[Run]) -> None:
         pair = sorted(drawn, key=lambda run: self._colours[run.key]) if len(drawn) == 2 else []

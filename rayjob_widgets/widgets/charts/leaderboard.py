@@ -68,11 +68,15 @@ def static_html(standings: Standings) -> str:
 
 def difference_html(ids: Sequence[str], found: Sequence[Difference]) -> str:
     body = []
-    for topic in dict.fromkeys(each.topic for each in found):
-        same = [each for each in found if each.topic == topic]
+    for topic in dict.fromkeys(difference.topic for difference in found):
+        same = [difference for difference in found if difference.topic == topic]
         body += [
-            [f"{topic} {each.name}", shorten(each.first, 300), shorten(each.second, 300)]
-            for each in same[:_DIFFERENCES_EACH]
+            [
+                f"{topic} {difference.name}",
+                shorten(difference.first, 300),
+                shorten(difference.second, 300),
+            ]
+            for difference in same[:_DIFFERENCES_EACH]
         ]
         if more := len(same[_DIFFERENCES_EACH:]):
             body.append([f"{topic}: {more:,} more", "", ""])
@@ -109,5 +113,6 @@ def _figures(run: Run, name: str) -> list[float | None] | None:
     if (found := run.summary.metrics.get(name)) is None:
         return None
     return [
-        each if math.isfinite(each) else None for each in (found.last, found.least, found.greatest)
+        value if math.isfinite(value) else None
+        for value in (found.last, found.least, found.greatest)
     ]

@@ -10,7 +10,7 @@ _IMPORT = re.compile(r'^import .* from "(\..+)";\n', re.MULTILINE)
 
 @cache
 def read_asset(path: str) -> str:
-    """``path`` starts at the widgets' folder."""
+    """Returns an asset's text. ``path`` is relative to the widgets' folder."""
     return (files("rayjob_widgets.widgets") / path).read_text("utf-8")
 
 

@@ -29,7 +29,7 @@ class JobWidget(ipywidgets.VBox):
         self._tasks: dict[str, Future[None]] = {}
         self._note: SavedNote | None = None
         self._is_closed = False
-        # The one that is on show.
+        # The error that is shown now.
         self._error: Exception | None = None
         super().__init__(_dom_classes=["rjw", css_class, "mathjax_ignore", "tex2jax_ignore"])
         self._feedback = parts.markup("rjw-feedback")
@@ -93,7 +93,7 @@ class JobWidget(ipywidgets.VBox):
         return loop.start(self._showing_errors(work))
 
     async def _set_off_loop(self, name: str, value: object) -> None:
-        """For a public trait, since a user's observer may make blocking calls."""
+        """Sets a public trait on a worker thread, since a user's observer may block."""
         await asyncio.to_thread(setattr, self, name, value)
 
     async def _showing_errors(self, work: Callable[[], Work]) -> None:
@@ -121,7 +121,7 @@ class JobWidget(ipywidgets.VBox):
 
     def _picture(self) -> str:
         """What a saved notebook is to show of this widget, as HTML with no script."""
-        return "".join(each._picture() for each in self.children if isinstance(each, JobWidget))  # noqa: SLF001
+        return "".join(child._picture() for child in self.children if isinstance(child, JobWidget))  # noqa: SLF001
 
     def _ipython_display_(self) -> None:
         if self._is_closed:

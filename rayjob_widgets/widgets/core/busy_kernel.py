@@ -24,7 +24,7 @@ _receivers: dict[str, WeakMethod[Receiver]] = {}
 
 
 def receive_urgently(name: str, method: Receiver) -> bool:
-    """Have ``method`` hear control messages for ``name``, on the loop. False if it cannot."""
+    """Passes control messages for ``name`` to ``method`` on the loop. Returns if it can."""
     kernel = getattr(get_ipython(), "kernel", None)
     if not (hasattr(kernel, "control_handlers") and hasattr(kernel, "_publish_status")):
         return False
@@ -36,17 +36,17 @@ def receive_urgently(name: str, method: Receiver) -> bool:
 @cache
 def _extend(kernel: Any) -> None:
     kernel.control_handlers[_MESSAGE_TYPE] = _on_control_message
-    kernel._publish_status = _TruthfulStatus(kernel, kernel._publish_status)  # noqa: SLF001
+    kernel._publish_status = _BusyStatusPublisher(kernel, kernel._publish_status)  # noqa: SLF001
 
 
 def _on_control_message(_stream: object, _identity: object, message: dict[str, Any]) -> None:
-    """It must not block, since interrupts come the same way."""
+    """Hands a message to the loop. This must not block, since interrupts use this channel."""
     content = message["content"]
     if (reference := _receivers.get(content["host"])) and (receiver := reference()):
         loop.call_soon(receiver, content["message"])
 
 
-class _TruthfulStatus:
+class _BusyStatusPublisher:
     """The kernel reports "idle" after each message, even one that it handles beside a cell.
 
     Servers believe the last report, and a workbench that seems idle is shut down.

@@ -53,7 +53,7 @@ class _Cells:
 
     def slot_of(self, widget: ipywidgets.Widget) -> tuple[str, int] | None:
         cell_id = self._request().get("cellId", "")
-        alike = [each for each in self._widgets.get(cell_id, []) if type(each) is type(widget)]
+        alike = [other for other in self._widgets.get(cell_id, []) if type(other) is type(widget)]
         return (cell_id, alike.index(widget)) if widget in alike else None
 
     def readopt(self, widget: ipywidgets.Widget) -> None:

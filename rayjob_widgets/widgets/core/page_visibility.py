@@ -6,7 +6,7 @@ from rayjob_widgets.client.tasks.signals import Signal, Wakeup
 
 
 class PageVisibility:
-    """Until a view has said otherwise, someone is taken to be there."""
+    """Tracks whether a widget is in a visible page, and assumes so until a view reports."""
 
     def __init__(self) -> None:
         self.is_present = True
@@ -26,6 +26,6 @@ class PageVisibility:
                 await wakeup.wait()
 
     async def pause(self, seconds: float) -> None:
-        """Sleep, and then stand by until someone is there."""
+        """Sleep, and then wait until a page is visible."""
         await asyncio.sleep(seconds)
         await self.arrival()

@@ -26,29 +26,29 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class _Lean(traitlets.HasTraits):
+class _NoLayout(traitlets.HasTraits):
     """Has no layout and no style of its own, each of which would be one more widget to send."""
 
     layout = traitlets.Instance(ipywidgets.Layout, allow_none=True).tag(sync=True, **_SERIALIZERS)
     style = traitlets.Instance(ipywidgets.Style, allow_none=True).tag(sync=True, **_SERIALIZERS)
 
 
-class Box(_Lean, ipywidgets.Box): ...
+class Box(_NoLayout, ipywidgets.Box): ...
 
 
-class Text(_Lean, ipywidgets.Text): ...
+class Text(_NoLayout, ipywidgets.Text): ...
 
 
-class Textarea(_Lean, ipywidgets.Textarea): ...
+class Textarea(_NoLayout, ipywidgets.Textarea): ...
 
 
-class _Markup(_Lean, ipywidgets.HTML): ...
+class _Markup(_NoLayout, ipywidgets.HTML): ...
 
 
-class _Button(_Lean, ipywidgets.Button): ...
+class _Button(_NoLayout, ipywidgets.Button): ...
 
 
-class _Toggle(_Lean, ipywidgets.ToggleButton): ...
+class _Toggle(_NoLayout, ipywidgets.ToggleButton): ...
 
 
 def on_loop(handler: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -90,8 +90,8 @@ def error_html(error: object) -> str:
 
 def problems_html(problems: Iterable[Problem]) -> str:
     return "".join(
-        error_html(each.message) if each.is_error else warning_html(each.message)
-        for each in problems
+        error_html(problem.message) if problem.is_error else warning_html(problem.message)
+        for problem in problems
     )
 
 

@@ -18,7 +18,7 @@ _LOOK_SECONDS, _RUNNING_SECONDS = 1, 15
 
 
 class SavedNote:
-    """It is an output of its own, because updating the widget's would redraw the widget."""
+    """A snapshot in an output of its own, since updating the widget's output would redraw it."""
 
     def __init__(self, picture: Callable[[], str]) -> None:
         self._handle = DisplayHandle()

@@ -49,8 +49,9 @@ def figures(status: JobState) -> str:
 
 
 def reason_html(status: JobStatus) -> str:
-    jump = '<button type="button" class="rjw-jump">Show in log</button>'
-    jump *= status.phase is Phase.FAILED
+    jump = ""
+    if status.phase is Phase.FAILED:
+        jump = '<button type="button" class="rjw-jump">Show in log</button>'
     html = f'<div class="rjw-reason">{escape(status.reason)}{jump}</div>'
     if status.connection_error:
         html += parts.warning_html(

@@ -43,7 +43,9 @@ class RowSync:
 
     async def show_jobs(self, statuses: Mapping[str, JobState], now: datetime | None) -> None:
         """``now`` is by the cluster's clock, from which the browser counts durations."""
-        rows = await asyncio.to_thread(lambda: {key: _row(each) for key, each in statuses.items()})
+        rows = await asyncio.to_thread(
+            lambda: {key: _row(status) for key, status in statuses.items()}
+        )
         clock = now.timestamp() if now else None
         is_sent = self.show(rows, now=clock)
         if clock and not (is_sent or all(status.phase.is_final for status in statuses.values())):
@@ -51,7 +53,7 @@ class RowSync:
 
 
 def _row(status: JobState) -> Row:
-    """A job that runs has no duration, since the browser counts that."""
+    """Returns a job's row. A running job has no duration, since the browser counts that."""
     is_still = status.phase.is_final or status.is_saved_copy or status.connection_error
     seconds = status.duration.total_seconds() if is_still and status.duration is not None else None
     name = "" if status.job_id.startswith(status.name) else shorten(status.name, 100)
@@ -71,10 +73,10 @@ def _row(status: JobState) -> Row:
 
 
 def plain_table_html(statuses: Iterable[JobState]) -> str:
-    """For where anywidget has not loaded."""
+    """Returns a short list of jobs, for a page where anywidget has not loaded."""
     lines = [
         f"<div>{phase_html(status.phase)} <code>{escape(status.job_id)}</code></div>"
-        for status in heapq.nlargest(_PLAIN_ROWS, statuses, key=lambda each: each.run)
+        for status in heapq.nlargest(_PLAIN_ROWS, statuses, key=lambda status: status.run)
     ]
     note = '<div class="rjw-muted">The newest jobs. Reload the page for the whole table.</div>'
     return "".join([*lines, note]) if lines else ""

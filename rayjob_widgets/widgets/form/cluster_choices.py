@@ -36,7 +36,7 @@ class ClusterChoices:
         return {**clusters, NEW_CLUSTER: Choice(self.kube), **plain}
 
     def add(self, client: JobClient) -> str:
-        """Returns its label."""
+        """Adds a client, and returns its label."""
         if isinstance(client, KubeRayClient):
             if self.kube is None or async_client(self.kube).address != async_client(client).address:
                 self.cluster_names = []
@@ -47,7 +47,7 @@ class ClusterChoices:
         return label
 
     def label_for(self, address: str, cluster: str | None, *, is_local: bool) -> str | None:
-        """Of the place where a job ran, if that is among these."""
+        """Returns the label of the cluster where a job ran, if it is among the choices."""
         if self.kube and async_client(self.kube).address == address:
             self.cluster_names = sorted({*self.cluster_names, *filter(None, [cluster])})
             return cluster or NEW_CLUSTER

@@ -18,9 +18,9 @@ from rayjob_widgets.widgets.form.more_field import MoreField
 
 _NO_QUEUE = "No queue"
 _USUAL_GPU = "nvidia.com/gpu"
-# For those who may not list nodes, which is most.
+# These are offered to users who may not list nodes, as most may not.
 _USUAL_ACCELERATORS = (_USUAL_GPU, "amd.com/gpu", "intel.com/gpu", "habana.ai/gaudi")
-_CLUSTER_FIELDS = [each.name for each in fields(ClusterSpec)]
+_CLUSTER_FIELDS = [field.name for field in fields(ClusterSpec)]
 
 
 class ClusterSection(Section):
@@ -66,8 +66,8 @@ class ClusterSection(Section):
 
     @property
     def placement(self) -> Placement:
-        plain = (each for each in self.fields if each not in (self._more, self._queue))
-        given = {each.name: value for each in plain if (value := each.read()) is not None}
+        plain = (field for field in self.fields if field not in (self._more, self._queue))
+        given = {field.name: value for field in plain if (value := field.read()) is not None}
         cluster = {name: given.pop(name) for name in list(given) if name in _CLUSTER_FIELDS}
         for name in cluster.keys() & NOTATIONS.keys():
             cluster |= cluster.pop(name)
@@ -87,33 +87,33 @@ class ClusterSection(Section):
             if (value := getattr(cluster, name)) != getattr(default, name)
         }
         lists = {name: _take_list(name, settings) for name in NOTATIONS}
-        for each in self.fields:
-            if each.name in lists:
-                each.write(lists[each.name])
-            elif each.name in _CLUSTER_FIELDS:
-                each.write(text := _text_of(each.name, settings.get(each.name)))
+        for field in self.fields:
+            if field.name in lists:
+                field.write(lists[field.name])
+            elif field.name in _CLUSTER_FIELDS:
+                field.write(text := _text_of(field.name, settings.get(field.name)))
                 if text:
-                    del settings[each.name]
-            elif each not in (self._more, self._queue):
-                each.write(_text_of(each.name, getattr(placement, each.name)))
+                    del settings[field.name]
+            elif field not in (self._more, self._queue):
+                field.write(_text_of(field.name, getattr(placement, field.name)))
         self._more.write(settings)
         self._show_queue(placement.queue)
 
     def snapshot(self) -> tuple[list[str], Queues, str | None, bool]:
         queue = self._chosen_queue if self._queues.names else None
-        return [each.text for each in self.fields], self._queues, queue, self.opener.value
+        return [field.text for field in self.fields], self._queues, queue, self.opener.value
 
     def restore(self, snapshot: tuple[list[str], Queues, str | None, bool]) -> None:
         texts, self._queues, queue, self.opener.value = snapshot
         self._show_queue(queue)
-        for each, text in zip(self.fields, texts, strict=True):
-            each.text = text
+        for field, text in zip(self.fields, texts, strict=True):
+            field.text = text
 
     def offer(self, offers: Offers) -> None:
         kinds = offers.get("accelerators") or {kind: kind for kind in _USUAL_ACCELERATORS}
-        for each in self.fields:
-            if isinstance(each, ChoiceField):
-                each.offer({**offers, "accelerators": kinds}.get(each.name, {}))
+        for field in self.fields:
+            if isinstance(field, ChoiceField):
+                field.offer({**offers, "accelerators": kinds}.get(field.name, {}))
 
     def offer_queues(self, queues: Queues) -> None:
         if queues != self._queues:
@@ -123,7 +123,7 @@ class ClusterSection(Section):
             self._show_queue(chosen)
 
     def _joined(self, plain: Settings, more: Mapping[str, Any]) -> Settings:
-        """More may add to a list, as with a volume that is not a claim."""
+        """Merges in the More field, which may add to a list, such as a volume that is no claim."""
         joined = plain | dict(more)
         for name in plain.keys() & more.keys():
             if not isinstance(plain[name], list | tuple):
@@ -135,7 +135,7 @@ class ClusterSection(Section):
 
     @property
     def _chosen_queue(self) -> str | None:
-        """None is the namespace's default, and "" no queue."""
+        """The chosen queue, where None is the namespace's default, and "" is no queue."""
         if self._queues.names is None and self._queue.input.value.strip() != _NO_QUEUE:
             typed: str | None = self._queue.read()
             return typed
@@ -189,7 +189,7 @@ def _is_head_alone(settings: Mapping[str, Any]) -> bool:
 
 
 def _take_list(name: str, settings: Settings) -> str:
-    """The text for one field. What it holds is removed from ``settings``."""
+    """Returns the text for one list field, and removes what it holds from ``settings``."""
     notation, stored_as = NOTATIONS[name], NOTATIONS[name].names
     if name == "node_selector" and _is_head_alone(settings):
         stored_as = ("head_node_selector",)
@@ -201,7 +201,7 @@ def _take_list(name: str, settings: Settings) -> str:
 
 
 def _text_of(name: str, value: Any) -> str:
-    """Empty for a value that its field cannot hold."""
+    """Returns a value as its field's text, or "" if the field cannot hold it."""
     if value is None or isinstance(value, tuple):
         return ""
     if name == "accelerators":

@@ -156,7 +156,8 @@ class SubmitForm(JobWidget):
             done = "The pasted text is now in its fields." if pasted.fields else _TIDIED
             self._feedback.value = parts.warning_html(" ".join([done, *pasted.notes]))
             # Pressing Submit also leaves the field, and a note must be read first.
-            self._unread_until = time.monotonic() + _SAME_GESTURE_SECONDS * bool(pasted.notes)
+            pause = _SAME_GESTURE_SECONDS if pasted.notes else 0
+            self._unread_until = time.monotonic() + pause
 
     async def _load_file(self, source: str) -> None:
         path, warnings = await asyncio.to_thread(local_path, source, Path.cwd()), list[str]()
@@ -252,7 +253,7 @@ class SubmitForm(JobWidget):
                 self._surveyed = None, []
 
     async def _find_problems(self) -> bool:
-        """Returns whether there are any that may go away without an edit."""
+        """Shows the problems, and returns whether any may go away without an edit."""
         spec, problems = await asyncio.to_thread(self._fields.read_draft)
         self._fields.main[0].note.value = escape(self._fields.describe_sweep())
         problems += await self._local_problems(spec) if spec else []
@@ -263,10 +264,12 @@ class SubmitForm(JobWidget):
                 if self._client:
                     problems += await async_client(self._client).capacity_problems(spec, cluster)
         for field in self._fields.by_name.values():
-            own = (each for each in problems if self._fields.field_for(each.field) is field)
+            own = (
+                problem for problem in problems if self._fields.field_for(problem.field) is field
+            )
             field.show_problems(list(dict.fromkeys(own)))
         await self._show_code()
-        return has_local or any(each.is_error or each.field == "pip" for each in problems)
+        return has_local or any(problem.is_error or problem.field == "pip" for problem in problems)
 
     async def _show_code(self) -> None:
         try:
@@ -348,7 +351,7 @@ class SubmitForm(JobWidget):
         if isinstance(error, UnauthorizedError) and self._client:
             self._picker.token_row.want(self, async_client(self._client))
         name = getattr(error, "field", None)
-        field = next((each for each in self._active_fields() if each.name == name), None)
+        field = next((active for active in self._active_fields() if active.name == name), None)
         field = field or self._fields.field_for(name)
         if field is None:
             super()._show_error(error)

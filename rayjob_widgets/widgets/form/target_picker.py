@@ -74,7 +74,7 @@ class TargetPicker(ipywidgets.Box):
         ), self._dropdown.value
 
     def restore(self, targets: ClusterChoices, chosen: str) -> None:
-        """The client that this picker was given is newer than its like among ``targets``."""
+        """Restores earlier choices, but keeps the newer client that this picker was given."""
         self._targets = targets
         is_outdone = isinstance(self._given, KubeRayClient) and not targets.label_for(
             async_client(self._given).address or "", None, is_local=False
@@ -84,7 +84,7 @@ class TargetPicker(ipywidgets.Box):
         self._choose(chosen if chosen in targets.choices else next(iter(targets.choices)))
 
     def choose_place(self, address: str, cluster: str | None, *, is_local: bool) -> bool:
-        """Returns False if it is not on offer."""
+        """Chooses the cluster where a job ran, and returns whether it is among the choices."""
         if label := self._targets.label_for(address, cluster, is_local=is_local):
             self._choose(label)
         return label is not None
@@ -142,12 +142,12 @@ class TargetPicker(ipywidgets.Box):
     def _earlier(self) -> dict[str, SavedTarget]:
         """The saved targets that are not connected now."""
         at_hand = {
-            async_client(each.client).saved_target for each in self._targets.choices.values()
+            async_client(choice.client).saved_target for choice in self._targets.choices.values()
         }
         return {
-            f"Earlier: {f'{each.namespace} on ' * bool(each.namespace)}{each.server}": each
-            for each in self._saved
-            if each not in at_hand
+            f"Earlier: {f'{saved.namespace} on ' if saved.namespace else ''}{saved.server}": saved
+            for saved in self._saved
+            if saved not in at_hand
         }
 
     def _offer(self, chosen: str) -> None:
@@ -188,7 +188,7 @@ class TargetPicker(ipywidgets.Box):
         await self._connect(client, token)
 
     async def _connect(self, client: JobClient, token: str | None) -> None:
-        """The row stays, with what was typed, unless the cluster lets us in."""
+        """Connects a client. Unless the cluster accepts it, the row stays with what was typed."""
         await async_client(client).enter(token)
         self._saved = await asyncio.to_thread(saved_targets.load)
         self._choose(self._targets.add(client))

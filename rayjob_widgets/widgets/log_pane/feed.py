@@ -11,10 +11,10 @@ from rayjob_widgets.widgets.core.hosted import Message
 from rayjob_widgets.widgets.log_pane.frames import FRAME_SECONDS, Frames
 from rayjob_widgets.widgets.log_pane.view import LogView
 
-# A tab that is closed says no goodbye, so the views that were quiet longest are dropped.
+# A closed tab sends no message, so the views that were quiet longest are dropped.
 _MAX_VIEWS = 16
 
-# Is called after each step, and may ask to be called again in so long.
+# Is called after each step, and may return the seconds until it should be called again.
 OnStep = Callable[[], float | None]
 
 
@@ -27,7 +27,7 @@ class Feed(ABC):
         self._wakeup = Wakeup()
         self._requests: deque[Message] = deque()
         self._document = Document()
-        # For all views without a filter, and so also for those that a busy kernel has not met.
+        # These frames go to all views without a filter, including those unknown to a busy kernel.
         self._frames = Frames(post, self._document.rows)
         self._frames.expect_view()
         self._views: dict[str, LogView] = {}
@@ -39,11 +39,11 @@ class Feed(ABC):
 
     @abstractmethod
     def _state(self) -> Message:
-        """What a frame says besides its rows."""
+        """Returns the fields of a frame other than its rows."""
 
     @abstractmethod
     async def _save(self) -> str:
-        """Write the log to a file, and say how it went."""
+        """Write the log to a file, and return a message for the user."""
 
     def receive(self, request: Message) -> None:
         name, self._has_had_view = request["view"], True
@@ -85,7 +85,7 @@ class Feed(ABC):
         return [self._frames, *(view.frames for view in self._views.values() if view.frames)]
 
     def _scan(self) -> None:
-        """Do a short piece of the work that new rows have left."""
+        """Scan a short batch of the rows that are new."""
         self._document.scan()
         for view in self._views.values():
             view.lens.scan()
@@ -94,7 +94,7 @@ class Feed(ABC):
             frames.note_change(first_changed)
 
     def _send_what_is_due(self) -> list[float | None]:
-        """Returns how soon each part wants to be called again."""
+        """Sends what is due, and returns the seconds until each part's next call."""
         pause = self._settings_sent_at + FRAME_SECONDS - time.monotonic()
         if pause <= 0:
             self._settings_sent_at = time.monotonic()

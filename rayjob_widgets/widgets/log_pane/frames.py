@@ -22,7 +22,7 @@ _FLOOD_FRAME_SECONDS, _FRAMES_TO_FLOOD = 0.5, 5
 _FRAME_LIMITS = (300, 50_000)  # Rows, and characters.
 _SNAPSHOT_LIMITS = (3000, 500_000)
 _PAGE_ROWS = 200
-# While a cell blocks, a new view's hello cannot arrive, so snapshots are sent unasked.
+# While a cell blocks, a new view's hello cannot arrive, so snapshots are sent on a timer.
 _UNASKED_SNAPSHOTS = (0.5, 1.5, 3, 6, 12, 24)
 
 _epochs = itertools.count(1)

@@ -63,11 +63,11 @@ class LogPane(JobWidget):
             self._show(partial(LogFeed, async_job(self.job)))
 
     def _show_worker(self, worker: Worker) -> None:
-        """A rank's lines are all in the job's log, and others have a file of their own."""
+        """Shows a worker's log. A rank's lines are in the job's log, and others have a file."""
         if worker.kind == "Rank" and isinstance(self._feed, LogFeed):
             self._feed.show_only(f"({worker.name.lower().replace(' ', '')} pid={worker.pid})")
         elif self.job:
-            shared = ", with the other tasks of its process" * (worker.actor_id is None)
+            shared = "" if worker.actor_id is not None else ", with the other tasks of its process"
             self._whose.value = f"The log of <strong>{escape(worker.label)}</strong>{shared}"
             parts.set_visible(self._heading, True)
             self._show(partial(WorkerFeed, async_job(self.job), worker))

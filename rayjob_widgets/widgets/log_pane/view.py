@@ -15,7 +15,7 @@ _MOST_COPIED_ROWS, _MOST_COPIED_CHARACTERS = 50_000, 5_000_000
 
 
 class LogView:
-    """Without a filter it shows the frames that all views get. With one, it has its own."""
+    """One view of the pane. It shares the common frames, unless it has a filter."""
 
     def __init__(self, name: str, document: Document, post: Callable[[Message], None]) -> None:
         self._name, self._post_to_all = name, post

@@ -64,10 +64,11 @@ class WorkerFeed(Feed):
     def _state(self) -> Message:
         traceback = self._document.first_traceback()
         is_cut = len(self._document.rows) >= LINES * 0.9
+        limit = f"At most {LINES:,} earlier lines are read." if is_cut else ""
         return {
             "job": self._job.status.job_id,
             "is_over": self.is_over,
-            "notice": self._problem or f"At most {LINES:,} earlier lines are read." * is_cut,
+            "notice": self._problem or limit,
             "workers": [],
             "traceback_line": None if traceback is None else traceback + 1,
             "cause_line": None,

@@ -25,7 +25,7 @@ _REDRAW_SECONDS, _RETRY_SECONDS = 0.2, 10
 
 
 class FilesView(JobWidget):
-    """Each part appears only when it has something to show."""
+    """A job's value, files and versions. Each part appears only when it has something to show."""
 
     def __init__(self, job: Job | None) -> None:
         super().__init__("rjw-files")
@@ -99,14 +99,14 @@ class FilesView(JobWidget):
                 self._notes.value = parts.warning_html(f"{cause}{error}")
                 parts.set_visible(self, True)
             return
-        self._results, self._files = results, [each for each in report.files if each.is_users]
+        self._results, self._files = results, [file for file in report.files if file.is_users]
         self._value.value = _value_html(envelope)
         self._notes.value = "".join(map(parts.warning_html, report.notes))
         self._versions.value = _versions_html(report)
         listed = self._files[:_LISTED_FILES]
-        self._list.options = [f"{each.name} ({format_size(each.size)})" for each in listed]
+        self._list.options = [f"{file.name} ({format_size(file.size)})" for file in listed]
         self._list.rows = max(2, min(len(listed), _VISIBLE_FILES))
-        images = (n for n, each in enumerate(listed) if file_preview.is_image(each.name))
+        images = (n for n, file in enumerate(listed) if file_preview.is_image(file.name))
         self._list.index = next(images, 0) if listed else None
         parts.set_visible(self._one, len(listed) > 1)
         parts.set_visible(self._browser, bool(listed))
@@ -122,11 +122,11 @@ class FilesView(JobWidget):
         )
         if transfer and self._summary.value:
             return
-        remote = sum(not results.is_saved(each) for each in files)
+        remote = sum(not results.is_saved(file) for file in files)
         facts = [
-            format_size(sum(each.size for each in files)),
+            format_size(sum(file.size for file in files)),
             f"{remote:,} not kept with the run" if remote else "kept with the run",
-            f"the first {_LISTED_FILES:,} are listed" * (len(files) > _LISTED_FILES),
+            f"the first {_LISTED_FILES:,} are listed" if len(files) > _LISTED_FILES else "",
         ]
         self._summary.value = (
             f"<strong>{format_count(len(files), 'file')}</strong> "
@@ -155,7 +155,7 @@ class FilesView(JobWidget):
             self._downloading = self._act(partial(self._save, self._results, files, overwrite))
 
     async def _save(self, results: Results, files: list[OutputFile], overwrite: bool) -> None:
-        """It goes on if another job is shown meanwhile."""
+        """Downloads files, and goes on even if another job is shown meanwhile."""
         folder = local_path(self._folder.value.strip() or ".", Path.cwd())
         parts.set_visible(self._overwrite, False)
         parts.set_visible(self._cancel_button, True)
@@ -178,7 +178,7 @@ class FilesView(JobWidget):
 
 
 def _value_html(envelope: Envelope | None) -> str:
-    """An exception is in the status and the log already."""
+    """Returns the value as HTML. An exception is left out, since the status and log show it."""
     if envelope is None or envelope.traceback or envelope.type == "NoneType":
         return ""
     html = f'<strong>Result</strong> <pre tabindex="0">{escape(envelope.repr[:4000])}</pre>'

@@ -87,7 +87,7 @@ class Inspector(JobWidget):
             self._table.value = parts.warning_html(f"Its workers cannot be listed. {error}")
             return True
         workers, note = _to_show(roster)
-        self._listed = {_key(each): each for each in workers}
+        self._listed = {_key(worker): worker for worker in workers}
         self._table.value = _table_html(workers) if workers else _NO_WORKERS
         self._workers.hint.value = note
         return True
@@ -100,7 +100,7 @@ class Inspector(JobWidget):
 
 
 def _to_show(roster: Roster) -> tuple[list[Worker], str]:
-    """Each state has rows of its own, so that many failures hide no living actor."""
+    """Chooses the rows, with a limit for each state, so that failures hide no live actor."""
     counts, shown = Counter[tuple[str, str]](), []
     for worker in roster.workers:
         counts[worker.kind, worker.state] += 1
@@ -122,20 +122,21 @@ def _key(worker: Worker) -> str:
 
 def _table_html(workers: list[Worker]) -> str:
     rows, has_nodes = "", any(worker.node_name for worker in workers)
-    for each in workers:
+    for worker in workers:
         log = (
-            f'<button type="button" class="rjw-link" data-press="{escape(_key(each))}" '
-            f'aria-label="Log of {escape(each.label)}">Log</button>'
+            f'<button type="button" class="rjw-link" data-press="{escape(_key(worker))}" '
+            f'aria-label="Log of {escape(worker.label)}">Log</button>'
         )
-        state = f'<span class="{"rjw-failed" * each.has_failed}">{escape(each.state)}</span>'
+        css_class = "rjw-failed" if worker.has_failed else ""
+        state = f'<span class="{css_class}">{escape(worker.state)}</span>'
         cells = [
-            escape(each.name),
-            each.kind,
+            escape(worker.name),
+            worker.kind,
             state,
-            *([escape(each.node_name or "")] if has_nodes else []),
-            each.pid or "",
-            log * bool(each.pid),
-            escape(each.note),
+            *([escape(worker.node_name or "")] if has_nodes else []),
+            worker.pid or "",
+            log if worker.pid else "",
+            escape(worker.note),
         ]
         rows += f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
     names = ["Name", "Kind", "State", *(["Node"] if has_nodes else []), "PID", "Log", "Note"]

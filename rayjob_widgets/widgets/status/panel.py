@@ -85,7 +85,7 @@ class StatusPanel(JobWidget):
         buttons = [
             self._notifier,
             self._resume,
-            *(each.opener for each in self._questions),
+            *(question.opener for question in self._questions),
             self._retry,
             self._again,
             self._edit,
@@ -215,7 +215,7 @@ class StatusPanel(JobWidget):
         self._stop.opener.description = "Stop all" if status.sweep else "Stop"
         can_retry = status.sweep and status.phase.is_final and not job.is_deleted
         trials = AsyncSweep(job).board.statuses.values() if can_retry else ()
-        parts.set_visible(self._retry, any(each.phase in FAILURES for each in trials))
+        parts.set_visible(self._retry, any(trial.phase in FAILURES for trial in trials))
         parts.set_visible(self._to_sweep, bool(status.trial) and not job.is_deleted)
 
     def _read_stacks(self) -> None:
@@ -271,7 +271,7 @@ class StatusPanel(JobWidget):
     async def _resubmit(
         self, job: AsyncJob, files: Files | None, feedback: Feedback
     ) -> AsyncJob | None:
-        """Returns None if it has asked which files to run."""
+        """Runs the job again, or returns None after asking the user which files to run."""
         rerun = AsyncRerun(job)
         find_changes = rerun.changed_files if self._is_retry else rerun.changes_to_ask_about
         if files is None and (changed := await find_changes(feedback)):

@@ -7,7 +7,7 @@ from itertools import product
 from operator import attrgetter
 
 from rayjob_widgets.formatting import format_size
-from rayjob_widgets.model.vitals import Peak, Series, Vitals
+from rayjob_widgets.model.vitals import Peak, UsageSeries, Vitals
 from rayjob_widgets.remote.rayjob_runner.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
 from rayjob_widgets.widgets.core.hosted import Message
 
@@ -22,7 +22,9 @@ _LEAST_GAP_SECONDS = 150
 
 
 def charts(vitals: Vitals) -> list[Message]:
-    owners = sorted({each.owner for each in vitals.series}, key=lambda name: (name != OWN, name))
+    owners = sorted(
+        {series.owner for series in vitals.series}, key=lambda name: (name != OWN, name)
+    )
     nodes = sum(name.startswith("node") for name in owners)
     is_whole = vitals.counts_other_nodes or nodes <= 1
     own = "this job" if is_whole else "this job, on its driver's node"
@@ -31,20 +33,20 @@ def charts(vitals: Vitals) -> list[Message]:
     for quantity, (title, unit) in _CHARTS.items():
         lines = [
             {
-                "label": own if each.is_own else f"all of {each.owner}",
-                "colour": owners.index(each.owner),
-                "points": _points(each, seconds, unit),
+                "label": own if series.is_own else f"all of {series.owner}",
+                "colour": owners.index(series.owner),
+                "points": _points(series, seconds, unit),
             }
-            for each in vitals.series
-            if each.quantity == quantity
+            for series in vitals.series
+            if series.quantity == quantity
         ]
         if lines:
             drawn.append({"name": title, "family": title, "axis": axis, "lines": lines, "floor": 0})
     return drawn
 
 
-def _points(series: Series, seconds: int, unit: float) -> list[list[float | None]]:
-    """A line is broken where nothing was measured."""
+def _points(series: UsageSeries, seconds: int, unit: float) -> list[list[float | None]]:
+    """Returns a series' points, with a gap where nothing was measured."""
     points: list[list[float | None]] = []
     before = series.points[0][0] if series.points else 0
     longest = max(_LEAST_GAP_SECONDS, series.last_at / 30)
@@ -57,9 +59,9 @@ def _points(series: Series, seconds: int, unit: float) -> list[list[float | None
 
 
 def peaks_html(peaks: Sequence[Peak]) -> str:
-    """Of several nodes or GPUs, it names the one with the highest peak."""
+    """Returns the peaks as HTML. Of several nodes or GPUs, only the highest is named."""
     facts: defaultdict[str, list[str]] = defaultdict(list)
-    highest = {(each.quantity, each.is_own): each for each in sorted(peaks, key=attrgetter("peak"))}
+    highest = {(peak.quantity, peak.is_own): peak for peak in sorted(peaks, key=attrgetter("peak"))}
     for is_own, quantity in product((True, False), _CHARTS):
         if peak := highest.get((quantity, is_own)):
             facts["this job" if is_own else peak.owner].append(_amount(peak))
@@ -72,5 +74,5 @@ def _amount(peak: Peak) -> str:
         return f"{peak.peak:.0f}% load"
     amounts = [peak.peak, peak.limit] if peak.limit else [peak.peak]
     if peak.quantity == CPU:
-        return f"{' of '.join(f'{round(each, 1):g}' for each in amounts)} CPU"
+        return f"{' of '.join(f'{round(amount, 1):g}' for amount in amounts)} CPU"
     return " of ".join(map(format_size, amounts))

@@ -130,7 +130,7 @@ class JobTable(JobWidget):
             self._run("phase", partial(self._refresh_at_each_phase, async_job(change.new)))
 
     async def _refresh_at_each_phase(self, job: AsyncJob) -> None:
-        """Or the row would lag behind the panel below it."""
+        """Refreshes the table at each change of phase, so that the row does not lag the panel."""
         changed, shown = Wakeup(), None
         with job.listening(changed.set):
             while True:
@@ -186,7 +186,7 @@ class JobTable(JobWidget):
         await asyncio.gather(*map(apply, keys))
         self._feedback.value = ""
         self._wakeup.set()
-        is_refused = any(isinstance(each, UnauthorizedError) for each in failures)
+        is_refused = any(isinstance(error, UnauthorizedError) for error in failures)
         self._token_row.want(self, self._client if is_refused else None)
         if failures:
             raise RayJobError(f"Could not {action} {len(failures)} of {len(keys)}. {failures[0]}")

@@ -28,7 +28,7 @@ _logger = logging.getLogger(__name__)
 
 async def dry_run(api: KubeApi, rayjob: Json, secret: Json | None) -> None:
     """Have the API server check rights, quotas and fields, and create nothing."""
-    await _trial(api, rayjob)
+    await _dry_run_rayjob(api, rayjob)
     if secret:
         await api.create("secrets", secret, is_trial=True)
 
@@ -36,7 +36,7 @@ async def dry_run(api: KubeApi, rayjob: Json, secret: Json | None) -> None:
 async def is_blocked_by_kueue(api: KubeApi, rayjob: Json) -> bool:
     """Kueue refuses a RayJob for an existing cluster, or suspends it and never looks again."""
     try:
-        return bool(dig(await _trial(api, rayjob), "spec", "suspend"))
+        return bool(dig(await _dry_run_rayjob(api, rayjob), "spec", "suspend"))
     except RefusedObjectError as error:
         if re.search(r"(?is)denied (?:the )?request.*kueue|kueue\S*\W+denied", str(error)):
             return True
@@ -91,7 +91,7 @@ async def withdraw(api: KubeApi, rayjob: Json) -> bool:
     return True
 
 
-async def _trial(api: KubeApi, rayjob: Json) -> Json:
+async def _dry_run_rayjob(api: KubeApi, rayjob: Json) -> Json:
     try:
         return await api.create("rayjobs", rayjob, is_trial=True)
     except ConflictError:

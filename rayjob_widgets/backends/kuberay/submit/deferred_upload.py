@@ -90,7 +90,7 @@ class DeferredUpload:
                 wakeup = asyncio.Event()
                 listener = asyncio.create_task(_relay(changes, wakeup))
                 try:
-                    while await self._advance_patiently(uid):
+                    while await self._advance_with_retries(uid):
                         with ignoring(TimeoutError):
                             await asyncio.wait_for(wakeup.wait(), _RENEWAL_SECONDS)
                         wakeup.clear()
@@ -129,7 +129,7 @@ class DeferredUpload:
                 cause,
             )
 
-    async def _advance_patiently(self, uid: str) -> bool:
+    async def _advance_with_retries(self, uid: str) -> bool:
         deadline = loop_time() + DASHBOARD_TIMEOUT_SECONDS
 
         def is_worth_retrying(error: BaseException) -> bool:
@@ -198,7 +198,7 @@ class DeferredUpload:
             self._has_upload_deadline = False
 
     async def _postpone_deadline(self, rayjob: Json) -> None:
-        """The deadline is there for a kernel that was killed, so a living one keeps it ahead."""
+        """Extends the deadline, which is there only to end the job if this kernel is killed."""
         began, now = moment(dig(rayjob, "status", "startTime")), self._api.clock.now()
         is_counting = dig(rayjob, "status", "rayClusterName")
         waited = int((now - began).total_seconds()) if began and is_counting else 0

@@ -42,7 +42,7 @@ _T = TypeVar("_T")
 _logger = logging.getLogger(__name__)
 
 
-class Submitter:
+class RayJobSubmitter:
     def __init__(
         self,
         api: KubeApi,
@@ -58,7 +58,7 @@ class Submitter:
     async def submit(self, submission: Submission) -> JobState:
         spec, files, progress = submission.spec, submission.files, submission.progress
         admit = partial(self._admit, spec, submission.placement or Placement())
-        placement, existing = await _patiently(admit, progress)
+        placement, existing = await _with_retries(admit, progress)
         if existing:
             bare = rayjob_manifest.plan(
                 spec, Packed(files, []), placement, self._api.namespace, existing
@@ -68,7 +68,7 @@ class Submitter:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(scratch_folder()))
             plan, packed = await self._plan(spec, files, placement, existing, scratch, progress)
-            await self._try_out(plan.rayjob, plan.secret, progress)
+            await self._dry_run(plan.rayjob, plan.secret, progress)
             if plan.delivery is Delivery.UPLOAD_FIRST:
                 ray = await self._dashboards.find(placement.existing_cluster)
                 names = uploads_in(packed.files.runtime_env)
@@ -99,7 +99,7 @@ class Submitter:
         if cluster:
             deadline = rayjob["spec"].get("activeDeadlineSeconds")
             placement = Placement(cluster, deadline_seconds=deadline)
-            await _patiently(partial(admission.existing_cluster, self._api, cluster), progress)
+            await _with_retries(partial(admission.existing_cluster, self._api, cluster), progress)
             if await self._is_blocked(rayjob, progress):
                 await self._upload_from(secret, payload, cluster, progress)
                 spec = job_info.spec_of(request)
@@ -113,7 +113,7 @@ class Submitter:
                 )
         if rayjob_manifest.is_ours(original):
             await self._fit(rayjob, progress)
-        await self._try_out(rayjob, secret, progress)
+        await self._dry_run(rayjob, secret, progress)
         await on_sending(name_of(rayjob), None)
         return await self._create(rayjob, secret, request, progress)
 
@@ -123,15 +123,17 @@ class Submitter:
         return await admission.admit(self._api, spec, placement)
 
     async def _is_blocked(self, rayjob: Json, progress: Progress) -> bool:
-        return await _patiently(partial(creation.is_blocked_by_kueue, self._api, rayjob), progress)
+        return await _with_retries(
+            partial(creation.is_blocked_by_kueue, self._api, rayjob), progress
+        )
 
     async def _fit(self, rayjob: Json, progress: Progress) -> None:
         """Change in ``rayjob`` what depends on the platform."""
         for step in (ray_auth.choose_mode, submitter_pod.fit_security):
-            await _patiently(partial(step, self._api, rayjob), progress)
+            await _with_retries(partial(step, self._api, rayjob), progress)
 
-    async def _try_out(self, rayjob: Json, secret: Json | None, progress: Progress) -> None:
-        await _patiently(partial(creation.dry_run, self._api, rayjob, secret), progress)
+    async def _dry_run(self, rayjob: Json, secret: Json | None, progress: Progress) -> None:
+        await _with_retries(partial(creation.dry_run, self._api, rayjob, secret), progress)
 
     async def _upload_from(
         self, secret: Json | None, payload: Json | None, cluster: str, progress: Progress
@@ -167,7 +169,9 @@ class Submitter:
     async def _already_uploaded(
         self, files: JobFiles, cluster: str | None, progress: Progress
     ) -> set[str]:
-        large = [each.package_name for each in files.sources if each.survey.size > _LARGE_BYTES]
+        large = [
+            source.package_name for source in files.sources if source.survey.size > _LARGE_BYTES
+        ]
         if cluster and large:
             with ignoring(RayJobError):  # The upload will say what is wrong, if one is needed.
                 ray = await self._dashboards.find(cluster)
@@ -200,6 +204,6 @@ class Submitter:
         _logger.warning("%s has over 1 MB of files. %s", status.job_id, KEEP_RUNNING)
 
 
-async def _patiently(step: Callable[[], Awaitable[_T]], progress: Progress) -> _T:
-    """For a step that changes nothing. An API server that is not there at all fails it at once."""
+async def _with_retries(step: Callable[[], Awaitable[_T]], progress: Progress) -> _T:
+    """Retries a step that changes nothing. It fails at once if no API server is listening."""
     return await retry(step, progress, "Kubernetes", give_up_on=NoListenerError)

@@ -29,7 +29,7 @@ _REFUSALS_TO_FALL_BACK = 3
 _FAILURES_TO_TRY_POD = 3
 
 
-class Source(Protocol):
+class LogSource(Protocol):
     @property
     def note(self) -> str | None:
         """Names the source, unless it is the usual one."""
@@ -51,7 +51,7 @@ class SourceChooser:
         self._choose_afresh()
 
     @property
-    def source(self) -> Source:
+    def source(self) -> LogSource:
         return self._pod if self._pod.note else self._ray
 
     async def preview(self) -> bytes:
@@ -86,7 +86,7 @@ class SourceChooser:
     def _choose_afresh(self) -> None:
         sink = self._sink
         exact = PieceSource if sink.status.has_runner else FileSource
-        self._ray: Source = (exact if sink.saved.record.is_exact else WebsocketSource)(sink)
+        self._ray: LogSource = (exact if sink.saved.record.is_exact else WebsocketSource)(sink)
         self._pod = PodSource(sink)
         self._failures = self._refusals = 0
         # Since when, and at which size, the file's route alone has failed.
