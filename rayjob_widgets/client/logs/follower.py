@@ -262,7 +262,8 @@ class Follower:
 
     def _trim(self) -> None:
         self._trimmed_size = self.file.size
-        asyncio.get_running_loop().run_in_executor(None, self._store.trim)
+        if self._store.is_trim_due(self.file.size):
+            asyncio.get_running_loop().run_in_executor(None, self._store.trim)
 
     def _wake_readers(self) -> None:
         for reader in self.readers:

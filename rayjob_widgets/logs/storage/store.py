@@ -1,12 +1,12 @@
 """Keeps followed logs on disk, up to a cap, so that they outlive the cluster and the kernel."""
 
 import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from os import environ
 from pathlib import Path
 
 from rayjob_widgets.formatting import format_size
@@ -22,6 +22,11 @@ from rayjob_widgets.user_folders import cache_folder
 _DEFAULT_CAP = 2 * 1024**3
 # Even an empty copy takes a few blocks.
 _OVERHEAD_BYTES = 8192
+# Shares of the cap: what a trim frees beyond it, and the most that is written between two trims.
+_SLACK, _UNCHECKED = 0.01, 0.05
+
+# By folder and cap: how many bytes this process may write before it must look at all copies again.
+_room: dict[tuple[Path, int], float] = {}
 
 _logger = logging.getLogger(__name__)
 
@@ -44,7 +49,7 @@ class _Copy:
 class LogStore:
     def __init__(self) -> None:
         self._root = cache_folder() / "logs"
-        self.cap = _parsed_cap(environ.get("RAYJOB_WIDGETS_CACHE_SIZE"))
+        self.cap = _parsed_cap(os.environ.get("RAYJOB_WIDGETS_CACHE_SIZE"))
 
     def records(self, digest: str = "*") -> list[LogRecord]:
         """Returns the records of one ``job_digest``, or all. A run's fullest copy comes last."""
@@ -67,6 +72,12 @@ class LogStore:
         for copy in self._copies_of(status):
             shutil.rmtree(copy.folder, ignore_errors=True)
 
+    def is_trim_due(self, written: int) -> bool:
+        """Counts a copy of this size. A trim for each would make a sweep's logs quadratic."""
+        room = _room.get(key := (self._root, self.cap), 0) - written - _OVERHEAD_BYTES
+        _room[key] = room if room > 0 else self.cap * _SLACK
+        return room <= 0
+
     def trim(self) -> None:
         """Remove the oldest copies that nobody has open, until the rest fit the cap."""
         counted = []
@@ -78,10 +89,12 @@ class LogStore:
                     f"A log is larger than the cache of {format_size(self.cap)}, and is not kept. "
                     "Raise RAYJOB_WIDGETS_CACHE_SIZE to keep such logs."
                 )
-        excess = sum(size for size, _ in counted) - self.cap
-        for size, folder in counted:
-            if excess > 0 and _remove(folder):
-                excess -= size
+        room = self.cap - sum(size for size, _ in counted)
+        for size, folder in counted if room < 0 else ():
+            if room < self.cap * _SLACK and _remove(folder):
+                room += size
+        # Other processes write here too.
+        _room[self._root, self.cap] = min(room, self.cap * _UNCHECKED)
 
     def _counted_size(self, size: int, folder: Path) -> int:
         """Counts a growing log as at most half the cap, so that it cannot evict all others."""
@@ -102,7 +115,10 @@ class LogStore:
         return [copy for copy in copies if copy.record.status.run == status.run]
 
     def _copies(self, digest: str) -> Iterator[_Copy]:
-        return filter(None, map(_copy_in, self._root.glob(f"{digest}-*")))
+        prefix, names = "" if digest == "*" else f"{digest}-", []
+        with ignoring(OSError):
+            names = [name for name in os.listdir(self._root) if name.startswith(prefix)]  # noqa: PTH208
+        return filter(None, (_copy_in(self._root / name) for name in names))
 
     def _usage(self) -> Iterator[tuple[float, int, Path]]:
         for folder in self._root.glob("*-*"):
