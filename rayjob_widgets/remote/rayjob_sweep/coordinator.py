@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import FOLDER, PROGRESS, SECRET_VARIABLE, STATE, SWEEP_KEY, VERSION
-from .dashboard import Dashboard, Json
+from .dashboard import PATIENCE_SECONDS, Dashboard, Json, retrying
 from .gathering import gather
 from .room import trials_at_once
 from .trial import Trial
@@ -20,6 +20,8 @@ from .trial import Trial
 _TICK_SECONDS, _NODES_SECONDS = 0.3, 10
 # Of the 3 seconds that Ray allows after a stop.
 _STOPPING_SECONDS = 1.5
+# Short, since a trial whose node is gone holds up the copies of the others.
+_GATHERING_SECONDS = 3
 _NONCE_KEY = "rayjob_widgets_run"
 
 
@@ -29,7 +31,8 @@ class Coordinator:
     ) -> None:
         self._dashboard, self._plan, self._outputs = dashboard, plan, outputs
         metadata = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])["metadata"]
-        own = dashboard.job(own_id := metadata["job_submission_id"]) or {}
+        own_id = metadata["job_submission_id"]
+        own = retrying(lambda: dashboard.own_job(own_id), PATIENCE_SECONDS)
         self._secrets = [os.environ[SECRET_VARIABLE.format(n)] for n in range(plan["secrets"])]
         self._nonce = metadata.get(_NONCE_KEY, "")
         shared = {
@@ -76,8 +79,11 @@ class Coordinator:
 
     def _gather(self, trial: Trial) -> None:
         try:
-            gather(self._dashboard, trial, self._nonce, self._outputs)
-        except (OSError, ValueError) as error:
+            retrying(
+                lambda: gather(self._dashboard, trial, self._nonce, self._outputs),
+                _GATHERING_SECONDS,
+            )
+        except Exception as error:  # Its pool would drop any error in silence.
             self._say(trial, f"may lose files with this cluster ({error})")
 
     def _limit(self) -> int:

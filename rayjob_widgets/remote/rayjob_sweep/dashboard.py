@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from ray.exceptions import RayError
@@ -15,6 +16,23 @@ from ray.job_submission import JobSubmissionClient
 Json = dict[str, Any]
 
 _TIMEOUT_SECONDS, _TRANSFER_SECONDS = 60, 1800
+# How long a dashboard may fail, or deny a job, before that is believed.
+PATIENCE_SECONDS = 30
+
+_T = TypeVar("_T")
+
+
+class BadRequestError(OSError):
+    """Ray has found fault with the request itself."""
+
+
+def retrying(request: Callable[[], _T], seconds: float) -> _T:
+    """Makes it again after an ``OSError``, with pauses that add up to about ``seconds``."""
+    for share in (1 / 30, 4 / 30, 10 / 30, 15 / 30):
+        with suppress(OSError):
+            return request()
+        time.sleep(seconds * share)
+    return request()
 
 
 class Dashboard:
@@ -30,6 +48,12 @@ class Dashboard:
         if response.status_code == 404 and "does not exist" in response.text:
             return None
         return dict(_checked(response).json())
+
+    def own_job(self, job_id: str) -> Json:
+        """The job that asks, which Ray must have."""
+        if (info := self.job(job_id)) is None:
+            raise OSError(f"Ray's dashboard does not know the sweep's own job, {job_id}.")
+        return info
 
     def submit(self, request: Json) -> None:
         _checked(self._request("POST", "/api/jobs/", json_data=request, timeout=_TIMEOUT_SECONDS))
@@ -86,5 +110,6 @@ def _route(job_id: str) -> str:
 def _checked(response: Any) -> Any:
     if not response.ok:
         cause = response.text.strip().rpartition("\n")[2]
-        raise OSError(f"Ray's dashboard answered {response.status_code}: {cause[:300]}")
+        kind = BadRequestError if response.status_code == 400 else OSError
+        raise kind(f"Ray's dashboard answered {response.status_code}: {cause[:300]}")
     return response

@@ -53,7 +53,10 @@ def gather(dashboard: Dashboard, trial: Trial, nonce: str, outputs: Path) -> Non
                     for part in output["parts"]:
                         copy(part["name"], is_text=output["name"] == _ENVELOPE)
         finally:
-            _move(packed, outputs / archive_name(trial.number))
+            target = outputs / archive_name(trial.number)
+            # An earlier try may have got further.
+            if not target.exists() or target.stat().st_size <= packed.stat().st_size:
+                _move(packed, target)
 
 
 def _star_out(path: Path, secrets: list[str]) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 
 from . import SECRET_MARK, SWEEP_KEY, trial_id
-from .dashboard import Dashboard, Json
+from .dashboard import PATIENCE_SECONDS, BadRequestError, Dashboard, Json
 
 _ENDS = {"SUCCEEDED", "FAILED", "STOPPED"}
 _REPORTED = ("status", "start_time", "end_time", "driver_exit_code", "driver_node_id", "job_id")
-_MOST_REFUSALS, _LONGEST_MESSAGE, _SHORTEST_SECRET = 10, 1500, 4
+_LONGEST_MESSAGE, _SHORTEST_SECRET = 1500, 4
+# With fewer, one slow answer would use up all patience.
+_LEAST_MISSES = 5
 _START_TIMEOUT = "Job supervisor actor failed to start within"
 
 
@@ -34,7 +37,9 @@ class Trial:
         # Ray's id for the present attempt, and what Ray last said of that.
         self.id: str | None = None
         self.info: Json = {}
-        self._attempts = self._refusals = 0
+        self._attempts = 0
+        # When Ray has denied having the job, since it last had it.
+        self._misses: list[float] = []
         self._timed_out: list[str] = []
 
     @property
@@ -60,17 +65,19 @@ class Trial:
     def start(self) -> None:
         self._attempts += 1
         self.id = self._first_id + (f"-{self._attempts}" if self._attempts > 1 else "")
-        self.info = {}
+        self.info, self._misses = {}, []
 
     def follow(self) -> None:
         """A request that fails is made again at the next call."""
         assert self.id is not None
         with suppress(OSError):
             info = self._dashboard.job(self.id)
-            if info is None and self.info:
-                self._fail("The trial's job was deleted from the cluster.")
-            elif info is None:
+            self._misses = [*self._misses, time.monotonic()] if info is None else []
+            if info is None and not self.info:
                 self._submit()
+            elif info is None:
+                if self._is_long_missing():
+                    self._fail("The trial's job was deleted from the cluster.")
             elif (info["metadata"] or {}).get(SWEEP_KEY) != self._request["metadata"][SWEEP_KEY]:
                 self.start()  # An earlier sweep has had this id.
             elif info["status"] == "FAILED" and _START_TIMEOUT in (info["message"] or ""):
@@ -87,9 +94,14 @@ class Trial:
         try:
             self._dashboard.submit({**self._request, "submission_id": self.id})
         except OSError as error:
-            self._refusals += 1
-            if self._refusals == _MOST_REFUSALS:
+            is_invalid = isinstance(error, BadRequestError) and len(self._misses) >= _LEAST_MISSES
+            if is_invalid or self._is_long_missing():
                 self._fail(f"The trial could not be submitted. {error}")
+
+    def _is_long_missing(self) -> bool:
+        """A head that is restarting denies jobs that it has, and refuses new ones."""
+        misses = self._misses
+        return len(misses) >= _LEAST_MISSES and misses[-1] - misses[0] >= PATIENCE_SECONDS
 
     def _note(self, info: Json) -> None:
         self.info = {key: info[key] for key in _REPORTED if info.get(key) is not None}
