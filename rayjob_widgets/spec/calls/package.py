@@ -5,7 +5,10 @@ import json
 import shutil
 import tempfile
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import cloudpickle
@@ -14,9 +17,30 @@ from rayjob_widgets.remote import rayjob_call
 
 _KEPT_BYTES = 200 * 1000**2
 
+
+@dataclass
+class _Package:
+    scratch: "tempfile.TemporaryDirectory[str]"
+    path: str
+    size: int
+    used_at: float = 0
+
+
 # A record names its call's folder, so that the job can run again for as long as the kernel does.
-_kept: dict[str, tuple["tempfile.TemporaryDirectory[str]", int]] = {}
+_kept: dict[str, _Package] = {}
+# For each block of `packages_in_use`: when it began, and the paths that it was given.
+_users: dict[object, tuple[float, Collection[str]]] = {}
 _writing = threading.Lock()
+
+
+@contextmanager
+def packages_in_use(paths: Collection[str] = ()) -> Iterator[None]:
+    """Until this block ends, no package is removed that is in ``paths`` or written meanwhile."""
+    _users[user := object()] = time.monotonic(), paths
+    try:
+        yield
+    finally:
+        del _users[user]
 
 
 def write_call(description: Mapping[str, object], contents: Mapping[str, bytes]) -> str:
@@ -28,16 +52,27 @@ def write_package(modules: Path, contents: Mapping[str, bytes]) -> str:
     """Copies one of our remote packages, adds ``contents``, and returns the copy's path."""
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     with _writing:
-        kept = _kept.pop(key := json.dumps(digests), None)
-        while sum(size for _, size in _kept.values()) > _KEPT_BYTES:
-            _kept.pop(next(iter(_kept)))[0].cleanup()
-        if kept is None or not Path(kept[0].name, modules.name).is_dir():
-            kept = _written(modules, contents), sum(map(len, contents.values()))
-        _kept[key] = kept
-    return str(Path(kept[0].name, modules.name))
+        package = _kept.pop(key := json.dumps(digests), None)
+        _make_room()
+        if package is None or not Path(package.path).is_dir():
+            package = _written(modules, contents)
+        package.used_at, _kept[key] = time.monotonic(), package
+    return package.path
 
 
-def _written(modules: Path, contents: Mapping[str, bytes]) -> "tempfile.TemporaryDirectory[str]":
+def _make_room() -> None:
+    """Removes the packages that were used longest ago, but none that a submit may still read."""
+    excess, users = sum(package.size for package in _kept.values()) - _KEPT_BYTES, _users.copy()
+    for key, package in list(_kept.items()):
+        is_in_use = any(
+            package.used_at >= since or package.path in paths for since, paths in users.values()
+        )
+        if excess > 0 and not is_in_use:
+            _kept.pop(key).scratch.cleanup()
+            excess -= package.size
+
+
+def _written(modules: Path, contents: Mapping[str, bytes]) -> _Package:
     scratch = tempfile.TemporaryDirectory(prefix="rayjob-", ignore_cleanup_errors=True)
     folder = Path(scratch.name, modules.name)
     _copy_modules(modules, folder)
@@ -48,7 +83,7 @@ def _written(modules: Path, contents: Mapping[str, bytes]) -> "tempfile.Temporar
         )
     for name, content in contents.items():
         (folder / name).write_bytes(content)
-    return scratch
+    return _Package(scratch, str(folder), sum(map(len, contents.values())))
 
 
 def _copy_modules(package: Path, target: Path) -> None:
