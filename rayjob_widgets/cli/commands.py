@@ -163,7 +163,7 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     await job.refresh()
     if job.status.sweep:
         await job.results.open().report()  # Raises if it has not ended.
-        trials = [each for each in await AsyncSweep(job).trials() if each.results.may_exist]
+        trials = [each for each in await AsyncSweep(job).checked_trials() if each.results.may_exist]
         places = {each: Path(f"trial-{number_of(each)}") for each in trials}
     else:
         places = {job: Path()}
@@ -197,7 +197,7 @@ def _folder_name(job: AsyncJob) -> str:
 
 
 async def _show(job: AsyncJob, output: Output) -> ExitCode:
-    trials = await result_rows(await AsyncSweep(job).trials()) if job.status.sweep else None
+    trials = await result_rows(await AsyncSweep(job).checked_trials()) if job.status.sweep else None
     output.status(job.status, trials)
     return of_status(job.status)
 

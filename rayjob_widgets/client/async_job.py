@@ -176,6 +176,8 @@ class AsyncJob:
         with ignoring(TimeoutError):  # The reason then says that a node has stopped answering.
             async with asyncio.timeout_at(limit.when()):
                 await watcher.await_verdict()
+        if watcher.status.sweep and not watcher.is_deleted:
+            await self._connection.save_sweep(watcher, limit.when())
         await self._connection.tracker.grace(watcher)
         return watcher.status
 
@@ -239,10 +241,14 @@ class AsyncJob:
         return await self.refresh()
 
     async def forget(self) -> None:
+        if (status := self.binding.use().status).sweep:
+            await self._connection.refuse_if_retried(status, asks_cluster=False)
         await self._connection.forget(self.binding.use(), Phase.LOST)
 
     async def delete(self) -> None:
-        watcher, asked_at = self.binding.use(), loop_time()
+        if (watcher := self.binding.use()).status.sweep:
+            await self._connection.refuse_if_retried(watcher.status, asks_cluster=True)
+        asked_at = loop_time()
         try:
             # Never delete a later job that has taken the id.
             status = await self._backend.status(self.status.job_id, self.status)

@@ -1,14 +1,17 @@
 """Everything that can be done with a sweep. ``Sweep`` and the widgets are thin users of this."""
 
 import asyncio
+import logging
 from dataclasses import replace
 
+from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.client.submit.resubmitting import Files
 from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.client.sweeps.board import Board
+from rayjob_widgets.client.sweeps.trials import takes_trials
 from rayjob_widgets.model.errors import (
     InvalidInputError,
     JobActiveError,
@@ -21,7 +24,8 @@ from rayjob_widgets.model.sweep_facts import Retry
 from rayjob_widgets.tracing import ignoring
 
 FAILURES = {Phase.FAILED, Phase.LOST}
-_STRAGGLER_SECONDS = 10
+
+_logger = logging.getLogger(__name__)
 
 
 class AsyncSweep:
@@ -34,6 +38,8 @@ class AsyncSweep:
             )
         self.job, self._facts = job, job.status.sweep
         self._trials: list[AsyncJob] | None = None
+        # Says which trials are left out, once they have been asked for.
+        self.note = ""
 
     @property
     def board(self) -> Board:
@@ -44,22 +50,31 @@ class AsyncSweep:
         self.job.open()
         await self.board.refresh(max_age)
         if self._trials is None:
-            earlier: list[AsyncJob] = []
-            if retry := self._facts.retry:
-                with ignoring(JobNotFoundError, InvalidInputError):
-                    earlier = await AsyncSweep(await self.job.neighbour(retry.earlier)).trials()
-            by_number = {number_of(each): each for each in [*earlier, *self._own_trials()]}
-            self._trials = [by_number[number] for number in sorted(by_number)]
+            taken = await earlier.trials() if (earlier := await self._earlier()) else []
+            by_number = {number_of(trial): trial for trial in [*taken, *self._own_trials()]}
+            self._trials, self.note = [by_number[number] for number in sorted(by_number)], ""
+            if (missing := self._facts.count - len(by_number)) > 0:
+                self.note = (
+                    f"{missing:,} of the {self._facts.count:,} trials of {self.job.status.job_id} "
+                    "are left out. They ran in a sweep that it retried, which cannot be found."
+                )
         return self._trials
 
+    async def checked_trials(self) -> list[AsyncJob]:
+        """Looks again for trials that were left out, and warns if they still are."""
+        if self.note:
+            self._trials = None
+        trials = await self.trials()
+        if self.note:
+            _logger.warning("%s", self.note)
+        return trials
+
     async def wait(self, timeout: float | None = None) -> JobState:
+        began = loop_time()
         await self.job.wait(timeout)
-        with ignoring(TimeoutError):  # A stopped sweep's trials take a moment longer.
-            async with asyncio.timeout(_STRAGGLER_SECONDS):
-                await self.trials()
-                while not self.board.has_ended:
-                    await asyncio.sleep(self.board.usual_age)
-                    await self.trials()
+        with ignoring(RayJobError):  # The trials that a retry takes over are saved too.
+            if earlier := await self._earlier():
+                await earlier.wait(timeout and max(began + timeout - loop_time(), 0))
         return self.job.status
 
     async def stop(self) -> None:
@@ -75,6 +90,14 @@ class AsyncSweep:
             raise RayJobError("No trial of this sweep has failed.")
         retry = Retry(self.job.status.job_id, (*numbers,))
         return await AsyncRerun(self.job).retry(retry, files, feedback)
+
+    async def _earlier(self) -> "AsyncSweep | None":
+        if retry := self._facts.retry:
+            with ignoring(JobNotFoundError):
+                job = await self.job.neighbour(retry.earlier)
+                if takes_trials(self.job.status, job.status):
+                    return AsyncSweep(job)
+        return None
 
     def _own_trials(self) -> list[AsyncJob]:
         binding = self.job.binding

@@ -1,6 +1,7 @@
 """Owns all that one event loop knows of one cluster under one identity."""
 
 import asyncio
+import logging
 from typing import Generic, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -12,9 +13,10 @@ from rayjob_widgets.client.logs.followers import Followers
 from rayjob_widgets.client.status.poller import Poller
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.client.sweeps.board import Board
-from rayjob_widgets.client.sweeps.trials import SweepTrials
+from rayjob_widgets.client.sweeps.trials import SweepTrials, takes_trials
 from rayjob_widgets.client.tracking.job_metrics import JobMetrics
 from rayjob_widgets.client.tracking.job_tracker import JobTracker
+from rayjob_widgets.formatting import format_count
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.model.errors import (
     CertificateError,
@@ -30,6 +32,10 @@ from rayjob_widgets.tracing import ignoring
 _PROBE_SECONDS = 3
 _MANY_RECORDS = 500
 _EXIT_FLUSH_SECONDS = 2
+_STRAGGLER_SECONDS = 10
+_NAMED_JOBS = 3
+
+_logger = logging.getLogger(__name__)
 
 _B = TypeVar("_B", bound=Backend)
 
@@ -130,6 +136,34 @@ class Connection(Generic[Backend_co]):
         RunStore().remove(watcher.status)
         await asyncio.to_thread(LogStore().forget, watcher.status)
 
+    async def refuse_if_retried(self, sweep: JobState, *, asks_cluster: bool) -> None:
+        """Raises ``RayJobError`` if another sweep takes some of its trials from this one."""
+        known = [record.status for record in await asyncio.to_thread(RunStore().all)]
+        with ignoring(RayJobError):
+            known += (await self.statuses())[0] if asks_cluster else []
+        if retry := next((status for status in known if takes_trials(status, sweep)), None):
+            raise RayJobError(
+                f"The sweep {retry.job_id} retried {sweep.job_id}, and its other trials are those "
+                f"of {sweep.job_id}. Delete {retry.job_id} first, or keep both."
+            )
+
+    async def save_sweep(self, sweep: Watcher, deadline: float | None) -> None:
+        """Save an ended sweep with its trials, and warn of those that remain."""
+        with ignoring(TimeoutError):  # A stopped sweep's trials take a moment longer.
+            async with asyncio.timeout(_STRAGGLER_SECONDS):
+                while not await self._keep_trials(sweep, max_age=0):  # noqa: ASYNC110 - It polls.
+                    await asyncio.sleep(self.trials(sweep).board.usual_age)
+        with ignoring(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await self.tracker.save([*self._unsaved_trials(sweep), sweep])
+        if unsaved := self._unsaved_trials(sweep):
+            _logger.warning(
+                "The logs and results of %s of %s are not saved yet. Call wait() again while the "
+                "cluster has them.",
+                format_count(len(unsaved), "trial"),
+                sweep.status.job_id,
+            )
+
     async def wind_up(self, seconds: float) -> None:
         """Save what can be saved in so long. If we own the cluster, it is about to end."""
         with ignoring(TimeoutError):
@@ -137,7 +171,11 @@ class Connection(Generic[Backend_co]):
                 if self.owns_cluster:
                     with ignoring(RayJobError):
                         await self.statuses()
-                await self.tracker.flush(with_running=self.owns_cluster)
+                sweeps = [watcher for watcher in self.tracker.unsaved() if watcher.status.sweep]
+                await asyncio.gather(*map(self._keep_trials, sweeps))
+                await self.tracker.save(self._unsaved(), is_last=self.owns_cluster)
+        if unsaved := self._unsaved():
+            _logger.warning("%s", _unsaved_note(unsaved, is_lost=self.owns_cluster))
         if self.owns_cluster:
             self.owns_cluster = False
             for watcher in list(self._watchers.values()):
@@ -162,13 +200,35 @@ class Connection(Generic[Backend_co]):
                 return next((w for w in trials.watchers() if w.status.job_id == job_id), None)
         return None
 
-    async def _keep_trials(self, sweep: Watcher) -> bool:
+    async def _keep_trials(self, sweep: Watcher, max_age: float | None = None) -> bool:
         """Returns whether there is no more to learn of them."""
-        await (trials := self.trials(sweep)).board.refresh(trials.board.usual_age)
-        for trial in trials.watchers():
+        trials = self.trials(sweep)
+        await trials.board.refresh(trials.board.usual_age if max_age is None else max_age)
+        self._kept_trials(sweep)
+        trials.note_outcome()
+        return trials.board.has_ended
+
+    def _kept_trials(self, sweep: Watcher) -> list[Watcher]:
+        """Returns all trials, and has those that were submitted followed to their end."""
+        for trial in (trials := self.trials(sweep).watchers()):
             if trial.status.submission_id:
                 self.tracker.keep(trial)
-        return trials.board.has_ended
+        return trials
+
+    def _unsaved_trials(self, sweep: Watcher) -> list[Watcher]:
+        """Of an ended sweep. Those whose end is not known yet are among them."""
+        trials = self._kept_trials(sweep)
+        return [t for t in trials if self.tracker.is_unsaved(t) or not t.status.phase.is_final]
+
+    def _unsaved(self) -> list[Watcher]:
+        """A job that goes on without this process is not among them."""
+        found = [job for job in self.tracker.unsaved() if self.owns_cluster or job.status.has_ended]
+        for watcher in list(self._watchers.values()):
+            status = watcher.status
+            is_seen_ended = status.has_ended and not (status.is_saved_copy or watcher.is_deleted)
+            if status.sweep and is_seen_ended and watcher in self.tracker:
+                found += self._unsaved_trials(watcher)
+        return list(dict.fromkeys(found))
 
     async def _take_over_refused(self, status: JobState) -> None:
         """Lend our credentials to this job's other handles, if theirs no longer work."""
@@ -210,6 +270,19 @@ async def close_connections() -> None:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     await close_session()
+
+
+def _unsaved_note(unsaved: list[Watcher], *, is_lost: bool) -> str:
+    statuses = [watcher.status for watcher in unsaved]
+    ids = list(dict.fromkeys(s.trial.sweep_id if s.trial else s.job_id for s in statuses))
+    named = ", ".join(ids[:_NAMED_JOBS]) + (" and more" if ids[_NAMED_JOBS:] else "")
+    fix = (
+        "They end with the local cluster. Next time, call wait() first."
+        if is_lost
+        else "While the cluster has them, open each by its id and call wait()."
+    )
+    count = format_count(len(unsaved), "run")
+    return f"The logs or results of {count} were not saved whole ({named}). {fix}"
 
 
 async def _is_refused(watcher: Watcher) -> bool:

@@ -35,12 +35,13 @@ class Sweep:
     @property
     def jobs(self) -> list[Job]:
         """Its trials, in the order of their parameters. Those that wait are ``QUEUED``."""
-        return list(map(self._job, loop.run(self._async.trials())))
+        return list(map(self._job, loop.run(self._async.checked_trials())))
 
     def wait(self, timeout: float | None = None) -> JobStatus:
-        """Block until every trial has ended, and return the status of the whole.
+        """Block until every trial has ended and is saved, and return the status of the whole.
 
         That is ``SUCCEEDED`` unless all trials failed, and its reason counts those that did.
+        It logs a warning if some trials' logs or results could not be saved in time.
 
         Args:
             timeout: The most seconds to wait. By default there is no limit.
@@ -68,7 +69,7 @@ class Sweep:
         """
 
         async def rows() -> list[dict[str, Any]]:
-            return await ranking.result_rows(await self._async.trials())
+            return await ranking.result_rows(await self._async.checked_trials())
 
         return loop.run(rows())
 
@@ -86,7 +87,7 @@ class Sweep:
         """
 
         async def best() -> AsyncJob:
-            return await ranking.best_of(await self._async.trials(), metric, mode)
+            return await ranking.best_of(await self._async.checked_trials(), metric, mode)
 
         return self._job(loop.run(best()))
 

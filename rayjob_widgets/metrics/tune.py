@@ -147,11 +147,11 @@ class TuneLog:
 
 
 def failed_trials(log_end: bytes) -> str | None:
-    """From the last tally of Tune, or of a sweep."""
+    """From the last tally that Tune has printed."""
     counts: Counter[str] = Counter()
     if tally := _TALLY.match(log_end, max(log_end.rfind(b"Trial status: "), 0)):
         counts.update({s: int(n) for n, s in map(str.split, tally[1].decode().split("|"))})
-    failed = counts["ERROR"] + counts["FAILED"]
+    failed = counts["ERROR"]
     return f"{failed:,} of {counts.total():,} trials failed" if failed else None
 
 

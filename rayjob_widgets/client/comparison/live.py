@@ -65,6 +65,11 @@ class LiveRuns:
         is_open = any(not each.board.has_ended for each in self._sweeps.values())
         return _SWEEP_SECONDS if is_open and not self._is_standing_by else None
 
+    @property
+    def notes(self) -> list[str]:
+        """Which runs are left out."""
+        return [sweep.note for sweep in self._sweeps.values() if sweep.note]
+
     def stand_by(self, is_standing_by: bool) -> None:
         self._is_standing_by = is_standing_by
         self._standby_changed.notify()

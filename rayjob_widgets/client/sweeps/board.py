@@ -95,6 +95,9 @@ class Board:
             return replace(status, connection_error=error)
         if sweep.has_ended and status.submission_id:
             return await self._left_behind(status, sweep)
+        if sweep.phase is Phase.SUCCEEDED:  # So every trial has run, whatever its state says.
+            reason = "The sweep has ended, and left no word of this trial."
+            return replace(status, phase=Phase.LOST, reason=reason, connection_error=None)
         if sweep.has_ended:
             cause = f" {sweep.reason}" * (sweep.phase is Phase.FAILED)
             reason = f"The sweep ended before this trial started.{cause}"

@@ -1,14 +1,17 @@
 """A sweep's trials, each with a watcher that its board feeds."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.client.sweeps.backend import TrialBackend
 from rayjob_widgets.client.sweeps.board import Board
+from rayjob_widgets.diagnosis.diagnose import Diagnosis
 from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError
 from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.tracing import ignoring
 
 _DELETIONS_AT_ONCE = 8
@@ -25,6 +28,20 @@ class SweepTrials:
     def watchers(self) -> list[Watcher]:
         self._share()
         return list(self._watchers.values())
+
+    def note_outcome(self) -> None:
+        """A sweep succeeds with trials that did not, so its reason counts those."""
+        sweep = self.board.sweep
+        is_new = sweep.status.phase is Phase.SUCCEEDED and not (sweep.diagnosis or sweep.is_deleted)
+        if is_new and self.board.has_ended:
+            phases = Counter(status.phase for status in self.board.statuses.values())
+            counts = [
+                f"{phases[phase]:,} of {phases.total():,} trials {words}"
+                for phase, words in [(Phase.FAILED, "failed"), (Phase.LOST, "were lost")]
+                if phases[phase]
+            ]
+            if counts:
+                sweep.observe_diagnosis(Diagnosis(f"Succeeded; {', and '.join(counts)}."))
 
     async def delete(self) -> None:
         """From the cluster, unless that is the sweep's own and goes with it."""
@@ -50,3 +67,17 @@ class SweepTrials:
             if self._shared.get(number) is not status and not status.is_saved_copy:
                 self._shared[number] = status
                 self._watchers[number].observe_listed(status, loop_time())
+
+
+def takes_trials(retry: JobState, earlier: JobState) -> bool:
+    """Whether ``retry`` stands on trials of ``earlier``, and not of a sweep that had its id."""
+    facts, theirs = retry.sweep, earlier.sweep
+    if not (facts and facts.retry and theirs and len(facts.retry.numbers) < facts.count):
+        return False
+    is_named = (retry.address, facts.retry.earlier) == (earlier.address, earlier.job_id)
+    is_later = bool(
+        earlier.started_at and retry.started_at and earlier.started_at > retry.started_at
+    )
+    return (
+        is_named and facts.count == theirs.count and retry.job_id != earlier.job_id and not is_later
+    )

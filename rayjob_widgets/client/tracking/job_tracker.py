@@ -5,7 +5,7 @@ It works slowly, and holds no file open between two visits to a log.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from weakref import WeakSet
 
@@ -32,6 +32,7 @@ _GIVE_UP_SECONDS = 600
 _GRACE_SECONDS = 1.0
 _TALLY_BYTES = 1024**2
 _MOST_ENDINGS_WITH_GRACE = 5
+_SAVES_AT_ONCE, _FAILED_SAVES_TO_GIVE_UP = 8, 3
 
 
 class _Lane:
@@ -48,6 +49,8 @@ class JobTracker:
     ) -> None:
         self._followers, self._keep_trials = followers, keep_trials
         self._recorded: WeakSet[Watcher] = WeakSet()
+        # Saved out of turn, though their tasks may still be waiting for a lane.
+        self._saved: WeakSet[Watcher] = WeakSet()
         self._tasks: dict[Watcher, asyncio.Task[None]] = {}
         self._running_lane, self._ended_lane = _Lane(per_second=1), _Lane(per_second=5)
 
@@ -72,13 +75,34 @@ class JobTracker:
         if task and watcher.status.has_ended and len(self._endings()) <= _MOST_ENDINGS_WITH_GRACE:
             await asyncio.wait([task], timeout=watcher.steady_since + _GRACE_SECONDS - loop_time())
 
-    async def flush(self, *, with_running: bool) -> None:
-        """Save logs and results now, out of turn."""
-        await asyncio.gather(
-            *(self._keep_trials(each) for each in self._tasks if each.status.sweep)
-        )
-        watchers = list(self._tasks) if with_running else self._endings()
-        await asyncio.gather(*map(self._save_log, watchers), *map(self._save_results, watchers))
+    def is_unsaved(self, watcher: Watcher) -> bool:
+        """Whether there may be more of its log or results to save."""
+        is_pending = watcher in self._tasks and watcher not in self._saved
+        return is_pending and not (watcher.is_deleted or watcher.status.phase is Phase.LOST)
+
+    def unsaved(self) -> list[Watcher]:
+        """Leaves out the jobs that are known only from their records."""
+        return [job for job in self._tasks if self.is_unsaved(job) and not job.status.is_saved_copy]
+
+    async def save(self, watchers: Iterable[Watcher], *, is_last: bool = False) -> None:
+        """Save logs and results now, out of turn. After ``is_last``, a running job has no more."""
+        queue = filter(self.is_unsaved, watchers)
+
+        async def work() -> None:
+            failures = 0
+            for watcher in queue:
+                has_ended = watcher.status.has_ended
+                pause, has_results = await asyncio.gather(
+                    self._save_log(watcher), self._save_results(watcher)
+                )
+                await watcher.examine()
+                if (pause is None and has_results) if has_ended else is_last:
+                    self._saved.add(watcher)
+                    failures = 0
+                elif has_ended and (failures := failures + 1) == _FAILED_SAVES_TO_GIVE_UP:
+                    return  # The cluster does not answer, and each further try takes seconds.
+
+        await asyncio.gather(*(work() for _ in range(_SAVES_AT_ONCE)))
 
     def _endings(self) -> list[Watcher]:
         return [
@@ -126,7 +150,8 @@ class JobTracker:
             return None if watcher.is_gone_for_good or is_confirmed else _GIVE_UP_SECONDS
         if status.has_ended:
             async with asyncio.TaskGroup() as group, self._ended_lane.turns:
-                await self._ended_lane.pacer.turn()
+                if watcher not in self._saved:
+                    await self._ended_lane.pacer.turn()
                 # Outputs can take long, so they go on outside the lane.
                 results = group.create_task(self._save_results(watcher))
                 await watcher.examine()
@@ -164,8 +189,10 @@ def _step_of(watcher: Watcher) -> tuple[Phase, bool]:
 
 
 def _note_failed_trials(watcher: Watcher, follower: Follower) -> None:
-    """Tune and a sweep both succeed with trials that did not."""
-    if follower.is_over and watcher.status.phase is Phase.SUCCEEDED and not watcher.is_deleted:
+    """Tune succeeds with trials that did not. A sweep's are counted by its board."""
+    status = watcher.status
+    has_succeeded = status.phase is Phase.SUCCEEDED and not watcher.is_deleted
+    if follower.is_over and has_succeeded and not status.sweep:
         end = follower.file.read(max(follower.file.size - _TALLY_BYTES, 0), _TALLY_BYTES)
         if failed := failed_trials(end):
             watcher.observe_diagnosis(Diagnosis(f"Succeeded; {failed}."))

@@ -25,8 +25,8 @@ def phases(sweep):
 
 def test_each_trial_is_a_job_and_a_failed_one_is_a_row(node):
     sweep = node.client.submit_sweep(fit_spec("code"), {"lr": [0.5, -0.01, 0.25]})
-    assert sweep.wait(100).phase is rw.Phase.SUCCEEDED
-    wait_until(lambda: sweep.wait().reason == "Succeeded; 1 of 3 trials failed.")
+    status = sweep.wait(100)
+    assert (status.phase, status.reason) == ("SUCCEEDED", "Succeeded; 1 of 3 trials failed.")
     rows = sweep.results()
     assert [(row["lr"], row["phase"], row["val_loss"], row["best_val_loss"]) for row in rows] == [
         (0.5, "SUCCEEDED", 1.5, 0.5),
