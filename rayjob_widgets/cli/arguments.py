@@ -21,7 +21,7 @@ class _ShowVersion(Action):
 
 
 def parse_arguments(arguments: Sequence[str] | None) -> tuple[Namespace, list[str]]:
-    """The options, and for ``demo`` those that are JupyterLab's."""
+    """Returns the parsed options, and for ``demo`` the remaining ones, which are JupyterLab's."""
     parser = ArgumentParser(prog="rayjob-widgets", allow_abbrev=False, epilog=_EXIT_CODES)
     parser.add_argument(
         "--version",

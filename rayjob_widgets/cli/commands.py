@@ -157,28 +157,28 @@ async def _stop(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
 
 
 async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
-    """A sweep's trials get a folder each, and one that is gone does not hold up the others."""
+    """Downloads outputs. Each trial gets a folder, and a missing one does not stop the others."""
     folder = local_path(str(options.folder or _folder_name(job)), Path.cwd())
     written: dict[str, int] = {}
     await job.refresh()
     if job.status.sweep:
         await job.results.open().report()  # Raises if it has not ended.
         trials = [each for each in await AsyncSweep(job).checked_trials() if each.results.may_exist]
-        places = {each: Path(f"trial-{number_of(each)}") for each in trials}
+        places = {trial: Path(f"trial-{number_of(trial)}") for trial in trials}
     else:
         places = {job: Path()}
     gone = []
-    for each, place in places.items():
+    for source, place in places.items():
         feedback = replace(output.feedback, warn=partial(_warn_about, place, output))
         try:
-            await each.results.download(folder / place, feedback, overwrite=options.overwrite)
+            await source.results.download(folder / place, feedback, overwrite=options.overwrite)
         except LogGoneError as error:
-            if each is job:
+            if source is job:
                 raise
             feedback.warn(str(error))
             gone.append(str(place))
             continue
-        files = await each.results.files(lambda _: None)
+        files = await source.results.files(lambda _: None)
         written |= {str(place / file.name): file.size for file in files}
     output.feedback.progress("")
     text = f"Wrote {format_count(len(written), 'file')} to {folder}."
@@ -207,7 +207,7 @@ def _waits(options: Namespace) -> bool:
 
 
 async def _wait(job: AsyncJob, timeout: float | None) -> None:
-    """It also saves what a cluster that ends with the job would take along."""
+    """Waits for the end, and saves the results that would go with the job's cluster."""
     await (AsyncSweep(job).wait(timeout) if job.status.sweep else job.wait(timeout))
     if job.status.has_ended:
         await job.results.open().keep()

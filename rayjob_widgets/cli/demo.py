@@ -45,7 +45,7 @@ def _options_for_root(for_jupyter: Sequence[str]) -> list[str]:
 
 
 def _copy_walkthroughs(folder: Path) -> str:
-    """Copy those that ``folder`` lacks, and name the first."""
+    """Copy the walkthroughs that ``folder`` lacks, and return the first notebook's name."""
     # A wheel has them inside the package, and a checkout beside it.
     source = next(path for path in (_PACKAGE, _PACKAGE.parent) if (path / "notebooks").is_dir())
     files = sorted(path for path in (source / "notebooks").iterdir() if path.is_file())

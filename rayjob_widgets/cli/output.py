@@ -23,9 +23,9 @@ from rayjob_widgets.model.status import JobStatus, Phase
 from rayjob_widgets.model.vitals import UsageSeries, Vitals
 from rayjob_widgets.remote.rayjob_runner.usage import GPU, GPU_MEMORY, MEMORY
 
-# A job's name or command must not steer the terminal.
+# Control characters in a job's name or command must not reach the terminal.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_STATUS_KEYS = [each.name for each in fields(JobStatus) if each.name != "raw"]
+_STATUS_KEYS = [field.name for field in fields(JobStatus) if field.name != "raw"]
 _LONGEST_CELL, _METRIC_COLUMNS = 60, 4
 
 
@@ -55,11 +55,11 @@ class Output:
     def statuses(self, statuses: Sequence[JobState]) -> None:
         header = ["ID", "PHASE", "STARTED", "DURATION", "COMMAND"]
         text = _table([header, *map(_listed, statuses)]) if statuses else ""
-        self.answer([status_data(each) for each in statuses], text)
+        self.answer([status_data(status) for status in statuses], text)
 
     def usage(self, vitals: Vitals) -> None:
         header = ["SOURCE", "QUANTITY", "LAST", "PEAK", "LIMIT"]
-        series = sorted(vitals.series, key=lambda each: (not each.is_own, each.owner))
+        series = sorted(vitals.series, key=lambda usage: (not usage.is_own, usage.owner))
         self.answer(vitals.rows(), _table([header, *map(_measured, series)]) if series else "")
 
     def error(self, error: RayJobError, code: int) -> None:
@@ -119,7 +119,9 @@ def _trials_table(rows: Sequence[Mapping[str, Any]]) -> str:
     table += "".join(
         f"\n{row['job_id']}: {_CONTROL.sub(' ', str(row['reason']))}" for row in failed
     )
-    return table + "\nThese are last values. --json has every metric, and the best." * bool(metrics)
+    if metrics:
+        table += "\nThese are last values. --json has every metric, and the best."
+    return table
 
 
 def _cell(value: object) -> str:
@@ -134,7 +136,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _portable(data: object) -> object:
-    """JSON has no times, and no NaN."""
+    """Replaces the values that JSON cannot hold, which are times and NaN."""
     match data:
         case Mapping():
             return {key: _portable(value) for key, value in data.items()}

@@ -73,7 +73,7 @@ class AsyncJob:
 
     @property
     def status(self) -> JobState:
-        """The last known one."""
+        """The last known status."""
         return self.binding.status
 
     @property
@@ -99,7 +99,7 @@ class AsyncJob:
 
     @property
     def url(self) -> str | None:
-        """Its page on the dashboard."""
+        """The job's page on the dashboard."""
         is_gone = self.is_deleted or self.status.is_saved_copy or self.status.phase is Phase.LOST
         return None if is_gone else self._backend.job_url(self.status)
 
@@ -117,7 +117,7 @@ class AsyncJob:
         return f"{self._backend.endpoint.client_code()}.{method}({self.status.job_id!r})"
 
     def now(self) -> datetime:
-        """By the cluster's clock."""
+        """Returns the time by the cluster's clock."""
         return self._backend.clock.now()
 
     def live_status(self) -> JobState:
@@ -130,7 +130,7 @@ class AsyncJob:
         return self._watcher.timeline.stages(self.live_status())
 
     def listening(self, listener: Callable[[], None]) -> AbstractContextManager[None]:
-        """Inside this block, ``listener`` hears of each new status."""
+        """Inside this block, ``listener`` is called at each new status."""
         return self.binding.use().changed.listening(listener)
 
     def shown(self) -> AbstractContextManager[None]:
@@ -213,7 +213,7 @@ class AsyncJob:
         return None if self.is_deleted else await backend.held_cluster(self.status)
 
     async def stop(self) -> bool:
-        """False means that there was nothing to stop."""
+        """Asks for the job to stop, and returns whether there was anything to stop."""
         watcher = self.binding.open()
         if (status := await watcher.refresh()).phase.is_final:
             if status.rayjob.may_still_run and not watcher.is_deleted:

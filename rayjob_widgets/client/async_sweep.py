@@ -29,7 +29,7 @@ _logger = logging.getLogger(__name__)
 
 
 class AsyncSweep:
-    """``job`` coordinates it. A retry takes the trials that it does not run from the earlier."""
+    """A sweep, coordinated by ``job``. A retry takes its other trials from the earlier sweep."""
 
     def __init__(self, job: AsyncJob) -> None:
         if job.status.sweep is None:
@@ -79,13 +79,15 @@ class AsyncSweep:
 
     async def stop(self) -> None:
         if not await self.job.stop():  # If its job was killed, trials may have gone on.
-            active = [each for each in await self.trials() if not each.status.phase.is_final]
-            await asyncio.gather(*(each.stop() for each in active))
+            active = [trial for trial in await self.trials() if not trial.status.phase.is_final]
+            await asyncio.gather(*(trial.stop() for trial in active))
 
     async def retry_failed(self, files: Files | None, feedback: Feedback) -> AsyncJob:
         if not self.job.status.phase.is_final:
             raise JobActiveError("Failed trials can be retried once the sweep has ended.")
-        numbers = [number_of(each) for each in await self.trials() if each.status.phase in FAILURES]
+        numbers = [
+            number_of(trial) for trial in await self.trials() if trial.status.phase in FAILURES
+        ]
         if not numbers:
             raise RayJobError("No trial of this sweep has failed.")
         retry = Retry(self.job.status.job_id, (*numbers,))

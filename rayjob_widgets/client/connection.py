@@ -122,7 +122,9 @@ class Connection(Generic[Backend_co]):
             for record in await asyncio.to_thread(RunStore().all):
                 status = record.status
                 is_open = status.address == self.backend.endpoint.address and not record.is_settled
-                if is_open and not any(twin in each.tracker for each, twin in self._twins(status)):
+                if is_open and not any(
+                    twin in other.tracker for other, twin in self._twins(status)
+                ):
                     self.tracker.keep(self.watcher_for(status))
 
         self._catching_up = self._catching_up or asyncio.create_task(resume())
@@ -131,8 +133,8 @@ class Connection(Generic[Backend_co]):
         """Remove all that this machine has of a job. If it had not ended, it is ``unfinished``."""
         for trial in self.trials(watcher).watchers() if watcher.status.sweep else ():
             await self.forget(trial, unfinished)
-        for each in {watcher, *(twin for _, twin in self._twins(watcher.status))}:
-            each.observe_deletion(unfinished)
+        for same_run in {watcher, *(twin for _, twin in self._twins(watcher.status))}:
+            same_run.observe_deletion(unfinished)
         RunStore().remove(watcher.status)
         await asyncio.to_thread(LogStore().forget, watcher.status)
 
@@ -201,7 +203,7 @@ class Connection(Generic[Backend_co]):
         return None
 
     async def _keep_trials(self, sweep: Watcher, max_age: float | None = None) -> bool:
-        """Returns whether there is no more to learn of them."""
+        """Tracks a sweep's trials, and returns whether all of them have ended."""
         trials = self.trials(sweep)
         await trials.board.refresh(trials.board.usual_age if max_age is None else max_age)
         self._kept_trials(sweep)
@@ -240,7 +242,7 @@ class Connection(Generic[Backend_co]):
     def _twins(self, status: JobState) -> list[tuple["Connection[Backend]", Watcher]]:
         """This run's watcher under each identity that has one."""
         siblings = connections_to(self.backend.endpoint.address)
-        return [(each, twin) for each in siblings if (twin := each.find(status))]
+        return [(other, twin) for other in siblings if (twin := other.find(status))]
 
 
 # By loop, since a forked child must not use its parent's. It must not collect them either,
@@ -251,20 +253,20 @@ _connections: dict[asyncio.AbstractEventLoop, dict[Endpoint[Backend], Connection
 def connection_to(endpoint: Endpoint[_B]) -> Connection[_B]:
     ours = _connections.setdefault(asyncio.get_running_loop(), {})
     if endpoint not in ours:
-        sibling = next((each.backend for each in connections_to(endpoint.address)), None)
+        sibling = next((other.backend for other in connections_to(endpoint.address)), None)
         ours[endpoint] = Connection(endpoint.open(sibling))
     return cast(Connection[_B], ours[endpoint])
 
 
 def connections_to(address: str) -> list[Connection[Backend]]:
     ours = _connections.get(asyncio.get_running_loop(), {})
-    return [each for endpoint, each in ours.items() if endpoint.address == address]
+    return [connection for endpoint, connection in ours.items() if endpoint.address == address]
 
 
 async def close_connections() -> None:
     """End all work on this loop."""
     ours = _connections.pop(asyncio.get_running_loop(), {})
-    await asyncio.gather(*(each.wind_up(_EXIT_FLUSH_SECONDS) for each in ours.values()))
+    await asyncio.gather(*(connection.wind_up(_EXIT_FLUSH_SECONDS) for connection in ours.values()))
     while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in tasks:
             task.cancel()
@@ -290,5 +292,6 @@ async def _is_refused(watcher: Watcher) -> bool:
         async with asyncio.timeout(_PROBE_SECONDS):
             await watcher.backend.status(watcher.status.job_id, watcher.status)
     except (RayJobError, TimeoutError) as error:
+        _logger.debug("The credentials of %s were not confirmed: %r", watcher.status.job_id, error)
         return isinstance(error, UnauthorizedError | CertificateError)
     return False

@@ -17,12 +17,12 @@ from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.store import RunStore
 
 _DISK_SECONDS = 15
-# So many records are read for the first look, and the rest right after.
+# This many records are read for the first display, and the rest right after.
 _FIRST_RECORDS = 100
 
 
 def key_of(status: JobState) -> str:
-    """Tells apart jobs of one id, such as those of two local clusters."""
+    """Returns a key that differs between jobs of one id, such as on two local clusters."""
     return f"{status.job_id}/{status.run[0]:.3f}"
 
 
@@ -72,12 +72,12 @@ class JobList:
         self.is_partial = False
 
     def now(self) -> datetime | None:
-        """By the cluster's clock."""
+        """Returns the time by the cluster's clock."""
         connection = self._client.connection()
         return connection.backend.clock.now() if connection else None
 
     async def refresh(self, max_age: float = 0) -> dict[str, JobState]:
-        """Makes one request at most. If it fails, the jobs are as last seen."""
+        """Returns the jobs from at most one request. If that fails, they are as last seen."""
         connection, before = self._client.connection(), self._live.keys()
         try:
             listed, self._asked_at = await connection.statuses(max_age) if connection else ([], 0)
@@ -86,7 +86,7 @@ class JobList:
             self.problem = error
         if loop_time() > self._disk_due or before - self._live.keys():
             await self._read_records()
-        statuses = {key: self._as_left(each.status) for key, each in self._saved.items()}
+        statuses = {key: self._as_left(record.status) for key, record in self._saved.items()}
         statuses |= self._live
         if self.problem:
             for key, status in statuses.items():
@@ -107,7 +107,7 @@ class JobList:
         return next((key for key in running if key in self._saved), None)
 
     def remember(self, job: Job) -> str:
-        """A job that was submitted from here knows its secrets, so its handle is kept."""
+        """Keeps a job's handle, since one that was submitted from here knows its secrets."""
         self._jobs[key := key_of(async_job(job).status)] = job
         return key
 

@@ -168,7 +168,7 @@ class KubeRayClient(JobClient):
 
 
 def resolve(client: KubeRayClient, cluster: Any) -> tuple[AsyncKubeRayClient, str | ClusterSpec]:
-    """Who is to ask for ``cluster``, and by which name or spec."""
+    """Returns the client that should ask for ``cluster``, and the cluster's name or spec."""
     if not is_codeflare_cluster(cluster):
         return async_kuberay(client), cast(str | ClusterSpec, cluster or ClusterSpec())
     name, source = name_and_login(cluster, async_kuberay(client).source)

@@ -53,7 +53,7 @@ def run(work: Coroutine[Any, Any, _T], on_tick: Callable[[], None] | None = None
             on_tick()
         return future.result()
     finally:
-        if future.cancel():  # So that what it says as it ends reaches the interrupted cell.
+        if future.cancel():  # Wait, so that its last messages reach the interrupted cell.
             has_finished.wait(_CANCEL_SECONDS)
 
 

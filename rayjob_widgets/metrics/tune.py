@@ -38,10 +38,10 @@ _TABLE_NAMES = {"iter": ITERATION, "total time (s)": "time_total_s"}
 class TuneTrial:
     phase: Phase = Phase.UNKNOWN
     params: dict[str, str] = field(default_factory=dict)
-    # By iteration.
+    # The reports, by iteration.
     reports: dict[float, dict[str, float]] = field(default_factory=dict)
     seconds: float | None = None
-    # False if it has only the rounded values that Tune happened to print.
+    # Whether the values are from Tune's files, and not the rounded ones that it printed.
     is_exact: bool = False
 
 
@@ -71,7 +71,8 @@ def parse_record(content: bytes) -> TuneRecord | None:
 
 def series_of(name: str, trial: TuneTrial) -> Iterator[Series]:
     reports = (
-        MetricReport((*each,), [*each.values()], name) for _, each in sorted(trial.reports.items())
+        MetricReport((*values,), [*values.values()], name)
+        for _, values in sorted(trial.reports.items())
     )
     return Readings(reports).series()
 
@@ -165,6 +166,8 @@ def _with_report(trial: TuneTrial, report: dict[str, float]) -> TuneTrial:
 def _numbers(texts: dict[str, str]) -> dict[str, float]:
     numbers = {}
     for name, text in texts.items():
-        with ignoring(ValueError):
+        try:
             numbers[name] = float(text)
+        except ValueError:
+            continue
     return numbers

@@ -14,8 +14,8 @@ class CodeFlareCluster(Protocol):
 
 def is_codeflare_cluster(value: object) -> TypeGuard[CodeFlareCluster]:
     return any(
-        each.__name__ == "Cluster" and each.__module__.startswith("codeflare_sdk.")
-        for each in type(value).__mro__
+        base.__name__ == "Cluster" and base.__module__.startswith("codeflare_sdk.")
+        for base in type(value).__mro__
     )
 
 
@@ -28,7 +28,7 @@ def refuse_cluster(value: object, taker: str) -> None:
 
 
 def name_and_login(cluster: CodeFlareCluster, fallback: LoginSource) -> tuple[str, LoginSource]:
-    """``fallback`` serves where CodeFlare has no sign-in or namespace of its own."""
+    """Returns a Cluster's name and login, using ``fallback`` for what CodeFlare lacks."""
     if (config := cluster.config) is None:
         raise InvalidInputError("This Cluster has no ClusterConfiguration. Give it one.", "cluster")
     api_client = getattr(cluster, "_api_client", None) or codeflares_sign_in()

@@ -18,7 +18,7 @@ class Target(Protocol[Backend_co]):
 
     @property
     def endpoint(self) -> Endpoint[Backend_co] | None:
-        """The last one, if there is any without starting a cluster."""
+        """The last endpoint, if there is one without starting a cluster."""
 
     async def connect(self, progress: Progress) -> Endpoint[Backend_co]: ...
 
@@ -36,5 +36,5 @@ class FixedTarget(Generic[Backend_co]):
 
 
 def is_on_this_machine(target: Target[Backend]) -> bool:
-    """Also for a client that was given a local cluster's address."""
+    """Whether the cluster is local, even if the client was only given its address."""
     return target.is_local or bool(target.endpoint and target.endpoint.is_ephemeral)

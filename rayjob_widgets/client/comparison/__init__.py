@@ -1,1 +1,1 @@
-"""Sets runs side by side, from their records, so that it needs no cluster."""
+"""Compares runs from their records, so that no cluster is needed."""

@@ -1,4 +1,4 @@
-"""All that two runs were given differently."""
+"""Lists the differences between what two runs were given."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from rayjob_widgets.tracing import ignoring
 
 _ELSEWHERE = {"entrypoint", "params", "env", "pip", "name", "submission_id", "env_vars"}
 
-# By topic and name. None stands for a topic of which nothing is on record.
+# A run's settings by topic and name. None stands for a topic with nothing on record.
 _Facts = dict[str, dict[str, str] | None]
 
 
@@ -29,7 +29,7 @@ async def differences(first: AsyncJob, second: AsyncJob) -> list[Difference]:
     found = []
     for topic, one in ours.items():
         if one is None or (other := theirs[topic]) is None:
-            known = ("not on record" if each is None else "" for each in (one, theirs[topic]))
+            known = ("not on record" if facts is None else "" for facts in (one, theirs[topic]))
             found.append(Difference(topic, "", *known))
             continue
         for name in dict.fromkeys(itertools.chain(one, other)):
@@ -74,7 +74,8 @@ def _settings(request: StoredRequest) -> dict[str, str]:
 def _git(request: StoredRequest | None) -> dict[str, str]:
     if not (git := request and request.git):
         return {}
-    return {"commit": (git.commit or "none")[:10] + ", with changes" * git.is_dirty}
+    commit = (git.commit or "none")[:10]
+    return {"commit": f"{commit}, with changes" if git.is_dirty else commit}
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -30,9 +30,9 @@ class Run:
     seconds: float | None
     params: Params
     summary: Summary
-    # Empty unless it is drawn.
+    # The series are empty unless the run is drawn.
     series: Sequence[Series] = ()
-    # None for a trial of Tune.
+    # The job is None for a trial of Tune.
     job: AsyncJob | None = None
     reason: str = ""
 
@@ -43,7 +43,7 @@ class _Feed:
     params: Params
     task: "asyncio.Task[None] | None" = None
     is_live: bool = False
-    # The ended job's, which has its returned numbers too.
+    # The summary of the ended job, which has its returned numbers too.
     final: Summary | None = None
     version: object = None
     summary: Summary = field(default_factory=lambda: Summary({}))
@@ -61,8 +61,8 @@ class LiveRuns:
 
     @property
     def pause(self) -> float | None:
-        """How soon to ask again, even with no news."""
-        is_open = any(not each.board.has_ended for each in self._sweeps.values())
+        """The seconds until the runs should be read again, even with no news."""
+        is_open = any(not sweep.board.has_ended for sweep in self._sweeps.values())
         return _SWEEP_SECONDS if is_open and not self._is_standing_by else None
 
     @property
@@ -80,7 +80,7 @@ class LiveRuns:
             _cancel(feed)
 
     async def runs(self, subjects: Sequence[AsyncJob]) -> list[Run]:
-        jobs = await self._expanded([each for each in subjects if not each.is_deleted])
+        jobs = await self._expanded([subject for subject in subjects if not subject.is_deleted])
         for key in self._feeds.keys() - jobs.keys():
             _cancel(self._feeds.pop(key))
         runs = []
@@ -92,11 +92,11 @@ class LiveRuns:
                 feed.version = version
                 _digest(feed, key)
                 await asyncio.sleep(0)
-            runs += [_within(job, each) for each in feed.tune_trials] or [_run_of(feed, key)]
+            runs += [_within(job, trial) for trial in feed.tune_trials] or [_run_of(feed, key)]
         return runs
 
     def draw(self, keys: set[str]) -> None:
-        """Only these, and those that run, have their logs followed."""
+        """Follows the logs of the runs with these keys, and of those that are running."""
         for key, feed in self._feeds.items():
             status = feed.job.status
             has_begun = not status.trial or status.driver_node_id
@@ -108,7 +108,7 @@ class LiveRuns:
                     feed.task = asyncio.create_task(recovering(self._work_for(feed)))
 
     async def _expanded(self, subjects: list[AsyncJob]) -> dict[str, AsyncJob]:
-        sweeps = {key_of(each.status): each for each in subjects if each.status.sweep}
+        sweeps = {key_of(job.status): job for job in subjects if job.status.sweep}
         self._sweeps = {
             key: self._sweeps.get(key) or AsyncSweep(job) for key, job in sweeps.items()
         }
@@ -172,14 +172,15 @@ def _digest(feed: _Feed, key: str) -> None:
     feed.tune_trials = []
     for name, trial in trials.items():
         series = list(series_of("", trial))
-        note = feed.summary.note or _ROUNDED * bool(trial.reports and not trial.is_exact)
+        is_rounded = trial.reports and not trial.is_exact
+        note = feed.summary.note or (_ROUNDED if is_rounded else "")
         summary, params = Summary.of(series, {}, note), mask_data(trial.params)
         run = Run(f"{key}/{name}", name, trial.phase, trial.seconds, params, summary, series)
         feed.tune_trials.append(run)
 
 
 def _within(job: AsyncJob, trial: Run) -> Run:
-    """A job that is stopped or killed prints no last word of its trials."""
+    """Marks a trial as stopped if its job ended without printing the trial's end."""
     is_cut_off = job.status.phase.is_final and not trial.phase.is_final
     return replace(trial, phase=Phase.STOPPED) if is_cut_off else trial
 

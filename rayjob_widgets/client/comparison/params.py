@@ -1,4 +1,4 @@
-"""Finds a run's parameters unasked: in its ``params``, its command's flags and its variables."""
+"""Finds a run's parameters in its ``params``, its command's flags and its variables."""
 
 import itertools
 import re
@@ -33,7 +33,7 @@ def params_of(status: JobState) -> Params:
 
 
 def given_params(status: JobState) -> Params:
-    """Only those of ``params``."""
+    """Returns only the parameters that the spec had in ``params``."""
     if status.trial:
         return status.trial.params
     request = RunStore().request(status)
@@ -41,7 +41,7 @@ def given_params(status: JobState) -> Params:
 
 
 def variables_in(spec: Mapping[str, Any]) -> Params:
-    """Of a stored spec."""
+    """Returns a stored spec's environment variables, with secrets masked."""
     return dict(
         mask_data({**spec.get("runtime_env", {}).get("env_vars", {}), **spec.get("env", {})})
     )
@@ -49,7 +49,7 @@ def variables_in(spec: Mapping[str, Any]) -> Params:
 
 def differing(runs: Sequence[Params]) -> list[str]:
     names = dict.fromkeys(itertools.chain(*runs))
-    return [name for name in names if len({str(each.get(name)) for each in runs}) > 1]
+    return [name for name in names if len({str(params.get(name)) for params in runs}) > 1]
 
 
 def _flags(command: str) -> Iterator[tuple[str, object]]:

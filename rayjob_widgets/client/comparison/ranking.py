@@ -41,7 +41,7 @@ def _some_of(names: Sequence[str]) -> str:
 
 
 async def summaries(jobs: Sequence[AsyncJob]) -> list[Summary]:
-    """It logs a warning for the runs that could not be read whole."""
+    """Returns each job's summary, and logs a warning for those that were not read whole."""
     turns = asyncio.Semaphore(READS_AT_ONCE)
 
     async def summary(job: AsyncJob) -> Summary:
@@ -56,7 +56,7 @@ async def summaries(jobs: Sequence[AsyncJob]) -> list[Summary]:
 
 
 async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
-    """All rows have the same keys. A parameter keeps its name, whatever else has it too."""
+    """Returns a row for each job, all with the same keys. A parameter wins a clash of names."""
     found = await summaries(jobs)
     names = dict.fromkeys(name for summary in found for name in summary.metrics)
     rows = []
@@ -64,7 +64,9 @@ async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
         status = job.status
         params = {name: _as_number(value) for name, value in params_of(status).items()}
         row: dict[str, Any] = {"job_id": status.job_id, "phase": status.phase, **params}
-        for name in (each for each in names if each not in params):
+        for name in names:
+            if name in params:
+                continue
             figures = summary.metrics.get(name)
             row[name] = figures and figures.last
             row[f"best_{name}"] = figures and figures.best(is_lower_better=is_lower_better(name))
@@ -77,7 +79,7 @@ async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
 
 
 def _as_number(value: Any) -> Any:
-    """A typed 1e-3 stays text for its command, and belongs with the other numbers in a table."""
+    """Converts text such as "1e-3", which a command keeps as typed, to a number for a table."""
     is_number = isinstance(value, str) and re.fullmatch(r"\d+(?:\.\d+)?e-\d{1,2}", value)
     return float(value) if is_number else value
 
@@ -93,7 +95,7 @@ async def best_of(jobs: Sequence[AsyncJob], metric: str, mode: str | None) -> As
         if (figures := summary.metrics.get(metric)) and math.isfinite(figures.least)
     }
     if not values:
-        names = ", ".join(dict.fromkeys(name for each in found for name in each.metrics))
+        names = ", ".join(dict.fromkeys(name for summary in found for name in summary.metrics))
         hint = (
             f"They have reported: {names}." if names else "Print it, as in loss=0.31, or return it."
         )

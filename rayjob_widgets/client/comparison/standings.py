@@ -22,7 +22,7 @@ class Standings:
         ordered = sorted(
             names, key=lambda n: (importance(n) == 2, not is_held_out(n), importance(n))
         )
-        # For each, whether lower is better.
+        # For each metric, whether lower is better.
         self.metrics = {
             n: directions.get(n, is_lower_better(n)) for n in ordered if n not in self.params
         }

@@ -17,13 +17,13 @@ from rayjob_widgets.runs.request import Request
 class Origin:
     """How a handle finds its cluster."""
 
-    # Called on the loop, at the first need.
+    # Returns the endpoint. It is called on the loop, when first needed.
     endpoint: Callable[[], Endpoint[Backend]]
     # For a job of a local cluster: where it can run again.
     local: Target[Backend] | None = None
     # Known if the job was submitted through this handle.
     request: Request | None = None
-    # False for a job that was only listed.
+    # Whether the job was opened, and not only listed.
     is_opened: bool = True
     # For a handle with no client of its own: what to try in place of credentials that do not work.
     renewal: Callable[[], Endpoint[Backend] | None] | None = None
@@ -44,7 +44,7 @@ class Binding:
 
     @property
     def status(self) -> JobState:
-        """The last known one. It may be read from any thread."""
+        """The last known status. It may be read from any thread."""
         return self._bound[1].status if self._bound else self._first_status
 
     @property

@@ -63,7 +63,7 @@ class Inspection:
         return stacks_text(*await self.stacks())
 
     async def usage(self, warn: Callable[[str], None]) -> Vitals:
-        """``warn`` hears of all that is missing."""
+        """Returns the measurements, and calls ``warn`` for each part that is missing."""
         await self._refresh()
         vitals, peaks = await self.vitals()
         problem = None if self._watcher.status.has_ended else self._watcher.status.connection_error
@@ -98,7 +98,7 @@ class Inspection:
         return work, await view.usage()
 
     async def vitals(self) -> tuple[Vitals, tuple[Peak, ...]]:
-        """The peaks may be all that is left of a job whose node is gone."""
+        """Returns the measurements and their peaks, which may be all that a lost node leaves."""
         status = (watcher := self._binding.open()).status
         await watcher.checkup.update(watcher.backend, status, is_shown=True)
         with ignoring(RayJobError):
@@ -112,7 +112,7 @@ class Inspection:
         return watcher.checkup.vitals, watcher.checkup.peaks
 
     async def usage_notes(self, vitals: Vitals, peaks: tuple[Peak, ...]) -> list[str]:
-        """What the measurements leave out."""
+        """Returns a sentence for each thing that the measurements leave out."""
         status, notes = self._watcher.status, []
         if not status.has_runner:
             notes.append(_NO_RUNNER)
@@ -137,7 +137,7 @@ class Inspection:
             return True
 
     async def roster(self) -> Roster:
-        """Failures come first, and what has ended as it should comes last."""
+        """Returns the job's workers, with failures first and normal ends last."""
         status, ranks = self._binding.open().status, []
         with ignoring(RayJobError):
             if status.has_runner:
@@ -152,17 +152,19 @@ class Inspection:
         living, dead = await view.actors(job, "LIVING"), await view.actors(job, "DEAD")
         failed, secrets = await view.tasks(job, "FAILED"), await self._secrets()
         running = Roster([]) if status.phase.is_final else await view.tasks(job, "RUNNING")
-        calls = {each.actor_id: each for each in running.workers if each.actor_id}
-        workers = [_with_call(each, calls.get(each.actor_id or "")) for each in living.workers]
+        calls = {task.actor_id: task for task in running.workers if task.actor_id}
+        workers = [_with_call(actor, calls.get(actor.actor_id or "")) for actor in living.workers]
         workers += [*dead.workers, *failed.workers]
         workers += [
-            replace(each, note=f"For {rough_duration(each.seconds or 0)}")
-            for each in running.workers
-            if not each.actor_id and (each.seconds or 0) >= _LONG_TASK_SECONDS
+            replace(task, note=f"For {rough_duration(task.seconds or 0)}")
+            for task in running.workers
+            if not task.actor_id and (task.seconds or 0) >= _LONG_TASK_SECONDS
         ]
-        shown = await self._with_losses([_shown(each, secrets) for each in workers])
-        shown.sort(key=lambda each: (not each.has_failed, each.state == "Ended", each.label))
-        return Roster(shown, sum(each.unlisted for each in (living, dead, failed, running)))
+        shown = await self._with_losses([_shown(worker, secrets) for worker in workers])
+        shown.sort(
+            key=lambda worker: (not worker.has_failed, worker.state == "Ended", worker.label)
+        )
+        return Roster(shown, sum(roster.unlisted for roster in (living, dead, failed, running)))
 
     async def _rank_workers(self, ranks: list[Rank]) -> list[Worker]:
         names: dict[str, str] = {}
@@ -174,7 +176,7 @@ class Inspection:
         return [replace(_of_rank(r, has_ended), node_name=names.get(r.node_id)) for r in ranks]
 
     async def _with_losses(self, workers: list[Worker]) -> list[Worker]:
-        """Ray takes an actor for ended as meant if its job failed before its node was missed."""
+        """Marks the workers lost with a node. Ray may call their end normal, if it noticed late."""
         fates = {}
         if any(worker.was_lost for worker in workers):
             nodes = await (await self._view()).node_records()
@@ -199,7 +201,7 @@ class Inspection:
         content = await (await self._view()).worker_log(worker, stream, lines)
         has_ended = self._watcher.status.phase.is_final or worker.has_failed
         return b"".join(
-            [each async for each in redacted(_once(content), secrets, has_ended=has_ended)]
+            [chunk async for chunk in redacted(_once(content), secrets, has_ended=has_ended)]
         )
 
     async def stacks(self) -> tuple[list[Stack], list[str]]:
@@ -230,11 +232,11 @@ class Inspection:
             raise RayJobError(f"Only a running job has stacks, and this one is {phase}.")
 
     async def await_cleanup(self) -> None:
-        """For a process that is about to exit."""
+        """Waits until the jobs that read stacks are deleted, before this process exits."""
         await (await self._view()).await_cleanup()
 
     async def _run_tag(self) -> str:
-        """The runner reports a second or so after the job's start."""
+        """Returns the run's tag, which the runner reports a second or so after the start."""
         watcher = self._watcher
         for _ in range(_FIRST_REPORT_SECONDS):
             if vitals := parse_vitals(await live_file(watcher.backend, watcher.status, VITALS)):
@@ -295,9 +297,8 @@ def _with_call(actor: Worker, call: Worker | None) -> Worker:
     if call is None or actor.state != "Alive":
         return actor
     is_long = (call.seconds or 0) >= _LONG_TASK_SECONDS
-    return replace(
-        actor, note=f"In {call.name}" + f" for {rough_duration(call.seconds or 0)}" * is_long
-    )
+    duration = f" for {rough_duration(call.seconds or 0)}" if is_long else ""
+    return replace(actor, note=f"In {call.name}{duration}")
 
 
 def _shown(worker: Worker, secrets: list[str]) -> Worker:

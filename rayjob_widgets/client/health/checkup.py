@@ -1,4 +1,4 @@
-"""Looks at one running job, when its status is asked for by someone who will read it."""
+"""Checks the health of one running job, when someone who will read its status asks for it."""
 
 import asyncio
 import json
@@ -34,7 +34,7 @@ class Checkup:
         self._remark = ""
         self._asked_at = self._seen_at = self._log_seen_at = -float("inf")
         self._attempt: str | None = None
-        # For what no runner measures.
+        # These measure a job that has no runner.
         self._usage = UsageLog()
         self._silence: Silence | None = None
         self._looking = asyncio.Lock()
@@ -47,14 +47,14 @@ class Checkup:
         self.peaks = self.peaks or peaks
 
     def note_log(self, size: int, read: Callable[[int, int], bytes]) -> None:
-        """Of a log that has just been read to its end."""
+        """Notes the size of a log that has just been read to its end."""
         now = self._log_seen_at = loop_time()
         self._silence = self._silence or Silence(now, size)
         self._silence.note_log(now, size, read)
 
     def note_vitals(self, vitals: Vitals) -> None:
-        """A runner asks for its nodes' figures only after a while, and may not get them."""
-        if all(each.is_own for each in vitals.series):
+        """Stores the runner's measurements, and adds ours for nodes that it has not measured."""
+        if all(series.is_own for series in vitals.series):
             ours = parse_vitals(json.dumps(self._usage.as_json()).encode()) or Vitals()
             vitals = replace(vitals, series=vitals.series + ours.series, is_cut=ours.is_cut)
         self.vitals, self.peaks = vitals, vitals.peaks or self.peaks
@@ -62,7 +62,10 @@ class Checkup:
     async def update(
         self, backend: JobBackend, status: JobState, *, is_shown: bool = False
     ) -> None:
-        """A young job is looked at only if the measurements themselves are shown."""
+        """Checks the job if that is due.
+
+        A new job is checked only if its measurements are shown.
+        """
         age = status.duration.total_seconds() if status.duration else 0
         if (
             status.phase is not Phase.RUNNING
@@ -70,7 +73,7 @@ class Checkup:
             or (age < FIRST_SECONDS and not is_shown)
         ):
             return
-        async with self._looking:  # A second asker gets the first one's answer.
+        async with self._looking:  # A concurrent caller gets the first one's answer.
             if loop_time() >= self._asked_at + EVERY_SECONDS:
                 self._asked_at = loop_time()
                 if status.attempt != self._attempt:
@@ -89,7 +92,7 @@ class Checkup:
         silence = remarks.on_silence(vitals.silence)
         node_names: dict[str, str] = {}
         try:
-            if all(each.is_own for each in vitals.series):
+            if all(series.is_own for series in vitals.series):
                 self._usage.add(vitals.now, await view.readings(await view.driver(status)))
             if vitals.run and status.ray_job_id:
                 self.ranks = parse_ranks(await live_file(backend, status, RANKS))

@@ -24,7 +24,7 @@ _TRAIN_WORKER = "RayTrainWorker"
 
 @dataclass(frozen=True)
 class _Suspect:
-    """Something of the job that was on a node."""
+    """A process or an object of the job that was on a node."""
 
     node_id: str | None
     role: Role
@@ -38,15 +38,15 @@ class _Suspect:
 class LossInquiry:
     view: ClusterView
     driver: Driver
-    # Those of a distributed job.
+    # The ranks of a distributed job.
     ranks: Sequence[Rank]
     signs: Signs | None
     started_at: datetime
     ended_at: datetime
 
     async def find(self, nodes: Mapping[str, Node], *, probes: bool) -> NodeLoss | None:
-        """With ``probes``, it also asks the nodes that Ray still takes for alive."""
-        suspects = [each for each in await self._suspects(nodes) if each.node_id in nodes]
+        """Returns the loss that explains the failure. With ``probes``, live nodes are asked too."""
+        suspects = [suspect for suspect in await self._suspects(nodes) if suspect.node_id in nodes]
         fates = {
             node.id: node.fate
             for suspect in suspects
@@ -58,20 +58,22 @@ class LossInquiry:
         if not (lost := [suspect for suspect in suspects if suspect.node_id in fates]):
             return None
         first = min(lost, key=lambda suspect: list(Role).index(suspect.role))
-        alike = [each for each in lost if (each.node_id, each.role) == (first.node_id, first.role)]
+        alike = [
+            other for other in lost if (other.node_id, other.role) == (first.node_id, first.role)
+        ]
         node = nodes[first.node_id or ""]
         return NodeLoss(
             fates[node.id],
             first.role,
             node.name,
             node.id,
-            ranks=tuple(sorted({each.rank for each in alike if each.rank is not None})),
-            names=tuple(sorted({each.name for each in alike if each.name})),
+            ranks=tuple(sorted({other.rank for other in alike if other.rank is not None})),
+            names=tuple(sorted({other.name for other in alike if other.name})),
             other_nodes=len(fates) - 1,
         )
 
     def _is_in_time(self, node: Node, suspect: _Suspect) -> bool:
-        """Workers often go soon after a job's end, for which they are not to blame."""
+        """Whether the node was lost in time to be the cause, and not just after the job's end."""
         if node.fate is None or node.ended_at is None:
             return False
         delay = _DELAYS.get(node.fate, VERDICT_DELAY) if self.signs else timedelta()
@@ -118,7 +120,7 @@ class LossInquiry:
         return suspects + [_Suspect(node_id, Role.TASK) for node_id in node_ids]
 
     async def _unresponsive(self, suspects: list[_Suspect], nodes: Mapping[str, Node]) -> list[str]:
-        """The head must answer, or else it is our way to the nodes that fails."""
+        """Returns the nodes that do not answer. If the head does not either, the fault is ours."""
         heads = [node.id for node in nodes.values() if node.is_head and not node.fate]
         places = dict.fromkeys(nodes[suspect.node_id or ""] for suspect in suspects)
         asked = [node.id for node in places if not (node.fate or node.is_head)][:_MOST_PROBES]

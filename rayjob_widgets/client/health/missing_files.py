@@ -30,7 +30,7 @@ def with_local_files(
             spec, base = restored(on_record, None).spec, Path(on_record.base)
             is_uploaded = bool(setting(spec, "working_dir"))
             folder = folder_of(spec, base) if is_uploaded else Folder(base)
-            search = _Search(folder, set(sent or ()), status.entrypoint, is_uploaded)
+            search = _MissingFileSearch(folder, set(sent or ()), status.entrypoint, is_uploaded)
             if reason := search.explain(evidence):
                 return replace(reason, landmark=found.landmark if found else None)
     return found
@@ -44,7 +44,7 @@ def _folder_entered(command: str) -> str | None:
     return entered[1] if entered else ""
 
 
-class _Search:
+class _MissingFileSearch:
     def __init__(
         self, folder: Folder | None, sent: set[str], command: str, is_uploaded: bool
     ) -> None:
@@ -75,13 +75,13 @@ class _Search:
         # A folder is a module only if it holds code, and may have no __init__.py.
         folders = [posixpath.join(place, module.replace(".", "/")) for place in self._places]
         root = self._folder.root if self._folder else None
-        return [each for each in folders if root and any((root / each).glob("*.py"))] + files
+        return [folder for folder in folders if root and any((root / folder).glob("*.py"))] + files
 
     def _lacked(self, path: str) -> str | None:
         """The path, if the folder has it here and the job did not get it."""
         name = posixpath.normpath(path)
         is_inside = not name.startswith(("/", "..")) and name != "."
-        is_sent = any(each == name or each.startswith(f"{name}/") for each in self._sent)
+        is_sent = any(sent == name or sent.startswith(f"{name}/") for sent in self._sent)
         is_here = is_inside and self._folder and (self._folder.root / name).exists()
         return name if is_here and not is_sent else None
 
@@ -101,7 +101,7 @@ class _Search:
                 f'The job lacks {name}, as no folder was uploaded. Give "." as the folder.'
             )
         # A folder is not sent either if all of its files are left out.
-        file = next((each for each in (folder.root / name).rglob("*") if each.is_file()), None)
+        file = next((child for child in (folder.root / name).rglob("*") if child.is_file()), None)
         names = [name, file.relative_to(folder.root).as_posix()] if file else [name]
         if rule := next(filter(None, map(folder.rule_against, names)), None):
             text = f"The job lacks {name}, which was left out of the upload ({rule})."
@@ -110,8 +110,8 @@ class _Search:
         return Diagnosis(text) if self._sent else None
 
     def _misspelt(self, module: str) -> Diagnosis | None:
-        """Only for ``python -m``, since an import's name is often like that of a file."""
-        names = {each.partition("/")[0].removesuffix(".py") for each in self._sent}
+        """Suggests a module for ``python -m`` only, since an import is often named like a file."""
+        names = {sent.partition("/")[0].removesuffix(".py") for sent in self._sent}
         similar = difflib.get_close_matches(module, names, n=1, cutoff=0.8)
         text = f"The module {module} was not found. Did you mean {''.join(similar)}?"
         return Diagnosis(text) if similar else None
@@ -119,7 +119,7 @@ class _Search:
     def _off_the_path(self, module: str) -> Diagnosis | None:
         if "." in module:
             return None
-        for name in sorted((each for each in self._sent if each.endswith(".py")), key=len):
+        for name in sorted((sent for sent in self._sent if sent.endswith(".py")), key=len):
             steps = name.removesuffix(".py").split("/")
             if module in steps and steps[0] != "py_modules":
                 place = "/".join(steps[: steps.index(module)]) or "."
@@ -131,7 +131,7 @@ class _Search:
         return None
 
     def _bad_first_line(self, name: str) -> Diagnosis | None:
-        """dash says "not found" of a script whose interpreter is."""
+        """Explains "not found", which dash also says of a script whose interpreter is missing."""
         if not (self._folder and name in self._sent):
             return None
         with (self._folder.root / name).open("rb") as file:

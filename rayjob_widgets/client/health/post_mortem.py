@@ -38,7 +38,7 @@ _logger = logging.getLogger(__name__)
 
 
 class PostMortem:
-    """For one cluster, whose jobs may all fail together."""
+    """Diagnoses the failed jobs of one cluster, a few at a time, as all may fail together."""
 
     def __init__(self) -> None:
         self._turns = asyncio.Semaphore(_AT_ONCE)
@@ -53,7 +53,7 @@ class PostMortem:
         output = ""
         # Ray's message holds only the last ten lines, which often cuts a traceback.
         if status.exit_code is not None and backend.logs.exists(status):
-            async with self._turn():
+            async with self._optional_evidence():
                 output = await _log_end(backend.logs, status)
         evidence = await asyncio.to_thread(Evidence.of, output or status.message, status.exit_code)
         landmark = evidence.chain.root.line if evidence.chain else None
@@ -66,7 +66,7 @@ class PostMortem:
             found = await asyncio.to_thread(diagnose, evidence)
             found = await asyncio.to_thread(with_local_files, found, evidence, status)
         if found and (death.may_be_for_memory if death else evidence.signal == "SIGKILL"):
-            async with self._turn():
+            async with self._optional_evidence():
                 if vitals := parse_vitals(await live_file(backend, status, VITALS)):
                     checkup.note_vitals(vitals)
             found = replace(found, reason=f"{found.reason} {on_peaks(checkup.peaks)}".rstrip())
@@ -96,10 +96,10 @@ class PostMortem:
     async def _lost_node(
         self, evidence: Evidence, backend: JobBackend, status: JobState, *, probes: bool
     ) -> NodeLoss | None:
-        """The cluster's records decide. Without those, what the job's error states has to do."""
+        """Finds a lost node from the cluster's records, or else from the job's own error."""
         signs = await asyncio.to_thread(lambda: evidence.signs_of_a_lost_node)
         stated = signs.stated_loss if signs else None
-        async with self._turn(_INQUIRY_SECONDS):
+        async with self._optional_evidence(_INQUIRY_SECONDS):
             view = await backend.cluster_view(status.cluster)
             nodes = await view.node_records()
             if len(nodes) > 1 and (signs or any(node.fate for node in nodes.values())):
@@ -122,9 +122,9 @@ class PostMortem:
     async def _cause_of(
         self, death: Death, evidence: Evidence, backend: JobBackend, status: JobState
     ) -> str:
-        """Ray forwards a worker's lines late, and drops some, so its own files come first."""
+        """Describes a death from the worker's own logs, since Ray forwards lines late or never."""
         driver_ip, streams = None, None
-        async with self._turn():
+        async with self._optional_evidence():
             view = await backend.cluster_view(status.cluster)
             secrets, driver = await backend.logs.secrets(status), await view.driver(status)
             if driver.ray_job_id and not (death.actor_id or death.name):
@@ -144,8 +144,8 @@ class PostMortem:
         return deaths.describe(death, output, errors)
 
     @asynccontextmanager
-    async def _turn(self, seconds: float = _TIMEOUT_SECONDS) -> AsyncIterator[None]:
-        """For evidence that a diagnosis can do without."""
+    async def _optional_evidence(self, seconds: float = _TIMEOUT_SECONDS) -> AsyncIterator[None]:
+        """Limits the time and concurrency of a read that a diagnosis can do without."""
         try:
             async with asyncio.timeout(None) as limit, self._turns:
                 limit.reschedule(loop_time() + seconds)
@@ -155,7 +155,7 @@ class PostMortem:
 
 
 async def _ranks(backend: JobBackend, status: JobState) -> list[Rank]:
-    """A job that has an exit code still had its driver's node, where they are recorded."""
+    """Returns the ranks, which are on the driver's node if the job has an exit code."""
     if status.exit_code is None:
         return []
     try:
@@ -172,7 +172,7 @@ def _with_masked_names(loss: NodeLoss, secrets: list[str] | None) -> NodeLoss:
 
 
 def _with_its_node(death: Death, nodes: Mapping[str, Node]) -> Death:
-    """A later node may have a dead one's address."""
+    """Adds the death's node, unless several nodes have had its address."""
     at_its_address = [node for node in nodes.values() if node.ip == death.ip]
     node = nodes.get(death.node_id or "") or (
         at_its_address[0] if len(at_its_address) == 1 else None
@@ -181,7 +181,7 @@ def _with_its_node(death: Death, nodes: Mapping[str, Node]) -> Death:
 
 
 def _of_its_task(death: Death, failed: list[Worker], secrets: list[str]) -> Death:
-    """Ray has no pid for a task that died in its first second."""
+    """Adds the failed task's details, since Ray has no pid for one that died at once."""
     dead = [
         task
         for task in failed
@@ -207,7 +207,8 @@ async def _log_end(logs: LogRoutes, status: JobState) -> str:
     try:
         async with logs.read(status, _LINES) as chunks:
             return await _text(chunks, secrets)
-    except RayJobError:
+    except RayJobError as error:
+        _logger.debug("The log is read from its second copy: %s", error)
         async with logs.fallback(status, follow=False) as fallback:
             return await _text(fallback.chunks, secrets)
 

@@ -27,22 +27,22 @@ def is_unusual(quiet: Quiet) -> bool:
 
 
 def on_silence(quiet: Quiet | None, workers: Sequence[Worker] = ()) -> str:
-    """It names the task that began nearest to the silence, since outer ones only wait for it."""
+    """Describes a silence. It names the task that began nearest to it, as outer ones wait."""
     if not (quiet and is_unusual(quiet)):
         return ""
     text = f"No output for {'' if quiet.bursts else 'at least '}{rough_duration(quiet.seconds)}."
     least = min(_LONG_TASK_SECONDS, quiet.seconds / 2)
-    if long := [each for each in workers if (each.seconds or 0) >= least]:
-        task = min(long, key=lambda each: abs((each.seconds or 0) - quiet.seconds))
-        others = f", and {len(long) - 1} more for over {least:.0f}s" * (len(long) > 1)
+    if long := [worker for worker in workers if (worker.seconds or 0) >= least]:
+        task = min(long, key=lambda worker: abs((worker.seconds or 0) - quiet.seconds))
+        others = f", and {len(long) - 1} more for over {least:.0f}s" if len(long) > 1 else ""
         text += f" {task.label} has run for {rough_duration(task.seconds or 0)}{others}."
-    if waiting := next((each for each in workers if each.needs), None):
+    if waiting := next((worker for worker in workers if worker.needs), None):
         text += f" The actor {waiting.name} has not started, and needs {waiting.needs}."
     return text
 
 
 def on_ranks(ranks: Sequence[Rank], node_names: Mapping[str, str]) -> str | None:
-    alive = [each for each in ranks if each.exit_code is None]
+    alive = [rank for rank in ranks if rank.exit_code is None]
     recent = min(_PRINTING_SECONDS, LEAST_SILENCE_SECONDS / 2)
     printing = [r.rank for r in alive if r.silence.bursts and r.silence.seconds < recent]
     # It is usual that only rank 0 prints, once the others have said hello.
@@ -50,32 +50,34 @@ def on_ranks(ranks: Sequence[Rank], node_names: Mapping[str, str]) -> str | None
     silent = [r for r in alive if is_unusual(r.silence) and r.silence.bursts >= least]
     if not (printing and silent):
         return None
-    numbers = ", ".join(str(each.rank) for each in silent[:8]) + " and more" * (len(silent) > 8)
+    numbers = ", ".join(str(rank.rank) for rank in silent[:8])
+    if len(silent) > 8:
+        numbers += " and more"
     first = process_label(f"Rank {numbers}", silent[0].pid, node_names.get(silent[0].node_id))
     who = f"Ranks {numbers} have" if silent[1:] else f"{first} has"
     others = f"{len(printing)} others print" if printing[1:] else f"rank {printing[0]} prints"
-    time = rough_duration(min(each.silence.seconds for each in silent))
+    time = rough_duration(min(rank.silence.seconds for rank in silent))
     return f"{who} printed nothing for {time}, while {others}."
 
 
 def on_memory(vitals: Vitals) -> str | None:
-    """A GPU's is left out, since frameworks fill it on purpose."""
-    memories = [each for each in _current(vitals) if each.quantity == MEMORY]
-    shares = {each.last / each.limit: each for each in memories if each.limit}
+    """Describes a nearly full node. GPU memory is left out, since frameworks fill it on purpose."""
+    memories = [series for series in _current(vitals) if series.quantity == MEMORY]
+    shares = {series.last / series.limit: series for series in memories if series.limit}
     if (share := max(shares, default=0)) < _NEARLY_FULL:
         return None
     node = shares[share]
     amounts = f"{format_size(node.last)} of {format_size(node.limit or 0)}"
-    own = next((each for each in memories if each.is_own), None)
+    own = next((series for series in memories if series.is_own), None)
     ours = f", of which this job has {format_size(own.last)}" if own and len(shares) == 1 else ""
     return f"Memory on {node.owner} is {share:.0%} full ({amounts}){ours}."
 
 
 def on_gpus(vitals: Vitals) -> str | None:
     times = {
-        each.owner: each.last_at - each.idle_since
-        for each in _current(vitals)
-        if each.idle_since is not None and each.last_at - each.idle_since >= IDLE_GPU_SECONDS
+        series.owner: series.last_at - series.idle_since
+        for series in _current(vitals)
+        if series.idle_since is not None and series.last_at - series.idle_since >= IDLE_GPU_SECONDS
     }
     if not times:
         return None
@@ -84,13 +86,13 @@ def on_gpus(vitals: Vitals) -> str | None:
 
 
 def on_peaks(peaks: Sequence[Peak]) -> str:
-    memories = [each for each in peaks if each.quantity == MEMORY]
-    parts = [f"{format_size(each.peak)} for the job" for each in memories if each.is_own]
-    if nodes := {each.peak / each.limit: each for each in memories if each.limit}:
+    memories = [peak for peak in peaks if peak.quantity == MEMORY]
+    parts = [f"{format_size(peak.peak)} for the job" for peak in memories if peak.is_own]
+    if nodes := {peak.peak / peak.limit: peak for peak in memories if peak.limit}:
         node = nodes[max(nodes)]
         parts.append(f"{format_size(node.peak)} of {format_size(node.limit or 0)} on {node.owner}")
     return f"The sampled memory peak was {', and '.join(parts)}." if parts else ""
 
 
 def _current(vitals: Vitals) -> list[UsageSeries]:
-    return [each for each in vitals.series if each.last_at > vitals.now - _CURRENT_SECONDS]
+    return [series for series in vitals.series if series.last_at > vitals.now - _CURRENT_SECONDS]

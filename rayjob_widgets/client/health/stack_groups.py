@@ -51,7 +51,7 @@ class StackGroup:
 
 
 def group_stacks(stacks: list[Stack]) -> list[StackGroup]:
-    """Those in the user's code lead."""
+    """Groups the processes with equal stacks, those in the user's code first."""
     alike: defaultdict[str, list[str]] = defaultdict(list)
     has_nodes = len({stack.node for stack in stacks}) > 1
     for stack in (stack for stack in stacks if not stack.command.startswith(_OUR_ACTOR)):
@@ -80,7 +80,7 @@ def _group_text(group: StackGroup) -> str:
 
 
 def _threads(text: str) -> list[list[Frame]]:
-    """Those that only Ray runs are left out."""
+    """Parses a process's threads, and leaves out those that run only Ray's code."""
     dumps = map(_FRAME.findall, reversed(text.strip("\n").split("\n\n")))
     threads = [[Frame(*frame) for frame in frames] for frames in dumps if frames]
     return threads[:1] + [

@@ -7,12 +7,12 @@ from rayjob_widgets.logs.storage.markers import marker
 from rayjob_widgets.model.workers import Worker
 
 LINES = 2000
-_WITNESS_BYTES = 2000
+_OVERLAP_BYTES = 2000
 _NAMES: dict[Literal["out", "err"], str] = {"out": "Standard output", "err": "Standard error"}
 
 
 class WorkerLog:
-    """Ray keeps a worker's two streams apart, and gives only the last lines of each."""
+    """Reads a worker's two streams, of which Ray gives only the last lines."""
 
     def __init__(
         self, worker: Worker, read: Callable[[Worker, Literal["out", "err"], int], Awaitable[bytes]]
@@ -37,7 +37,7 @@ class WorkerLog:
 def _after(seen: bytes, tail: bytes) -> bytes:
     if tail.startswith(seen):
         return tail[len(seen) :]
-    witness = seen[-_WITNESS_BYTES:]
-    if (start := tail.rfind(witness)) >= 0:
-        return tail[start + len(witness) :]
+    overlap = seen[-_OVERLAP_BYTES:]
+    if (start := tail.rfind(overlap)) >= 0:
+        return tail[start + len(overlap) :]
     return marker("Lines are left out here, as they came too fast.").encode() + tail

@@ -54,7 +54,7 @@ class Reader:
         self.is_looking = is_looking
 
     def stand_by(self, is_standing_by: bool) -> None:
-        """For a reader whose page is hidden."""
+        """Slows the polling down while the reader's page is hidden."""
         if is_standing_by != self.is_standing_by:
             self.is_standing_by = is_standing_by
             self.close()
@@ -88,7 +88,7 @@ class Follower:
         self.file = self._saved.file
         self._trimmed_size = self.file.size
         self.readers: list[Reader] = []
-        # An end with a gap, or without masks, is taken back if the cause goes away.
+        # The log is resumed if it ended with a gap or without masks, and that cause goes away.
         self.is_over = self.was_saved = self._saved.is_complete
         # Why the end of the log is missing, if it is.
         self.gap: str | None = None
@@ -158,7 +158,7 @@ class Follower:
                 except Exception as error:
                     pause = self._note_failure(explained(error))
                 self._wake_readers()
-                await self._rest(began, pause)
+                await self._wait_for_next_read(began, pause)
 
     @property
     def _has_log(self) -> bool:
@@ -170,7 +170,7 @@ class Follower:
         self._wake_readers()
 
     async def _advance(self) -> float:
-        """Make one request, and say how long after its start the next one is due."""
+        """Make one request, and return the seconds from its start until the next is due."""
         status = self._watcher.status
         if not self._has_log:
             await self._sources.read_last_lines()
@@ -184,7 +184,7 @@ class Follower:
             self.current_as_of, self.preview = self.requests, b""
             if status.phase is Phase.RUNNING and self._has_log:
                 self._watcher.checkup.note_log(self.file.size, self.file.read)
-            # Not sooner, or a log that is too large to keep would evict others on its way in.
+            # Trim only now, or a log that is too large to keep would evict others as it arrives.
             if self.file.size > self._trimmed_size + self._store.cap / _TRIMS_PER_CAP:
                 self._trim()
         if status.has_ended and self._short_reads >= _SHORT_READS_TO_GIVE_UP:
@@ -224,7 +224,7 @@ class Follower:
             self.is_over, self.problem, self.failures, self.preview = True, None, 0, b""
         return pace.after_failure(loop_time() - self._failing_since)
 
-    async def _rest(self, began: float, pause: float) -> None:
+    async def _wait_for_next_read(self, began: float, pause: float) -> None:
         while not self.is_over:
             present = [reader for reader in self.readers if not reader.is_standing_by]
             is_watched = any(reader.is_looking for reader in present)

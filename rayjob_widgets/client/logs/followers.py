@@ -44,7 +44,7 @@ class Followers:
     async def caught_up(
         self, watcher: Watcher, interest: Interest = Interest.WAITING
     ) -> AsyncIterator[tuple[Follower, str | None]]:
-        """Returns the follower once it has all up to now, or else with the reason why not."""
+        """Yields the follower once it is up to date, or else with the reason why it is not."""
         with self.follow(watcher, interest) as reader:
             follower = reader.follower
             follower.hurry()

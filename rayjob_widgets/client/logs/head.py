@@ -1,5 +1,6 @@
 """The runner's head file: which pieces its log has, its last bytes, and the job's progress."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -11,6 +12,8 @@ from rayjob_widgets.model.errors import NoSuchFileError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.remote.rayjob_runner.protocol import HEAD
 from rayjob_widgets.spec.cluster.capacity import WorkDone
+
+_logger = logging.getLogger(__name__)
 
 _MAX_BYTES = 64 * 1024
 
@@ -31,13 +34,17 @@ _ADAPTER = TypeAdapter(Head)
 
 
 async def read_head(routes: LogRoutes, status: JobState, *, with_tail: bool) -> Head | None:
-    """None if the runner has not started, has given up, or is of a later release."""
+    """Reads the head, or returns None if the runner has none or is of a later release."""
     try:
         async with routes.runner_file(status, HEAD, None if with_tail else 1) as chunks:
             content, _ = await peek(chunks, _MAX_BYTES)
         tail, _, line = content.rpartition(b"\n")
         head = _ADAPTER.validate_json(line)
-    except (NoSuchFileError, ValueError):
+    except NoSuchFileError:
+        return None
+    except ValueError as error:
+        # The message would quote the file, which holds the job's unmasked output.
+        _logger.debug("The head file of %s is not valid: %s", status.job_id, type(error).__name__)
         return None
     if not with_tail:
         return replace(head, tail=None)

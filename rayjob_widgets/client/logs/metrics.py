@@ -12,7 +12,7 @@ from rayjob_widgets.metrics.tune import TuneRecord, TuneTrial
 
 # Small, so that parsing never holds up the loop for long.
 _CHUNK_BYTES = 64 * 1024
-_WITNESS_BYTES = 400
+_OVERLAP_BYTES = 400
 _CUT = (
     "Tune recorded more than is kept: 100 values of each report or config, and past 500,000 values "
     "only each trial's last report."
@@ -20,7 +20,7 @@ _CUT = (
 
 
 class LogMetrics:
-    """Any number of readers may feed it."""
+    """A log's metrics, which any number of readers may feed."""
 
     def __init__(self) -> None:
         self.tune_record: TuneRecord | None = None
@@ -30,7 +30,7 @@ class LogMetrics:
 
     @property
     def version(self) -> object:
-        """Changes whenever there is news."""
+        """A value that changes whenever there are new metrics."""
         return self._starts, self.readings.count, self._parser.tune.changes, self.tune_record
 
     @property
@@ -79,17 +79,17 @@ class LogMetrics:
 
     def _start(self) -> None:
         self.readings, self._parser = Readings(), MetricParser()
-        self._offset, self._witness = 0, b""
+        self._offset, self._overlap = 0, b""
         self._marks: set[str] = set()
         self._starts += 1
 
     def _advance(self, file: LogFile) -> bool:
         """Returns whether there was more to read."""
-        if file.read(self._offset - len(self._witness), len(self._witness)) != self._witness:
+        if file.read(self._offset - len(self._overlap), len(self._overlap)) != self._overlap:
             self._start()  # What was read has been replaced.
         data = file.read(self._offset, _CHUNK_BYTES)
-        seen = self._witness + data
+        seen = self._overlap + data
         self._marks.update(note.decode(errors="replace") for note in MARKER.findall(seen))
-        self._offset, self._witness = self._offset + len(data), seen[-_WITNESS_BYTES:]
+        self._offset, self._overlap = self._offset + len(data), seen[-_OVERLAP_BYTES:]
         self.readings.add(self._parser.feed(data))
         return bool(data)

@@ -35,5 +35,5 @@ def after_read(read: Read, file: Segment, *, is_busy: bool) -> float:
 
 
 def after_failure(failing_seconds: float) -> float:
-    """Waiting for as long as it has already failed doubles each pause."""
+    """Returns the pause before a retry. It equals the time failed so far, so it doubles."""
     return min(BUSY_SECONDS + failing_seconds, _LONGEST_RETRY_SECONDS)

@@ -11,7 +11,7 @@ from rayjob_widgets.spec.upload.survey import Tally
 
 
 def files_to_write(files: Sequence[OutputFile], folder: Path, overwrite: bool) -> list[OutputFile]:
-    """Those that ``folder`` does not have yet. It blocks while it compares."""
+    """Returns the files that ``folder`` does not have yet. It blocks while it compares."""
     if os.path.isfile(folder):
         raise InvalidInputError(f"{folder} is a file. Give a folder to download into.", "to")
     wanted, in_the_way = [], Tally()

@@ -46,7 +46,7 @@ class Poller:
         self._listing_turn = asyncio.Lock()
         self._list_refused_at = -float("inf")
         self._explained_at: WeakKeyDictionary[Watcher, float] = WeakKeyDictionary()
-        # Those that a request is under way for.
+        # The watchers for which a request is under way.
         self._busy: set[Watcher] = set()
         self._task: asyncio.Task[None] | None = None
 
@@ -78,7 +78,7 @@ class Poller:
         async with asyncio.TaskGroup() as tasks:
             listener = tasks.create_task(self._listen())
             while self._prune():
-                idle = [each for each in self._watchers if each not in self._busy]
+                idle = [watcher for watcher in self._watchers if watcher not in self._busy]
                 first = min(idle, key=self._due_at, default=None)
                 if first is None or self._due_at(first) > loop_time():
                     await self._wakeup.wait(self._due_at(first) - loop_time() if first else None)
@@ -87,18 +87,18 @@ class Poller:
                 self._busy.update(batch := self._batch(first, idle))
                 tasks.create_task(self._poll(batch))
             listener.cancel()
-        if self._prune():  # One came while the last requests were finishing.
+        if self._prune():  # A watcher was added while the last requests were finishing.
             self._task = asyncio.create_task(recovering(self._run))
 
     def _prune(self) -> bool:
-        self._watchers = {each: None for each in self._watchers if each.interest}
+        self._watchers = {watcher: None for watcher in self._watchers if watcher.interest}
         return bool(self._watchers)
 
     def _due_at(self, watcher: Watcher) -> float:
         return watcher.asked_at + self._pause(watcher)
 
     def _pause(self, watcher: Watcher) -> float:
-        """It grows for as long as the answers stay the same."""
+        """Returns the seconds between requests, which grow while the answers stay the same."""
         interest, usual = watcher.interest or Interest.BACKGROUND, self._backend.poll_seconds
         least = _BACKGROUND_SECONDS if interest is Interest.BACKGROUND else usual / 4
         is_failing = watcher.status.connection_error or watcher.status.phase is Phase.LOST
@@ -106,16 +106,16 @@ class Poller:
         return min(least + max(watcher.asked_at - watcher.steady_since, 0) / 10, most)
 
     def _batch(self, first: Watcher, idle: list[Watcher]) -> list[Watcher]:
-        """``first`` alone, or all that one list would serve."""
+        """Returns ``first`` alone, or all the watchers that one list request would serve."""
         now, ours = loop_time(), list(filter(self._is_listed, idle))
-        due = sum(self._due_at(each) - self._pause(each) / 2 <= now for each in ours)
+        due = sum(self._due_at(watcher) - self._pause(watcher) / 2 <= now for watcher in ours)
         is_recent = now < self._listing.asked_at + _RELIST_SECONDS
         is_costly = is_recent and len(self._listing.statuses) > due * _LISTED_PER_REQUEST
         is_refused = now < self._list_refused_at + _RELIST_SECONDS
         return [first] if due < 2 or first not in ours or is_costly or is_refused else ours
 
     def _is_listed(self, watcher: Watcher) -> bool:
-        """One with borrowed credentials is asked about alone."""
+        """Whether a list serves this watcher. One with other credentials is asked about alone."""
         return watcher.backend is self._backend and self._backend.is_listed(watcher.status)
 
     async def _poll(self, batch: list[Watcher]) -> None:
@@ -156,7 +156,7 @@ class Poller:
                 watcher.observe_missing(listing.asked_at)
 
     def _to_explain(self, watchers: Collection[Watcher]) -> list[Watcher]:
-        """Those on show, those that are awaited and have not started, and at times any RayJob."""
+        """Chooses the jobs that are shown or awaited before their start, and at times a RayJob."""
 
         def wants_reason(watcher: Watcher) -> bool:
             least = Interest.SHOWN if watcher.status.phase is Phase.RUNNING else Interest.WAITING

@@ -13,11 +13,11 @@ _ACCURACY_SECONDS = 8
 
 class Timeline:
     def __init__(self, status: JobState) -> None:
-        # Known for a job that was submitted from here.
+        # This is known only for a job that was submitted from here.
         self.upload_seconds: float | None = None
         self._marks = _recorded_marks(status)
         self._stage, self._seen = self._marks[-1]
-        if status.phase.is_final:  # We saw none of it.
+        if status.phase.is_final:  # We saw none of its stages.
             self._seen = -math.inf
         self.observe(status)
 

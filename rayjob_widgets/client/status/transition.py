@@ -25,7 +25,7 @@ _NEVER_ARRIVED = "The submit was cut short, and the cluster has no such job."
 @dataclass(frozen=True, kw_only=True)
 class WatchState:
     status: JobState
-    # As the back end gave it, before any remark of the checkup.
+    # The reason as the back end gave it, before any remark of the checkup.
     bare_reason: str
     # When the request began whose answer is the latest, and since when answers have been alike.
     answered_as_of: float

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.tracing import ignoring
+
+_logger = logging.getLogger(__name__)
 
 _SECOND_ASK_SECONDS = 0.3
 _OVERDUE = -float("inf")
@@ -130,7 +133,7 @@ class Watcher:
 
     @property
     def interest(self) -> Interest | None:
-        """None if the cluster need not be asked."""
+        """The highest interest in the job, or None if the cluster need not be asked."""
         if self.status.has_ended or self.is_deleted or self.is_gone_for_good:
             return None
         return max(+self._interests, default=None)
@@ -257,7 +260,8 @@ class Watcher:
         try:
             if pending := await self.backend.stop(self.status):
                 self.observe_stop(pending)
-        except RayJobError:
+        except RayJobError as error:
+            _logger.debug("The stop could not be repeated: %s", error)
             self._apply(events.RepeatedStopFailed())
 
     async def _diagnose(self, status: JobState) -> None:

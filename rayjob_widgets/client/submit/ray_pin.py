@@ -40,11 +40,13 @@ async def problems(
         shown = f"ray{pin.specifier}"
         if version is None and "==" in shown:
             return [Problem(f"{shown} fails unless the cluster has just that. {fix}", "pip")]
-        with ignoring(InvalidVersion):
+        try:
             if version and not pin.specifier.contains(version, prereleases=True):
                 source = "" if is_known else ", by its image's tag"
                 text = f"{shown} differs from the cluster's Ray {version}{source}. {fix}"
                 return [Problem(text, "pip", is_error=is_known and not pin.marker)]
+        except InvalidVersion:
+            continue
     return []
 
 

@@ -35,7 +35,7 @@ async def problems(
     *,
     is_local: bool,
 ) -> list[Problem]:
-    """Errors come first. A local cluster has this kernel's Python and packages."""
+    """Returns the problems, errors first. A local cluster has this kernel's packages."""
     found = await ray_pin.problems(spec, base, backend, cluster, is_local=is_local)
     if isinstance(cluster, ClusterSpec):
         found += _own_cluster_problems(spec, cluster)

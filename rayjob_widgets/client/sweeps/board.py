@@ -28,7 +28,7 @@ class Board:
         self._asking = asyncio.Lock()
         # Whether the state was asked for after the sweep's end, and so is its last.
         self._is_last = False
-        # By number.
+        # Each trial's status, by its number.
         self.statuses = dict(self._on_record())
 
     @property
@@ -38,10 +38,13 @@ class Board:
 
     @property
     def has_ended(self) -> bool:
-        return all(each.phase.is_final for each in self.statuses.values())
+        return all(status.phase.is_final for status in self.statuses.values())
 
     async def refresh(self, max_age: float = 0) -> None:
-        """Failing to reach the cluster is noted in the statuses, not raised."""
+        """Reads the trials' statuses.
+
+        A failure to reach the cluster is noted in them, not raised.
+        """
         not_before = loop_time() - max_age
         async with self._asking:
             if self._asked_at > not_before or all(s.has_ended for s in self.statuses.values()):
@@ -99,13 +102,13 @@ class Board:
             reason = "The sweep has ended, and left no word of this trial."
             return replace(status, phase=Phase.LOST, reason=reason, connection_error=None)
         if sweep.has_ended:
-            cause = f" {sweep.reason}" * (sweep.phase is Phase.FAILED)
+            cause = f" {sweep.reason}" if sweep.phase is Phase.FAILED else ""
             reason = f"The sweep ended before this trial started.{cause}"
             return replace(status, phase=Phase.STOPPED, reason=reason, connection_error=None)
         return replace(status, connection_error=None, is_saved_copy=False, seen_at=sweep.seen_at)
 
     async def _left_behind(self, status: JobState, sweep: JobState) -> JobState:
-        """It was still stopping when the sweep's job ended, or that job was killed."""
+        """Returns the status of a trial that was still active when its sweep's job ended."""
         assert status.trial is not None
         try:
             found = await self.sweep.backend.status(status.submission_id or "", status.on_ray())

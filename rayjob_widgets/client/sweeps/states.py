@@ -70,7 +70,7 @@ def status_of(trial: TrialState, sweep: JobState) -> JobState:
 
 
 def as_trial(status: JobState, sweep: JobState, facts: TrialFacts) -> JobState:
-    """In a namespace it is like any job that went to a RayCluster's dashboard."""
+    """Returns a status as a trial's. In a namespace, that is like any direct job's."""
     direct = RayJobFacts(mode=SubmissionMode.DIRECT, existing_cluster=sweep.rayjob.existing_cluster)
     job_id = trial_id(sweep.job_id, facts.number)
     return replace(

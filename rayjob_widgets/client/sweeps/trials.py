@@ -44,7 +44,7 @@ class SweepTrials:
                 sweep.observe_diagnosis(Diagnosis(f"Succeeded; {', and '.join(counts)}."))
 
     async def delete(self) -> None:
-        """From the cluster, unless that is the sweep's own and goes with it."""
+        """Deletes the trials from the cluster, unless it is the sweep's own and goes with it."""
         sweep, turns = self.board.sweep, asyncio.Semaphore(_DELETIONS_AT_ONCE)
 
         async def delete(status: JobState) -> None:
@@ -55,8 +55,8 @@ class SweepTrials:
         if not sweep.status.phase.is_final or sweep.status.rayjob.has_own_cluster:
             return
         await self.board.refresh()
-        submitted = [each for each in self.board.statuses.values() if each.submission_id]
-        if active := next((each for each in submitted if not each.phase.is_final), None):
+        submitted = [status for status in self.board.statuses.values() if status.submission_id]
+        if active := next((status for status in submitted if not status.phase.is_final), None):
             raise JobActiveError(f"Job {active.job_id!r} has not ended. Stop it first.")
         await asyncio.gather(*map(delete, submitted))
 

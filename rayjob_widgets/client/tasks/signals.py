@@ -14,7 +14,7 @@ class Signal:
         self._listeners: list[Callable[[], None]] = []
 
     def connect(self, listener: Callable[[], None]) -> None:
-        """For as long as this signal lives."""
+        """Adds a listener for as long as this signal lives."""
         self._listeners.append(listener)
 
     @contextmanager
@@ -40,7 +40,7 @@ class Wakeup:
         self._event.set()
 
     async def wait(self, timeout: float | None = None) -> bool:
-        """Returns False if the time ran out."""
+        """Waits for a ``set``, and returns whether one came before the time ran out."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._event.wait()

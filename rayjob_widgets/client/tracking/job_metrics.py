@@ -31,7 +31,7 @@ class JobMetrics:
 
     @property
     def log(self) -> LogMetrics:
-        """As far as it has been read."""
+        """The log's metrics, as far as it has been read."""
         self._log = self._log or LogMetrics()
         return self._log
 
@@ -41,7 +41,7 @@ class JobMetrics:
         return self.log
 
     async def summary(self) -> Summary:
-        """An ended run's is kept with its record, and so outlives the cache of logs."""
+        """Returns the summary. An ended run's is saved with its record, and outlives its log."""
         self._summary = self._summary or self._results.saved_summary()
         if self._summary:
             return self._summary
@@ -80,7 +80,7 @@ class JobMetrics:
                 await asyncio.sleep(_TUNE_SECONDS + size / _TUNE_BYTES_PER_SECOND)
 
     async def _returned_numbers(self) -> dict[str, float]:
-        """Raises ``RayJobError`` if there may have been any that cannot be read."""
+        """Returns the numbers in the job's value, or raises if some may be unreadable."""
         status = self._watcher.status
         try:
             envelope = await self._results.envelope() if status.has_runner else None
@@ -103,7 +103,7 @@ class JobMetrics:
                 await log.catch_up(follower, gap)
 
     async def _read_tune_record(self) -> int:
-        """Returns its size. Without it, there are the values that Tune has printed."""
+        """Reads Tune's record and returns its size. Without it, Tune's printed values serve."""
         status, content = self._watcher.status, None
         if self.log.has_tune and status.has_runner and not self._has_last_record:
             with ignoring(RayJobError):

@@ -36,7 +36,7 @@ _SAVES_AT_ONCE, _FAILED_SAVES_TO_GIVE_UP = 8, 3
 
 
 class _Lane:
-    """Ended jobs have a faster one, since a RayJob's cluster goes soon after."""
+    """A limit on the rate of visits. Ended jobs have a faster one, as their clusters go soon."""
 
     def __init__(self, per_second: float) -> None:
         self.turns = asyncio.Semaphore(_VISITS_AT_ONCE)
@@ -66,7 +66,7 @@ class JobTracker:
             start()
 
     def results(self, watcher: Watcher) -> Results:
-        """The same for all who use it, so that no file is fetched twice."""
+        """Returns the run's one ``Results``, so that no file is fetched twice."""
         return watcher.part(Results, partial(Results, watcher))
 
     async def grace(self, watcher: Watcher) -> None:
@@ -106,7 +106,9 @@ class JobTracker:
 
     def _endings(self) -> list[Watcher]:
         return [
-            each for each in self._tasks if each.status.has_ended and not each.status.is_saved_copy
+            watcher
+            for watcher in self._tasks
+            if watcher.status.has_ended and not watcher.status.is_saved_copy
         ]
 
     def _start(self, watcher: Watcher, recorder: Recorder) -> None:
@@ -141,7 +143,7 @@ class JobTracker:
         recorder.settle()
 
     async def _visit(self, watcher: Watcher, recorder: Recorder) -> float | None:
-        """Returns the pause until the next visit, or None if there is no more to keep."""
+        """Saves what is due, and returns the seconds until the next visit, or None when done."""
         status, unchanged_for = watcher.status, loop_time() - watcher.steady_since
         if status.phase is Phase.LOST:
             is_confirmed = watcher.misses and (
@@ -170,11 +172,11 @@ class JobTracker:
         return _VISIT_SECONDS
 
     async def _save_results(self, watcher: Watcher) -> bool:
-        """Returns whether another try would be no use."""
+        """Saves an ended job's results, and returns whether that is done or cannot succeed."""
         return not watcher.status.has_ended or await self.results(watcher).keep()
 
     async def _save_log(self, watcher: Watcher) -> float | None:
-        """Returns the pause that this visit has earned, or None if another would be no use."""
+        """Saves the log, and returns the seconds until the next read, or None when done."""
         with ignoring(RayJobError):
             async with self._followers.caught_up(watcher, Interest.BACKGROUND) as (follower, _):
                 _note_failed_trials(watcher, follower)
@@ -199,7 +201,7 @@ def _note_failed_trials(watcher: Watcher, follower: Follower) -> None:
 
 
 async def _record_request(watcher: Watcher, recorder: Recorder) -> None:
-    """For a job that was submitted elsewhere, so that its spec outlives the cluster too."""
+    """Records the spec of a job that was submitted elsewhere, so that it outlives the cluster."""
     if not (recorder.has_request or watcher.status.is_saved_copy):
         recorder.has_request = True
         with ignoring(RayJobError):

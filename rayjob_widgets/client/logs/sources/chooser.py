@@ -1,5 +1,6 @@
 """Reads a log through the best source that works, and begins a segment for each new file."""
 
+import logging
 from dataclasses import replace
 from typing import Protocol
 
@@ -19,6 +20,8 @@ from rayjob_widgets.model.errors import (
     UnauthorizedError,
     UnreachableError,
 )
+
+_logger = logging.getLogger(__name__)
 
 LASTING_ERRORS = (NoListenerError, UnauthorizedError, CertificateError)
 FAILING_SECONDS_TO_FALL_BACK = 60.0
@@ -70,7 +73,7 @@ class SourceChooser:
         return read
 
     async def read_last_lines(self) -> None:
-        """Once for an attempt that was cut, whose submitter pod outlives it by some seconds."""
+        """Reads the last lines of a cut attempt once, while its submitter pod is still there."""
         record = self._sink.saved.record
         if record.attempt and record.attempt != self._finished_attempt:
             self._finished_attempt = record.attempt
@@ -146,6 +149,7 @@ class SourceChooser:
             return False
         try:
             await self._sink.routes.check_dashboard(self._sink.status)
-        except RayJobError:
+        except RayJobError as error:
+            _logger.debug("The dashboard's other routes fail too: %s", error)
             return False
         return True

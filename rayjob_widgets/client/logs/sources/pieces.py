@@ -24,7 +24,7 @@ class _MismatchError(Exception):
 
 
 class PieceSource(FileSource):
-    """It reads Ray's own file as any other job's wherever the runner cannot serve."""
+    """Reads the runner's pieces, and falls back to Ray's own file where they cannot serve."""
 
     def __init__(self, sink: LogSink) -> None:
         super().__init__(sink)

@@ -18,7 +18,7 @@ class LogSink:
     # A source takes a turn for each request after the first of a read.
     pacer: Pacer
     on_data: Callable[[], None]
-    # Hears the offset from which the log's bytes were replaced.
+    # Is called with the offset from which the log's bytes were replaced.
     on_rewind: Callable[[int], None]
     _secrets: list[str] = field(default_factory=list)
 
@@ -31,7 +31,10 @@ class LogSink:
         return self.watcher.backend.logs
 
     async def learn_secrets(self) -> bool:
-        """What cannot be masked is not saved. Returns whether the log was rewound to mask it."""
+        """Fetches the secrets, and returns whether the log was rewound to mask them.
+
+        Output that cannot be masked is not saved.
+        """
         secrets = await self.routes.secrets(self.status)
         self._secrets = secrets or []
         if secrets is None:

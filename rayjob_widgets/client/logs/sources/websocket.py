@@ -24,7 +24,7 @@ class WebsocketSource:
         self.is_streaming = False
 
     async def read(self, has_ended: bool) -> Read:
-        """Reading all that there is alternates with following, which can miss a fault."""
+        """Alternates between reading the whole log and following it, which can miss a fault."""
         sink, follow = self._sink, self._follows_next and not has_ended
         self._follows_next, self.is_streaming = not follow, follow
         try:
