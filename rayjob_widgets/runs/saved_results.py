@@ -1,15 +1,20 @@
 """The copy of a run's report and outputs that is kept beside its record."""
 
 import hashlib
+import os
 import shutil
 from pathlib import Path
 
 from rayjob_widgets.metrics.figures import Summary
+from rayjob_widgets.remote.rayjob_runner.protocol import SWEEP_STATE
 from rayjob_widgets.runs.report import Envelope, OutputFile, Report
+from rayjob_widgets.runs.results_cap import CAP_VARIABLE, EVICTED, ResultsCap
 from rayjob_widgets.stored_json import read_json, write_json
+from rayjob_widgets.tracing import ignoring
 
 FORMAT_VERSION = 1
-_SPARE_BYTES = 500 * 1000**2
+# Of the disk, this much is left free. A run's first megabyte may take all but the last few.
+_SPARE_BYTES, _TINY_BYTES, _LAST_BYTES = 500 * 1000**2, 1000**2, 5 * 1000**2
 
 
 class SavedResults:
@@ -17,6 +22,11 @@ class SavedResults:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+
+    @property
+    def cap(self) -> ResultsCap:
+        # A sweep's state is the record of its trials.
+        return ResultsCap(self.folder.parent, exempt={_stored_name(SWEEP_STATE)})
 
     def report(self) -> Report | None:
         return read_json(self.folder / "report.json", Report, FORMAT_VERSION)
@@ -32,16 +42,31 @@ class SavedResults:
         write_json(self.folder / f"{type(value).__name__.lower()}.json", value, FORMAT_VERSION)
 
     def path_of(self, file: OutputFile) -> Path:
-        """Not under its own name, which may be too long here, or differ only in case."""
-        return self.folder / hashlib.sha256(file.name.encode()).hexdigest()[:32]
+        return self.folder / _stored_name(file.name)
 
     def has(self, file: OutputFile) -> bool:
-        return self.path_of(file).is_file()
+        """Whether there is a copy of the right size."""
+        return has_size(self.path_of(file), file.size)
+
+    def why_unusable(self, file: OutputFile) -> str:
+        """What became of a copy that cannot be used, or nothing if there never was one."""
+        try:
+            self.path_of(file).open("rb").close()
+        except (FileNotFoundError, NotADirectoryError):
+            if not os.path.isfile(self.folder / EVICTED):
+                return ""
+            return (
+                f"This run's saved files were removed to stay within {self.cap} ({CAP_VARIABLE})."
+            )
+        except OSError as error:
+            return f"The saved copy in {self.folder} cannot be read: {error.strerror}."
+        return f"The saved copy in {self.folder} is damaged."
 
     def room(self) -> int:
-        """How many bytes may be saved unasked."""
+        """How many more bytes the disk has for what is saved unasked."""
         self.create()
-        return shutil.disk_usage(self.folder).free - _SPARE_BYTES
+        free = shutil.disk_usage(self.folder).free
+        return max(free - _SPARE_BYTES, min(_TINY_BYTES, free - _LAST_BYTES), 0)
 
     def create(self) -> None:
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,3 +74,14 @@ class SavedResults:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def has_size(path: Path, size: int) -> bool:
+    with ignoring(OSError):
+        return os.path.isfile(path) and path.stat().st_size == size
+    return False
+
+
+def _stored_name(name: str) -> str:
+    """A hash, since the output's own name may be too long here, or differ only in case."""
+    return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -7,12 +7,21 @@ import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.results.download_paths import files_to_write
+from rayjob_widgets.client.results.selection import files_to_keep
 from rayjob_widgets.client.results.source import ResultSource
-from rayjob_widgets.client.results.transfer import draft_of, transfer
+from rayjob_widgets.client.results.transfer import (
+    DamagedPartError,
+    draft_of,
+    is_copy_of,
+    transfer,
+    transfer_to_memory,
+)
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.client.tasks.signals import Signal, Wakeup
 from rayjob_widgets.formatting import format_size
@@ -31,7 +40,6 @@ from rayjob_widgets.model.errors import (
 from rayjob_widgets.model.state import RayState
 from rayjob_widgets.remote.rayjob_call import ENVELOPE
 from rayjob_widgets.remote.rayjob_runner.protocol import REPORT
-from rayjob_widgets.remote.rayjob_sweep import GATHERED
 from rayjob_widgets.remote.submitter import CARRIED_BYTES, CARRIED_FILES
 from rayjob_widgets.runs.report import (
     MAX_REPORT_BYTES,
@@ -41,6 +49,8 @@ from rayjob_widgets.runs.report import (
     parse_envelope,
     parse_report,
 )
+from rayjob_widgets.runs.results_cap import CAP_VARIABLE
+from rayjob_widgets.runs.saved_results import has_size
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.secrets.masking import MASK, mask_text
 from rayjob_widgets.spec.upload.survey import Tally
@@ -48,18 +58,18 @@ from rayjob_widgets.tracing import ignoring
 
 __all__ = ["Envelope", "OutputFile", "Report", "Results"]
 
-# What is fetched unasked from a cluster that stays. A function's value has its own allowance.
-SMALL_BYTES, SMALL_FILES, SMALL_VALUE_BYTES = 10 * 1000**2, 200, 100 * 1000**2
 _MAX_OWN_BYTES = 64 * 1024**2
 _NO_RUNNER = (
     "This job ran without the runner, so only its log comes back. Use submit(JobSpec(...))."
 )
+_DISK_FIX = "Make room there, or point RAYJOB_WIDGETS_DATA_DIR at another folder."
 _NEVER_RAN = "The job's command never started."
 _NO_REPORT = (
     "The runner left nothing on the job's node, so there are no outputs, result or versions. "
     "It needs python3, Ray's log folder and free disk, and old runs' files are removed."
 )
-_LASTING = (LogGoneError, LogBlockedError, UnreadableReportError, DiskError)
+# These may be for good, or pass with a proxy's outage or a full disk. Saving is tried this long.
+_MAY_LAST, _PATIENCE_SECONDS = (LogBlockedError, UnreadableReportError, DiskError), 3600
 
 _logger = logging.getLogger(__name__)
 
@@ -79,6 +89,10 @@ class Results:
         self._saved = RunStore().results(watcher.status)
         self._report: Report | None = None
         self._reporting, self._fetching = asyncio.Lock(), asyncio.Lock()
+        self._unwritten: dict[type, Report | Envelope | Summary] = {}
+        self._failing_since: float | None = None
+        # Says what could not be saved, and why.
+        self.unsaved = ""
         self.transfer: Transfer | None = None
         self.changed = Signal()
 
@@ -120,7 +134,8 @@ class Results:
         if self._watcher.status.has_ended:
             file = (await self.report()).find(name)
             if file and file.size <= _MAX_OWN_BYTES:
-                return await asyncio.to_thread((await self.saved_path(file)).read_bytes)
+                with await self.open(file) as copy:
+                    return await asyncio.to_thread(copy.read)
         with ignoring(NoSuchFileError):
             if self._watcher.backend.logs.exists(self._watcher.status):
                 return await self._source.read(Path(name).name, _MAX_OWN_BYTES)
@@ -133,23 +148,38 @@ class Results:
         """Up to ``size`` bytes, unchecked."""
         if not size:
             return b""
-        with ignoring(OSError), self._saved.path_of(file).open("rb") as saved:
-            return saved.read(size)
+        if self.is_saved(file):
+            with ignoring(OSError), self._saved.path_of(file).open("rb") as saved:
+                return saved.read(size)
         async with self._source.open(file.parts[0].name) as chunks:
             return (await peek(chunks, size))[0]
 
-    async def saved_path(self, file: OutputFile) -> Path:
-        """Of the saved copy, which is fetched if need be."""
+    async def open(self, file: OutputFile) -> IO[bytes]:
+        """Opens the checked saved copy, fetched if need be. Without a disk it is in memory."""
         # `keep` fetches a value first, and may then go on with gigabytes.
         with self.changed.listening((wakeup := Wakeup()).set):
             while self._fetching.locked() and not self.is_saved(file):
                 await wakeup.wait()
-        if not self.is_saved(file):
+        if copy := await asyncio.to_thread(self._open_saved, file):
+            return copy
+        try:
             async with self._turn(self._saved.folder):
-                self._saved.create()
-                wanted = [] if self.is_saved(file) else [(file, self._saved.path_of(file))]
-                await self._fetch_all(wanted)
-        return self._saved.path_of(file)
+                if copy := await asyncio.to_thread(self._open_saved, file):
+                    return copy
+                await self._save_files([file])
+                return self._saved.path_of(file).open("rb")
+        except DiskError as error:
+            self._note_unsaved(str(error))
+        try:
+            return await transfer_to_memory(
+                file, self._source.open, lambda done: self._show(Transfer(done, file.size))
+            )
+        except LogGoneError as error:
+            raise FilesGoneError(
+                f"Could not fetch {file.name}. {self._why_gone(file, error)}"
+            ) from None
+        finally:
+            self._show(None)
 
     async def download(self, files: Sequence[OutputFile], folder: Path, *, overwrite: bool) -> None:
         # A turn comes after `keep`, which may be holding the cluster for these very files.
@@ -162,16 +192,10 @@ class Results:
     async def keep(self) -> bool:
         """Save what is small, or is about to go. Returns whether another try would be no use."""
         try:
-            report = await self.report()
-            if report.vitals:
-                self._watcher.checkup.note_vitals(report.vitals)
-            await self.envelope()
-            async with self._turn(self._saved.folder):
-                wanted = self._worth_keeping(report)
-                async with self._holding(wanted):
-                    await self._fetch_all([(each, self._saved.path_of(each)) for each in wanted])
+            await self._save_all()
         except RayJobError as error:
-            return isinstance(error, _LASTING) or self._watcher.is_deleted
+            _logger.debug("The results of %s are not saved. %s", self._watcher.status.job_id, error)
+            return self._watcher.is_deleted or self._gives_up(error)
         finally:
             if self._watcher.is_deleted:
                 self._saved.remove()
@@ -190,7 +214,7 @@ class Results:
                     _logger.info(
                         "The cluster of %s stays a little longer. %s", status.job_id, error
                     )
-        self.changed.notify()  # `saved_path` waits for the turn to end.
+        self.changed.notify()  # `open` waits for the turn to end.
 
     def _is_own_clusters_job(self) -> bool:
         """Whether this user submitted the job, to a cluster that goes with it."""
@@ -216,23 +240,91 @@ class Results:
         return report
 
     def save(self, value: Report | Envelope | Summary) -> None:
-        with ignoring(OSError):  # The run's record has warned of this folder.
+        """What cannot be written now is tried again by ``keep``."""
+        try:
             if not self._watcher.is_deleted:
                 self._saved.save(value)
+            self._unwritten.pop(type(value), None)
+        except OSError as error:
+            self._unwritten[type(value)], root = value, self._saved.folder.parent
+            _warn_once(f"Results are not saved in {root}: {error.strerror}. {_DISK_FIX}")
 
-    def _worth_keeping(self, report: Report) -> list[OutputFile]:
-        room = self._saved.room()
-        takes_all = self._is_own_clusters_job() and not report.volume
-        kept: list[OutputFile] = []
-        allowance = SMALL_BYTES
-        for file in sorted(report.files, key=lambda f: (f.is_users, GATHERED in f.name, f.size)):
-            is_small = file.size <= (allowance if file.is_users else SMALL_VALUE_BYTES)
-            is_wanted = takes_all or (is_small and len(kept) < SMALL_FILES)
-            if is_wanted and file.name != ENVELOPE and file.size <= room:
-                kept.append(file)
-                room -= file.size
-                allowance -= file.size * file.is_users
-        return [each for each in kept if not self.is_saved(each)]
+    async def _save_all(self) -> None:
+        report = await self.report()
+        if report.vitals:
+            self._watcher.checkup.note_vitals(report.vitals)
+        failure = None
+        try:
+            await self.envelope()
+        except (LogGoneError, UnreadableReportError) as error:  # The files do not depend on it.
+            failure = error
+        async with self._turn(self._saved.folder):
+            await self._save_unasked(report)
+        if failure:
+            raise failure
+
+    async def _save_unasked(self, report: Report) -> None:
+        for value in list(self._unwritten.values()):
+            self._saved.save(value)
+            del self._unwritten[type(value)]
+        cap, takes_all = self._saved.cap, self._is_own_clusters_job() and not report.volume
+        chosen = files_to_keep(report, takes_all, self.is_saved, self._saved.room(), cap.size)
+        async with self._holding(chosen.wanted):
+            await self._save_files(chosen.wanted)
+        self.unsaved = ""
+        if chosen.over_cap.count:
+            self._note_unsaved(f"{chosen.over_cap} would pass {cap}. Raise {CAP_VARIABLE}.")
+        if chosen.no_room.count:
+            root = self._saved.folder.parent
+            raise DiskError(f"The disk of {root} is too full for {chosen.no_room}. {_DISK_FIX}")
+
+    async def _save_files(self, files: Sequence[OutputFile]) -> None:
+        wanted = [(file, self._saved.path_of(file)) for file in files]
+        try:
+            self._saved.create()
+            await self._fetch_all(wanted)
+        except OSError:
+            for file, path in wanted:  # Half a file would only keep the disk full.
+                with ignoring(OSError):
+                    draft_of(file, path).unlink(missing_ok=True)
+            raise
+        finally:
+            if size := sum(file.size for file in files if self.is_saved(file)):
+                await asyncio.to_thread(self._saved.cap.add, size, self._saved.folder)
+
+    def _open_saved(self, file: OutputFile) -> IO[bytes] | None:
+        """None unless the saved copy is sound. It blocks while it checks."""
+        path = self._saved.path_of(file)
+        with ignoring(OSError):
+            if self.is_saved(file) and (not file.is_hashed or is_copy_of(file, path)):
+                with ignoring(OSError):
+                    os.utime(path)  # The cap removes what was used longest ago.
+                return path.open("rb")
+        return None
+
+    def _gives_up(self, error: RayJobError) -> bool:
+        if not isinstance(error, _MAY_LAST):
+            return isinstance(error, LogGoneError)
+        if self._failing_since is None:
+            self._failing_since = loop_time()
+        has_lasted = loop_time() - self._failing_since > _PATIENCE_SECONDS
+        if has_lasted or isinstance(error, DiskError):
+            self._note_unsaved(str(error))
+        return has_lasted
+
+    def _note_unsaved(self, cause: str) -> None:
+        status = self._watcher.status
+        name = status.trial.sweep_id if status.trial else status.job_id  # One warning for a sweep.
+        was_said = bool(self.unsaved)
+        self.unsaved = (
+            f"Not all results of {name!r} are saved, so some go with its cluster. {cause}"
+        )
+        if not was_said:
+            _warn_once(self.unsaved)
+        self.changed.notify()
+
+    def _why_gone(self, file: OutputFile, error: RayJobError) -> str:
+        return f"{error} {self._saved.why_unusable(file)}".strip()
 
     @asynccontextmanager
     async def _turn(self, folder: Path) -> AsyncIterator[None]:
@@ -240,10 +332,12 @@ class Results:
             try:
                 yield
             except OSError as error:
-                raise DiskError(
-                    f"Cannot write {error.filename or folder}: {error.strerror}. "
-                    "Make room there, or choose another folder, and try again."
-                ) from None
+                if folder == self._saved.folder:
+                    path, fix = folder.parent, _DISK_FIX
+                else:
+                    path = error.filename or folder
+                    fix = "Make room there, or choose another folder, and try again."
+                raise DiskError(f"Cannot write {path}: {error.strerror}. {fix}") from None
             finally:
                 self._show(None)
 
@@ -260,21 +354,25 @@ class Results:
             yield
 
     async def _fetch_all(self, wanted: Sequence[tuple[OutputFile, Path]]) -> None:
-        """A file that is gone does not keep the others from coming."""
+        """A file that is gone or damaged does not keep the others from coming."""
         total, done, gone, cause = sum(file.size for file, _ in wanted), 0, Tally(), ""
+        failure: type[RayJobError] = FilesGoneError
         volume = (await self.report()).volume
         for file, target in wanted:
             try:
                 await self._fetch(file, target, volume, Transfer(done, total))
-            except LogGoneError as error:
-                draft_of(file, target).unlink(missing_ok=True)
+            except (LogGoneError, DamagedPartError) as error:
+                if isinstance(error, LogGoneError):
+                    draft_of(file, target).unlink(missing_ok=True)
+                else:
+                    failure = DamagedPartError
                 gone.add(file.name)
-                cause = str(error)
+                cause = self._why_gone(file, error)
             done += file.size
         if gone.count:
             elsewhere = f" The job wrote a copy to {volume} on its volume." if volume else ""
             others = " The other files were written." * (gone.count < len(wanted))
-            raise FilesGoneError(f"Could not fetch {gone}. {cause}{elsewhere}{others}")
+            raise failure(f"Could not fetch {gone}. {cause}{elsewhere}{others}")
 
     async def _fetch(
         self, file: OutputFile, target: Path, volume: str | None, at: Transfer
@@ -283,12 +381,13 @@ class Results:
         self._show(at)
         # The transfer checks a copy from this machine as it would the start of a cut one.
         nearby = [self._saved.path_of(file), *([Path(volume, file.name)] if volume else [])]
-        if copy := next((each for each in nearby if _has_size(each, file.size)), None):
+        if copy := next((each for each in nearby if has_size(each, file.size)), None):
             draft_of(file, target).unlink(missing_ok=True)
-            await asyncio.to_thread(shutil.copyfile, copy, draft_of(file, target))
-            if copy == nearby[0] and not file.is_hashed:
-                draft_of(file, target).replace(target)
-                return
+            with ignoring(OSError):  # The cluster may have what cannot be read here.
+                await asyncio.to_thread(shutil.copyfile, copy, draft_of(file, target))
+                if copy == nearby[0] and not file.is_hashed:
+                    draft_of(file, target).replace(target)
+                    return
         await transfer(
             file, self._source.open, target, lambda n: self._show(replace(at, done=at.done + n))
         )
@@ -298,5 +397,6 @@ class Results:
         self.changed.notify()
 
 
-def _has_size(path: Path, size: int) -> bool:
-    return os.path.isfile(path) and path.stat().st_size == size
+@lru_cache(maxsize=100)
+def _warn_once(warning: str) -> None:
+    _logger.warning("%s", warning)

@@ -2,9 +2,10 @@
 
 import asyncio
 import hashlib
+import io
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,10 @@ OpenPart = Callable[[str], AbstractAsyncContextManager[AsyncIterator[bytes]]]
 
 _ATTEMPTS = 6
 _CHUNK_BYTES = 1024**2
+
+
+class DamagedPartError(UnreachableError):
+    """What arrived is not what the job wrote. Other files may still be sound."""
 
 
 def draft_of(file: OutputFile, target: Path) -> Path:
@@ -41,19 +46,37 @@ async def transfer(
     descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
     with os.fdopen(descriptor, "r+b") as copy:
         done = await asyncio.to_thread(_sound_parts, file, copy)
-        offset = sum(part.size for part in file.parts[:done])
-        for part in file.parts[done:]:
-            await tenacity.AsyncRetrying(
-                retry=tenacity.retry_if_exception(_may_pass),
-                wait=tenacity.wait_exponential(multiplier=0.25, max=4),
-                stop=tenacity.stop_after_attempt(_ATTEMPTS),
-                reraise=True,
-            )(_fetch, part, open_part, copy, offset, on_bytes)
-            offset += part.size
+        await _fetch_parts(file, done, open_part, copy, on_bytes)
         copy.truncate(file.size)
     on_bytes(file.size)
     with ignoring(FileNotFoundError):  # The other kernel was first.
         draft.replace(target)
+
+
+async def transfer_to_memory(
+    file: OutputFile, open_part: OpenPart, on_bytes: Callable[[int], None]
+) -> IO[bytes]:
+    await _fetch_parts(file, 0, open_part, copy := io.BytesIO(), on_bytes)
+    copy.seek(0)
+    return copy
+
+
+async def _fetch_parts(
+    file: OutputFile,
+    first: int,
+    open_part: OpenPart,
+    copy: IO[bytes],
+    on_bytes: Callable[[int], None],
+) -> None:
+    offset = sum(part.size for part in file.parts[:first])
+    for part in file.parts[first:]:
+        await tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=tenacity.wait_exponential(multiplier=0.25, max=4),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            reraise=True,
+        )(_fetch, part, open_part, copy, offset, on_bytes)
+        offset += part.size
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -65,7 +88,8 @@ async def _fetch(
 ) -> None:
     digest, size = hashlib.sha256(), 0
     copy.seek(offset)
-    async with open_part(part.name) as chunks:
+    # Not written inside the request's block, which takes any OSError for a dropped connection.
+    async with aclosing(_chunks_of(part, open_part)) as chunks:
         async for chunk in chunks:
             if (size := size + len(chunk)) > part.size:
                 break
@@ -73,7 +97,13 @@ async def _fetch(
             copy.write(chunk)
             on_bytes(offset + size)
     if size != part.size or part.sha256 not in {None, digest.hexdigest()}:
-        raise UnreachableError("What arrives is not what the job wrote. Try again.")
+        raise DamagedPartError("What arrives is not what the job wrote. Try again.")
+
+
+async def _chunks_of(part: Part, open_part: OpenPart) -> AsyncGenerator[bytes, None]:
+    async with open_part(part.name) as chunks:
+        async for chunk in chunks:
+            yield chunk
 
 
 def _sound_parts(file: OutputFile, copy: IO[bytes]) -> int:

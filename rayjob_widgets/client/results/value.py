@@ -2,8 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from rayjob_widgets.client.results.results import Results
 from rayjob_widgets.formatting import shorten
@@ -22,7 +21,7 @@ class RemoteTraceback(Exception):  # noqa: N818 - As in concurrent.futures, whic
 class PickledValue:
     envelope: Envelope
     # None if it could not be pickled.
-    path: Path | None
+    file: IO[bytes] | None
 
     def load(self) -> Any:
         """On the caller's thread, since it may import much, and run any code."""
@@ -40,19 +39,19 @@ class PickledValue:
         envelope = self.envelope
         verb = "raised" if envelope.traceback else "returned"
         what = f"The job {verb} a value of type {envelope.type}"
-        if self.path is None:
+        if self.file is None:
             raise RayJobError(
                 f"{what}, which could not be pickled: {envelope.pickling_error}. "
                 f"Return plain data, or write a file. It was:\n{envelope.repr}"
             )
         try:
-            with self.path.open("rb") as file:
-                return pickle.load(file)
+            with self.file:
+                return pickle.load(self.file)
         except Exception as error:
+            where = f"The pickle is {self.file.name}. " if hasattr(self.file, "name") else ""
             raise RayJobError(
                 f"{what}, which does not load here: {shorten(repr(error))}. Install the job's "
-                f"packages, and call result() again. The pickle is {self.path}. "
-                f"It holds:\n{envelope.repr}"
+                f"packages, and call result() again. {where}It holds:\n{envelope.repr}"
             ) from error
 
 
@@ -71,4 +70,4 @@ async def fetch_value(results: Results, status: JobState) -> PickledValue:
         raise RayJobError(" ".join([f"Job {status.job_id!r} left no value.", hint, *report.notes]))
     if (file := report.find(VALUE)) is None and not envelope.pickling_error:
         raise RayJobError(f"The job's value did not come back. {' '.join(report.notes)}")
-    return PickledValue(envelope, await results.saved_path(file) if file else None)
+    return PickledValue(envelope, await results.open(file) if file else None)

@@ -92,11 +92,10 @@ class TrialLogRoutes:
         with ExitStack() as stack:
             try:
                 if large:
-                    file: IO[bytes] = stack.enter_context(
-                        (await results.saved_path(large)).open("rb")
-                    )
+                    file = stack.enter_context(await results.open(large))
                 elif small:
-                    archive = stack.enter_context(zipfile.ZipFile(await results.saved_path(small)))
+                    packed = stack.enter_context(await results.open(small))
+                    archive = stack.enter_context(zipfile.ZipFile(packed))
                     file = stack.enter_context(archive.open(name))
                 else:
                     raise KeyError(name)

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 import rayjob_widgets as rw
-from rayjob_widgets.client.results import results
+from rayjob_widgets.client.results import selection
 from rayjob_widgets.remote.rayjob_runner import limits, report
 from rayjob_widgets.runs.report import parse_report
 from rayjob_widgets.widgets.results.file_preview import preview_html
@@ -100,7 +100,7 @@ def test_a_large_file_resumes_after_cuts_and_damage(node, tmp_path):
 
 
 def test_with_the_node_gone_the_rest_is_written_and_a_volume_serves(node, tmp_path, monkeypatch):
-    monkeypatch.setattr(results, "SMALL_BYTES", 3)
+    monkeypatch.setattr(selection, "SMALL_BYTES", 3)
     volume = tmp_path / "volume"
     job = ended(node, "echo large > a; echo 1 > b", outputs=["a", "b"], output_volume=volume)
     assert contents(volume) == {f"{job.id}/a": "large\n", f"{job.id}/b": "1\n"}
