@@ -158,6 +158,26 @@ class LogRoutes(Protocol):
         """Raises unless the job's dashboard answers on its other routes."""
 
 
+class KubeRay(Protocol):
+    """What only a namespace with KubeRay can do. There, a stop may remove a job's log."""
+
+    def changes(self) -> AsyncGenerator[str | None, None]:
+        """Yields the id of a job that has changed, or None if any may have."""
+
+    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
+        """Whether the cluster accepted the credentials, and refused only for lack of a right."""
+
+    def ending_of(self, status: JobState) -> JobState | None:
+        """Returns the final status of a job that we had to remove from its cluster."""
+
+    async def held_cluster(self, status: JobState) -> str | None:
+        """Describes an ended job's own cluster, if that is still there."""
+
+    def can_suspend(self, status: JobState) -> bool: ...
+
+    async def set_suspended(self, status: JobState, is_suspended: bool) -> None: ...
+
+
 class JobBackend(Protocol):
     """The operations that are needed to follow one job."""
 
@@ -171,16 +191,14 @@ class JobBackend(Protocol):
     def logs(self) -> LogRoutes: ...
 
     @property
-    def stop_may_remove_log(self) -> bool: ...
+    def kuberay(self) -> KubeRay | None:
+        """None for a job on a dashboard, and for a sweep's trial."""
 
     async def status(self, job_id: str, known: JobState | None = None) -> JobState:
         """Returns a job's status with its reason. An earlier status says where to look."""
 
     async def explain(self, status: JobState) -> JobState:
         """Returns a listed status with the reason that takes further requests to find."""
-
-    def ending_of(self, status: JobState) -> JobState | None:
-        """Returns the final status of a job that we had to remove from its cluster."""
 
     async def spec_of(self, status: JobState) -> JobSpec:
         """The job as the cluster has it, with its uploads as URIs."""
@@ -191,18 +209,11 @@ class JobBackend(Protocol):
     async def stop(self, status: JobState) -> PendingStop | None:
         """Ask for the job to stop. Returns None if it had already ended."""
 
-    async def held_cluster(self, status: JobState) -> str | None:
-        """Describes an ended job's own cluster, if that is still there."""
-
     def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
         """Inside this block, an ended job's own cluster is not removed."""
 
     async def release_cluster(self, status: JobState) -> None:
         """Let an ended job's own cluster be removed, since nothing more is needed from it."""
-
-    def can_suspend(self, status: JobState) -> bool: ...
-
-    async def set_suspended(self, status: JobState, is_suspended: bool) -> None: ...
 
     async def delete(self, status: JobState) -> None:
         """Delete the job. ``status`` must be fresh from the cluster."""
@@ -221,9 +232,6 @@ class Backend(JobBackend, Protocol):
     async def check(self) -> None:
         """Raises unless the cluster answers, and lets us see its jobs."""
 
-    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
-        """Whether the cluster accepted the credentials, and refused only for lack of a right."""
-
     async def sign_in(self, token: str) -> None:
         """Use ``token`` from now on."""
 
@@ -238,6 +246,3 @@ class Backend(JobBackend, Protocol):
 
     async def statuses(self) -> list[JobState]:
         """Every submitted job, newest first, from one request."""
-
-    def changes(self) -> AsyncGenerator[str | None, None]:
-        """Yields the id of a job that has changed, or None if any may have."""

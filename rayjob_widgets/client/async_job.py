@@ -109,7 +109,8 @@ class AsyncJob:
 
     @property
     def can_suspend(self) -> bool:
-        return self._backend.can_suspend(self.status)
+        kuberay = self._backend.kuberay
+        return kuberay is not None and kuberay.can_suspend(self.status)
 
     @property
     def reattach_code(self) -> str:
@@ -209,8 +210,8 @@ class AsyncJob:
 
     async def held_cluster(self) -> str | None:
         """Describes an ended job's own cluster, if that is still there."""
-        backend = self.binding.use().backend
-        return None if self.is_deleted else await backend.held_cluster(self.status)
+        kuberay = self.binding.use().backend.kuberay
+        return await kuberay.held_cluster(self.status) if kuberay and not self.is_deleted else None
 
     async def stop(self) -> bool:
         """Asks for the job to stop, and returns whether there was anything to stop."""
@@ -230,14 +231,14 @@ class AsyncJob:
         status = await self.binding.open().refresh()
         if status.phase.is_final:
             raise RayJobError(f"Job {status.job_id!r} has ended. resubmit() runs it again.")
-        if not self.can_suspend:
+        if not ((kuberay := self._backend.kuberay) and kuberay.can_suspend(status)):
             raise RayJobError(
                 "Only a RayJob with its own cluster, outside a queue and with at most 1 MB of "
                 "files, can be suspended and resumed. Stop it, and submit it again later."
             )
         if is_suspended:
             await self._save_log()
-        await self._backend.set_suspended(status, is_suspended)
+        await kuberay.set_suspended(status, is_suspended)
         return await self.refresh()
 
     async def forget(self) -> None:
@@ -286,7 +287,7 @@ class AsyncJob:
         return self._watcher.backend
 
     async def _save_log(self) -> None:
-        if self._backend.stop_may_remove_log:
+        if self._backend.kuberay:  # Elsewhere, a stop leaves the log where it is.
             # A log that cannot be had must not keep a job running.
             with ignoring(RayJobError, TimeoutError):
                 async with (

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Self
 from urllib.parse import quote
 
 from rayjob_widgets.backends.base import (
@@ -59,7 +60,6 @@ class KubeRayEndpoint:
 
 class KubeRayBackend:
     poll_seconds = 3.0
-    stop_may_remove_log = True
 
     def __init__(self, endpoint: KubeRayEndpoint, memory: NamespaceMemory) -> None:
         self.endpoint, self.memory = endpoint, memory
@@ -71,6 +71,10 @@ class KubeRayBackend:
         self._direct = DirectJobs(api, dashboards, address)
         self.submitter = RayJobSubmitter(api, dashboards, secrets, memory, self._direct, address)
         self.logs = KubeRayLogRoutes(api, dashboards, secrets, memory)
+
+    @property
+    def kuberay(self) -> Self:
+        return self
 
     async def check(self) -> None:
         await self.api.list("rayjobs", limit="1")

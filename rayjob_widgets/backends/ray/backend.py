@@ -1,7 +1,7 @@
 """Jobs on a Ray cluster that is reached through its dashboard."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,6 @@ from rayjob_widgets.backends.ray.known_jobs import KnownJobs
 from rayjob_widgets.backends.ray.log_routes import RayLogRoutes
 from rayjob_widgets.backends.ray.submission import DashboardSubmitter
 from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
-from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import JobState, RayState
 from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -51,7 +50,7 @@ class RayEndpoint:
 
 class RayBackend:
     poll_seconds = 1.0
-    stop_may_remove_log = False
+    kuberay = None
 
     def __init__(self, endpoint: RayEndpoint) -> None:
         self.endpoint = endpoint
@@ -65,9 +64,6 @@ class RayBackend:
 
     async def check(self) -> None:
         await self.api.version()
-
-    def is_lack_of_a_right(self, error: UnauthorizedError) -> bool:
-        return False
 
     async def sign_in(self, token: str) -> None:
         self.endpoint.dashboard.sign_in(token)
@@ -107,12 +103,6 @@ class RayBackend:
             return status
         return await self.explained(await self._known_jobs.info(status))
 
-    async def changes(self) -> AsyncGenerator[str | None, None]:
-        yield None  # Ray cannot be watched, so nothing more is yielded.
-
-    def ending_of(self, status: JobState) -> None:
-        return None
-
     async def spec_of(self, status: JobState) -> JobSpec:
         info = await self._known_jobs.info(status)
         runtime_env = dict(info.get("runtime_env") or {})
@@ -135,20 +125,11 @@ class RayBackend:
             is_early=status.ray_state is RayState.PENDING,
         )
 
-    async def held_cluster(self, status: JobState) -> None:
-        return None
-
     def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
     async def release_cluster(self, status: JobState) -> None:
         return None
-
-    def can_suspend(self, status: JobState) -> bool:
-        return False
-
-    async def set_suspended(self, status: JobState, is_suspended: bool) -> None:
-        raise RayJobError("Ray cannot suspend a job. Stop it, and submit it again later.")
 
     async def delete(self, status: JobState) -> None:
         # Ray watches a job for a moment after its end, and would bring it back as FAILED.

@@ -39,5 +39,5 @@ async def check(backend: Backend) -> None:
     try:
         await backend.check()
     except UnauthorizedError as error:
-        if not backend.is_lack_of_a_right(error):
+        if not (backend.kuberay and backend.kuberay.is_lack_of_a_right(error)):
             raise

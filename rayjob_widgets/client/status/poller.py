@@ -177,6 +177,9 @@ class Poller:
             await watcher.observe_explained(await self._backend.explain(watcher.status), asked_at)
 
     async def _listen(self) -> None:
-        async with aclosing(self._backend.changes()) as changes:
+        if (kuberay := self._backend.kuberay) is None:
+            self.hurry()  # Ray cannot be watched, and any job may have changed while none was.
+            return
+        async with aclosing(kuberay.changes()) as changes:
             async for job_id in changes:
                 self.hurry(job_id)

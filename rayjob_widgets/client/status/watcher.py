@@ -251,7 +251,7 @@ class Watcher:
 
     def _known_ending(self) -> JobState | None:
         """We may have had to remove the job, or another kernel may have seen it end."""
-        if ending := self.backend.ending_of(self.status):
+        if (kuberay := self.backend.kuberay) and (ending := kuberay.ending_of(self.status)):
             return ending
         record = RunStore().get(self.status)
         return record.status if record and record.status.has_ended else None

@@ -18,7 +18,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 
 
 class TrialBackend:
-    stop_may_remove_log = False
+    kuberay = None
 
     def __init__(self, board: Board) -> None:
         self.board = board
@@ -41,9 +41,6 @@ class TrialBackend:
     async def explain(self, status: JobState) -> JobState:
         return await self.status(status.job_id, status)
 
-    def ending_of(self, status: JobState) -> None:
-        return None
-
     async def spec_of(self, status: JobState) -> JobSpec:
         return await self._cluster.spec_of(status.on_ray())
 
@@ -57,20 +54,11 @@ class TrialBackend:
             )
         return await self._cluster.stop(status.on_ray())
 
-    async def held_cluster(self, status: JobState) -> None:
-        return None
-
     def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
     async def release_cluster(self, status: JobState) -> None:
         return None
-
-    def can_suspend(self, status: JobState) -> bool:
-        return False
-
-    async def set_suspended(self, status: JobState, is_suspended: bool) -> None:
-        raise RayJobError("A trial cannot be suspended. Stop it, and run it again later.")
 
     async def delete(self, status: JobState) -> None:
         raise RayJobError(
