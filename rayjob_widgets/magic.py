@@ -75,7 +75,7 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
         fields = vars(_parser().parse_args(_words(line)))
     except ValueError:
         raise UsageError("A quote in the options is not closed.") from None
-    client, cluster = _place(fields.pop("client"), fields.pop("cluster"), variables)
+    client, cluster = _choose_client(fields.pop("client"), fields.pop("cluster"), variables)
     if cluster and not isinstance(client, KubeRayClient):
         raise InvalidInputError("--cluster needs a --client that is a KubeRayClient.")
     if (target := fields.pop("var")) and not target.isidentifier():
@@ -104,7 +104,7 @@ def _words(line: str) -> list[str]:
     return list(itertools.takewhile(lambda word: not word.startswith("#"), lexer))
 
 
-def _place(
+def _choose_client(
     name: str | None, cluster: str | None, variables: dict[str, Any]
 ) -> tuple[JobClient, str | None]:
     if name is None and is_codeflare_cluster(variables.get(cluster or "")):

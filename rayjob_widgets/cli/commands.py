@@ -164,22 +164,22 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     if job.status.sweep:
         await job.results.open().report()  # Raises if it has not ended.
         trials = [each for each in await AsyncSweep(job).checked_trials() if each.results.may_exist]
-        places = {trial: Path(f"trial-{number_of(trial)}") for trial in trials}
+        subfolders = {trial: Path(f"trial-{number_of(trial)}") for trial in trials}
     else:
-        places = {job: Path()}
+        subfolders = {job: Path()}
     gone = []
-    for source, place in places.items():
-        feedback = replace(output.feedback, warn=partial(_warn_about, place, output))
+    for source, subfolder in subfolders.items():
+        feedback = replace(output.feedback, warn=partial(_warn_about, subfolder, output))
         try:
-            await source.results.download(folder / place, feedback, overwrite=options.overwrite)
+            await source.results.download(folder / subfolder, feedback, overwrite=options.overwrite)
         except LogGoneError as error:
             if source is job:
                 raise
             feedback.warn(str(error))
-            gone.append(str(place))
+            gone.append(str(subfolder))
             continue
         files = await source.results.files(lambda _: None)
-        written |= {str(place / file.name): file.size for file in files}
+        written |= {str(subfolder / file.name): file.size for file in files}
     output.feedback.progress("")
     text = f"Wrote {format_count(len(written), 'file')} to {folder}."
     if gone:
@@ -188,8 +188,8 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     return ExitCode.OK
 
 
-def _warn_about(place: Path, output: Output, text: str) -> None:
-    output.feedback.warn(f"{place}: {text}" if place.name else text)
+def _warn_about(subfolder: Path, output: Output, text: str) -> None:
+    output.feedback.warn(f"{subfolder}: {text}" if subfolder.name else text)
 
 
 def _folder_name(job: AsyncJob) -> str:

@@ -113,7 +113,7 @@ def describe(death: Death, output: str, errors: str) -> str:
         amounts = ", ".join(filter(None, figures))
         cause = "was killed by Ray, as its node ran out of memory"
         return f"{who} {cause} ({amounts})." if amounts else f"{who} {cause}."
-    if words := last_words(f"{output}\n{errors}"):
+    if words := crash_cause(f"{output}\n{errors}"):
         return f"{who} {words}"
     detail = _DETAIL.search(death.account)
     if _CONNECTION_ERROR in death.account:
@@ -131,7 +131,7 @@ def describe(death: Death, output: str, errors: str) -> str:
     return f"{who} {cause}. It last printed {lines}." if lines else f"{who} {cause}."
 
 
-def last_words(lines: str) -> str | None:
+def crash_cause(lines: str) -> str | None:
     """Returns the cause of death that a process's last lines show, as the end of a sentence."""
     if timeout := _TIMEOUT.search(lines):
         return (
@@ -147,7 +147,7 @@ def last_words(lines: str) -> str | None:
     return f"{crashed} ({place})." if place else f"{crashed}."
 
 
-def is_of_a_death(account: str) -> bool:
+def reports_a_death(account: str) -> bool:
     return bool(_DEATH_REPORT.search(account))
 
 
@@ -161,7 +161,7 @@ def summary_of(account: str) -> str:
         return "Its actor could no longer be reached"
     if _CONNECTION_ERROR not in account and (detail := _DETAIL.search(account)):
         return _first_sentence(detail[1] or detail[2])
-    if is_of_a_death(account):
+    if reports_a_death(account):
         return "Its process was killed, or crashed"
     return shorten(account.strip().rpartition("\n")[2])
 

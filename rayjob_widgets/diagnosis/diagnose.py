@@ -93,7 +93,7 @@ class Evidence:
         return deaths.find_death(self.output, self.chain) if self.exit_code == 1 else None
 
     @property
-    def signs_of_a_lost_node(self) -> node_loss.Signs | None:
+    def signs_of_a_lost_node(self) -> node_loss.LossSigns | None:
         return node_loss.find_signs(self.output, self.exit_code, self.chain)
 
     @property
@@ -171,7 +171,7 @@ def _from_signal(evidence: Evidence) -> str:
     if evidence.signal == "SIGKILL":
         start = f"Killed (exit code {code})" if who == "The command" else f"{who} was killed"
         return f"{start}, probably for lack of memory. Use less, or a larger node."
-    cause = deaths.last_words("\n".join(own_lines(evidence.output)[-_CRASH_LINES:]))
+    cause = deaths.crash_cause("\n".join(own_lines(evidence.output)[-_CRASH_LINES:]))
     reason = f"{who} {cause or f'crashed with {evidence.signal}, in native code.'}"
     if evidence.signal == "SIGBUS":
         reason += " That is often a /dev/shm that is too small."

@@ -62,7 +62,7 @@ _SAFEGUARDS = {
 
 
 @dataclass(frozen=True)
-class Signs:
+class LossSigns:
     """A failure that a lost node could explain. ``account`` is the error that ended the job."""
 
     account: str
@@ -105,21 +105,21 @@ class Signs:
         return NodeLoss(next(fates, Fate.UNKNOWN), role, address, self.node_ids[0], ranks, names)
 
 
-def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> Signs | None:
+def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> LossSigns | None:
     """``output`` is the log's end, or Ray's message for a job with no exit code."""
     if exit_code is None:
-        return Signs(output) if output.startswith(_SUPERVISOR_DIED) else None
+        return LossSigns(output) if output.startswith(_SUPERVISOR_DIED) else None
     if reported := _LOST_RANK.search(output):
         rank, node_name, happened = reported.groups()
         fate = next((fate for fate in Fate if _HAPPENED[fate] == happened), Fate.UNKNOWN)
-        return Signs("", NodeLoss(fate, Role.RANK, node_name, ranks=(int(rank),)))
+        return LossSigns("", NodeLoss(fate, Role.RANK, node_name, ranks=(int(rank),)))
     account = _last_error(output, chain)
     has_signs = any(pattern.search(account) for pattern in (_LOST_PEER, _LOST_OBJECT, _LOST_OWNER))
     if _OWN_CAUSE.search(account) or not (has_signs or exit_code in _TERMINATED):
         return None
     workers = [*_TRAIN_WORKER.findall(output), *_FAILED_TRAIN_WORKER.findall(account)]
     latest = {int(rank): ip for ip, rank in workers if _TRAIN_FAILED in account}
-    return Signs(account, train_workers=tuple(sorted(latest.items())))
+    return LossSigns(account, train_workers=tuple(sorted(latest.items())))
 
 
 def _last_error(output: str, chain: Chain | None) -> str:

@@ -27,7 +27,7 @@ _WRAPPERS = {
 
 
 @dataclass(frozen=True)
-class Raised:
+class RaisedException:
     kind: str
     text: str
     # The start of the line of the log that names it.
@@ -44,8 +44,8 @@ class Raised:
 class Chain:
     """An exception with those that it directly caused."""
 
-    root: Raised
-    last: Raised
+    root: RaisedException
+    last: RaisedException
     lines_after: int
     rank: int | None
     # How many were raised together, if ``root`` is the first of an exception group.
@@ -58,7 +58,7 @@ class Chain:
 
 def last_chain(log: str) -> Chain | None:
     rank, lines, group_size = failed_rank(log), plain_lines(own_lines(log)), 1
-    chain: list[Raised] = []
+    chain: list[RaisedException] = []
     frames: list[re.Match[str]] = []
     task, is_caused, is_ignored, is_adjacent, ended_at = None, False, False, False, 0
     for number, line in enumerate(lines):
@@ -75,7 +75,7 @@ def last_chain(log: str) -> Chain | None:
         elif frames and (named := _EXCEPTION.fullmatch(line)):
             if named["kind"] not in _WRAPPERS and not is_ignored:
                 text = _whole_text(named["text"], lines[number + 1 : number + 4])
-                raised = Raised(
+                raised = RaisedException(
                     named["kind"], text, line[:_LANDMARK_LENGTH], users_place(frames), task
                 )
                 # A child process has printed its own traceback just before.

@@ -82,10 +82,10 @@ class ChartSet:
         """Returns a chart's lines between two x values, with one more point beyond each."""
         lines, chart = [], self._charts.get(name) or _Chart([])
         for label, colour, series in chart.lines:
-            places = series.axes[chart.axis]
-            first = max(bisect.bisect_left(places, start) - 1, 0)
-            part = slice(first, bisect.bisect_right(places, end) + 1)
-            points = _points(places[part], series.values[part], _MOST_BUCKETS)
+            x_values = series.axes[chart.axis]
+            first = max(bisect.bisect_left(x_values, start) - 1, 0)
+            part = slice(first, bisect.bisect_right(x_values, end) + 1)
+            points = _points(x_values[part], series.values[part], _MOST_BUCKETS)
             lines.append({"label": label, "colour": colour, **points})
         return lines
 
@@ -122,7 +122,10 @@ def _whole(line: _Line, axis: str, buckets: int) -> Json:
     return {"label": line.label, "colour": line.colour, **_drawn[series][1]}
 
 
-def _points(places: Sequence[float], values: Sequence[float], buckets: int) -> Json:
+def _points(x_values: Sequence[float], values: Sequence[float], buckets: int) -> Json:
     if len(values) <= 2 * buckets:
-        return {"points": thinned(places, values, len(values))}
-    return {"points": thinned(places, values, buckets), "means": averaged(places, values, buckets)}
+        return {"points": thinned(x_values, values, len(values))}
+    return {
+        "points": thinned(x_values, values, buckets),
+        "means": averaged(x_values, values, buckets),
+    }

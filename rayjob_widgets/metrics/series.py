@@ -46,10 +46,10 @@ class Series:
             or part.counters.keys() >= longest.counters.keys()
         ]
         order = list(itertools.chain(*(part.order for part in parts)))
-        places = sorted(range(len(order)), key=order.__getitem__)
+        indexes = sorted(range(len(order)), key=order.__getitem__)
 
         def merged(columns: Sequence[Sequence[float]]) -> Sequence[float]:
-            return array("d", map(list(itertools.chain(*columns)).__getitem__, places))
+            return array("d", map(list(itertools.chain(*columns)).__getitem__, indexes))
 
         shared = [key for key in longest.counters if all(key in part.counters for part in parts)]
         counters = {key: merged([part.counters[key] for part in parts]) for key in shared}
@@ -68,16 +68,16 @@ class Series:
         """Each x axis that it can be drawn against, best first."""
         axes: dict[str, Sequence[float]] = {}
         for axis, names in [*AXES.items(), ("iteration", [POSITION])]:
-            places = next((self.counters[name] for name in names if name in self.counters), None)
-            if places and axis not in axes and _never_goes_back(places):
-                if _advances(places):
-                    axes[axis] = places
-                elif axis == "epoch" and places[0] != places[-1]:
-                    axes[axis] = _spread(places)
+            x_values = next((self.counters[name] for name in names if name in self.counters), None)
+            if x_values and axis not in axes and _never_goes_back(x_values):
+                if _advances(x_values):
+                    axes[axis] = x_values
+                elif axis == "epoch" and x_values[0] != x_values[-1]:
+                    axes[axis] = _spread(x_values)
         return {**axes, REPORT: range(1, len(self.values) + 1)}
 
 
-def thinned(places: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:
+def thinned(x_values: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:
     """Keeps the ends, and each bucket's least and greatest value. What is not finite is None."""
     count, kept = len(values), {0, len(values) - 1}
     size = math.ceil(count / buckets)
@@ -88,16 +88,18 @@ def thinned(places: Sequence[float], values: Sequence[float], buckets: int) -> l
             kept |= {start + part.index(min(finite)), start + part.index(max(finite))}
         if len(finite) < len(part):
             kept.add(start + next(at for at, value in enumerate(part) if not math.isfinite(value)))
-    return [(places[at], values[at] if math.isfinite(values[at]) else None) for at in sorted(kept)]
+    return [
+        (x_values[at], values[at] if math.isfinite(values[at]) else None) for at in sorted(kept)
+    ]
 
 
-def averaged(places: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:
+def averaged(x_values: Sequence[float], values: Sequence[float], buckets: int) -> list[Point]:
     """Returns each bucket's mean, since smoothing its extremes would mislead."""
     size, points = math.ceil(len(values) / buckets), list[Point]()
     for start in range(0, len(values), size):
         finite = finite_values(part := values[start : start + size])
         mean = sum(finite) / len(finite) if finite else math.nan
-        points.append((places[start + len(part) // 2], mean if math.isfinite(mean) else None))
+        points.append((x_values[start + len(part) // 2], mean if math.isfinite(mean) else None))
     return points
 
 
@@ -105,23 +107,25 @@ def finite_values(values: Sequence[float]) -> Sequence[float]:
     return values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
 
 
-def _never_goes_back(places: Sequence[float]) -> bool:
-    return math.isfinite(places[0] + places[-1]) and all(map(operator.le, places, places[1:]))
+def _never_goes_back(x_values: Sequence[float]) -> bool:
+    return math.isfinite(x_values[0] + x_values[-1]) and all(
+        map(operator.le, x_values, x_values[1:])
+    )
 
 
-def _advances(places: Sequence[float]) -> bool:
-    """Whether most points have a place of their own."""
-    sample = places[-200:]
+def _advances(x_values: Sequence[float]) -> bool:
+    """Whether most points have an x value of their own."""
+    sample = x_values[-200:]
     return 3 * len(set(sample)) > 2 * len(sample)
 
 
 def _spread(epochs: Sequence[float]) -> Sequence[float]:
     """Several reports of one epoch share its stretch of the axis evenly."""
     groups = [(epoch, len(list(same))) for epoch, same in itertools.groupby(epochs)]
-    places, usual = array("d"), 0
+    x_values, usual = array("d"), 0
     for epoch, count in groups:
         # The last epoch may have only begun.
         usual = max(usual, count) if epoch == epochs[-1] else count
         start = epoch - 1 + 1 / usual if epochs[0] >= 1 else epoch
-        places.extend(round(start + number / usual, 6) for number in range(count))
-    return places
+        x_values.extend(round(start + number / usual, 6) for number in range(count))
+    return x_values

@@ -19,7 +19,7 @@ from rayjob_widgets.widgets.table.job_table import JobTable
 
 
 class _ConsoleForm(SubmitForm):
-    _offers_other_targets = True
+    _offers_other_clusters = True
 
     @property
     def client(self) -> JobClient | None:
@@ -29,20 +29,20 @@ class _ConsoleForm(SubmitForm):
     def console_parts(self) -> ConsoleParts:
         return ConsoleParts(self._edit_job, self._picker.token_row, lambda: self._picker.is_failing)
 
-    def targets(self) -> tuple[ClusterChoices, str]:
+    def clusters(self) -> tuple[ClusterChoices, str]:
         return self._picker.snapshot()
 
     def contents(self) -> tuple[Any, ...]:
         return self._fields.snapshot(), self._cluster.snapshot()
 
     @parts.on_loop
-    def carry_on_from(self, earlier: "_ConsoleForm", *, targets: bool, contents: bool) -> None:
+    def restore_from(self, earlier: "_ConsoleForm", *, clusters: bool, contents: bool) -> None:
         if contents:
             fields, cluster = earlier.contents()
             self._fields.restore(fields)
             self._cluster.restore(cluster)
-        if targets:
-            self._picker.restore(*earlier.targets())
+        if clusters:
+            self._picker.restore(*earlier.clusters())
 
 
 class _ConsoleTable(JobTable):
@@ -58,7 +58,7 @@ class _ConsoleTable(JobTable):
 class _ConsoleState:
     """The arguments of a cell's console, and the form and job that it now shows."""
 
-    place: object
+    cluster_key: object
     spec: JobSpec | None
     form: _ConsoleForm
     job: Job | None = None
@@ -89,10 +89,12 @@ class JobConsole(JobWidget):
     """
 
     def __init__(self, client: ClientOrCluster | None = None, spec: JobSpec | None = None) -> None:
-        place = None if client is None else _place_of(*client_and_cluster(client, "JobConsole"))
+        cluster_key = (
+            None if client is None else _cluster_key(*client_and_cluster(client, "JobConsole"))
+        )
         super().__init__("rjw-console")
         self._form = _ConsoleForm(client, spec)  # type: ignore[arg-type]
-        self._state = _ConsoleState(place, spec, self._form)
+        self._state = _ConsoleState(cluster_key, spec, self._form)
         earlier_job = self._take_over()
         assert self.client is not None
         self._table = _ConsoleTable(self.client, self._form.console_parts())
@@ -116,10 +118,10 @@ class JobConsole(JobWidget):
         earlier, _states[slot] = _states.get(slot), self._state
         if earlier is None:
             return None
-        is_same_place = earlier.place == self._state.place
+        is_same_cluster = earlier.cluster_key == self._state.cluster_key
         is_same_spec = earlier.spec == self._state.spec
-        self._form.carry_on_from(earlier.form, targets=is_same_place, contents=is_same_spec)
-        return earlier.job if is_same_place else None
+        self._form.restore_from(earlier.form, clusters=is_same_cluster, contents=is_same_spec)
+        return earlier.job if is_same_cluster else None
 
     def _on_client(self, _change: object) -> None:
         if self.client:
@@ -137,6 +139,6 @@ class JobConsole(JobWidget):
             _last_jobs[async_job(change.new).status.address] = change.new
 
 
-def _place_of(client: JobClient, cluster: str | None) -> tuple[str | None, str | None]:
+def _cluster_key(client: JobClient, cluster: str | None) -> tuple[str | None, str | None]:
     target = async_client(client).target
     return target.label if target.is_local else async_client(client).address, cluster

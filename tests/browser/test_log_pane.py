@@ -316,9 +316,9 @@ def test_a_slow_search_lands_on_the_first_match(notebook, scripted):
     )
     slow = """\
 import time
-from rayjob_widgets.logs.view.lens import Lens
-search = Lens.search
-Lens.search = lambda lens, text, **how: (time.sleep(bool(text)), search(lens, text, **how))
+from rayjob_widgets.logs.view.filtered_document import FilteredDocument
+search = FilteredDocument.search
+FilteredDocument.search = lambda doc, text, **kw: (time.sleep(bool(text)), search(doc, text, **kw))
 client.job('logged')"""
     pane = Pane(notebook(slow, address=scripted.address))
     pane.shows("line 41999")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rayjob_widgets.logs.view.document import Document
-from rayjob_widgets.logs.view.lens import Lens
+from rayjob_widgets.logs.view.filtered_document import FilteredDocument
 from rayjob_widgets.logs.view.screen import MAX_COLUMNS
 from rayjob_widgets.logs.view.selection import Selection
 from rayjob_widgets.logs.view.styles import plain, spans
@@ -116,42 +116,42 @@ def document():
 
 
 @pytest.fixture
-def lens(document):
-    return Lens(document)
+def filtered(document):
+    return FilteredDocument(document)
 
 
-def scanned(lens):
-    while not lens.is_current:
-        lens.scan()
-    return lens
+def scanned(filtered):
+    while not filtered.is_current:
+        filtered.scan()
+    return filtered
 
 
-def test_search_counts_and_steps_through_the_whole_log(lens):
-    lens.search("valueerror", is_regex=False)
-    assert len(scanned(lens).hits) == 6
-    assert lens.find(-1, backwards=False) == (0, 7)
-    assert lens.find(7, backwards=False) == (1, 5007)
-    assert lens.find(7, backwards=True) == (5, 25_007)
-    assert lens.find(25_007, backwards=False) == (0, 7)
-    lens.search(r"^step \d*999$", is_regex=True)
-    assert len(scanned(lens).hits) == 30
-    lens.search("Step", is_regex=False)
-    assert scanned(lens).find(0, backwards=False) is None
+def test_search_counts_and_steps_through_the_whole_log(filtered):
+    filtered.search("valueerror", is_regex=False)
+    assert len(scanned(filtered).hits) == 6
+    assert filtered.find(-1, backwards=False) == (0, 7)
+    assert filtered.find(7, backwards=False) == (1, 5007)
+    assert filtered.find(7, backwards=True) == (5, 25_007)
+    assert filtered.find(25_007, backwards=False) == (0, 7)
+    filtered.search(r"^step \d*999$", is_regex=True)
+    assert len(scanned(filtered).hits) == 30
+    filtered.search("Step", is_regex=False)
+    assert scanned(filtered).find(0, backwards=False) is None
 
 
-def test_filters_keep_row_numbers_and_narrow_the_search(document, lens):
-    lens.filter(errors_only=True, worker=next(iter(document.transcript.workers)))
-    lens.search("5007", is_regex=False)
-    assert [row for row, _ in scanned(lens).rows.rows(0, 99)] == list(range(7, 30_000, 5000))
-    assert (len(lens.hits), lens.find(-1, backwards=False)) == (3, (0, 1))
-    assert len(scanned(Lens(document)).rows) == 30_000
+def test_filters_keep_row_numbers_and_narrow_the_search(document, filtered):
+    filtered.filter(errors_only=True, worker=next(iter(document.transcript.workers)))
+    filtered.search("5007", is_regex=False)
+    assert [row for row, _ in scanned(filtered).rows.rows(0, 99)] == list(range(7, 30_000, 5000))
+    assert (len(filtered.hits), filtered.find(-1, backwards=False)) == (3, (0, 1))
+    assert len(scanned(FilteredDocument(document)).rows) == 30_000
 
 
 @pytest.mark.parametrize(("pattern", "words"), [("(", "Not a valid"), (r"(a|aa)+$", "too long")])
-def test_a_bad_pattern_is_reported(document, lens, pattern, words):
+def test_a_bad_pattern_is_reported(document, filtered, pattern, words):
     document.transcript.add(b"a" * 200 + b"!\n")
-    lens.search(pattern, is_regex=True)
-    assert words in scanned(lens).search_error
+    filtered.search(pattern, is_regex=True)
+    assert words in scanned(filtered).search_error
 
 
 ERROR_LINES = [
@@ -171,9 +171,9 @@ def test_errors_only_keeps_each_error_and_its_source(block_size):
     document.transcript = Transcript(block_size)
     for line in [*PLAIN_LINES, *ERROR_LINES, "after", *PLAIN_LINES, *["filler"] * 200]:
         document.transcript.add(f"{line}\n".encode())
-    lens = Lens(document)
-    lens.filter(errors_only=True, worker=None)
-    assert [plain(text) for _, text in scanned(lens).rows.rows(0, 99)] == list(
+    filtered = FilteredDocument(document)
+    filtered.filter(errors_only=True, worker=None)
+    assert [plain(text) for _, text in scanned(filtered).rows.rows(0, 99)] == list(
         map(plain, ERROR_LINES)
     )
 

@@ -90,7 +90,7 @@ class LiveRuns:
             )
             if feed.is_live and feed.version != (version := job.measured.log.version):
                 feed.version = version
-                _digest(feed, key)
+                _update_from_log(feed, key)
                 await asyncio.sleep(0)
             runs += [_within(job, trial) for trial in feed.tune_trials] or [_run_of(feed, key)]
         return runs
@@ -161,7 +161,7 @@ def _cancel(feed: _Feed) -> None:
         feed.task = None
 
 
-def _digest(feed: _Feed, key: str) -> None:
+def _update_from_log(feed: _Feed, key: str) -> None:
     log = feed.job.measured.log
     feed.series = list(log.readings.series())
     feed.summary = Summary.of(feed.series, {}, " ".join(log.notes))

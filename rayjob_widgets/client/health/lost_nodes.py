@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.base import ClusterView
-from rayjob_widgets.diagnosis.deaths import is_of_a_death
-from rayjob_widgets.diagnosis.node_loss import Signs
+from rayjob_widgets.diagnosis.deaths import reports_a_death
+from rayjob_widgets.diagnosis.node_loss import LossSigns
 from rayjob_widgets.model.nodes import Fate, Node, NodeLoss, Role
 from rayjob_widgets.model.vitals import Rank
 from rayjob_widgets.model.workers import Driver, Worker
@@ -40,7 +40,7 @@ class LossInquiry:
     driver: Driver
     # The ranks of a distributed job.
     ranks: Sequence[Rank]
-    signs: Signs | None
+    signs: LossSigns | None
     started_at: datetime
     ended_at: datetime
 
@@ -93,7 +93,9 @@ class LossInquiry:
             suspects += await self._workers(signs, self.driver.ray_job_id, nodes)
         return suspects
 
-    async def _workers(self, signs: Signs, job: str, nodes: Mapping[str, Node]) -> list[_Suspect]:
+    async def _workers(
+        self, signs: LossSigns, job: str, nodes: Mapping[str, Node]
+    ) -> list[_Suspect]:
         if signs.has_lost_an_object:
             finished = await self.view.tasks(job, "FINISHED")
             return [_Suspect(task.node_id, Role.OBJECT) for task in finished.workers]
@@ -106,7 +108,7 @@ class LossInquiry:
         broken = [
             actors.get(worker.actor_id, worker) if worker.actor_id else worker
             for worker in [*dead.workers, *failed.workers]
-            if worker.was_lost or is_of_a_death(worker.note)
+            if worker.was_lost or reports_a_death(worker.note)
         ]
         actor_ids, node_ids = signs.actor_ids, signs.node_ids
         named = [worker for worker in [*actors.values(), *broken] if worker.actor_id in actor_ids]
@@ -122,8 +124,10 @@ class LossInquiry:
     async def _unresponsive(self, suspects: list[_Suspect], nodes: Mapping[str, Node]) -> list[str]:
         """Returns the nodes that do not answer. If the head does not either, the fault is ours."""
         heads = [node.id for node in nodes.values() if node.is_head and not node.fate]
-        places = dict.fromkeys(nodes[suspect.node_id or ""] for suspect in suspects)
-        asked = [node.id for node in places if not (node.fate or node.is_head)][:_MOST_PROBES]
+        suspect_nodes = dict.fromkeys(nodes[suspect.node_id or ""] for suspect in suspects)
+        asked = [node.id for node in suspect_nodes if not (node.fate or node.is_head)][
+            :_MOST_PROBES
+        ]
         if not (heads and asked):
             return []
         head, *answers = await asyncio.gather(*map(self.view.is_responsive, [heads[0], *asked]))
@@ -131,7 +135,7 @@ class LossInquiry:
 
 
 def _suspects_of(
-    worker: Worker, signs: Signs, nodes: Mapping[str, Node], *, is_certain: bool
+    worker: Worker, signs: LossSigns, nodes: Mapping[str, Node], *, is_certain: bool
 ) -> list[_Suspect]:
     if not worker.name.startswith(_TRAIN_WORKER):
         role = Role.ACTOR if worker.kind == "Actor" else Role.TASK

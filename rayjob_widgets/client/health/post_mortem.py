@@ -185,7 +185,7 @@ def _of_its_task(death: Death, failed: list[Worker], secrets: list[str]) -> Deat
     dead = [
         task
         for task in failed
-        if deaths.is_of_a_death(task.note)
+        if deaths.reports_a_death(task.note)
         and (not death.pid or task.pid in {death.pid, None})
         and (not death.node_id or task.node_id in {death.node_id, None})
     ]

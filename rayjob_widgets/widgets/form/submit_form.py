@@ -71,17 +71,17 @@ class SubmitForm(JobWidget):
     """
 
     _client = traitlets.Instance(JobClient, allow_none=True)
-    _offers_other_targets = False
+    _offers_other_clusters = False
 
     def __init__(self, client: ClientOrCluster, spec: JobSpec | None = None) -> None:
-        is_left_open = client is None and self._offers_other_targets
+        is_left_open = client is None and self._offers_other_clusters
         first = None if is_left_open else Choice(*client_and_cluster(client, "SubmitForm"))
         super().__init__("rjw-form")
         self._fields = SpecFields()
         self._cluster = ClusterSection()
         self._code = CodeSection(self._review_soon, self._on_load, self._on_save)
         self._picker = TargetPicker(
-            first, self._on_target, offers_others=self._offers_other_targets
+            first, self._on_target, offers_others=self._offers_other_clusters
         )
         self._sections = [*self._fields.sections, self._cluster, self._code]
         self._submit = parts.button("Submit", self._on_submit, "mod-primary rjw-submit")
@@ -135,7 +135,7 @@ class SubmitForm(JobWidget):
         self._edit(spec, trials := request.trials)
         cluster = status.rayjob.existing_cluster
         warning = _NO_GRID if trials and trials.as_grid() is None else None
-        if not self._picker.choose_place(status.address, cluster, is_local=job.is_local):
+        if not self._picker.choose_cluster(status.address, cluster, is_local=job.is_local):
             warning = f"This job ran on {status.address}, which is not under Run on."
         elif self._makes_cluster:
             self._cluster.write(placement or Placement(queue=status.rayjob.queue))

@@ -34,7 +34,7 @@ class TargetPicker(ipywidgets.Box):
         self._on_change = on_change
         self._offers_others = offers_others
         self._given = given.client if given else None
-        self._targets = ClusterChoices()
+        self._clusters = ClusterChoices()
         self._saved = saved_targets.load() if offers_others else []
         self._is_rewriting = False
         self.is_failing = False
@@ -54,11 +54,11 @@ class TargetPicker(ipywidgets.Box):
         self.token_row = TokenRow()
         self.token_row.signed_in.connect(on_change)
         client = self._given or (RayJobClient() if environment.names_a_dashboard() else None)
-        first = self._targets.add(client or LocalCluster.shared().client())
+        first = self._clusters.add(client or LocalCluster.shared().client())
         if given and given.cluster:
-            first, self._targets.cluster_names = given.cluster, [given.cluster]
+            first, self._clusters.cluster_names = given.cluster, [given.cluster]
         if offers_others:
-            self._targets.dashboards.setdefault(THIS_MACHINE, LocalCluster.shared().client())
+            self._clusters.dashboards.setdefault(THIS_MACHINE, LocalCluster.shared().client())
         self._offer(first)
         parts.on_edit(self._dropdown, self._on_choice)
         top = parts.box("rjw-row", self._dropdown, self._connection)
@@ -66,26 +66,26 @@ class TargetPicker(ipywidgets.Box):
 
     @property
     def choice(self) -> Choice | None:
-        return self._targets.choices.get(self._dropdown.value)
+        return self._clusters.choices.get(self._dropdown.value)
 
     def snapshot(self) -> tuple[ClusterChoices, str]:
         return replace(
-            self._targets, dashboards=dict(self._targets.dashboards)
+            self._clusters, dashboards=dict(self._clusters.dashboards)
         ), self._dropdown.value
 
-    def restore(self, targets: ClusterChoices, chosen: str) -> None:
+    def restore(self, clusters: ClusterChoices, chosen: str) -> None:
         """Restores earlier choices, but keeps the newer client that this picker was given."""
-        self._targets = targets
-        is_outdone = isinstance(self._given, KubeRayClient) and not targets.label_for(
+        self._clusters = clusters
+        is_outdone = isinstance(self._given, KubeRayClient) and not clusters.label_for(
             async_client(self._given).address or "", None, is_local=False
         )
         if self._given and not is_outdone:
-            targets.add(self._given)
-        self._choose(chosen if chosen in targets.choices else next(iter(targets.choices)))
+            clusters.add(self._given)
+        self._choose(chosen if chosen in clusters.choices else next(iter(clusters.choices)))
 
-    def choose_place(self, address: str, cluster: str | None, *, is_local: bool) -> bool:
+    def choose_cluster(self, address: str, cluster: str | None, *, is_local: bool) -> bool:
         """Chooses the cluster where a job ran, and returns whether it is among the choices."""
-        if label := self._targets.label_for(address, cluster, is_local=is_local):
+        if label := self._clusters.label_for(address, cluster, is_local=is_local):
             self._choose(label)
         return label is not None
 
@@ -93,9 +93,9 @@ class TargetPicker(ipywidgets.Box):
         self, visibility: PageVisibility, on_answer: Callable[[], None]
     ) -> None:
         self._connection.value, self.is_failing, is_saved = "", False, not self._offers_others
-        if self._offers_others and self._targets.kube is None and environment.is_in_kubernetes():
+        if self._offers_others and self._clusters.kube is None and environment.is_in_kubernetes():
             with ignoring(RayJobError):
-                self._targets.add(await asyncio.to_thread(KubeRayClient))
+                self._clusters.add(await asyncio.to_thread(KubeRayClient))
                 self._offer(self._dropdown.value)
                 await self._list_clusters()
         while choice := self.choice:
@@ -119,7 +119,7 @@ class TargetPicker(ipywidgets.Box):
 
     async def _connection_html(self, choice: Choice) -> str:
         client = async_client(choice.client)
-        if choice.client is not self._targets.kube:
+        if choice.client is not self._clusters.kube:
             return _CONNECTED + usage_html(await client.usage())
         troubles = await self._list_clusters()
         absence = f"The {client.target.label} has no cluster {choice.cluster} now."
@@ -131,10 +131,10 @@ class TargetPicker(ipywidgets.Box):
         return html
 
     async def _list_clusters(self) -> dict[str, str | None]:
-        assert self._targets.kube is not None
-        troubles = await async_kuberay(self._targets.kube).clusters()
+        assert self._clusters.kube is not None
+        troubles = await async_kuberay(self._clusters.kube).clusters()
         chosen = self.choice.cluster if self.choice else None
-        self._targets.cluster_names = sorted({*troubles, *filter(None, [chosen])})
+        self._clusters.cluster_names = sorted({*troubles, *filter(None, [chosen])})
         self._offer(self._dropdown.value)
         return troubles
 
@@ -142,7 +142,7 @@ class TargetPicker(ipywidgets.Box):
     def _earlier(self) -> dict[str, SavedTarget]:
         """The saved targets that are not connected now."""
         at_hand = {
-            async_client(choice.client).saved_target for choice in self._targets.choices.values()
+            async_client(choice.client).saved_target for choice in self._clusters.choices.values()
         }
         return {
             f"Earlier: {f'{saved.namespace} on ' if saved.namespace else ''}{saved.server}": saved
@@ -152,7 +152,7 @@ class TargetPicker(ipywidgets.Box):
 
     def _offer(self, chosen: str) -> None:
         others = (*self._earlier, *self._rows) if self._offers_others else ()
-        options = (*self._targets.choices, *others)
+        options = (*self._clusters.choices, *others)
         self._is_rewriting = True
         try:
             with self._dropdown.hold_sync():
@@ -191,4 +191,4 @@ class TargetPicker(ipywidgets.Box):
         """Connects a client. Unless the cluster accepts it, the row stays with what was typed."""
         await async_client(client).enter(token)
         self._saved = await asyncio.to_thread(saved_targets.load)
-        self._choose(self._targets.add(client))
+        self._choose(self._clusters.add(client))

@@ -78,7 +78,9 @@ class Feed(ABC):
 
     @property
     def _is_current(self) -> bool:
-        return self._document.is_current and all(v.lens.is_current for v in self._views.values())
+        return self._document.is_current and all(
+            v.filtered.is_current for v in self._views.values()
+        )
 
     @property
     def _all_frames(self) -> list[Frames]:
@@ -88,7 +90,7 @@ class Feed(ABC):
         """Scan a short batch of the rows that are new."""
         self._document.scan()
         for view in self._views.values():
-            view.lens.scan()
+            view.filtered.scan()
         first_changed = self._document.transcript.take_first_changed()
         for frames in self._all_frames[self._is_previewing :]:
             frames.note_change(first_changed)
@@ -108,7 +110,7 @@ class Feed(ABC):
             request = self._requests.popleft()
             if (view := self._views.get(request["view"])) is None:
                 continue
-            if self._is_previewing or (request["type"] == "find" and not view.lens.is_current):
+            if self._is_previewing or (request["type"] == "find" and not view.filtered.is_current):
                 self._requests.append(request)
             else:
                 await self._answer(request, view)

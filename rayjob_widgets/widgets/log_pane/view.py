@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import accumulate
 
 from rayjob_widgets.logs.view.document import Document
-from rayjob_widgets.logs.view.lens import Lens
+from rayjob_widgets.logs.view.filtered_document import FilteredDocument
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.tracing import ignoring
@@ -27,40 +27,42 @@ class LogView:
         self.show(document)
 
     def show(self, document: Document) -> None:
-        self.lens = Lens(document)
+        self.filtered = FilteredDocument(document)
         self.set_filter(self._filter)
         self.set_search(self._search)
 
     def set_filter(self, request: Message) -> None:
         self._filter = {key: request[key] for key in self._filter}
-        self.lens.filter(**self._filter)
-        self.lens.scan()
-        self.frames = Frames(self._post, self.lens.rows) if self.lens.rows.patterns else None
+        self.filtered.filter(**self._filter)
+        self.filtered.scan()
+        self.frames = (
+            Frames(self._post, self.filtered.rows) if self.filtered.rows.patterns else None
+        )
 
     def set_search(self, request: Message) -> None:
         self._search = {key: request[key] for key in self._search}
-        self.lens.search(request["text"], is_regex=request["is_regex"])
+        self.filtered.search(request["text"], is_regex=request["is_regex"])
 
     def find(self, request: Message) -> tuple[int, int] | None:
         with ignoring(InvalidInputError):  # The pattern was too slow, this time.
-            return self.lens.find(request["from"], backwards=request["backwards"])
+            return self.filtered.find(request["from"], backwards=request["backwards"])
         return None
 
     def text(self, start: int, count: int) -> list[str]:
         """Rows to copy, as many as a message should carry."""
         lines = [
-            plain(text) for _, text in self.lens.rows.rows(start, min(count, _MOST_COPIED_ROWS))
+            plain(text) for _, text in self.filtered.rows.rows(start, min(count, _MOST_COPIED_ROWS))
         ]
         return lines[: sum(size <= _MOST_COPIED_CHARACTERS for size in accumulate(map(len, lines)))]
 
     def send_settings(self) -> None:
         """Tell the view of its filter and its search's results, if they have changed."""
-        hits = self.lens.hits
+        hits = self.filtered.hits
         search = {
             "id": self._search["id"],
             "count": len(hits or ()),
             "is_scanning": hits is not None and not hits.is_current,
-            "error": self.lens.search_error,
+            "error": self.filtered.search_error,
         }
         if (settings := {"filter": self._filter, "search": search}) != self._sent:
             self._sent = settings

@@ -50,7 +50,7 @@ def conditions(kube_object: Json | None) -> dict[str, Json]:
     }
 
 
-def moment(text: str | None) -> datetime | None:
+def parse_time(text: str | None) -> datetime | None:
     try:
         return datetime.fromisoformat(text or "")
     except ValueError:
@@ -66,7 +66,7 @@ def newest(kube_objects: list[Json]) -> Json | None:
     return max(kube_objects, key=created_at, default=None)
 
 
-def said(source: Json, limit: int = 400) -> str:
+def message_of(source: Json, limit: int = 400) -> str:
     """The message of a condition, an event or a container's state, as a sentence."""
     text = shorten(mask_text(source.get("message") or ""), limit).rstrip(".:; ")
     return f"{text}." if text else ""

@@ -12,7 +12,7 @@ from rayjob_widgets.backends.kuberay.api.kube_api import (
     NoSuchObjectError,
     RefusedObjectError,
 )
-from rayjob_widgets.backends.kuberay.api.objects import Json, created_at, dig, moment, name_of
+from rayjob_widgets.backends.kuberay.api.objects import Json, created_at, dig, name_of, parse_time
 from rayjob_widgets.backends.kuberay.logs import pod_results
 from rayjob_widgets.backends.kuberay.manifest.submitter_pod import SUBMITTER
 from rayjob_widgets.backends.kuberay.memory import ReportedEnd
@@ -87,7 +87,7 @@ async def reported_end(api: KubeApi, status: JobState) -> ReportedEnd:
     except (LookupError, ValueError, TypeError):
         raise LogGoneError("The submitter pod reports no end.") from None
     # Kubernetes counts in whole seconds, but its signal can come late.
-    if killed_at := moment(dig(pod, "metadata", "deletionTimestamp")):
+    if killed_at := parse_time(dig(pod, "metadata", "deletionTimestamp")):
         grace = timedelta(seconds=pod["metadata"].get("deletionGracePeriodSeconds") or 0)
         is_late = is_late or ended_at > killed_at - grace
     if is_late:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
-from rayjob_widgets.backends.kuberay.api.objects import Json, dig, moment, name_of
+from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of, parse_time
 from rayjob_widgets.backends.kuberay.manifest import as_submitted
 from rayjob_widgets.model.errors import RayJobError
 
@@ -27,7 +27,7 @@ _logger = logging.getLogger(__name__)
 @asynccontextmanager
 async def holding(api: KubeApi, rayjob: Json) -> AsyncIterator[None]:
     """The last lease runs out by itself, which leaves time for another try or for more files."""
-    ended_at = moment(dig(rayjob, "status", "endTime")) or api.clock.now()
+    ended_at = parse_time(dig(rayjob, "status", "endTime")) or api.clock.now()
 
     async def renew() -> None:
         since_end = max(int((api.clock.now() - ended_at).total_seconds()), 0)

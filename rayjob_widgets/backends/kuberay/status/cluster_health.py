@@ -12,9 +12,9 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     conditions,
     created_at,
     dig,
-    moment,
+    message_of,
     name_of,
-    said,
+    parse_time,
 )
 
 _STEPS_OF_A_START = {
@@ -61,7 +61,7 @@ def head_trouble(condition: Json) -> str:
     if condition.get("status") != "False" or condition.get("reason") in _STEPS_OF_A_START:
         return ""
     # KubeRay lists the containers, and then each one's message, which is often empty.
-    return said({"message": _UNREADY_CONTAINERS.sub("", condition.get("message") or "")})
+    return message_of({"message": _UNREADY_CONTAINERS.sub("", condition.get("message") or "")})
 
 
 def is_in_doubt(cluster: Json | None, since: datetime | None) -> bool:
@@ -114,4 +114,4 @@ def _has_restarted(pod: Json, since: datetime) -> bool:
 
 
 def _is_after(text: str | None, since: datetime | None) -> bool:
-    return bool(since and (then := moment(text)) and then > since)
+    return bool(since and (then := parse_time(text)) and then > since)

@@ -3,7 +3,14 @@
 import re
 from datetime import datetime, timedelta
 
-from rayjob_widgets.backends.kuberay.api.objects import Json, conditions, dig, moment, name_of, said
+from rayjob_widgets.backends.kuberay.api.objects import (
+    Json,
+    conditions,
+    dig,
+    message_of,
+    name_of,
+    parse_time,
+)
 from rayjob_widgets.spec.cluster.default_image import IMAGE_VARIABLE
 
 # The scheduler and Kueue name each kind of node in turn, and the amounts come last.
@@ -52,7 +59,7 @@ def is_ready(pod: Json) -> bool:
 def from_status(pod: Json) -> str | None:
     scheduled = conditions(pod).get("PodScheduled")
     if scheduled and scheduled["status"] == "False":
-        cause = said(scheduled, LONG_MESSAGE) or scheduled.get("reason")
+        cause = message_of(scheduled, LONG_MESSAGE) or scheduled.get("reason")
         return f"{who(pod)} cannot be scheduled: {cause}"
     state = pod.get("status") or {}
     containers = [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]
@@ -63,11 +70,11 @@ def from_event(pod: Json, event: Json, now: datetime) -> str | None:
     if lack := _missing_program(pod, event):
         return lack
     if event.get("reason") != "Unhealthy":
-        return f"{who(pod)} has not started. {said(event)}"
+        return f"{who(pod)} has not started. {message_of(event)}"
     # A probe fails in every start, until Ray is up. KubeRay's own prints nothing.
     has_output = bool((event.get("message") or "").partition(":")[2].strip())
     if has_output and _is_slow_to_start(pod, now):
-        return f"{who(pod)} is not ready yet. {said(event)}"
+        return f"{who(pod)} is not ready yet. {message_of(event)}"
     return None
 
 
@@ -89,16 +96,21 @@ def while_starting(pod: Json, now: datetime) -> str | None:
     return f"{who(pod)} runs, and Ray is starting in it."
 
 
-def last_words(pod: Json) -> str | None:
+def termination_reason(pod: Json) -> str | None:
     """Says why a pod ended, from its termination message or from its node."""
     end = dig(pod, "status", "containerStatuses", 0, "state", "terminated") or {}
     eviction = conditions(pod).get("DisruptionTarget") or {}
     cause = end.get("reason") if end.get("exitCode") else None
-    return said(end) or said(pod.get("status") or {}) or said(eviction) or (cause and f"{cause}.")
+    return (
+        message_of(end)
+        or message_of(pod.get("status") or {})
+        or message_of(eviction)
+        or (cause and f"{cause}.")
+    )
 
 
 def _is_slow_to_start(pod: Json, now: datetime) -> bool:
-    since = moment(dig(pod, "status", "containerStatuses", 0, "state", "running", "startedAt"))
+    since = parse_time(dig(pod, "status", "containerStatuses", 0, "state", "running", "startedAt"))
     return since is not None and now - since > _USUAL_START
 
 
@@ -112,7 +124,7 @@ def _from_container(pod: Json, container: Json) -> str | None:
         mirror = f" A disconnected site needs a digest, as the image or in {IMAGE_VARIABLE}."
         return (
             f"{who(pod)} cannot pull the image {image}. Check its name and pull secret."
-            f"{'' if '@' in image else mirror} {said(waiting)}"
+            f"{'' if '@' in image else mirror} {message_of(waiting)}"
         ).strip()
     # Between two pauses, a container that crashes shows as running or as terminated.
     has_crashed = (
@@ -125,7 +137,7 @@ def _from_container(pod: Json, container: Json) -> str | None:
             f"{end.get('exitCode', 'unknown')}). See `oc logs --previous {name_of(pod)}`."
         )
     if str(waiting.get("reason")).endswith("Error"):
-        return f"{who(pod)} cannot start: {said(waiting)}"
+        return f"{who(pod)} cannot start: {message_of(waiting)}"
     return None
 
 
@@ -133,6 +145,6 @@ def _missing_program(pod: Json, source: Json) -> str | None:
     if missing := _MISSING_PROGRAM.search(source.get("message") or ""):
         return (
             f"{who(pod)} cannot start, since its image has no {missing[1]}. "
-            f"Use an image that has it. {said(source)}"
+            f"Use an image that has it. {message_of(source)}"
         )
     return None

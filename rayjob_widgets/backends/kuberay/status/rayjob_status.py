@@ -14,8 +14,8 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     Json,
     annotation,
     dig,
-    moment,
     name_of,
+    parse_time,
 )
 from rayjob_widgets.backends.kuberay.manifest import as_submitted, submitter_pod
 from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import has_secret, is_ours
@@ -88,8 +88,8 @@ def status_of(
     if metadata.get("deletionTimestamp") and not phase.is_final:
         phase, reason = Phase.STOPPING, "The RayJob is being deleted."
     facts = _facts(rayjob)
-    ended_at = moment(state.get("endTime") or dig(state, "rayJobInfo", "endTime"))
-    stopped_at = moment(dig(metadata, "annotations", STOPPED_ANNOTATION))
+    ended_at = parse_time(state.get("endTime") or dig(state, "rayJobInfo", "endTime"))
+    stopped_at = parse_time(dig(metadata, "annotations", STOPPED_ANNOTATION))
     return JobState(
         job_id=name_of(rayjob),
         name=dig(metadata, "annotations", NAME_ANNOTATION) or name_of(rayjob),
@@ -101,7 +101,7 @@ def status_of(
         phase=phase,
         reason=reason,
         message=message,
-        started_at=moment(metadata.get("creationTimestamp")),
+        started_at=parse_time(metadata.get("creationTimestamp")),
         ended_at=(ended_at or stopped_at) if phase.is_final else None,
         exit_code={Phase.SUCCEEDED: 0, Phase.FAILED: exit_code}.get(phase),
         attempts=attempts,
@@ -154,8 +154,8 @@ def _facts(rayjob: Json) -> RayJobFacts:
         and state.get("jobStatus") != "SUCCEEDED"
         and not is_ended_by_us(rayjob),
         may_still_run=_may_still_run(rayjob),
-        admitted_at=moment(state.get("startTime")),
-        reached_ray_at=moment(dig(state, "rayJobInfo", "startTime")),
+        admitted_at=parse_time(state.get("startTime")),
+        reached_ray_at=parse_time(dig(state, "rayJobInfo", "startTime")),
     )
 
 
@@ -187,8 +187,8 @@ def _lost(rayjob: Json, cause: str) -> tuple[Phase, str]:
 
 def _was_stopped_at_its_deadline(rayjob: Json) -> bool:
     began, ended = (
-        moment(dig(rayjob, "metadata", "creationTimestamp")),
-        moment(dig(rayjob, "status", "rayJobInfo", "endTime")),
+        parse_time(dig(rayjob, "metadata", "creationTimestamp")),
+        parse_time(dig(rayjob, "status", "rayJobInfo", "endTime")),
     )
     seconds = as_submitted.deadline_of(rayjob)
     if not (seconds and began and ended and submitter_pod.is_stamped(rayjob)):
@@ -307,7 +307,7 @@ def _deadline(rayjob: Json) -> str:
 
 
 def _awaiting_operator(rayjob: Json, now: datetime) -> str:
-    created = moment(rayjob["metadata"].get("creationTimestamp"))
+    created = parse_time(rayjob["metadata"].get("creationTimestamp"))
     is_late = created and now - created > _OPERATOR_TIMEOUT
     hint = " It is slow to answer: ask an administrator whether it runs." if is_late else ""
     return f"Waiting for the KubeRay operator.{hint}"

@@ -13,9 +13,9 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     conditions,
     created_at,
     dig,
+    message_of,
     name_of,
     newest,
-    said,
 )
 from rayjob_widgets.backends.kuberay.status import cluster_health, pod_reasons, rayjob_status
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
@@ -35,14 +35,16 @@ async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
     if status.phase is Phase.QUEUED:
         workload = await search.workload()
         if (end := conditions(workload).get("Finished")) and end["status"] == "True":
-            reason = f"Kueue has given up on this job: {said(end)} Delete it."
+            reason = f"Kueue has given up on this job: {message_of(end)} Delete it."
             return replace(status, phase=Phase.FAILED, reason=reason)
         reason = await search.in_queue(workload)
     elif status.phase is Phase.STARTING and status.rayjob.deployment is Deployment.NEW:
         event = await search.warning(f"involvedObject.uid={status.rayjob.uid}")
         if event and str(event.get("reason")).startswith("InvalidRayJob"):
             # KubeRay 1.4 says so only here, and leaves the status empty for ever.
-            return replace(status, phase=Phase.FAILED, reason=rayjob_status.rejection(said(event)))
+            return replace(
+                status, phase=Phase.FAILED, reason=rayjob_status.rejection(message_of(event))
+            )
     elif status.phase is Phase.STARTING and status.ray_state is None:
         reason = await search.in_cluster()
     elif status.rayjob.has_submitter_failed:
@@ -75,7 +77,7 @@ class _ReasonSearch:
         if workload:
             cause = _queue_reason(workload)
         elif event := await self.warning(f"involvedObject.uid={self._status.rayjob.uid}"):
-            cause = said(event)
+            cause = message_of(event)
         elif not self.closed and (self._status.duration or timedelta()) > _KUEUE_TIMEOUT:
             cause = "Kueue has made no Workload for it: check the queue's and the priority's names."
         return f"{self._status.reason} {cause}" if cause else None
@@ -103,7 +105,9 @@ class _ReasonSearch:
     async def in_submitter(self) -> str | None:
         """Says why the first submitter pod failed. Later pods only ran into its failure."""
         pods = await self._read("pods", submitter_pods(self._api, self._status))
-        words = next(filter(None, map(pod_reasons.last_words, sorted(pods, key=created_at))), None)
+        words = next(
+            filter(None, map(pod_reasons.termination_reason, sorted(pods, key=created_at))), None
+        )
         if words is None and not pods and "pods" not in self.closed:
             words = "The pod is gone: it was deleted, or its node was drained."
         first, dot, rest = self._status.reason.partition(". ")
@@ -134,7 +138,7 @@ class _ReasonSearch:
             return None
         found = conditions(cluster)
         for kind, bad in (("ReplicaFailure", "True"), ("AuthenticationReady", "False")):
-            if dig(found, kind, "status") == bad and (cause := said(found[kind])):
+            if dig(found, kind, "status") == bad and (cause := message_of(found[kind])):
                 return cause
         if self._status.rayjob.existing_cluster:
             return cluster_health.trouble(cluster, name)
@@ -146,7 +150,7 @@ class _ReasonSearch:
         for name in filter(None, [self._status.cluster, self._status.job_id]):
             event = await self.warning(f"involvedObject.name={name}")
             if event and _last_seen(event) >= made_at:
-                return said(event)
+                return message_of(event)
         return None
 
     async def _read(self, kind: str, listing: Awaitable[list[Json]]) -> list[Json]:
@@ -192,14 +196,14 @@ def _queue_reason(workload: Json) -> str | None:
     if dig(workload, "spec", "active") is False:
         causes.append("Its Workload is deactivated, so it will not start.")
     if dig(found, "Evicted", "status") == "True":
-        causes.append(f"It was evicted: {said(found['Evicted'])}")
+        causes.append(f"It was evicted: {message_of(found['Evicted'])}")
     if dig(found, "QuotaReserved", "status") == "False":
-        causes.append(said(found["QuotaReserved"], pod_reasons.LONG_MESSAGE))
+        causes.append(message_of(found["QuotaReserved"], pod_reasons.LONG_MESSAGE))
         if _can_never_fit(found["QuotaReserved"].get("message") or ""):
             causes.append("That is more than the queue can ever give. Ask for a smaller cluster.")
     elif not causes:
         causes += [
-            f"The admission check {check['name']} is {check['state']}. {said(check)}".strip()
+            f"The admission check {check['name']} is {check['state']}. {message_of(check)}".strip()
             for check in dig(workload, "status", "admissionChecks") or []
             if check["state"] != "Ready"
         ]

@@ -19,8 +19,8 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     Json,
     annotation,
     dig,
-    moment,
     name_of,
+    parse_time,
 )
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards, NoSuchClusterError
 from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import UPLOAD_DEADLINE_SECONDS, Plan
@@ -199,7 +199,7 @@ class DeferredUpload:
 
     async def _postpone_deadline(self, rayjob: Json) -> None:
         """Extends the deadline, which is there only to end the job if this kernel is killed."""
-        began, now = moment(dig(rayjob, "status", "startTime")), self._api.clock.now()
+        began, now = parse_time(dig(rayjob, "status", "startTime")), self._api.clock.now()
         is_counting = dig(rayjob, "status", "rayClusterName")
         waited = int((now - began).total_seconds()) if began and is_counting else 0
         wanted = min(max(waited, 0) + UPLOAD_DEADLINE_SECONDS, self._deadline_seconds or 2**31 - 1)

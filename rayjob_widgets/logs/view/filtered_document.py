@@ -5,7 +5,7 @@ from rayjob_widgets.logs.view.selection import ERRORS, Pattern, Selection
 from rayjob_widgets.model.errors import InvalidInputError
 
 
-class Lens:
+class FilteredDocument:
     """One viewer's filter and search. Positions are indexes into ``rows``."""
 
     def __init__(self, document: Document) -> None:
