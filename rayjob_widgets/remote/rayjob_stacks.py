@@ -13,12 +13,22 @@ import signal
 import socket
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-MARK = "rayjob-stacks "
+MARK, ERROR_MARK = "rayjob-stacks ", "rayjob-stacks-error "
 MAX_PROCESSES, _MAX_BYTES, _ANSWER_SECONDS, _NODE_SECONDS = 64, 20_000, 1, 30
+
+
+@contextmanager
+def _ignoring(kind: type[Exception], step: str) -> Iterator[None]:
+    """The line goes to this helper job's own log, which the client reads."""
+    try:
+        yield
+    except kind as error:
+        print(f"{ERROR_MARK}{step}: {type(error).__name__}")
 
 
 def _with_source(frame: re.Match[str]) -> str:
@@ -51,9 +61,9 @@ def _stack(process: Path, file: Path) -> dict[str, Any]:
 def stacks_here(run: str) -> list[dict[str, Any]]:
     stacks: list[dict[str, Any]] = []
     for process in sorted(Path("/proc").glob("[0-9]*"), key=lambda path: int(path.name)):
-        with suppress(OSError):
+        with _ignoring(OSError, "listing a process's files"):
             for file in (process / "fd").iterdir() if len(stacks) < MAX_PROCESSES else ():
-                with suppress(OSError):
+                with _ignoring(OSError, "reading a stack"):
                     if file.readlink().name.startswith(f"rayjob-stacks-{run}-"):
                         stacks.append(_stack(process, file))
                         break
@@ -73,12 +83,13 @@ def stacks_on(nodes: list[str], run: str) -> list[list[dict[str, Any]] | None]:
     ]
     ray.wait(asked, num_returns=len(asked), timeout=_NODE_SECONDS)
     answers: list[Any] = [None] * len(asked)
-    for index, each in enumerate(asked):
-        with suppress(ray.exceptions.RayError):
-            answers[index] = ray.get(each, timeout=0.1)
+    for index, call in enumerate(asked):
+        with _ignoring(ray.exceptions.RayError, "asking a node"):
+            answers[index] = ray.get(call, timeout=0.1)
     return answers
 
 
 if __name__ == "__main__":
     tag, *node_ids = sys.argv[1:]
-    print(f"\n{MARK}{json.dumps(stacks_on(node_ids, tag) if node_ids else [stacks_here(tag)])}")
+    answer = json.dumps(stacks_on(node_ids, tag) if node_ids else [stacks_here(tag)])
+    sys.stdout.write(f"\n{MARK}{answer}\n")  # In one piece, since Ray prints the tasks' lines too.

@@ -1,13 +1,12 @@
 """Runs in a RayJob's submitter pod: submits the job, and prints its log and its small results.
 
 KubeRay's own command would hand the entrypoint to this pod's shell. This needs only the
-standard library, and holds no dollar sign, which Kubernetes would expand.
+standard library. It travels as one script, with the protocol's text in place of its import.
 """
 
 from __future__ import annotations
 
 import base64
-import hashlib
 import http.client
 import io
 import json
@@ -20,9 +19,12 @@ import urllib.error
 import urllib.parse
 import urllib.request
 import zipfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from .rayjob_runner.protocol import LOG_COPY, REPORT, run_folder, urgency
 
 BANNER = b"rayjob_widgets: the job's output follows.\n"
 RESULTS_START = b"\x1erayjob_widgets: the job's results follow.\n"
@@ -31,6 +33,8 @@ RESULTS_END = b"\x1erayjob_widgets: that is all.\n"
 CARRIED_BYTES, CARRIED_FILES = 1000**2, 200
 # Among the results: how and when Ray ended the job, and when this pod was told to go.
 OUTCOME = "outcome.json"
+# Also among them, if there were any: the errors that this went on after.
+ERROR_LOG = "submitter.log"
 # An attempt gets this id, with Ray's state after it, if an earlier one had ended the job.
 ENDED_ID_PREFIX = "rayjob-widgets-already-"
 TIMEOUT_SECONDS = 300
@@ -40,10 +44,20 @@ LAST_READS = 5
 LAST_LINES_SECONDS = 6
 ENDS = {"SUCCEEDED", "FAILED", "STOPPED"}
 NODE_FAILURES = (OSError, http.client.HTTPException)
+# How often each has occurred.
+ERRORS: Counter[str] = Counter()
 
 
 class GiveUpError(Exception):
     """Nothing more can be done for the job."""
+
+
+def log_error(step: str, error: Exception) -> None:
+    """Not printed, since the output must be the job's alone. An error's text may quote a secret."""
+    reason = getattr(error, "code", None) or getattr(
+        getattr(error, "reason", error), "strerror", ""
+    )
+    ERRORS[f"{step}: {type(error).__name__} {reason or ''}".strip()] += 1
 
 
 def ray_token() -> str | None:
@@ -52,7 +66,7 @@ def ray_token() -> str | None:
     return os.environ.get("RAY_AUTH_TOKEN")
 
 
-class Dashboard:
+class DashboardAddress:
     """When KubeRay removes a cluster, the head's name goes at once, and the head only later."""
 
     def __init__(self) -> None:
@@ -67,14 +81,15 @@ class Dashboard:
             try:
                 ip = str(socket.getaddrinfo(url.hostname, None)[0][4][0])
                 self.last_ip = f"[{ip}]" if ":" in ip else ip
-            except socket.gaierror:
+            except socket.gaierror as error:
                 if not self.last_ip:
                     raise
+                log_error("Looking up the head", error)
                 url = url._replace(netloc=f"{self.last_ip}:{url.port or 80}")
         return url.geturl()
 
 
-DASHBOARD = Dashboard()
+DASHBOARD = DashboardAddress()
 
 
 def call(method: str, route: str, body: bytes | None = None) -> Any:
@@ -122,26 +137,21 @@ def is_missing(error: urllib.error.HTTPError) -> bool:
     return b"file is not found" in error.read()
 
 
-def urgency(file: Any) -> tuple[bool, bool, int]:
-    """A value or a sweep's state comes first, and then the smallest."""
-    name = file["name"]
-    return not name.startswith(".rayjob/"), name.startswith(".rayjob/trials/"), file["size"]
-
-
-class RunFolder:
+class RunnerFiles:
     """The runner's files: on the driver's node, and at the end on the head too."""
 
     def __init__(self, job_id: str, driver_node: str) -> None:
-        self.path = "rayjob_widgets/" + hashlib.sha256(f"{job_id}/".encode()).hexdigest()[:24]
+        self.path = run_folder(job_id, "")
         self.node = driver_node
 
     def read(self, name: str) -> bytes:
         try:
             with open_file(self.node, f"{self.path}/{name}") as answer:
                 return bytes(answer.read())
-        except NODE_FAILURES:
+        except NODE_FAILURES as error:
             if (head := head_node()) == self.node:
                 raise
+            log_error("Reading from the driver's node", error)
         with open_file(head, f"{self.path}/{name}") as answer:
             self.node = head  # A node that has gone can be slow to fail.
             return bytes(answer.read())
@@ -150,14 +160,16 @@ class RunFolder:
         """The report and the smallest files, or nothing if the runner could not work."""
         results, size, count = {}, 0, 0
         try:
-            results["report.json"] = self.read("report.json")
-            for file in sorted(json.loads(results["report.json"])["files"], key=urgency):
+            results[REPORT] = self.read(REPORT)
+            files = json.loads(results[REPORT])["files"]
+            for file in sorted(files, key=lambda file: urgency(file["name"], file["size"])):
                 if size + file["size"] <= CARRIED_BYTES and count < CARRIED_FILES:
                     size, count = size + file["size"], count + 1
                     results.update({p["name"]: self.read(p["name"]) for p in file["parts"]})
         except urllib.error.HTTPError as error:
             if not is_missing(error):
                 raise
+            log_error("Reading the results", error)
         return results
 
 
@@ -165,6 +177,8 @@ def print_results(outcome: Any, files: dict[str, bytes]) -> None:
     bundle = io.BytesIO()
     with zipfile.ZipFile(bundle, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(OUTCOME, json.dumps(outcome))
+        if ERRORS:
+            archive.writestr(ERROR_LOG, "; ".join(f"{text} ({n}x)" for text, n in ERRORS.items()))
         for name, content in files.items():
             archive.writestr(name, content)
     text = base64.b64encode(bundle.getvalue())
@@ -187,13 +201,14 @@ class Log:
                 offset += len(chunk)
         sys.stdout.flush()
 
-    def print_rest(self, folder: RunFolder) -> None:
+    def print_rest(self, folder: RunnerFiles) -> None:
         try:
             self.print_more(folder.node)
-        except NODE_FAILURES:
+        except NODE_FAILURES as error:
             if (head := head_node()) == folder.node:
                 raise
-            self.print_more(head, folder.path + "/driver.log")
+            log_error("Reading from the driver's node", error)
+            self.print_more(head, f"{folder.path}/{LOG_COPY}")
             folder.node = head
 
 
@@ -249,7 +264,7 @@ class Job:
     def finish(self, info: Any, node_id: str | None) -> None:
         files = {}
         if node_id and self.last_reads <= LAST_READS:
-            self.log.print_rest(folder := RunFolder(self.id, node_id))
+            self.log.print_rest(folder := RunnerFiles(self.id, node_id))
             files = folder.small_results() if self.payload["inline"] else {}
         outcome = {key: info[key] for key in ("status", "end_time")}
         print_results({**outcome, "sigterm_time": self.sigterm_time}, files)
@@ -259,8 +274,10 @@ class Job:
         code = getattr(error, "code", None)
         # A proxy or a dashboard that is starting says 404 too, but not in these words.
         if isinstance(error, urllib.error.HTTPError) and code == 404 and self.status:
-            with suppress(OSError):
+            try:
                 self.denials += b"does not exist" in error.read()
+            except OSError as cut:
+                log_error("Reading a refusal", cut)
         # A cluster that is made again has a new token. Kubernetes' own are renewed instead.
         is_locked_out = code in {401, 403} and "RAYJOB_TOKEN_FOLDER" not in os.environ
         self.denials += bool(is_locked_out and self.status)
@@ -288,6 +305,7 @@ def follow(job: Job) -> None:
             raise
         except Exception as error:
             job.raise_if_fatal(error)
+            log_error("Following the job", error)
         for _ in range(10):
             time.sleep(0.1)
             if job.leaves_at:  # An idle head lasts only a second after its own SIGTERM.
@@ -308,7 +326,7 @@ def main() -> None:
         code, words = 1, str(error)
     if job.status in ENDS:  # Or KubeRay would call it failed, and perhaps run it again.
         code, words = 0, f"Ray itself reported {job.status}."
-    with suppress(OSError):  # Not printed: the output must be the job's alone.
+    with suppress(OSError):  # There is nowhere left to say it: the output is the job's alone.
         Path(os.environ["RAYJOB_LAST_WORDS"]).write_text(words)
     sys.exit(code)
 

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import re
 import secrets
 import shlex
 from dataclasses import replace
@@ -56,6 +57,8 @@ class StackJobs:
                 while not (info := await self._api.info(job_id)).get("end_time"):  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
             log = (await self._dashboard.call("GET", f"{job_route(job_id)}/logs"))["logs"]
+            for error in sorted({*re.findall(rf"{rayjob_stacks.ERROR_MARK}(\w.*)", log)}):
+                _logger.debug("The job that reads stacks went on after %s", error)
             answer = log.rpartition(f"\n{rayjob_stacks.MARK}")[2].partition("\n")[0]
             return _ANSWERS.validate_json(answer)
         except TimeoutError:

@@ -38,8 +38,7 @@ from rayjob_widgets.model.errors import (
     UnreadableReportError,
 )
 from rayjob_widgets.model.state import RayState
-from rayjob_widgets.remote.rayjob_call import ENVELOPE
-from rayjob_widgets.remote.rayjob_runner.protocol import REPORT
+from rayjob_widgets.remote.rayjob_runner.protocol import ENVELOPE, REPORT
 from rayjob_widgets.remote.submitter import CARRIED_BYTES, CARRIED_FILES
 from rayjob_widgets.runs.report import (
     MAX_REPORT_BYTES,

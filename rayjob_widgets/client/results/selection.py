@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rayjob_widgets.remote.rayjob_call import ENVELOPE, VALUE
-from rayjob_widgets.remote.rayjob_sweep import GATHERED
+from rayjob_widgets.remote.rayjob_runner.protocol import ENVELOPE, VALUE, urgency
 from rayjob_widgets.runs.report import OutputFile, Report
 from rayjob_widgets.spec.upload.survey import Tally
 
@@ -26,7 +25,7 @@ def files_to_keep(
 ) -> Selection:
     """``room`` is how many more bytes the disk may take, and ``cap`` how many the run may have."""
     chosen, allowance, count = Selection(), SMALL_BYTES, 0
-    for file in sorted(report.files, key=lambda f: (f.is_users, GATHERED in f.name, f.size)):
+    for file in sorted(report.files, key=lambda file: urgency(file.name, file.size)):
         is_small = file.size <= (allowance if file.is_users else SMALL_VALUE_BYTES)
         if file.name == ENVELOPE or not (takes_all or (is_small and count < SMALL_FILES)):
             continue

@@ -9,7 +9,7 @@ from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
-from rayjob_widgets.remote.rayjob_call import VALUE
+from rayjob_widgets.remote.rayjob_runner.protocol import VALUE
 from rayjob_widgets.runs.report import Envelope
 
 

@@ -15,8 +15,4 @@ LIBRARIES = "libraries"
 # For a sweep: the parameter that holds what each trial changes.
 POINTS = "rayjob_sweep_points"
 
-# In the job's output folder.
-ENVELOPE = ".rayjob/result.json"
-VALUE = ".rayjob/result.pickle"
-PROGRESS = ".rayjob/progress.json"
 ENVELOPE_VERSION = 1

@@ -11,10 +11,11 @@ import sys
 import traceback
 import types
 from collections.abc import Coroutine, Mapping
-from contextlib import suppress
 from typing import Any
 
-from . import CELL, FOLDER, PICKLE, POINTS, VALUE
+from ..rayjob_runner.faults import ignoring, log_error
+from ..rayjob_runner.protocol import VALUE
+from . import CELL, FOLDER, PICKLE, POINTS
 from .outcome import output_path, write_envelope
 from .pickling import PortablePickler
 
@@ -49,14 +50,16 @@ def run_call(description: dict[str, Any], trial: int | None) -> int:
         print(text, end="", file=sys.stderr, flush=True)
         # Ray's wrapper is a class that exists only in this process.
         is_wrapped = type(error).__name__.startswith("RayTaskError")
-        _leave(getattr(error, "cause", error) if is_wrapped else error, text[-_LONGEST_TRACEBACK:])
+        _write_outcome(
+            getattr(error, "cause", error) if is_wrapped else error, text[-_LONGEST_TRACEBACK:]
+        )
         return 1
-    _leave(value, None)
+    _write_outcome(value, None)
     return 0
 
 
 def _run_cell(module: types.ModuleType, variables: dict[str, Any]) -> Any:
-    """As a script, whose value is that of its last line."""
+    """Runs the cell as a script, and returns the value of its last line."""
     path = FOLDER / CELL
     tree = ast.parse(path.read_bytes())
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
@@ -68,7 +71,7 @@ def _run_cell(module: types.ModuleType, variables: dict[str, Any]) -> Any:
 
 
 def _restore_sources(sources: dict[str, dict[str, str]]) -> None:
-    """A notebook's cells are no files here, and a traceback would show none of their lines."""
+    """Lets tracebacks show the lines of a notebook's cells, which are no files here."""
     for filename, numbered in sources.items():
         last = max(map(int, numbered), default=0)
         lines = [numbered.get(str(number), "\n") for number in range(1, last + 1)]
@@ -82,7 +85,7 @@ def _traceback_of(error: Exception) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _leave(value: object, remote_traceback: str | None) -> None:
+def _write_outcome(value: object, remote_traceback: str | None) -> None:
     path, problem = output_path(VALUE), None
     try:
         with path.open("wb") as file:
@@ -103,11 +106,11 @@ def _leave(value: object, remote_traceback: str | None) -> None:
 def _numbers_in(value: object) -> dict[str, float]:
     """So that runs can be compared by what they return, with nothing unpickled."""
     found: dict[str, float] = {}
-    with suppress(Exception):
+    with ignoring(Exception):
         named: Mapping[Any, Any] = value if isinstance(value, Mapping) else {"result": value}
-        for name, each in named.items():
-            with suppress(Exception):  # One odd value must not hide those after it.
-                number = each.item() if getattr(each, "ndim", None) == 0 else each
+        for name, item in named.items():
+            with ignoring(Exception):  # One odd value must not hide those after it.
+                number = item.item() if getattr(item, "ndim", None) == 0 else item
                 if isinstance(number, numbers.Real) and not isinstance(number, bool):
                     found[str(name)[:_LONGEST_NAME]] = float(number)
             if len(found) == _MOST_NUMBERS:
@@ -118,6 +121,7 @@ def _numbers_in(value: object) -> dict[str, float]:
 def _described(value: object) -> str:
     try:
         text = repr(value)
-    except Exception:
+    except Exception as error:
+        log_error(error)
         text = object.__repr__(value)
     return text if len(text) <= _LONGEST_REPR else f"{text[:_LONGEST_REPR]}…"

@@ -16,7 +16,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
-from . import PROGRESS
+from ..rayjob_runner.protocol import PROGRESS
 from .outcome import output_path
 
 _INJECTED = "injected-parameters"

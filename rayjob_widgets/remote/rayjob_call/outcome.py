@@ -7,12 +7,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from . import ENVELOPE, ENVELOPE_VERSION
+from ..rayjob_runner.protocol import ENVELOPE, OUTPUT_VARIABLE
+from . import ENVELOPE_VERSION
 
 
 def output_path(name: str) -> Path:
-    """Nothing comes back from a job with no runner, or from any rank but the first."""
-    folder = os.environ.get("RAYJOB_OUTPUT_DIR")
+    """Where to write an output: nowhere without a runner, or in any rank but the first."""
+    folder = os.environ.get(OUTPUT_VARIABLE)
     is_further_rank = "GROUP_WORLD_SIZE" in os.environ and os.environ.get("RANK") != "0"
     if not folder or is_further_rank:
         return Path(os.devnull)

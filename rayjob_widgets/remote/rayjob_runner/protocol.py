@@ -1,4 +1,4 @@
-"""The names that the runner and its clients share. See docs/internals/formats.md."""
+"""The names that our programs and their clients share. See docs/internals/formats.md."""
 
 import hashlib
 
@@ -24,6 +24,9 @@ PARTIAL = ".partial"
 # Inside the output folder: what a function or a notebook leaves for the client.
 OWN_FOLDER = ".rayjob"
 PROGRESS = f"{OWN_FOLDER}/progress.json"
+VALUE, ENVELOPE = f"{OWN_FOLDER}/result.pickle", f"{OWN_FOLDER}/result.json"
+# A sweep's copies of its trials' logs and files.
+GATHERED = f"{OWN_FOLDER}/trials"
 # These three are also served while the job runs, by their last names.
 TUNE_RECORD = f"{OWN_FOLDER}/tune.json"
 SWEEP_STATE = f"{OWN_FOLDER}/sweep.json"
@@ -48,3 +51,8 @@ def piece_name(start: int, end: int) -> str:
 def is_own_file(name: str) -> bool:
     """Whether one of our programs wrote this output, and not the user's code."""
     return name.startswith(f"{OWN_FOLDER}/")
+
+
+def urgency(name: str, size: int) -> tuple[bool, bool, int]:
+    """Orders the outputs to be copied: a value or a sweep's state, then its trials, small first."""
+    return not is_own_file(name), name.startswith(f"{GATHERED}/"), size

@@ -7,10 +7,10 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .faults import ignoring
 from .protocol import VERSION
 from .storage import write_whole
 
@@ -37,7 +37,7 @@ class TuneRecord:
     def update(self, *, is_last: bool = False) -> None:
         if is_last or time.monotonic() > self._due:
             began = time.thread_time()
-            with suppress(OSError):
+            with ignoring(OSError):
                 self._find_ours()
                 results = [path for folder in self._ours for path in folder.glob("*/result.json")]
                 if sum(map(self._read, sorted(results))):
@@ -76,7 +76,7 @@ class TuneRecord:
             file.seek(start)
             while (line := file.readline()).endswith(b"\n"):
                 self._offsets[path] = file.tell()
-                with suppress(ValueError, LookupError, AttributeError):
+                with ignoring(ValueError, LookupError, AttributeError):
                     self._add(json.loads(line))
         return self._offsets.get(path, 0) - start
 
@@ -87,7 +87,7 @@ class TuneRecord:
         trial = self._trials.setdefault(str(result["trial_id"]), {"reports": []})
         trial["params"] = dict(list(params.items())[:_MAX_KEYS])
         numbers = [(name, value) for name, value in _flat(result) if type(value) in {int, float}]
-        numbers.sort(key=lambda each: each[0].count("/"))
+        numbers.sort(key=lambda pair: pair[0].count("/"))
         self._values += len(report := dict(numbers[:_MAX_KEYS]))
         self._is_cut |= self._values > _MAX_VALUES or max(len(numbers), len(params)) > _MAX_KEYS
         if self._values > _MAX_VALUES:

@@ -6,6 +6,8 @@ docs/internals/formats.md describes the files that it leaves.
 
 from pathlib import Path
 
+from ..rayjob_runner.protocol import GATHERED
+
 FOLDER = Path(__file__).parent
 VERSION = 1
 PLAN = "plan.json"
@@ -15,10 +17,6 @@ SWEEP_KEY = "rayjob_widgets_sweep"
 SECRET_VARIABLE = "RAYJOB_SWEEP_SECRET_{}"
 SECRET_MARK = "\0{}\0"
 
-# In the job's output folder.
-STATE = ".rayjob/sweep.json"
-PROGRESS = ".rayjob/progress.json"
-GATHERED = ".rayjob/trials"
 # The name of a trial's log among its gathered files.
 LOG = "log"
 
@@ -28,7 +26,7 @@ def trial_id(sweep_id: str, number: int) -> str:
 
 
 def archive_name(number: int) -> str:
-    """It holds a trial's small files."""
+    """The output that holds a trial's small files."""
     return f"{GATHERED}/{number}.zip"
 
 

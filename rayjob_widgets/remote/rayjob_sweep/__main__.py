@@ -9,6 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
+from ..rayjob_runner.protocol import OUTPUT_VARIABLE
 from . import FOLDER, PLAN
 from .coordinator import Coordinator
 from .dashboard import Dashboard
@@ -17,7 +18,7 @@ from .dashboard import Dashboard
 def main() -> int:
     count, *retry, _label = sys.argv[1:]
     numbers = map(int, retry[1].split(",")) if retry else range(1, int(count) + 1)
-    if not (outputs := os.environ.get("RAYJOB_OUTPUT_DIR")):
+    if not (outputs := os.environ.get(OUTPUT_VARIABLE)):
         sys.exit("The sweep cannot report on its trials, since the runner did not start.")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     plan = json.loads((FOLDER / PLAN).read_bytes())

@@ -8,10 +8,11 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-from . import FOLDER, PROGRESS, SECRET_VARIABLE, STATE, SWEEP_KEY, VERSION
+from ..rayjob_runner.faults import ignoring
+from ..rayjob_runner.protocol import CONFIG_VARIABLE, NONCE_KEY, PROGRESS, SWEEP_STATE
+from . import FOLDER, SECRET_VARIABLE, SWEEP_KEY, VERSION
 from .dashboard import PATIENCE_SECONDS, Dashboard, Json, retrying
 from .gathering import gather
 from .room import trials_at_once
@@ -22,7 +23,6 @@ _TICK_SECONDS, _NODES_SECONDS = 0.3, 10
 _STOPPING_SECONDS = 1.5
 # Short, since a trial whose node is gone holds up the copies of the others.
 _GATHERING_SECONDS = 3
-_NONCE_KEY = "rayjob_widgets_run"
 
 
 class Coordinator:
@@ -30,14 +30,14 @@ class Coordinator:
         self, dashboard: Dashboard, plan: Json, numbers: Iterable[int], outputs: Path
     ) -> None:
         self._dashboard, self._plan, self._outputs = dashboard, plan, outputs
-        metadata = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])["metadata"]
+        metadata = json.loads(os.environ[CONFIG_VARIABLE])["metadata"]
         own_id = metadata["job_submission_id"]
         own = retrying(lambda: dashboard.own_job(own_id), PATIENCE_SECONDS)
         self._secrets = [os.environ[SECRET_VARIABLE.format(n)] for n in range(plan["secrets"])]
-        self._nonce = metadata.get(_NONCE_KEY, "")
+        self._nonce = metadata.get(NONCE_KEY, "")
         shared = {
             "runtime_env": _without_this_package(own["runtime_env"]),
-            "metadata": {SWEEP_KEY: f"{own_id}/{own['start_time']}", _NONCE_KEY: self._nonce},
+            "metadata": {SWEEP_KEY: f"{own_id}/{own['start_time']}", NONCE_KEY: self._nonce},
         }
         self._trials = [
             Trial(dashboard, own_id, number, plan["trials"][number - 1], shared, self._secrets)
@@ -89,7 +89,7 @@ class Coordinator:
     def _limit(self) -> int:
         if time.monotonic() > self._room_due and not self._plan["max_parallel"]:
             self._room_due = time.monotonic() + _NODES_SECONDS
-            with suppress(OSError, LookupError):
+            with ignoring(OSError, LookupError):
                 nodes, before = self._dashboard.nodes(), self._room
                 self._room = trials_at_once(nodes, self._plan["needs"], self._plan["span"])
                 if self._room != before:
@@ -117,8 +117,8 @@ class Coordinator:
         trials = [trial.state() for trial in self._trials]
         if trials != self._published:
             done = sum(trial.has_ended for trial in self._trials)
-            with suppress(OSError):  # A full disk may pass.
-                self._write(STATE, {"version": VERSION, "trials": trials})
+            with ignoring(OSError):  # A full disk may pass.
+                self._write(SWEEP_STATE, {"version": VERSION, "trials": trials})
                 self._write(PROGRESS, {"done": done, "total": len(trials), "what": "trials"})
                 self._published = trials
 

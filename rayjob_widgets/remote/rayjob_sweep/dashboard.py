@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from ray.exceptions import RayError
 from ray.job_submission import JobSubmissionClient
+
+from ..rayjob_runner.faults import ignoring
 
 Json = dict[str, Any]
 
@@ -29,7 +30,7 @@ class BadRequestError(OSError):
 def retrying(request: Callable[[], _T], seconds: float) -> _T:
     """Makes it again after an ``OSError``, with pauses that add up to about ``seconds``."""
     for share in (1 / 30, 4 / 30, 10 / 30, 15 / 30):
-        with suppress(OSError):
+        with ignoring(OSError):
             return request()
         time.sleep(seconds * share)
     return request()
@@ -87,7 +88,7 @@ class Dashboard:
 
     def _request(self, method: str, route: str, **options: Any) -> Any:
         """Ray's client keeps its first token, and Kubernetes renews that after an hour."""
-        with suppress(RayError):  # Ray's client raises this only for a refused token.
+        with ignoring(RayError):  # Ray's client raises this only for a refused token.
             return self._send(method, route, **options)
         try:
             _forget_token()
@@ -99,7 +100,7 @@ class Dashboard:
 
 
 def _forget_token() -> None:
-    """Only a Ray with tokens has their cache."""
+    """Empties Ray's cache of its token, which only a Ray with tokens has."""
     import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 
 

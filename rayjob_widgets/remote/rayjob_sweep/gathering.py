@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import mmap
 import shutil
@@ -10,24 +9,24 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from ..rayjob_runner.protocol import ENVELOPE, LOG_COPY, REPORT, run_folder
 from . import LOG, archive_name, large_file_name
 from .dashboard import Dashboard
 from .trial import Trial
 
-_REPORT, _LOG_COPY, _ENVELOPE = "report.json", "driver.log", ".rayjob/result.json"
 # Small archives can come back in the submitter pod's log, with no kernel there to fetch them.
 _SMALL_BYTES, _SMALL_TEXT_BYTES = 20_000, 5 * 1000**2
 
 
 def gather(dashboard: Dashboard, trial: Trial, nonce: str, outputs: Path) -> None:
-    folder = "rayjob_widgets/" + hashlib.sha256(f"{trial.id}/{nonce}".encode()).hexdigest()[:24]
+    folder = run_folder(str(trial.id), nonce)
     logs = outputs.parents[2] / "logs"  # A run's private folder lies two below Ray's session.
     with tempfile.TemporaryDirectory(dir=outputs.parent) as scratch:
         draft, packed = Path(scratch, "draft"), Path(scratch, "packed")
 
         def fetch(name: str) -> None:
             """The trial's runner has sent its files here, to the head, if there was room."""
-            at_home = logs / folder / (_LOG_COPY if name == LOG else name)
+            at_home = logs / folder / (LOG_COPY if name == LOG else name)
             if at_home.exists():
                 shutil.copyfile(at_home, draft)
                 return
@@ -47,11 +46,11 @@ def gather(dashboard: Dashboard, trial: Trial, nonce: str, outputs: Path) -> Non
         try:
             with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
                 copy(LOG, is_text=True)
-                fetch(_REPORT)
-                archive.writestr(_REPORT, report := draft.read_bytes())
+                fetch(REPORT)
+                archive.writestr(REPORT, report := draft.read_bytes())
                 for output in json.loads(report)["files"]:
                     for part in output["parts"]:
-                        copy(part["name"], is_text=output["name"] == _ENVELOPE)
+                        copy(part["name"], is_text=output["name"] == ENVELOPE)
         finally:
             target = outputs / archive_name(trial.number)
             # An earlier try may have got further.

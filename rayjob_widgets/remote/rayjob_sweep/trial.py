@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
 
+from ..rayjob_runner.faults import ignoring, log_error
 from . import SECRET_MARK, SWEEP_KEY, trial_id
 from .dashboard import PATIENCE_SECONDS, BadRequestError, Dashboard, Json
 
@@ -28,7 +28,7 @@ class Trial:
     ) -> None:
         self._dashboard, self._planned = dashboard, planned
         self.number, self._first_id = number, trial_id(sweep_id, number)
-        self.secrets = [each for each in secrets if len(each) >= _SHORTEST_SECRET]
+        self.secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
         request = dict(planned["request"])
         for index, secret in enumerate(secrets):
             request["entrypoint"] = request["entrypoint"].replace(SECRET_MARK.format(index), secret)
@@ -70,7 +70,7 @@ class Trial:
     def follow(self) -> None:
         """A request that fails is made again at the next call."""
         assert self.id is not None
-        with suppress(OSError):
+        with ignoring(OSError):
             info = self._dashboard.job(self.id)
             self._misses = [*self._misses, time.monotonic()] if info is None else []
             if info is None and not self.info:
@@ -87,13 +87,14 @@ class Trial:
                 self._note(info)
 
     def stop(self) -> None:
-        with suppress(OSError):
+        with ignoring(OSError):
             self._dashboard.stop(self.id or "")
 
     def _submit(self) -> None:
         try:
             self._dashboard.submit({**self._request, "submission_id": self.id})
         except OSError as error:
+            log_error(OSError(self._masked(str(error))))  # Ray may quote the request.
             is_invalid = isinstance(error, BadRequestError) and len(self._misses) >= _LEAST_MISSES
             if is_invalid or self._is_long_missing():
                 self._fail(f"The trial could not be submitted. {error}")
@@ -108,12 +109,15 @@ class Trial:
         if self.status == "FAILED":
             self._fail(info["message"] or "")
         while self._timed_out and self.status != "PENDING":
-            with suppress(OSError):
+            with ignoring(OSError):
                 self._dashboard.delete(self._timed_out.pop())
 
-    def _fail(self, message: str) -> None:
+    def _masked(self, text: str) -> str:
         for secret in self.secrets:
-            message = message.replace(secret, "*" * len(secret))
-        first, _, rest = message.partition("\n")
+            text = text.replace(secret, "*" * len(secret))
+        return text
+
+    def _fail(self, message: str) -> None:
+        first, _, rest = self._masked(message).partition("\n")
         message = f"{first[:_LONGEST_MESSAGE]}\n{rest[-_LONGEST_MESSAGE:]}"
         self.info = {**self.info, "status": "FAILED", "message": message}

@@ -14,6 +14,7 @@ from pathlib import Path
 import cloudpickle
 
 from rayjob_widgets.remote import rayjob_call
+from rayjob_widgets.remote.rayjob_runner import faults, protocol
 
 _KEPT_BYTES = 200 * 1000**2
 
@@ -75,7 +76,11 @@ def _make_room() -> None:
 def _written(modules: Path, contents: Mapping[str, bytes]) -> _Package:
     scratch = tempfile.TemporaryDirectory(prefix="rayjob-", ignore_cleanup_errors=True)
     folder = Path(scratch.name, modules.name)
-    _copy_modules(modules, folder)
+    folder.mkdir()
+    # The runner hides itself from the job, so what is shared with it travels as a copy.
+    for module in [*modules.glob("*.py"), Path(faults.__file__), Path(protocol.__file__)]:
+        source = module.read_bytes().replace(b"from ..rayjob_runner.", b"from .")
+        (folder / module.name).write_bytes(source)
     if rayjob_call.PICKLE in contents:
         # Only the same version is sure to load a pickle, and Ray's copy takes a second to import.
         _copy_modules(

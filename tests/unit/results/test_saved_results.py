@@ -16,8 +16,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.client.results import transfer
 from rayjob_widgets.client.results.results import Results
 from rayjob_widgets.client.results.value import fetch_value
-from rayjob_widgets.remote.rayjob_call import ENVELOPE, VALUE
-from rayjob_widgets.remote.rayjob_runner.protocol import SWEEP_STATE, run_folder
+from rayjob_widgets.remote.rayjob_runner.protocol import ENVELOPE, SWEEP_STATE, VALUE, run_folder
 from rayjob_widgets.remote.rayjob_runner.report import ReportWriter
 from rayjob_widgets.runs import results_cap
 from rayjob_widgets.runs.store import RunStore

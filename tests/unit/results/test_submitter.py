@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from rayjob_widgets.backends.kuberay.logs import pod_results
+from rayjob_widgets.backends.kuberay.manifest import submitter_pod
 from rayjob_widgets.remote import submitter
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from tests.support.proxy import LOG_ROUTE, always
@@ -23,14 +24,14 @@ NODES = [
 
 # The head has a name for as long as the file `service` exists.
 WITH_CLUSTER_DNS = """
-import os, runpy, socket, sys
+import os, socket, sys
 look_up = socket.getaddrinfo
 def in_cluster(host, *rest):
     if host == "head-svc" and not os.path.exists("service"):
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
     return look_up("127.0.0.1", *rest)
 socket.getaddrinfo = in_cluster
-runpy.run_path(sys.argv[1], run_name="__main__")
+exec(sys.argv[1], {"__name__": "__main__"})
 """
 
 
@@ -45,7 +46,7 @@ def pod(scripted, tmp_path):
         "RAYJOB_LAST_WORDS": "last-words",
     }
     (tmp_path / "service").touch()
-    command = [sys.executable, "-c", WITH_CLUSTER_DNS, submitter.__file__]
+    command = [sys.executable, "-c", WITH_CLUSTER_DNS, submitter_pod.script()]
     with ExitStack() as stack:
 
         def start():
@@ -88,6 +89,7 @@ def test_the_head_stands_in_for_a_worker_that_went(scripted, pod, tmp_path, answ
     code, output, files = end_of(pod())
     assert (code, output, files["files/0"]) == (0, b"all of it\n", b"weights")
     assert json.loads(files[submitter.OUTCOME])["status"] == "SUCCEEDED"
+    assert b"Reading from the driver's node: HTTPError 500" in files[submitter.ERROR_LOG]
 
 
 def test_a_head_that_has_lost_its_name_gives_the_last_lines(scripted, pod, tmp_path):
@@ -111,3 +113,7 @@ def test_a_cluster_with_a_new_token_is_not_waited_for(scripted, pod, tmp_path):
     scripted.fault = always(403)
     assert process.wait(120) == 1
     assert "no longer takes its token" in (tmp_path / "last-words").read_text()
+
+
+def test_the_script_has_nothing_for_kubernetes_to_expand():
+    assert "$" not in submitter_pod.script()

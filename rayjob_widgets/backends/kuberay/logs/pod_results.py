@@ -8,7 +8,7 @@ import zlib
 from collections.abc import AsyncIterator
 
 from rayjob_widgets.model.errors import LogGoneError
-from rayjob_widgets.remote.submitter import CARRIED_BYTES, RESULTS_END, RESULTS_START
+from rayjob_widgets.remote.submitter import CARRIED_BYTES, ERROR_LOG, RESULTS_END, RESULTS_START
 
 _logger = logging.getLogger(__name__)
 
@@ -50,7 +50,10 @@ def files_in(printed: bytes) -> dict[str, bytes]:
                 io.BytesIO(base64.b64decode(text[: -len(RESULTS_END)]))
             ) as archive:
                 if sum(member.file_size for member in archive.infolist()) <= _MAX_BYTES:
-                    return {name: archive.read(name) for name in archive.namelist()}
+                    files = {name: archive.read(name) for name in archive.namelist()}
+                    if errors := files.get(ERROR_LOG):
+                        _logger.debug("The submitter pod went on after %r", errors[:2000])
+                    return files
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         _logger.debug("The submitter pod's results cannot be unpacked: %s", error)
     raise LogGoneError("The submitter pod carries no results.")

@@ -1,5 +1,6 @@
 """The pod that runs ``remote/submitter.py`` for a RayJob."""
 
+import re
 from copy import deepcopy
 from datetime import datetime
 from importlib.resources import files
@@ -16,6 +17,7 @@ _TERMINATION_LOG = "/dev/termination-log"
 # Linux starts no program with a variable of 128 KiB. The runner alone takes half of that.
 _MAX_VARIABLE_BYTES = 120 * 1024
 _MAX_SECRET_NAME = 50
+_PROTOCOL_IMPORT = re.compile(r"from \.rayjob_runner\.protocol import .*")
 # Where KubeRay mounts a token for a cluster that lets Kubernetes check who is asking.
 _TOKEN_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
 # The submitter copies these settings, which let the head run in this namespace.
@@ -33,11 +35,10 @@ _RESTRICTIONS = {"runAsNonRoot", "readOnlyRootFilesystem", "allowPrivilegeEscala
 def settings(cluster: Json, public_payload: str | None, secret_name: str) -> Json:
     """Returns a RayJob's submitter fields. With no ``public_payload``, the Secret has it."""
     head = deepcopy(cluster["spec"]["headGroupSpec"]["template"]["spec"])
-    script = (files("rayjob_widgets.remote") / "submitter.py").read_text("utf-8")
     container = without_empty(
         name=SUBMITTER,
         image=head["containers"][0]["image"],
-        command=["python", "-c", script],
+        command=["python", "-c", script()],
         env=_variables(cluster, public_payload),
         resources={
             "requests": {"cpu": "100m", "memory": "128Mi"},
@@ -59,6 +60,14 @@ def settings(cluster: Json, public_payload: str | None, secret_name: str) -> Jso
         # head has forgotten, and would run it again.
         "submitterConfig": {"backoffLimit": 0},
     }
+
+
+def script() -> str:
+    """The submitter as one text, with no ``$(NAME)`` for Kubernetes to expand."""
+    remote = files("rayjob_widgets.remote")
+    protocol = (remote / "rayjob_runner" / "protocol.py").read_text("utf-8")
+    before, after = _PROTOCOL_IMPORT.split((remote / "submitter.py").read_text("utf-8"))
+    return before + protocol.replace("$", r"\x24") + after  # It has one only inside a string.
 
 
 def fits_a_variable(payload: str) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..outputs import Stamp, some_of, stamp_of
-from ..protocol import FAULT_LOG, LOG_COPY, REPORT, is_own_file
+from ..protocol import FAULT_LOG, LOG_COPY, REPORT, urgency
 from ..storage import SMALL_BYTES, write_whole
 from ..workspace import Layout
 from . import transport
@@ -71,7 +71,7 @@ class Delivery:
         """Returns a sentence for all that the head has no room for."""
         if not report["files"]:
             return []
-        files = sorted(report["files"], key=_urgency)
+        files = sorted(report["files"], key=lambda file: urgency(file["name"], file["size"]))
         sizes = [file["size"] for file in files]
         refusals = self._home.call("admit", self._folder, sizes, are_outputs=True)
         spans, left = [], defaultdict(list)
@@ -107,11 +107,6 @@ class Delivery:
         start = max(self._sent - _WITNESS_BYTES, 0)
         with self._log.open("rb") as log:
             return os.pread(log.fileno(), self._sent - start, start)
-
-
-def _urgency(file: dict[str, Any]) -> tuple[bool, int]:
-    """A function's value comes first, and then the smallest."""
-    return not is_own_file(file["name"]), file["size"]
 
 
 def _here() -> str:
