@@ -140,9 +140,6 @@ class LogRoutes(Protocol):
     ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
         """As ``read``, for a file of the job's runner. Raises ``NoSuchFileError`` without one."""
 
-    async def carried_files(self, status: JobState) -> dict[str, bytes]:
-        """Returns the runner's files that are kept outside the cluster, as ``fallback`` is."""
-
     def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
         """The log from its start, each line ending made LF, for when ``read`` is blocked.
 
@@ -177,6 +174,15 @@ class KubeRay(Protocol):
 
     async def set_suspended(self, status: JobState, is_suspended: bool) -> None: ...
 
+    def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
+        """Inside this block, an ended job's own cluster is not removed."""
+
+    async def release_cluster(self, status: JobState) -> None:
+        """Let an ended job's own cluster be removed, since nothing more is needed from it."""
+
+    async def carried_files(self, status: JobState) -> dict[str, bytes]:
+        """Returns the runner's files that are kept outside the cluster, as ``fallback`` is."""
+
 
 class JobBackend(Protocol):
     """The operations that are needed to follow one job."""
@@ -208,12 +214,6 @@ class JobBackend(Protocol):
 
     async def stop(self, status: JobState) -> PendingStop | None:
         """Ask for the job to stop. Returns None if it had already ended."""
-
-    def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
-        """Inside this block, an ended job's own cluster is not removed."""
-
-    async def release_cluster(self, status: JobState) -> None:
-        """Let an ended job's own cluster be removed, since nothing more is needed from it."""
 
     async def delete(self, status: JobState) -> None:
         """Delete the job. ``status`` must be fresh from the cluster."""

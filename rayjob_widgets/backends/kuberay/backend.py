@@ -147,6 +147,9 @@ class KubeRayBackend:
     async def stop(self, status: JobState) -> PendingStop | None:
         return await self._kind_of(status).stop(status)
 
+    async def carried_files(self, status: JobState) -> dict[str, bytes]:
+        return await self.logs.carried_files(status)
+
     async def held_cluster(self, status: JobState) -> str | None:
         return await self._rayjobs.held_cluster(status)
 

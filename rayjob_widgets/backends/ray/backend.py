@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Hashable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -124,12 +123,6 @@ class RayBackend:
             STOP_TIMEOUT_SECONDS,
             is_early=status.ray_state is RayState.PENDING,
         )
-
-    def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
-        return nullcontext()
-
-    async def release_cluster(self, status: JobState) -> None:
-        return None
 
     async def delete(self, status: JobState) -> None:
         # Ray watches a job for a moment after its end, and would bring it back as FAILED.

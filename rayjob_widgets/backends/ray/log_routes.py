@@ -83,9 +83,6 @@ class RayLogRoutes:
                 chunks = await stack.enter_async_context(opening)
             yield chunks
 
-    async def carried_files(self, status: JobState) -> dict[str, bytes]:
-        raise LogGoneError("Ray keeps no second copy of a job's files.")
-
     @asynccontextmanager
     async def _open_on_head(
         self, status: JobState, name: str, lines: int | None = None

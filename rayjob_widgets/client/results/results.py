@@ -202,13 +202,13 @@ class Results:
 
     async def release_cluster(self) -> None:
         """Let the job's own cluster go, unless someone may still want a file from it."""
-        if not self._is_own_clusters_job():
+        if not ((kuberay := self._watcher.backend.kuberay) and self._is_own_clusters_job()):
             return
         async with self._fetching:
             report, status = self._report or Report(), self._watcher.status
             if report.volume or all(self.is_saved(f) or f.name == ENVELOPE for f in report.files):
                 try:
-                    await self._watcher.backend.release_cluster(status)
+                    await kuberay.release_cluster(status)
                 except RayJobError as error:
                     _logger.info(
                         "The cluster of %s stays a little longer. %s", status.job_id, error
@@ -344,9 +344,10 @@ class Results:
     async def _holding(self, files: Sequence[OutputFile]) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             sizes = [each.size for each in files if not self.is_saved(each)]
-            if sum(sizes) > CARRIED_BYTES or len(sizes) > CARRIED_FILES:
+            kuberay = self._watcher.backend.kuberay
+            if kuberay and (sum(sizes) > CARRIED_BYTES or len(sizes) > CARRIED_FILES):
                 try:
-                    holding = self._watcher.backend.holding_cluster(self._watcher.status)
+                    holding = kuberay.holding_cluster(self._watcher.status)
                     await stack.enter_async_context(holding)
                 except RayJobError as error:  # The transfer will say what is wrong.
                     _logger.info("The job's cluster is not held. %s", error)

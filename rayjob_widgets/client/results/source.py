@@ -33,7 +33,8 @@ class ResultSource:
                 raise
             except RayJobError as error:
                 with ignoring(LogGoneError):
-                    self._carried = self._carried or await routes.carried_files(status)
+                    if not self._carried and (kuberay := self._watcher.backend.kuberay):
+                        self._carried = await kuberay.carried_files(status)
                 if name not in self._carried:
                     is_gone = isinstance(error, LogGoneError) or (
                         self._watcher.is_ephemeral and isinstance(error, NoListenerError)

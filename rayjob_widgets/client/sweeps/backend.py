@@ -1,7 +1,5 @@
 """Lets a trial be watched like any job. Its status comes from its sweep's board."""
 
-from contextlib import AbstractAsyncContextManager, nullcontext
-
 from rayjob_widgets.backends.base import (
     Backend,
     ClusterView,
@@ -53,12 +51,6 @@ class TrialBackend:
                 f"{status.job_id} has not started. Stop it once it has, or stop its whole sweep."
             )
         return await self._cluster.stop(status.on_ray())
-
-    def holding_cluster(self, status: JobState) -> AbstractAsyncContextManager[None]:
-        return nullcontext()
-
-    async def release_cluster(self, status: JobState) -> None:
-        return None
 
     async def delete(self, status: JobState) -> None:
         raise RayJobError(

@@ -51,9 +51,6 @@ class TrialLogRoutes:
                 chunks = await stack.enter_async_context(self._gathered(status, name))
             yield chunks
 
-    async def carried_files(self, status: JobState) -> dict[str, bytes]:
-        raise LogGoneError("A trial has no submitter pod.")
-
     def replay(self, status: JobState, *, follow: bool) -> AsyncGenerator[bytes, None]:
         return self._routes.replay(status.on_ray(), follow=follow)
 
