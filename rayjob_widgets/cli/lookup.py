@@ -45,8 +45,7 @@ async def find_job(job_id: str, client: JobClient | None) -> AsyncJob:
 
 
 async def _from_history(job_id: str) -> AsyncJob | None:
-    records = await asyncio.to_thread(RunStore().all)
-    named = [each for each in records if each.status.job_id == job_id]
+    named = await asyncio.to_thread(RunStore().with_id, job_id)
     if len(places := {each.status.address for each in named if not each.is_ephemeral}) > 1:
         raise InvalidInputError(
             f"{job_id} has run on {' and '.join(sorted(places))}. Give --address or --namespace."

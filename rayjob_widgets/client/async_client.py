@@ -114,7 +114,7 @@ class AsyncClient(Generic[Backend_co]):
         except RayJobError:
             if not self.target.is_local:
                 raise
-            saved = [each for each in await self.records() if each.status.job_id == job_id]
+            saved = self._own(await asyncio.to_thread(RunStore().with_id, job_id))
             if not saved:
                 raise
         job = run_history.job_from(saved[0], self.target)
@@ -140,9 +140,12 @@ class AsyncClient(Generic[Backend_co]):
 
         ``latest`` looks only at so many of those that were written last.
         """
+        return self._own(await asyncio.to_thread(RunStore().all, latest))
+
+    def _own(self, records: list[RunRecord]) -> list[RunRecord]:
         return [
             record
-            for record in await asyncio.to_thread(RunStore().all, latest)
+            for record in records
             if record.status.address == self.address
             or (self.target.is_local and record.is_ephemeral)
         ]

@@ -30,7 +30,6 @@ from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.tracing import ignoring
 
 _PROBE_SECONDS = 3
-_MANY_RECORDS = 500
 _EXIT_FLUSH_SECONDS = 2
 _STRAGGLER_SECONDS = 10
 _NAMED_JOBS = 3
@@ -117,12 +116,11 @@ class Connection(Generic[Backend_co]):
         """Once, take up the runs that an earlier kernel did not see to their end."""
 
         async def resume() -> None:
-            if await asyncio.to_thread(RunStore().count) > _MANY_RECORDS:
+            if await asyncio.to_thread(RunStore().is_slow_to_search):
                 await asyncio.sleep(3)  # Reading them all would slow down what was just asked for.
-            for record in await asyncio.to_thread(RunStore().all):
+            for record in await asyncio.to_thread(RunStore().unsettled):
                 status = record.status
-                is_open = status.address == self.backend.endpoint.address and not record.is_settled
-                if is_open and not any(
+                if status.address == self.backend.endpoint.address and not any(
                     twin in other.tracker for other, twin in self._twins(status)
                 ):
                     self.tracker.keep(self.watcher_for(status))
@@ -135,8 +133,8 @@ class Connection(Generic[Backend_co]):
             await self.forget(trial, unfinished)
         for same_run in {watcher, *(twin for _, twin in self._twins(watcher.status))}:
             same_run.observe_deletion(unfinished)
-        RunStore().remove(watcher.status)
         await asyncio.to_thread(LogStore().forget, watcher.status)
+        RunStore().remove(watcher.status)
 
     async def refuse_if_retried(self, sweep: JobState, *, asks_cluster: bool) -> None:
         """Raises ``RayJobError`` if another sweep takes some of its trials from this one."""

@@ -1,6 +1,5 @@
 """The blocking handle of one job, and the history of all."""
 
-import logging
 from collections.abc import AsyncIterator, Generator, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,15 +10,12 @@ from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.submit.progress_line import run_with_progress
 from rayjob_widgets.client.submit.submitting import Feedback
-from rayjob_widgets.formatting import format_count
 from rayjob_widgets.model.status import JobStatus
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_fields import PathLike
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import local_path
-
-_logger = logging.getLogger(__name__)
 
 
 class Job:
@@ -269,15 +265,7 @@ def history() -> list[Job]:
         >>> last = history()[0]
         >>> last.status().phase, last.spec
     """
-    store = RunStore()
-    jobs = [Job(run_history.job_from(record)) for record in store.all()]
-    if unreadable := store.unreadable():
-        _logger.warning(
-            "Could not read %s, such as %s. Each is damaged, or from a later release.",
-            format_count(len(unreadable), "run record"),
-            unreadable[0],
-        )
-    return jobs
+    return [Job(run_history.job_from(record)) for record in RunStore().all(warns_again=True)]
 
 
 def async_job(job: Job) -> AsyncJob:

@@ -1,169 +1,259 @@
 """Keeps run records in the user's data folder, one small file for each."""
 
-import hashlib
 import heapq
 import logging
-import os
-from collections.abc import Mapping
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.logs.storage.store import LogStore
+from rayjob_widgets.logs.storage.store import LogCopy, LogStore
+from rayjob_widgets.model.errors import DiskError
 from rayjob_widgets.model.state import JobState
+from rayjob_widgets.runs.index import RunIndex
+from rayjob_widgets.runs.listing import Listing, read_record
 from rayjob_widgets.runs.record import FORMAT_VERSION, FileHashes, RunRecord, StoredRequest
 from rayjob_widgets.runs.request import of_trial
 from rayjob_widgets.runs.saved_results import SavedResults
-from rayjob_widgets.stored_json import job_digest, read_json, write_json
+from rayjob_widgets.stored_json import (
+    DamagedFileError,
+    StoredFileError,
+    UnreadableFileError,
+    job_digest,
+    load_json,
+    remove_file,
+    run_name,
+    stat_of,
+    warn_once,
+    write_json,
+)
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.user_folders import data_folder
+
+_MANY_RECORDS = 500
 
 _logger = logging.getLogger(__name__)
 
 
 class RunStore:
-    """Several kernels may use it at once. A record that cannot be written costs a warning."""
+    """Several kernels, of any release, may use it at once.
 
-    def __init__(self) -> None:
+    A method that writes raises ``DiskError``. One that reads warns of a record that it cannot use
+    and goes on without it, unless the store ``is_strict``: that raises ``UnreadableFileError``
+    for a record that may be sound.
+    """
+
+    def __init__(self, *, is_strict: bool = False) -> None:
         self._root = data_folder() / "runs"
+        self._is_strict = is_strict
 
     def get(self, status: JobState) -> RunRecord | None:
-        return _read(self._path(status))
+        with self._reading():
+            return read_record(self._path(status))
+        return None
 
     def request(self, status: JobState) -> StoredRequest | None:
-        sweep = _read(self._sweeps_path(status)) if status.trial else None
+        sweep = self.sweep_of(status) if status.trial else None
         if request := sweep and sweep.request and of_trial(sweep.request, status):
             return request
         return record.request if (record := self.get(status)) else None
 
     def sweep_of(self, trial: JobState) -> RunRecord | None:
-        return _read(self._sweeps_path(trial))
-
-    def named(self, job_id: str, address: str) -> list[RunRecord]:
-        """Each run that has had this id."""
-        return self._records(job_digest(address, job_id))
-
-    def latest(self, job_id: str, address: str) -> RunRecord | None:
-        return max(self.named(job_id, address), key=lambda record: record.status.run, default=None)
-
-    def count(self) -> int:
-        return len(self._entries())
-
-    def all(self, latest: int | None = None) -> list[RunRecord]:
-        """Newest first. ``latest`` asks only for so many of those that were written last."""
-        if latest is None:
-            records = self._records("*")
-        else:
-            entries = heapq.nlargest(latest, self._entries(), key=_written_at)
-            records = list(filter(None, (_read(Path(each)) for each in entries)))
-        return sorted(records, key=lambda record: record.submitted_at, reverse=True)
-
-    def unreadable(self) -> list[Path]:
-        return [path for path in self._root.glob("*.json") if _read(path) is None]
+        with self._reading():
+            return read_record(self._sweeps_path(trial))
+        return None
 
     def hashes(self, status: JobState) -> dict[str, str] | None:
-        stored = read_json(_hashes_beside(self._sweeps_path(status)), FileHashes, FORMAT_VERSION)
-        return stored.sha256 if stored else None
+        path = _hashes_beside(self._sweeps_path(status))
+        with self._reading():
+            if stored := load_json(path, FileHashes, FORMAT_VERSION):
+                return stored.sha256
+        return None
 
     def results(self, status: JobState) -> SavedResults:
         return SavedResults(self._root.with_name("results") / self._path(status).stem)
 
-    def add(self, record: RunRecord, hashes: Mapping[str, str] | None = None) -> None:
-        path = self._path(record.status)
-        try:
-            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if hashes is not None:
-                write_json(_hashes_beside(path), FileHashes(dict(hashes)), FORMAT_VERSION)
-            write_json(path, replace(record, status=record.status.as_saved()), FORMAT_VERSION)
-        except OSError as error:
-            _warn_once(self._root, error.strerror)
+    def is_removed(self, status: JobState) -> bool:
+        """Whether its record is known to be gone, and not only out of reach with its folder."""
+        with ignoring(UnreadableFileError):
+            return stat_of(self._path(status)) is None and stat_of(self._root) is not None
+        return False
 
-    def confirm(self, status: JobState) -> bool:
+    def has_log(self, status: JobState) -> bool:
+        logs = LogStore().copies(job_digest(status.address, status.job_id))
+        return any(log.record.status.run == status.run and not log.is_blank for log in logs)
+
+    def named(self, job_id: str, address: str) -> list[RunRecord]:
+        """Each run that has had this id."""
+        listing, digest = Listing(self._root), job_digest(address, job_id)
+        listing.read(name for name in listing.names if name.startswith(digest))
+        self._adopt(listing, LogStore().copies(digest))
+        listing.warn()
+        return listing.newest_first()
+
+    def latest(self, job_id: str, address: str) -> RunRecord | None:
+        return max(self.named(job_id, address), key=lambda record: record.status.run, default=None)
+
+    def with_id(self, job_id: str) -> list[RunRecord]:
+        """On any cluster, newest first."""
+        listing = self._indexed(lambda index: index.names_of(job_id))
+        found = [record for record in listing.newest_first() if record.status.job_id == job_id]
+        listing.warn(UnreadableFileError if found else StoredFileError)
+        return found
+
+    def unsettled(self) -> list[RunRecord]:
+        listing = self._indexed(lambda index: index.unfinished)
+        listing.warn(UnreadableFileError)
+        return [record for record in listing.newest_first() if not record.is_settled]
+
+    def count(self) -> int:
+        return len(Listing(self._root).names)
+
+    def is_slow_to_search(self) -> bool:
+        return not RunIndex.is_in(self._root) and self.count() > _MANY_RECORDS
+
+    def all(self, latest: int | None = None, *, warns_again: bool = False) -> list[RunRecord]:
+        """Newest first. ``latest`` asks only for so many of those that were written last."""
+        listing = Listing(self._root)
+        if latest is None:
+            listing.read(listing.names)
+            self._adopt_all(listing)
+            listing.warn(again=warns_again)
+        else:
+            listing.read(heapq.nlargest(latest, listing.names, key=self._written_at))
+        return listing.newest_first()
+
+    def add(self, record: RunRecord, hashes: Mapping[str, str] | None = None) -> None:
+        self.for_writing(record.status)
+        self._write(record)
+        if hashes is not None:
+            path = _hashes_beside(self._path(record.status))
+            with self._writing():
+                write_json(path, FileHashes(dict(hashes)), FORMAT_VERSION)
+
+    def for_writing(self, status: JobState) -> RunRecord | None:
+        """Raises for a record that must not be written over. A damaged one begins anew."""
+        path = self._path(status)
+        with ignoring(DamagedFileError):
+            return read_record(path)
+        with self._writing():
+            shutil.copy(path, aside := _damaged_beside(path))
+        self._write(record := _first_record(status))
+        _logger.warning("The record of %s was damaged, and is kept as %s.", status.job_id, aside)
+        return record
+
+    def confirm(self, status: JobState) -> None:
         """Give a new job the record that was written before it was sent, if there is one."""
-        sent = self.get(replace(status, started_at=None, rayjob=replace(status.rayjob, uid="")))
-        if sent is None or not status.is_confirmed:
-            return False
-        self.add(replace(sent, status=status), self.hashes(sent.status))
-        self.remove(sent.status)
-        return True
+        as_sent = replace(status, started_at=None, rayjob=replace(status.rayjob, uid=""))
+        old, new = self._path(as_sent), self._path(status)
+        if old == new or (sent := self.for_writing(as_sent)) is None:
+            return
+        record = self.for_writing(status) or replace(sent, status=status)
+        if stat_of(_hashes_beside(old)):
+            with self._writing():
+                shutil.copy(_hashes_beside(old), _hashes_beside(new))
+        request = sent.request or record.request
+        self._write(replace(record, request=request, submitted_at=sent.submitted_at))
+        self.remove(as_sent)
 
     def update(self, status: JobState, **changes: Any) -> None:
-        """A record that was removed stays so, and one that has an end keeps it."""
-        if record := self.get(status):
+        """A record that was removed stays so, and one that has an end or a request keeps it."""
+        if record := self.for_writing(status):
             is_outdated = record.status.has_ended and not status.has_ended
-            self.add(replace(record, status=record.status if is_outdated else status, **changes))
+            changes["request"] = record.request or changes.get("request")
+            self._write(replace(record, status=record.status if is_outdated else status, **changes))
 
     def remove(self, status: JobState) -> None:
+        """Its saved log must go first, or a listing would give that a new record."""
         path = self._path(status)
-        with ignoring(OSError):
-            path.unlink(missing_ok=True)
-            _hashes_beside(path).unlink(missing_ok=True)
         self.results(status).remove()
+        for file in (_hashes_beside(path), _damaged_beside(path), path):
+            remove_file(file)
 
-    def _entries(self) -> list[os.DirEntry[str]]:
-        with ignoring(OSError), os.scandir(self._root) as entries:
-            return [each for each in entries if each.name.endswith(".json")]
-        return []
+    def _write(self, record: RunRecord) -> None:
+        saved = replace(record, status=record.status.as_saved())
+        with self._writing():
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_json(self._path(record.status), saved, FORMAT_VERSION)
 
-    def _records(self, digest: str) -> list[RunRecord]:
-        # Logs first: a run that begins meanwhile has its record before it has a log.
-        logs = LogStore().records(digest)
-        records = {path: _read(path) for path in self._root.glob(f"{digest}-*.json")}
-        # An earlier release kept only logs, and a log can outlast a damaged record.
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DiskError(
+                f"{self._root} cannot be written: {error.strerror}. "
+                "If that lasts, point RAYJOB_WIDGETS_DATA_DIR at another folder."
+            ) from None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except StoredFileError as error:
+            if self._is_strict and isinstance(error, UnreadableFileError):
+                raise
+            warn_once(_logger, f"A run's record is not used. {error}")
+
+    def _indexed(self, wanted: Callable[[RunIndex], Iterable[str]]) -> Listing:
+        """Reads the ``wanted`` records, and those that the index lacks."""
+        listing, index = Listing(self._root), RunIndex.of(self._root)
+        names = listing.names
+        listing.read(names.difference(index.job_ids) | names.intersection(wanted(index)))
+        index.renew(self._root, names, listing.records)
+        self._adopt_all(listing)
+        return listing
+
+    def _adopt_all(self, listing: Listing) -> None:
+        """Reads only the logs of the jobs that have more logs than sound records."""
+        sound = listing.names.difference(listing.problems)
+        self._adopt(listing, LogStore().beyond(Counter(name.partition("-")[0] for name in sound)))
+
+    def _adopt(self, listing: Listing, logs: list[LogCopy]) -> None:
+        """An earlier release kept only logs, and a log can outlast a damaged record."""
         for log in reversed(logs):
-            if records.get(path := self._path(log.status)) is None:
-                is_settled = log.complete_size is not None
-                record = RunRecord(
-                    status=log.status,
-                    is_ephemeral=log.is_ephemeral,
-                    is_settled=is_settled,
-                    submitted_at=log.status.started_at or log.status.seen_at,
+            listing.read([name := self._path(log.record.status).name])
+            is_wanted = name in listing.problems or not log.is_blank
+            # In this order: a record comes before its log, and goes after it.
+            if name not in listing.records and is_wanted and log.exists():
+                listing.records[name] = record = replace(
+                    _first_record(log.record.status),
+                    is_ephemeral=log.record.is_ephemeral,
+                    is_settled=log.record.complete_size is not None,
                 )
-                if path not in records:
-                    self.add(record)
-                records[path] = record
-        return list(filter(None, records.values()))
+                if name not in listing.problems:
+                    with ignoring(DiskError):  # The next listing finds the log again.
+                        self._write(record)
+
+    def _written_at(self, name: str) -> float:
+        with ignoring(UnreadableFileError):
+            if stat := stat_of(f"{self._root}/{name}"):
+                return stat.st_mtime
+        return 0
 
     def _path(self, status: JobState) -> Path:
-        return self._path_for(status.job_id, status)
+        return self._root / f"{run_name(status)}.json"
 
     def _sweeps_path(self, status: JobState) -> Path:
         """A job that is no trial stands for itself."""
-        return self._path_for(status.trial.sweep_id if status.trial else status.job_id, status)
-
-    def _path_for(self, job_id: str, status: JobState) -> Path:
-        run = hashlib.sha256(repr(status.run).encode()).hexdigest()[:12]
-        return self._root / f"{job_digest(status.address, job_id)}-{run}.json"
+        sweep_id = status.trial.sweep_id if status.trial else None
+        return self._root / f"{run_name(status, sweep_id)}.json"
 
 
-def _written_at(entry: os.DirEntry[str]) -> float:
-    with ignoring(OSError):
-        return entry.stat().st_mtime
-    return 0
+def warn_not_recorded(error: DiskError) -> None:
+    warn_once(_logger, f"Runs are not recorded. {error}")
+
+
+def _first_record(status: JobState) -> RunRecord:
+    return RunRecord(status=status, submitted_at=status.started_at or status.seen_at)
 
 
 def _hashes_beside(path: Path) -> Path:
     return path.with_suffix(".hashes")
 
 
-def _read(path: Path) -> RunRecord | None:
-    try:
-        stat = path.stat()
-    except OSError:
-        return None
-    return _parsed(path, (stat.st_ino, stat.st_mtime_ns, stat.st_size))
-
-
-@lru_cache(maxsize=20_000)
-def _parsed(path: Path, _version_on_disk: object) -> RunRecord | None:
-    return read_json(path, RunRecord, FORMAT_VERSION)
-
-
-@cache
-def _warn_once(root: Path, cause: str | None) -> None:
-    _logger.warning(
-        "Runs are not recorded in %s: %s. Point RAYJOB_WIDGETS_DATA_DIR at a writable folder.",
-        root,
-        cause,
-    )
+def _damaged_beside(path: Path) -> Path:
+    return path.with_suffix(".damaged")

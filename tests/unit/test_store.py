@@ -56,15 +56,15 @@ def test_each_format_still_opens(cache, sample):
 
 
 def test_listing_runs_does_not_replace_the_record_of_one_that_has_just_begun(cache, monkeypatch):
-    read_logs = LogStore.records
+    read_logs = LogStore.beyond
 
-    def begin_a_run(store, digest):
+    def begin_a_run(store, counts):
         shutil.copytree(SAMPLES / "saved_log_v2", cache)
-        [log] = read_logs(store, digest)
-        RunStore().add(RunRecord(status=log.status, stops_at_start=True))
+        [log] = read_logs(store, counts)
+        RunStore().add(RunRecord(status=log.record.status, stops_at_start=True))
         return [log]
 
-    monkeypatch.setattr(LogStore, "records", begin_a_run)
+    monkeypatch.setattr(LogStore, "beyond", begin_a_run)
     assert [run.stops_at_start for run in RunStore().all()] == [True]
 
 
@@ -75,7 +75,7 @@ def test_only_the_owner_can_read(cache):
 
 
 def kept(job_id):
-    return LogStore().records(job_digest("http://head:8265", job_id))
+    return [copy.record for copy in LogStore().copies(job_digest("http://head:8265", job_id))]
 
 
 def test_a_second_writer_makes_no_copy_and_takes_over_from_the_first(cache):

@@ -15,7 +15,7 @@ from rayjob_widgets.logs.storage.markers import marker
 from rayjob_widgets.logs.storage.merging import Read
 from rayjob_widgets.logs.storage.record import LogRecord
 from rayjob_widgets.logs.storage.store import LogStore
-from rayjob_widgets.model.errors import LogGoneError, NoListenerError, RayJobError
+from rayjob_widgets.model.errors import DiskError, LogGoneError, NoListenerError, RayJobError
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.tracing import ignoring
 
@@ -76,7 +76,8 @@ class Follower:
     def __init__(self, watcher: Watcher, pacer: Pacer, *, wants_preview: bool) -> None:
         self._watcher, self._pacer = watcher, pacer
         self._store = LogStore()
-        self._saved = self._store.open(LogRecord(watcher.status, is_ephemeral=watcher.is_ephemeral))
+        record = LogRecord(watcher.status, is_ephemeral=watcher.is_ephemeral)
+        self._saved = self._store.open(record, is_new=watcher.was_submitted_here)
         self._sources = SourceChooser(
             LogSink(watcher, self._saved, pacer, self._on_data, self._on_rewind)
         )
@@ -111,6 +112,10 @@ class Follower:
         return not self._saved.is_held_back
 
     @property
+    def has_failed_to_save(self) -> bool:
+        return self._saved.has_failed
+
+    @property
     def is_worth_keeping(self) -> bool:
         return self.is_masked and self.file.size <= self._store.cap
 
@@ -134,7 +139,8 @@ class Follower:
         self._sources.close()
         self._saved.close()
         if self._watcher.is_deleted:
-            self._store.forget(self._watcher.status)
+            with ignoring(DiskError):  # The deletion itself reports that.
+                self._store.forget(self._watcher.status)
         elif self.file.size != self._trimmed_size or self.file.size > self._store.cap:
             self._trim()
 

@@ -49,7 +49,7 @@ class Resubmitter:
         if self.own_request:
             return self.own_request
         backend, status = self.watcher.backend, self.watcher.status
-        if (on_record := RunStore().request(status)) is None:
+        if (on_record := RunStore(is_strict=True).request(status)) is None:
             request = Request(await backend.spec_of(status), None, None)
         else:
             on_cluster = None
@@ -64,7 +64,8 @@ class Resubmitter:
         return request
 
     async def params(self) -> dict[str, Any]:
-        on_record = None if self.own_request else RunStore().request(self.watcher.status)
+        store = RunStore(is_strict=True)
+        on_record = None if self.own_request else store.request(self.watcher.status)
         described = on_record.params if on_record else None
         # A request that was read back from the cluster has its parameters filled in.
         was_ours = self.own_request or (on_record and on_record.base)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rayjob_widgets.backends.base import Backend, OnSending, Progress, Submission, ignore_progress
@@ -14,13 +15,13 @@ from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.client.submit import preflight, result_checks
 from rayjob_widgets.client.sweeps.plan import lowered
-from rayjob_widgets.model.errors import DuplicateJobError, RayJobError, UploadGoneError
+from rayjob_widgets.model.errors import DiskError, DuplicateJobError, RayJobError, UploadGoneError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.sweep_facts import Retry, SweepFacts
 from rayjob_widgets.runs.record import RunRecord, StoredRequest
 from rayjob_widgets.runs.request import Request, stored
-from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.runs.store import RunStore, warn_not_recorded
 from rayjob_widgets.secrets.masking import EXPOSURE, mask_text
 from rayjob_widgets.spec.checks.job import upload_warnings
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
@@ -30,6 +31,7 @@ from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.upload.source import Source
 from rayjob_widgets.spec.wrappers import shown_command
+from rayjob_widgets.tracing import ignoring
 
 _logger = logging.getLogger(__name__)
 
@@ -123,7 +125,7 @@ async def rerun(
     connection: Connection[Backend], status: JobState, progress: Progress, retry: Retry | None
 ) -> Submitted:
     """Run a job again as its cluster has it. The new record takes after the old one."""
-    store, backend = RunStore(), connection.backend
+    store, backend = RunStore(is_strict=True), connection.backend
     name = None if status.name == status.job_id else status.name
     hashes = await asyncio.to_thread(store.hashes, status)
 
@@ -151,9 +153,10 @@ async def _send(
 ) -> Watcher:
     store, backend = RunStore(), connection.backend
     unconfirmed: JobState | None = None
+    unwritten: Callable[[], None] | None = None
 
     async def record(job_id: str, files: JobFiles | None) -> None:
-        nonlocal unconfirmed
+        nonlocal unconfirmed, unwritten
         unconfirmed = JobState(
             job_id=job_id,
             name=draft.name or job_id,
@@ -165,21 +168,25 @@ async def _send(
             is_saved_copy=True,
         )
         is_ephemeral = backend.endpoint.is_ephemeral
-        store.add(
-            RunRecord(status=unconfirmed, request=draft.request, is_ephemeral=is_ephemeral),
-            files.hashes if files else draft.hashes,
-        )
+        as_sent = RunRecord(status=unconfirmed, request=draft.request, is_ephemeral=is_ephemeral)
+        add = partial(store.add, as_sent, files.hashes if files else draft.hashes)
+        try:
+            add()
+        except DiskError as error:
+            warn_not_recorded(error)
+            unwritten = add
 
     try:
         status = await send(record)
     except BaseException as error:
         if unconfirmed and _left_no_job(error):
-            store.remove(unconfirmed)
+            with ignoring(DiskError):  # A later kernel removes it, as a submit that never arrived.
+                store.remove(unconfirmed)
         elif unconfirmed:
             _name_the_job(error, unconfirmed.job_id)
-            connection.tracker.keep(connection.watcher_for(unconfirmed))
+            connection.tracker.keep(connection.watcher_for(unconfirmed), unwritten)
         raise
-    connection.tracker.keep(watcher := connection.watcher_for(status, loop_time()))
+    connection.tracker.keep(watcher := connection.watcher_for(status, loop_time()), unwritten)
     watcher.was_submitted_here = True
     return watcher
 

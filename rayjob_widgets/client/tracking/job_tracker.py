@@ -29,6 +29,8 @@ _REREAD_BYTES_PER_SECOND = 20_000
 _VISITS_AT_ONCE = 2
 # How long a lost job is asked for, and the longest pause before a failed visit is repeated.
 _GIVE_UP_SECONDS = 600
+# How long after a job's end its log is read again, if the disk has refused it.
+_DISK_PATIENCE_SECONDS = 60
 _GRACE_SECONDS = 1.0
 _TALLY_BYTES = 1024**2
 _MOST_ENDINGS_WITH_GRACE = 5
@@ -57,10 +59,10 @@ class JobTracker:
     def __contains__(self, watcher: Watcher) -> bool:
         return watcher in self._recorded
 
-    def keep(self, watcher: Watcher) -> None:
+    def keep(self, watcher: Watcher, add_as_sent: Callable[[], None] | None = None) -> None:
         if watcher not in self._recorded and not watcher.is_deleted:
             self._recorded.add(watcher)
-            recorder = Recorder(watcher)
+            recorder = Recorder(watcher, add_as_sent)
             watcher.changed.connect(recorder.note_change)
             watcher.changed.connect(start := partial(self._start, watcher, recorder))
             start()
@@ -180,7 +182,9 @@ class JobTracker:
         with ignoring(RayJobError):
             async with self._followers.caught_up(watcher, Interest.BACKGROUND) as (follower, _):
                 _note_failed_trials(watcher, follower)
-                if follower.is_over or not follower.is_worth_keeping:
+                may_recover = loop_time() < watcher.steady_since + _DISK_PATIENCE_SECONDS
+                is_done = follower.is_over and not (follower.has_failed_to_save and may_recover)
+                if is_done or not follower.is_worth_keeping:
                     return None
                 return max(_VISIT_SECONDS, follower.reread_bytes / _REREAD_BYTES_PER_SECOND)
         return _VISIT_SECONDS
@@ -206,4 +210,4 @@ async def _record_request(watcher: Watcher, recorder: Recorder) -> None:
         recorder.has_request = True
         with ignoring(RayJobError):
             spec = await watcher.backend.spec_of(watcher.status)
-            recorder.write(request=stored(Request(spec, None, None)))
+            recorder.note_request(stored(Request(spec, None, None)))

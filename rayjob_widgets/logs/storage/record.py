@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.model.state import Deployment, JobState, RayState, SubmissionMode
-from rayjob_widgets.stored_json import read_json, write_json
+from rayjob_widgets.stored_json import load_json, write_json
 
 FORMAT_VERSION = 2
 
@@ -32,7 +32,8 @@ def write_record(path: Path, record: LogRecord) -> None:
 
 
 def read_record(path: Path) -> LogRecord | None:
-    return read_json(path, LogRecord, FORMAT_VERSION, {1: _from_version_1})
+    """Returns None if it is missing. Raises ``StoredFileError``."""
+    return load_json(path, LogRecord, FORMAT_VERSION, {1: _from_version_1})
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:

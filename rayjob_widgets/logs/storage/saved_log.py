@@ -4,16 +4,18 @@ Only the lock's holder writes. Another kernel reads what was there, keeps the re
 temporary file, and takes over if the holder goes.
 """
 
+import errno
 import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
 from rayjob_widgets.logs.storage.log_file import LogFile, Segment
 from rayjob_widgets.logs.storage.markers import marker
-from rayjob_widgets.logs.storage.record import LogRecord, write_record
+from rayjob_widgets.logs.storage.record import LogRecord, read_record, write_record
+from rayjob_widgets.stored_json import StoredFileError, warn_once
 from rayjob_widgets.tracing import ignoring
 
 _logger = logging.getLogger(__name__)
@@ -30,9 +32,13 @@ class SavedLog:
         self._lock: BaseFileLock | None = None
         # While saving is held back, this has the record and the size to restore.
         self._before_hold: tuple[LogRecord, int] | None = None
-        lock = try_lock(folder) if folder else None  # Lock first, so that the size cannot change.
+        # Whether the disk lacks some of it, and no other kernel is saving it.
+        self.has_failed = folder is None
+        with ignoring(OSError):  # Lock first, so that the size cannot change.
+            self._lock = try_lock(folder) if folder else None
         self.file = LogFile(_open(folder / LOG) if folder else None)
-        self._take_over(lock)
+        self._was_complete = self.is_complete
+        self._start_saving()
 
     @property
     def is_complete(self) -> bool:
@@ -50,11 +56,17 @@ class SavedLog:
         self.record = record
         if self._folder is None or self.is_held_back:
             return
-        with ignoring(OSError):  # The earlier record stays, and it still describes a prefix.
-            if self._lock is None and self.file.size >= (self._folder / LOG).stat().st_size:
-                self._take_over(try_lock(self._folder))
-            if self.file.is_saving:
-                write_record(self._folder / RECORD, record)
+        is_last = record.complete_size is not None
+        try:
+            self._write(self._folder, tries_again=is_last)
+            self.has_failed = self._lock is not None and not self.file.is_saving
+        except (OSError, StoredFileError) as error:
+            # The earlier record stays, and it still describes a prefix.
+            self.has_failed = True
+            _logger.debug("A saved log was not written: %s", error)
+            was_deleted = isinstance(error, FileNotFoundError)
+            if is_last and not (self._was_complete or was_deleted):
+                warn_not_saved(self._folder.parent, error)
 
     def begin_segment(self, note: str) -> None:
         """Keep all that is there, and mirror the cluster's file anew below a marker."""
@@ -70,7 +82,7 @@ class SavedLog:
         assert self._before_hold is not None
         (self.record, size), self._before_hold = self._before_hold, None
         self.file.truncate(min(size, self.file.size))
-        self._take_over(self._lock)
+        self._start_saving()
 
     def close(self) -> None:
         self.save(self.record)
@@ -78,27 +90,45 @@ class SavedLog:
         if self._lock:
             self._lock.release()
 
-    def _take_over(self, lock: BaseFileLock | None) -> None:
-        if lock:
-            self._lock = lock
-            with ignoring(OSError):
+    def _start_saving(self) -> None:
+        if self._lock:
+            with ignoring(OSError):  # The last save tries again.
                 self.file.start_saving()
+
+    def _write(self, folder: Path, *, tries_again: bool) -> None:
+        if self._lock is None and self.file.size >= (folder / LOG).stat().st_size:
+            read_record(folder / RECORD)  # The last holder may have been of a later release.
+            self._lock, tries_again = try_lock(folder), True
+        if self._lock and tries_again and not self.file.is_saving:
+            self.file.start_saving()
+        if self.file.is_saving:
+            write_record(folder / RECORD, self.record)
 
 
 def try_lock(folder: Path) -> BaseFileLock | None:
+    """Returns None if another holds it. Raises ``OSError``."""
     lock = FileLock(folder / "lock", timeout=0, mode=0o600, thread_local=False)
-    try:
-        folder.stat()  # The lock would bring back a folder that was removed.
+    folder.stat()  # The lock would bring back a folder that was removed.
+    with ignoring(Timeout):
         lock.acquire()
-    except OSError as error:
-        _logger.debug("A saved log could not be locked: %s", error)
-        return None
-    return lock
+        return lock
+    return None
+
+
+def warn_not_saved(root: Path, error: OSError | StoredFileError) -> None:
+    cause = f"{error.strerror or error}." if isinstance(error, OSError) else error
+    warn_once(
+        _logger,
+        f"A log will not be kept in {root}: {cause} "
+        "If that lasts, point RAYJOB_WIDGETS_CACHE_DIR at another folder.",
+    )
 
 
 def _open(path: Path) -> IO[bytes]:
     try:
         return path.open("r+b", buffering=0)
     except OSError as error:
+        if error.errno not in {errno.EROFS, errno.EACCES, errno.EPERM}:
+            raise
         _logger.debug("A saved log is opened read-only: %s", error)
         return path.open("rb", buffering=0)
