@@ -167,9 +167,10 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
 
 def _from_signal(evidence: Evidence) -> str:
     rank, code = failed_rank(evidence.output), evidence.exit_code
-    who = f"Rank {rank}" if rank is not None else "A rank" if code == 1 else "The command"
+    is_a_rank = rank is not None or code == 1
+    who = f"Rank {rank}" if rank is not None else "A rank" if is_a_rank else "The command"
     if evidence.signal == "SIGKILL":
-        start = f"Killed (exit code {code})" if who == "The command" else f"{who} was killed"
+        start = f"{who} was killed" if is_a_rank else f"Killed (exit code {code})"
         return f"{start}, probably for lack of memory. Use less, or a larger node."
     cause = deaths.crash_cause("\n".join(own_lines(evidence.output)[-_CRASH_LINES:]))
     reason = f"{who} {cause or f'crashed with {evidence.signal}, in native code.'}"

@@ -53,6 +53,16 @@ class Deployment(_OpenEnum):
     OTHER = "Other"
 
 
+class Cause(_OpenEnum):
+    """What a status's ``reason`` is about, where our logic needs to know."""
+
+    # The job waits for resources, or its cluster is in trouble.
+    HELD_UP = "held_up"
+    # The job is lost for good, since its local cluster has ended.
+    LOCAL_SHUTDOWN = "local_shutdown"
+    OTHER = "other"
+
+
 class SubmissionMode(_OpenEnum):
     K8S_JOB = "K8sJobMode"
     SIDECAR = "SidecarMode"
@@ -103,6 +113,7 @@ class TrialFacts:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class JobState(JobStatus):
+    cause: Cause | None = None
     # None until a RayJob has reached Ray.
     ray_state: RayState | None = None
     # Ray's hexadecimal id, once the driver has connected.

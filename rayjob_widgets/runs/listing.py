@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from rayjob_widgets.formatting import format_count
-from rayjob_widgets.runs.record import FORMAT_VERSION, RunRecord
+from rayjob_widgets.runs.record import FORMAT_VERSION, RunRecord, with_typed_cause
 from rayjob_widgets.stored_json import StoredFileError, load_json, names_in, stat_of, warn_once
 
 _logger = logging.getLogger(__name__)
@@ -59,4 +59,5 @@ def read_record(path: str | Path) -> RunRecord | None:
 
 @lru_cache(maxsize=20_000)
 def _parsed(path: str, _version_on_disk: object) -> RunRecord | None:
-    return load_json(path, RunRecord, FORMAT_VERSION)
+    record = load_json(path, RunRecord, FORMAT_VERSION)
+    return record and with_typed_cause(record)

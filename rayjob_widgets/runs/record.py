@@ -1,14 +1,16 @@
 """What is stored of one run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from rayjob_widgets.diagnosis.diagnose import Diagnosis
-from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.state import Cause, JobState
 from rayjob_widgets.model.vitals import Peak
 
 FORMAT_VERSION = 1
+# Earlier releases stored no cause, only these words. They stay so whatever we say today.
+_CAUSES_BY_REASON = {"The local cluster was shut down.": Cause.LOCAL_SHUTDOWN}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,13 @@ class RunRecord:
     stops_at_start: bool = False
     # Nothing more is to be learnt of the run, or of its log.
     is_settled: bool = False
+
+
+def with_typed_cause(record: RunRecord) -> RunRecord:
+    """Returns a record that was just read, with the cause that an earlier release did not store."""
+    if record.status.cause is None and (cause := _CAUSES_BY_REASON.get(record.status.reason)):
+        return replace(record, status=replace(record.status, cause=cause))
+    return record
 
 
 @dataclass(frozen=True)

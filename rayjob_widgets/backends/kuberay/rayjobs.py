@@ -28,7 +28,7 @@ from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.wait_reason import setup_reason
 from rayjob_widgets.formatting import format_time
 from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError, RayJobError
-from rayjob_widgets.model.state import Deployment, JobState
+from rayjob_widgets.model.state import Cause, Deployment, JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.tracing import ignoring
@@ -205,7 +205,7 @@ class RayJobs:
         if not is_on_ray(status):
             return status
         if trouble:
-            return replace(status, reason=trouble)
+            return replace(status, reason=trouble, cause=Cause.HELD_UP)
         if status.phase is Phase.STARTING:
             shown = job_info.masked(request_in(rayjob, None))
             return replace(status, reason=setup_reason(shown["runtime_env"], None))
@@ -233,4 +233,6 @@ def _with_rays_reason(status: JobState, inner: JobState) -> JobState:
     if inner.phase is not status.phase:
         return status
     raw = {**status.raw, **({"job_id": inner.ray_job_id} if inner.ray_job_id else {})}
-    return replace(status, reason=inner.reason, ray_job_id=inner.ray_job_id, raw=raw)
+    return replace(
+        status, reason=inner.reason, cause=inner.cause, ray_job_id=inner.ray_job_id, raw=raw
+    )

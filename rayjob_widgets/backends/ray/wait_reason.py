@@ -8,7 +8,7 @@ from typing import Any
 
 from rayjob_widgets.backends.ray.cluster.cluster_state import ClusterState
 from rayjob_widgets.formatting import format_duration, shorten
-from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.state import Cause, JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.spec.cluster.capacity import (
@@ -35,7 +35,8 @@ async def with_wait_reason(
     needs = reservation(reserving)
     nodes = await state.nodes() if reserves_now and needs else []
     if nodes and (lacking := shortage(reserving, nodes)):
-        return replace(status, reason=f"{lacking.text} It waits unless the cluster grows.")
+        reason = f"{lacking.text} It waits unless the cluster grows."
+        return replace(status, reason=reason, cause=Cause.HELD_UP)
     if status.phase is Phase.STARTING:
         reason = setup_reason(runtime_env, status.duration)
         if "waiting for resources" in status.message:
@@ -44,8 +45,8 @@ async def with_wait_reason(
         return replace(status, reason=reason)
     if status.phase is Phase.RUNNING and status.ray_job_id:
         job = status.ray_job_id
-        waiting = await _for_groups(job, state) or await _for_tasks(job, state)
-        return replace(status, reason=waiting or status.reason)
+        if waiting := await _for_groups(job, state) or await _for_tasks(job, state):
+            return replace(status, reason=waiting, cause=Cause.HELD_UP)
     return status
 
 

@@ -13,11 +13,10 @@ from rayjob_widgets.model.errors import (
     RayJobError,
     UnauthorizedError,
 )
-from rayjob_widgets.model.state import PLAINLY_RUNNING, JobState
+from rayjob_widgets.model.state import Cause, JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.record import RunRecord
 
-LOCAL_CLUSTER_GONE = "The local cluster was shut down."
 _FORGOTTEN = "The cluster no longer knows this job: it restarted, or the job was deleted."
 _NEVER_ARRIVED = "The submit was cut short, and the cluster has no such job."
 
@@ -74,7 +73,7 @@ def transition(state: WatchState, event: events.Event, now: float) -> WatchState
         case events.IdTaken():
             return _lost(state, "Another job has taken this job's id.", now)
         case events.ShutDown():
-            return _lost(state, LOCAL_CLUSTER_GONE, now)
+            return _lost(state, "The local cluster was shut down.", now, Cause.LOCAL_SHUTDOWN)
         case events.StopAccepted(pending):
             return _stopping(state, pending, now)
         case events.RepeatedStopFailed():
@@ -158,10 +157,12 @@ def _missing(
     return _lost(state, reason or usual, now)
 
 
-def _lost(state: WatchState, reason: str, now: float) -> WatchState:
+def _lost(state: WatchState, reason: str, now: float, cause: Cause | None = None) -> WatchState:
     if state.status.has_ended or state.is_deleted:
         return state
-    status = replace(state.status, phase=Phase.LOST, reason=reason, connection_error=None)
+    status = replace(
+        state.status, phase=Phase.LOST, reason=reason, cause=cause, connection_error=None
+    )
     return _published(state, status, now)
 
 
@@ -204,7 +205,9 @@ def _with_known_reason(state: WatchState, listed: JobState) -> JobState:
         return listed
     ray_job_id = listed.ray_job_id or known.ray_job_id
     reason = state.bare_reason if known.phase is Phase.RUNNING else known.reason
-    return replace(listed, reason=reason, taints=known.taints, ray_job_id=ray_job_id)
+    return replace(
+        listed, reason=reason, cause=known.cause, taints=known.taints, ray_job_id=ray_job_id
+    )
 
 
 def _with_diagnosis(state: WatchState, status: JobState) -> JobState:
@@ -214,5 +217,5 @@ def _with_diagnosis(state: WatchState, status: JobState) -> JobState:
 
 
 def _with_remark(status: JobState, remark: str) -> JobState:
-    is_plain = status.phase is Phase.RUNNING and status.reason == PLAINLY_RUNNING
+    is_plain = status.phase is Phase.RUNNING and status.cause is None
     return replace(status, reason=remark) if remark and is_plain else status

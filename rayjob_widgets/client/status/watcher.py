@@ -14,19 +14,11 @@ from rayjob_widgets.client.health.checkup import Checkup
 from rayjob_widgets.client.health.post_mortem import PostMortem
 from rayjob_widgets.client.status import events
 from rayjob_widgets.client.status.timeline import Timeline
-from rayjob_widgets.client.status.transition import (
-    LOCAL_CLUSTER_GONE,
-    WatchState,
-    are_alike,
-    transition,
-)
+from rayjob_widgets.client.status.transition import WatchState, are_alike, transition
 from rayjob_widgets.client.tasks.signals import Signal
 from rayjob_widgets.diagnosis.diagnose import Diagnosis
-from rayjob_widgets.model.errors import (
-    JobNotFoundError,
-    RayJobError,
-)
-from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.errors import JobNotFoundError, RayJobError
+from rayjob_widgets.model.state import Cause, JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.store import RunStore
@@ -140,7 +132,7 @@ class Watcher:
 
     @property
     def is_gone_for_good(self) -> bool:
-        return self.status.phase is Phase.LOST and self.status.reason == LOCAL_CLUSTER_GONE
+        return self.status.phase is Phase.LOST and self.status.cause is Cause.LOCAL_SHUTDOWN
 
     @contextmanager
     def watched(self, interest: Interest) -> Iterator[None]:

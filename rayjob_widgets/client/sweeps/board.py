@@ -90,7 +90,13 @@ class Board:
     ) -> JobState:
         """What the state of the sweep itself means for a trial that has not ended."""
         if sweep.phase is Phase.LOST:
-            return replace(status, phase=Phase.LOST, reason=sweep.reason, connection_error=None)
+            return replace(
+                status,
+                phase=Phase.LOST,
+                reason=sweep.reason,
+                cause=sweep.cause,
+                connection_error=None,
+            )
         if sweep.has_ended and isinstance(problem, LogGoneError):
             reason = f"The sweep has ended, and left no word of this trial. {problem}"
             return replace(status, phase=Phase.LOST, reason=reason, connection_error=None)

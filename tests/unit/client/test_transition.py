@@ -10,7 +10,7 @@ from rayjob_widgets.client.status import events
 from rayjob_widgets.client.status.transition import WatchState, transition
 from rayjob_widgets.diagnosis.diagnose import Diagnosis
 from rayjob_widgets.model import errors
-from rayjob_widgets.model.state import PLAINLY_RUNNING, JobState, RayState
+from rayjob_widgets.model.state import PLAINLY_RUNNING, Cause, JobState, RayState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.record import RunRecord
 
@@ -86,7 +86,7 @@ def test_a_missing_job_takes_the_ending_that_is_known_elsewhere():
 def test_no_listener_ends_only_a_local_job():
     failure = events.RequestFailed(errors.NoListenerError("Refused."), 1)
     assert after(failure).status == replace(RUNNING, connection_error="Refused.")
-    assert after(failure, is_ephemeral=True).status.phase is Phase.LOST
+    assert after(failure, is_ephemeral=True).status.cause is Cause.LOCAL_SHUTDOWN
 
 
 def test_a_refusal_lasts_until_the_next_answer():
@@ -113,6 +113,13 @@ def test_a_remark_replaces_only_a_plain_reason_and_only_while_it_holds():
     assert after(remarked, remarked) == after(remarked)
     assert after(remarked, events.Listed(RUNNING, 2)).status == RUNNING
     assert after(remarked, status=STARTING).status == STARTING
+
+
+def test_a_remark_goes_by_the_cause_and_not_by_the_wording():
+    remarked, listed = events.Remarked("No output."), events.Listed(RUNNING, 2, "No output.")
+    assert after(remarked, status=replace(RUNNING, reason="Runs.")).status.reason == "No output."
+    held_up = replace(RUNNING, reason="Waits for a GPU.", cause=Cause.HELD_UP)
+    assert after(remarked, listed, status=held_up).status == held_up
 
 
 def test_a_stop_is_pending_and_then_overdue():
