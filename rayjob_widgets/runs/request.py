@@ -10,11 +10,12 @@ from typing import Any
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.git import git_state
 from rayjob_widgets.runs.record import StoredRequest
-from rayjob_widgets.secrets.masking import MASK, holds_secret, mask_data
+from rayjob_widgets.secrets.detection import holds_secret
+from rayjob_widgets.secrets.masking import MASK, mask_data
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.export import references
-from rayjob_widgets.spec.job_fields import job_secrets, secret_marks, setting, shown_params
+from rayjob_widgets.spec.job_fields import job_secrets, param_marks, setting, shown_params
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import named_path
 from rayjob_widgets.spec.lowering import trial_call, with_params
@@ -63,10 +64,12 @@ def stored(request: Request, as_command: JobSpec | None = None) -> StoredRequest
 
 
 def _shown_points(spec: JobSpec, trials: Trials) -> list[dict[str, Any]]:
-    secrets, marks = job_secrets(spec), secret_marks(spec)
     # A command's and a notebook's are kept whole, so that they can run again.
     plain = described if callable(spec.entrypoint) else plain_params
-    points = [mask_data(plain(point), secrets, marks) for point in trials.points]
+    points = []
+    for point in trials.points:
+        trial = with_params(spec, point)
+        points.append(mask_data(plain(point), job_secrets(trial), param_marks(trial)))
     return list(json.loads(json.dumps(points)))
 
 

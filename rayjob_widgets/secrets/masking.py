@@ -1,135 +1,129 @@
 """Keeps secrets out of everything that we show or store."""
 
+import html
+import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, quote_plus
 
-MASK = "••••••"
+from rayjob_widgets.secrets.detection import MASK as MASK
+from rayjob_widgets.secrets.detection import (
+    NO_MARKS,
+    SHORTEST_SECRET,
+    Marks,
+    find_by_name,
+    find_in_urls,
+    is_secret,
+    named_secrets,
+)
+from rayjob_widgets.secrets.known import known_secrets
+
 EXPOSURE = (
     "Ray shows a job's variables, secrets included, to anyone who can reach its dashboard. "
     "On a shared cluster, prefer a Kubernetes Secret or a short-lived token."
 )
 
-# Whether a name is that of a secret, where the user has said so.
-Marks = Mapping[str, bool]
-NO_MARKS: Marks = {}
+Span = tuple[int, int]
 
-_SURELY_SECRET = re.compile(
-    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|AUTHORIZATION)(?![A-Z])"
-    r"|(?:API|ACCESS|PRIVATE|SECRET)[_-]?KEY|API[_-]TOKENS|CONNECTION_?STRING"
-    r"|(?:^|[_-]|DB)(?:PASS|PWD|PW)$",
-    re.IGNORECASE,
-)
-# These also name settings, such as SORT_KEY=loss.
-_PERHAPS_SECRET = re.compile(r"(?:^|[_-])(?:KEY|PAT|AUTH)(?:_?\d+)?$", re.IGNORECASE)
-_PLAIN_WORD = re.compile(r"[A-Za-z_]{0,11}|\d{1,5}")
-# The names of a path, of a tokenizer's special token, and the like.
-_SETTING_NAME = re.compile(
-    r"[_-](?:PATH|FILE|DIR|NAME|TYPE|MODE)$|(?:^|[_-])(?:PAD|[BE]OS|UNK|SEP|CLS|MASK|STOP)[_-]TOKEN",
-    re.IGNORECASE,
-)
-# With one of these in its name, a number is an amount. DB_PASSWORD=123456 stays a secret.
-_AMOUNT_NAME = re.compile(
-    r"(?:^|[_-])(?:MAX|MIN|NUM|N|PER|TOTAL|TARGET|COUNT|LIMIT|LEN|LENGTH|SIZE|BUDGET|RATE|RATIO"
-    r"|TTL|TIMEOUT|EXPIRY|SECONDS|DAYS)(?:[_-]|$)|TOKEN[_-][A-Z]",
-    re.IGNORECASE,
-)
-_WHOLE_NUMBER = re.compile(r"-?\d[\d_]{0,12}[kKmMbB]?")
-_FRACTION_OR_SWITCH = re.compile(
-    r"-?(?:\d{0,12}\.\d{1,12}|\d(?:\.\d{1,12})?e[-+]?\d\d?)|true|false|yes|no|none", re.IGNORECASE
-)
-# The password of `user:password@`, or a lone `token@`. Greedy, as a password may hold "@".
-URL_SECRET = re.compile(
-    r"(?P<before>://[^\s/:]{0,200}:|(?P<lone>(?<=http)|(?<=https))://(?!git@))"
-    r"(?P<secret>[^\s/]{1,4000})(?=@)"
-)
-# In a URL's query, or in a connection string.
-PARAMETER_SECRET = re.compile(
-    r"(?P<before>[?&;](?:[\w-]{0,30}?(?:token|password|signature|secret)|sig|pwd|(?:account|api_?)key)=)"
-    r"""(?!\$)(?P<secret>[^\s&;"']+)""",
-    re.IGNORECASE,
-)
-# `--api-key VALUE` or `HF_TOKEN=VALUE` in a command. A short value is rather a setting.
-COMMAND_SECRET = re.compile(
-    r"(?P<before>(?<![\w-])(?:--(?P<option>[\w-]{0,40}?(?:token|secret|password|passwd|key))[= ]+"
-    r"""|(?P<variable>\w{0,40}?(?:token|secret|password|_key))=)(?P<quote>["'])?)(?![-$/<\[])"""
-    r"""(?P<secret>(?(quote)(?:(?!(?P=quote)).){6,}|[^\s"'`;&|]{6,}))""",
-    re.IGNORECASE,
-)
-# Replacing a value as short as "1" would garble the text around it and hide nothing.
-SHORTEST_SECRET = 4
+# These are also found around any other escape, as in the repr of JSON.
+_QUOTINGS: list[Callable[[str], str]] = [
+    lambda text: repr(text)[1:-1],
+    lambda text: repr(f'{text}"')[1:-2],  # Beside a double quote, a single one is escaped.
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    lambda text: text.replace("'", "'\"'\"'"),
+]
+_ESCAPES: list[Callable[[str], str]] = [
+    *_QUOTINGS,
+    lambda text: repr(text.encode(errors="replace"))[2:-1],
+    lambda text: quote(text, errors="replace"),
+    lambda text: quote(text, safe="", errors="replace"),
+    lambda text: quote_plus(text, errors="replace"),
+    lambda text: text.replace("'", r"'\''"),
+    lambda text: text.replace("'", "''"),  # YAML
+    lambda text: re.sub(r"([^\w@%+=:./-])", r"\\\1", text),  # The shell's, with no quotes
+    html.escape,
+]
 
 
-def marks_of(secrets: Iterable[str], not_secrets: Iterable[str]) -> Marks:
-    return {name.removeprefix("--"): False for name in not_secrets} | dict.fromkeys(secrets, True)
+def written_forms(secrets: Iterable[str]) -> list[str]:
+    """The texts that give ``secrets`` away: each as it is, escaped, and by lines. Longest first."""
+    forms = dict.fromkeys(form for secret in secrets for form in _forms(secret))
+    return sorted(forms, key=len, reverse=True)
 
 
-def is_secret(name: str, value: object, marks: Marks = NO_MARKS) -> bool:
-    if name in marks:
-        return marks[name]
-    if _SURELY_SECRET.search(name):
-        return not _is_setting(name, str(value))
-    if _PERHAPS_SECRET.search(name):
-        return not (_PLAIN_WORD.fullmatch(str(value)) or _is_setting(name, str(value)))
-    return False
+@lru_cache(maxsize=4096)
+def _forms(secret: str) -> tuple[str, ...]:
+    if len(secret.strip()) < SHORTEST_SECRET:
+        return ()
+    once = {secret, *(escape(secret) for escape in _ESCAPES)}
+    twice = {quoting(form) for form in once for quoting in _QUOTINGS}
+    lines = {line.strip() for line in secret.splitlines()}
+    return tuple(sorted(form for form in once | twice | lines if len(form) >= SHORTEST_SECRET))
 
 
-def _is_setting(name: str, value: str) -> bool:
-    is_amount = _AMOUNT_NAME.search(name) and _WHOLE_NUMBER.fullmatch(value)
-    return bool(is_amount or _SETTING_NAME.search(name) or _FRACTION_OR_SWITCH.fullmatch(value))
+def secret_spans(text: str, secrets: Collection[str]) -> list[Span]:
+    """Where ``text`` has any of ``secrets``, or a credential in a URL. In order, and apart."""
+    spans = [(found.start, found.end) for found in find_in_urls(text)]
+    if short := {secret for secret in secrets if 0 < len(secret.strip()) < SHORTEST_SECRET}:
+        spans += [(f.start, f.end) for f in find_by_name(text) if short.intersection(f.values)]
+    cuts = [match.start() for match in re.finditer("…", text)]
+    for form in written_forms(secrets):
+        start = text.find(form)
+        while start >= 0:
+            spans.append((start, start + len(form)))
+            start = text.find(form, start + len(form))
+        for cut in cuts:
+            spans += _cut_short(text, cut, form)
+    return merged(spans)
 
 
-def holds_secret(name: str, value: str, marks: Marks = NO_MARKS) -> bool:
-    return is_secret(name, value, marks) or any(embedded_secrets(value))
+def _cut_short(text: str, cut: int, form: str) -> Iterator[Span]:
+    """What is left of ``form`` on either side of an ellipsis."""
+    start = text.find(form[:SHORTEST_SECRET], max(0, cut - len(form)), cut)
+    while start >= 0:
+        if form.startswith(text[start:cut]):
+            yield start, cut
+            break
+        start = text.find(form[:SHORTEST_SECRET], start + 1, cut)
+    start = text.find(form[-SHORTEST_SECRET:], cut + 1, cut + 1 + len(form))
+    while start >= 0:
+        if form.endswith(text[cut + 1 : start + SHORTEST_SECRET]):
+            yield cut + 1, start + SHORTEST_SECRET
+        start = text.find(form[-SHORTEST_SECRET:], start + 1, cut + 1 + len(form))
 
 
-def embedded_secrets(text: str) -> Iterator[re.Match[str]]:
-    for pattern in (URL_SECRET, PARAMETER_SECRET):
-        yield from pattern.finditer(text)
+def merged(spans: Iterable[Span], *, joins: bool = False) -> list[Span]:
+    """Spans that overlap become one. With ``joins``, so do those that only touch."""
+    apart: list[Span] = []
+    for start, end in sorted(spans):
+        if apart and (start < apart[-1][1] or (joins and start == apart[-1][1])):
+            apart[-1] = apart[-1][0], max(end, apart[-1][1])
+        else:
+            apart.append((start, end))
+    return apart
 
 
-def command_secrets(command: str, marks: Marks) -> Iterator[tuple[str, str]]:
-    """Each secret in a command, after the option or variable that names it."""
-    for match in COMMAND_SECRET.finditer(command):
-        if is_secret(name := match["option"] or match["variable"], match["secret"], marks):
-            yield name, match["secret"]
+def mask_text(text: str, secrets: Iterable[str] | None = None) -> str:
+    """Hide ``secrets``, and credentials in URLs. By default, the secrets that ``text`` names."""
+    pieces, shown_from = [], 0
+    for start, end in secret_spans(text, _own_secrets(text) if secrets is None else [*secrets]):
+        pieces.append(text[shown_from:start])
+        shown_from = end
+    return MASK.join([*pieces, text[shown_from:]])
 
 
-def secrets_in(entrypoint: str, runtime_env: Mapping[str, Any], marks: Marks) -> list[str]:
-    """Every secret that a job is given, and that is to be hidden wherever it appears."""
-    variables = runtime_env.get("env_vars")
-    pairs = variables.items() if isinstance(variables, Mapping) else ()
-    found = [str(value) for name, value in pairs if is_secret(str(name), value, marks)]
-    found += [secret for _, secret in command_secrets(entrypoint, marks)]
-    for text in texts_in([entrypoint, runtime_env]):
-        for match in embedded_secrets(text):
-            may_be_a_user = match.groupdict().get("lone") is not None
-            if not (may_be_a_user and _PLAIN_WORD.fullmatch(match["secret"])):
-                found += [match["secret"], unquote(match["secret"])]
-    return [secret for secret in dict.fromkeys(found) if secret.strip(MASK)]
+def mask_any_secret(text: str) -> str:
+    """For text that may be about any job or cluster."""
+    return mask_text(text, [*known_secrets(), *_own_secrets(text)])
 
 
-def texts_in(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, Mapping | list | tuple):
-        for item in data.values() if isinstance(data, Mapping) else data:
-            yield from texts_in(item)
-
-
-def mask_text(text: str, secrets: Iterable[str] = ()) -> str:
-    """Hide credentials in URLs, and each of ``secrets``."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= SHORTEST_SECRET:
-            text = text.replace(secret, MASK)
-    for pattern in (URL_SECRET, PARAMETER_SECRET):
-        text = pattern.sub(rf"\g<before>{MASK}", text)
-    return text
-
-
-def mask_data(data: Any, secrets: Collection[str] = (), marks: Marks = NO_MARKS) -> Any:
-    """Copy JSON-like ``data``, hiding secret text and the values of secret keys."""
+def mask_data(data: Any, secrets: Collection[str] | None = None, marks: Marks = NO_MARKS) -> Any:
+    """Copy JSON-like ``data``, with its texts masked, and the values of secret keys."""
+    if secrets is None:
+        secrets = _own_secrets(data)
     if isinstance(data, str):
         return mask_text(data, secrets)
     if isinstance(data, Mapping):
@@ -140,3 +134,19 @@ def mask_data(data: Any, secrets: Collection[str] = (), marks: Marks = NO_MARKS)
     if isinstance(data, list | tuple):
         return [mask_data(item, secrets, marks) for item in data]
     return data
+
+
+def has_mask(data: Any) -> bool:
+    return any(MASK in text for text in texts_in(data))
+
+
+def texts_in(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, Mapping | list | tuple):
+        for item in data.values() if isinstance(data, Mapping) else data:
+            yield from texts_in(item)
+
+
+def _own_secrets(data: Any) -> list[str]:
+    return [secret for _, secret in named_secrets(data)]

@@ -1,21 +1,18 @@
 """Stars out secrets in a log as it arrives. Lengths are kept, so offsets stay true."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 
-# A shorter value would be found in much that is no secret.
-_SHORTEST = 6
+from rayjob_widgets.secrets.masking import Span, merged, written_forms
 
 
 async def redacted(
     chunks: AsyncIterator[bytes], secrets: Iterable[str], *, has_ended: bool
 ) -> AsyncIterator[bytes]:
     """Unless the log ``has_ended``, a last few bytes that may begin a secret are withheld."""
-    # By lines, since a read may begin at any line.
-    lines = {
-        line.strip().encode(errors="replace") for each in secrets for line in each.splitlines()
-    }
-    needles = sorted((line for line in lines if len(line) >= _SHORTEST), key=len, reverse=True)
+    # Only what lies within a line, since a read may begin at any line.
+    forms = [form for form in written_forms(secrets) if "\n" not in form]
+    needles = sorted((form.encode(errors="replace") for form in forms), key=len, reverse=True)
     pattern = re.compile(b"|".join(map(re.escape, needles)))
     held = b""
     async for chunk in chunks:
@@ -23,14 +20,20 @@ async def redacted(
             yield chunk
             continue
         data = held + chunk
-        cut = _first_undecided(data, needles)
-        for match in pattern.finditer(data, data.rfind(b"\n", 0, cut) + 1):
-            if match.start() < cut < match.end():
-                cut = match.start()
+        spans, cut = merged(_matches(pattern, data)), _first_undecided(data, needles)
+        cut = next((start for start, end in spans if start < cut < end), cut)
         held = data[cut:]
-        yield pattern.sub(_stars, data[:cut])
+        yield _starred(data, spans)[:cut]
     if held and has_ended:
-        yield pattern.sub(_stars, held)
+        yield _starred(held, _matches(pattern, held))
+
+
+def _matches(pattern: re.Pattern[bytes], data: bytes) -> Iterator[Span]:
+    """Also those that overlap, since one secret may end within another."""
+    start = 0
+    while match := pattern.search(data, start):
+        yield match.span()
+        start = match.start() + 1
 
 
 def _first_undecided(data: bytes, needles: list[bytes]) -> int:
@@ -41,5 +44,8 @@ def _first_undecided(data: bytes, needles: list[bytes]) -> int:
     return len(data)
 
 
-def _stars(match: re.Match[bytes]) -> bytes:
-    return b"*" * len(match[0])
+def _starred(data: bytes, spans: Iterable[Span]) -> bytes:
+    starred = bytearray(data)
+    for start, end in spans:
+        starred[start:end] = b"*" * (end - start)
+    return bytes(starred)

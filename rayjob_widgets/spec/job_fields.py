@@ -12,7 +12,8 @@ from typing import Any
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.secrets.masking import MASK, Marks, is_secret, marks_of, mask_data, secrets_in
+from rayjob_widgets.secrets.detection import Marks, filled_secrets, is_secret, marks_of, secrets_in
+from rayjob_widgets.secrets.masking import MASK, mask_data
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.local_files import local_path
@@ -75,9 +76,10 @@ class JobFields:
             )
 
     def __repr__(self) -> str:
-        secrets, marks = job_secrets(self), secret_marks(self)
-        given = given_fields(self).items()
-        shown = [f"{name}={mask_data(value, secrets, marks)!r}" for name, value in given]
+        secrets, shown = job_secrets(self), []
+        for name, value in given_fields(self).items():
+            marks = param_marks(self) if name == "params" else secret_marks(self)
+            shown.append(f"{name}={mask_data(value, secrets, marks)!r}")
         if callable(self.entrypoint):
             shown[0] = function_name(self.entrypoint)
         return f"JobSpec({', '.join(shown).removeprefix('entrypoint=')})"
@@ -143,7 +145,7 @@ def is_call(spec: JobFields) -> bool:
 
 
 def shown_params(spec: JobFields) -> dict[str, Any]:
-    secrets, marks = job_secrets(spec), secret_marks(spec)
+    secrets, marks = job_secrets(spec), param_marks(spec)
     return {
         name: value if isinstance(value, Opaque) else mask_data({name: value}, secrets, marks)[name]
         for name, value in described(spec.params).items()
@@ -151,11 +153,33 @@ def shown_params(spec: JobFields) -> dict[str, Any]:
 
 
 def job_secrets(spec: JobFields) -> list[str]:
-    given = {**spec.runtime_env, "env_vars": job_variables(spec), "fields": given_fields(spec)}
-    marks, command = secret_marks(spec), spec.entrypoint if isinstance(spec.entrypoint, str) else ""
-    texts = {name: value for name, value in spec.params.items() if isinstance(value, str) and value}
-    in_params = [value for name, value in texts.items() if is_secret(name, value, marks)]
-    return secrets_in(command, given, marks) + in_params
+    given = [value for name, value in given_fields(spec).items() if name != "params"]
+    secrets = secrets_in([job_variables(spec), *given], secret_marks(spec))
+    return list(dict.fromkeys([*secrets, *param_secrets(spec)]))
+
+
+def param_secrets(spec: JobFields) -> list[str]:
+    """Of a function's large values, only a text with a secret's name counts."""
+    marks, searched = param_marks(spec), {}
+    for name, value in (
+        described(spec.params) if callable(spec.entrypoint) else spec.params
+    ).items():
+        if not isinstance(value, Opaque):
+            searched[name] = value
+        elif isinstance(text := spec.params[name], str) and is_secret(name, text, marks):
+            searched[name] = text
+    return secrets_in(searched, marks)
+
+
+def secret_places(spec: JobFields) -> dict[str, str]:
+    """Returns the parameters that fill a secret's place in the command, with its name."""
+    if callable(spec.entrypoint):
+        return {}
+    return filled_secrets(spec.entrypoint, spec.params, secret_marks(spec))
+
+
+def param_marks(spec: JobFields) -> Marks:
+    return {**secret_marks(spec), **dict.fromkeys(secret_places(spec), True)}
 
 
 def secret_marks(spec: JobFields) -> Marks:

@@ -15,8 +15,10 @@ from rayjob_widgets.spec.calls.notebook import Notebook, injected_source, notebo
 from rayjob_widgets.spec.calls.package import write_call
 from rayjob_widgets.spec.checks.job import missing_libraries
 from rayjob_widgets.spec.editing import as_fields, with_package
+from rayjob_widgets.spec.export.references import param_variables
 from rayjob_widgets.spec.job_fields import (
     CALL_COMMAND,
+    clean_field,
     command_of,
     function_name,
     setting,
@@ -31,13 +33,20 @@ from rayjob_widgets.spec.wrappers import shown_command
 
 def as_command(spec: JobSpec, base: Path, *, is_local: bool = False) -> JobSpec:
     """Returns the job as a command. This blocks while it pickles or reads a notebook."""
-    spec = _with_outputs_filled(spec)
+    spec = with_secrets(_with_outputs_filled(spec), param_variables(spec))
     if callable(function := spec.entrypoint):
         modules = call_modules(capture(function, spec.params), spec, base)
         return _as_call(spec, command_of(spec), function_name(function), modules)
     if path := notebook_of(spec, base):
         return _notebook_as_command(spec, path, base, is_local, {})
     return replace(spec, entrypoint=fill_in(command_of(spec), spec.params), params={})
+
+
+def with_secrets(spec: JobSpec, variables: Mapping[str, str]) -> JobSpec:
+    if not variables:
+        return spec
+    env = {**clean_field("env", spec.env), **variables}
+    return replace(spec, env=env, secrets=list(dict.fromkeys([*spec.secrets, *variables])))
 
 
 def with_params(spec: JobSpec, changes: Mapping[str, Any]) -> JobSpec:

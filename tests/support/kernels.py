@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rayjob_widgets.client import connection, loop, run_history
 from rayjob_widgets.client.clusters import signing_in
+from rayjob_widgets.secrets import known
 
 
 async def forget_everything():
@@ -14,6 +15,7 @@ async def forget_everything():
     connection._connections.pop(asyncio.get_running_loop(), None)
     run_history.latest_endpoints.clear()
     signing_in.lent_endpoints.clear()
+    known._known.clear()
     ours = [task for task in asyncio.all_tasks() if _is_the_packages(task)]
     for task in ours:
         task.cancel()

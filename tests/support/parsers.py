@@ -6,9 +6,9 @@ import rayjob_widgets as rw
 from rayjob_widgets.diagnosis.diagnose import Evidence, diagnose
 from rayjob_widgets.logs.view.transcript import Transcript
 from rayjob_widgets.metrics.parser import MetricParser
-from rayjob_widgets.secrets.masking import COMMAND_SECRET, is_secret
+from rayjob_widgets.secrets.detection import is_secret
 from rayjob_widgets.spec.pip.typed_packages import parse_packages
-from rayjob_widgets.widgets.core.secret_mask import LOOSE_URL_SECRET, SecretMask
+from rayjob_widgets.widgets.core.secret_mask import SecretMask
 
 PIECES = [
     *(
@@ -57,7 +57,7 @@ def _shown(**fields):
 
 
 def _masked(text):
-    mask = SecretMask(is_secret=is_secret, also=[COMMAND_SECRET, LOOSE_URL_SECRET])
+    mask = SecretMask(is_secret=is_secret, has_urls=True)
     return mask.reveal(mask.hide(text), "env")
 
 

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayjob_widgets as rw
-from rayjob_widgets.secrets.masking import is_secret, mask_text
+from rayjob_widgets.secrets.detection import is_secret
+from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.spec.job_fields import job_variables
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.parsing import typed_text

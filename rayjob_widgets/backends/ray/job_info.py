@@ -15,7 +15,8 @@ from rayjob_widgets.model.state import PLAINLY_RUNNING, JobState, RayState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY, PREFIX, SETTINGS_KEY
 from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY
-from rayjob_widgets.secrets.masking import Marks, marks_of, mask_data, secrets_in
+from rayjob_widgets.secrets.detection import Marks, marks_of, secrets_in
+from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.cluster.capacity import Resources, format_amount, reservation
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.wrappers import (
@@ -66,7 +67,10 @@ def secret_marks_of(info: JobInfo) -> Marks:
 
 def secrets_of(info: JobInfo) -> list[str]:
     command = own_command(info.get("entrypoint") or "")
-    return secrets_in(command, info.get("runtime_env") or {}, secret_marks_of(info))
+    metadata = {
+        key: text for key, text in (info.get("metadata") or {}).items() if key != SETTINGS_KEY
+    }
+    return secrets_in([command, info.get("runtime_env"), metadata], secret_marks_of(info))
 
 
 def masked(info: JobInfo) -> dict[str, Any]:
@@ -80,6 +84,8 @@ def masked(info: JobInfo) -> dict[str, Any]:
 
 
 def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
+    # A secret may be a word of our own wrappers too.
+    entrypoint, metadata = info.get("entrypoint") or "", info.get("metadata") or {}
     info = masked(info)
     job_id = info.get("submission_id") or info["job_id"]
     phase = _PHASES.get(info["status"], Phase.UNKNOWN)
@@ -100,9 +106,9 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
         ray_state=RayState(info["status"]),
         ray_job_id=info.get("job_id") or None,
         driver_node_id=info.get("driver_node_id") or None,
-        has_runner=has_runner(info["entrypoint"] or ""),
-        nonce=str((info["metadata"] or {}).get(NONCE_KEY, "")),
-        sweep=sweep_facts(info["entrypoint"] or ""),
+        has_runner=has_runner(entrypoint),
+        nonce=str(metadata.get(NONCE_KEY, "")),
+        sweep=sweep_facts(entrypoint),
     )
 
 

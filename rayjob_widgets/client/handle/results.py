@@ -12,8 +12,9 @@ from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.report import OutputFile
-from rayjob_widgets.secrets.masking import MASK, texts_in
+from rayjob_widgets.secrets.masking import has_mask
 from rayjob_widgets.spec.job_fields import given_fields, is_call, job_secrets
+from rayjob_widgets.spec.lowering import with_params
 from rayjob_widgets.tracing import ignoring
 
 
@@ -42,9 +43,11 @@ class JobResults:
     async def secrets(self) -> list[str] | None:
         """None if the job has any that are no longer known, and so cannot be masked."""
         with ignoring(RayJobError):
-            spec = (await self._binding.resubmitter().request()).spec
-            if not any(MASK in text for text in texts_in(given_fields(spec))):
-                return job_secrets(spec)
+            request = await self._binding.resubmitter().request()
+            points = request.trials.points if request.trials else [{}]
+            if not has_mask([given_fields(request.spec), points]):
+                specs = (with_params(request.spec, point) for point in points)
+                return list({secret for spec in specs for secret in job_secrets(spec)})
         return None
 
     async def files(self, warn: Callable[[str], None]) -> list[OutputFile]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.client.connection import Connection
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
-from rayjob_widgets.secrets.masking import MASK, texts_in
+from rayjob_widgets.secrets.masking import MASK, has_mask
 from rayjob_widgets.spec.checks.job import find_problems
 from rayjob_widgets.spec.cluster.capacity import (
     Resources,
@@ -33,10 +33,10 @@ async def refuse_mistakes(spec: JobSpec, placement: Placement | None, base: Path
     fields = given_fields(spec)
     if placement and isinstance(placement.cluster, ClusterSpec):
         groups = placement.cluster.worker_groups
-        fields["cluster"] = placement.cluster.env
+        fields["cluster"] = {**placement.cluster.annotations, **placement.cluster.env}
         fields |= {f"worker group {group['name']}": group.get("env") for group in groups}
     for name, value in fields.items():
-        if any(MASK in text for text in texts_in(value)):
+        if has_mask(value):
             keys = (
                 [key for key in value if MASK in str(value[key])] if isinstance(value, dict) else []
             )
@@ -49,7 +49,7 @@ async def refuse_mistakes(spec: JobSpec, placement: Placement | None, base: Path
 
 
 def refuse_masked_trials(trials: Trials | None) -> None:
-    if trials and any(MASK in text for text in texts_in(trials.points)):
+    if trials and has_mask(trials.points):
         raise InvalidInputError(
             "A secret among the sweep's values is masked, because secrets are never stored. "
             "Submit the sweep again from its code.",

@@ -11,15 +11,16 @@ from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.model.sweep_facts import SweepFacts
 from rayjob_widgets.remote import rayjob_sweep
 from rayjob_widgets.runs.request import Request
-from rayjob_widgets.secrets.masking import SHORTEST_SECRET, mask_text
+from rayjob_widgets.secrets.detection import SHORTEST_SECRET
+from rayjob_widgets.secrets.masking import mask_text, written_forms
 from rayjob_widgets.spec.calls.function import check_fit
 from rayjob_widgets.spec.calls.package import write_package
 from rayjob_widgets.spec.checks.job import ALREADY_PACKED, unused_params
 from rayjob_widgets.spec.cluster.capacity import reservation
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
+from rayjob_widgets.spec.export.references import param_variables
 from rayjob_widgets.spec.job_fields import (
     CALL_COMMAND,
-    clean_field,
     command_of,
     function_name,
     is_distributed,
@@ -29,10 +30,10 @@ from rayjob_widgets.spec.job_fields import (
 )
 from rayjob_widgets.spec.job_id import name_in_command
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.lowering import as_command, as_trials, with_params
+from rayjob_widgets.spec.lowering import as_command, as_trials, with_params, with_secrets
 from rayjob_widgets.spec.params import unfilled_names
 from rayjob_widgets.spec.sweep import Trials
-from rayjob_widgets.spec.wrappers import LAUNCHER, shown_command, uses_runner
+from rayjob_widgets.spec.wrappers import LAUNCHER, launch_command, shown_command, uses_runner
 
 _RESERVATIONS = ("num_cpus", "num_gpus", "memory", "nodes", "processes_per_node")
 
@@ -45,7 +46,7 @@ def lowered(request: Request, base: Path, *, is_local: bool) -> tuple[JobSpec, J
     given = [with_params(request.spec, point) for point in trials.points]
     _check(given, trials, base)
     commands = as_trials(request.spec, trials.points, base, is_local=is_local)
-    secrets = list(dict.fromkeys(_secrets_of(given)))
+    secrets = _secrets_of(given, commands)
     first, placement = commands[0], request.placement
     plan = {
         "trials": [
@@ -63,19 +64,19 @@ def lowered(request: Request, base: Path, *, is_local: bool) -> tuple[JobSpec, J
     label = entrypoint if isinstance(entrypoint, str) else function_name(entrypoint)
     coordinator = replace(
         first,
-        entrypoint=SweepFacts(len(given), trials.retry).command(mask_text(label, secrets)),
+        entrypoint=SweepFacts(len(given), trials.retry).command(
+            mask_text(label, job_secrets(given[0]))
+        ),
         name=first.name or f"{name_in_command(label) or 'job'}-sweep",
         submission_id=request.spec.submission_id,
         py_modules=[*setting(first, "py_modules"), package, *[LAUNCHER] * is_distributed(first)],
         runtime_env={key: v for key, v in first.runtime_env.items() if key != "py_modules"},
-        env={**clean_field("env", first.env), **variables},
-        secrets=[*first.secrets, *variables],
         outputs=(),
         resources={},
         label_selector={},
         **dict.fromkeys(_RESERVATIONS),  # type: ignore[arg-type]
     )
-    return coordinator, first
+    return with_secrets(coordinator, variables | param_variables(request.spec)), first
 
 
 def _check(given: list[JobSpec], trials: Trials, base: Path) -> None:
@@ -103,11 +104,15 @@ def _check(given: list[JobSpec], trials: Trials, base: Path) -> None:
             )
 
 
-def _secrets_of(specs: list[JobSpec]) -> list[str]:
-    """Each also as it stands inside quotes."""
-    found = [each for spec in specs for each in job_secrets(spec) if len(each) >= SHORTEST_SECRET]
-    both = [form for each in found for form in (each, each.replace("'", "'\"'\"'"))]
-    return sorted(both, key=len, reverse=True)
+def _secrets_of(given: list[JobSpec], commands: list[JobSpec]) -> list[str]:
+    """Returns each secret, and each form in which a trial's command has it, longest first."""
+    found = set()
+    for spec, command in zip(given, commands, strict=True):
+        if secrets := job_secrets(spec):
+            launched = launch_command(command)
+            found |= {*secrets, *(form for form in written_forms(secrets) if form in launched)}
+    long_enough = sorted(secret for secret in found if len(secret) >= SHORTEST_SECRET)
+    return sorted(long_enough, key=len, reverse=True)
 
 
 def _planned(
@@ -120,6 +125,6 @@ def _planned(
     return {
         "request": request,
         "params": params,
-        "command": shorten(mask_text(shown_command(command_of(command)), secrets), 1000),
+        "command": shorten(mask_text(shown_command(command_of(command)), job_secrets(given)), 1000),
         "label": format_params({name: params[name] for name in point}),
     }

@@ -13,7 +13,7 @@ from typing import Any
 from rayjob_widgets.formatting import format_size, shorten
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.remote.rayjob_call.pickling import PortablePickler
-from rayjob_widgets.secrets.masking import Marks, holds_secret
+from rayjob_widgets.secrets.detection import Marks, holds_secret
 from rayjob_widgets.spec.problem import Problem
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -119,8 +119,8 @@ def variable_problems(found: Capture, marks: Marks) -> Iterator[Problem]:
     for name, value in data.items():
         if _holds_secret(name, value, marks):
             yield Problem(
-                f"{name} seems to hold a secret, which would be uploaded with the code, and not "
-                "masked in the log. Pass it in env, and read os.environ inside the job.",
+                f"{name} seems to hold a secret, which would be uploaded with the code, and may "
+                "show in the log. Pass it in env, and read os.environ inside the job.",
                 "entrypoint",
             )
         if len(found.pickled) > _LARGE_BYTES and (size := _pickled_size(value)) > _LARGE_BYTES:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rayjob_widgets.formatting import format_count, shorten
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.spec.calls.own_statements import OwnStatements, assigned_names
 from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.local_files import local_path
@@ -67,7 +68,9 @@ class Notebook:
 
     def problems(self) -> Iterator[Problem]:
         if self._left_out:
-            shown = "; ".join(shorten(line, 60) for line in self._left_out[:_NAMED_STATEMENTS])
+            shown = "; ".join(
+                shorten(mask_text(line), 60) for line in self._left_out[:_NAMED_STATEMENTS]
+            )
             if len(self._left_out) > _NAMED_STATEMENTS:
                 shown += "; …"
             yield Problem(

@@ -4,13 +4,14 @@ import importlib.util
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.remote import rayjob_call
-from rayjob_widgets.secrets.masking import MASK, texts_in
+from rayjob_widgets.secrets.masking import has_mask, mask_text
 from rayjob_widgets.spec.calls import notebook
 from rayjob_widgets.spec.calls.function import function_problems
 from rayjob_widgets.spec.checks.entrypoint import has_open_quote
@@ -22,6 +23,8 @@ from rayjob_widgets.spec.job_fields import (
     CALL_COMMAND,
     JobFields,
     command_of,
+    job_secrets,
+    secret_places,
     setting,
     shown_params,
 )
@@ -56,6 +59,8 @@ def find_problems(spec: JobFields, base: Path, *, walks_folder: bool = True) -> 
             problems += check(spec, base)
         except InvalidInputError as error:
             problems.append(as_problem(error))
+    secrets = job_secrets(spec) if problems else []
+    problems = [replace(found, message=mask_text(found.message, secrets)) for found in problems]
     return sorted(dict.fromkeys(problems), key=lambda problem: not problem.is_error)
 
 
@@ -94,7 +99,7 @@ def _entrypoint(spec: JobFields, base: Path) -> Iterator[Problem]:
         yield from function_problems(spec.entrypoint, spec)
         return
     for name, value in shown_params(spec).items():
-        if any(MASK in text for text in texts_in(value)):
+        if has_mask(value) and name not in secret_places(spec):
             text = f"The parameter {name} seems to hold a secret, which everyone would see."
             yield Problem(f"{text} Pass it in env, or list it in not_secrets.", "params", True)
     if path := notebook.notebook_of(spec, base):

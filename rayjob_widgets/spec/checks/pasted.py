@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rayjob_widgets.secrets.masking import mask_data, secrets_in
+from rayjob_widgets.secrets.detection import secrets_in
+from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.checks.pasted_text import outside_quotes
 from rayjob_widgets.spec.checks.submit_line import read_pasted
 from rayjob_widgets.spec.job_fields import JobFields, job_secrets, secret_marks, setting
@@ -36,7 +37,7 @@ def pasted_problems(spec: JobFields, _base: Path) -> Iterator[Problem]:
     if pasted.faults:
         secrets = [
             *job_secrets(spec),
-            *secrets_in(pasted.command, pasted.fields, secret_marks(spec)),
+            *secrets_in([pasted.command, pasted.fields], secret_marks(spec)),
         ]
         fields = mask_data(pasted.fields, secrets)
         arguments = [repr(mask_data(pasted.command, secrets))]

@@ -3,15 +3,16 @@
 import json
 import math
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
-from rayjob_widgets.secrets.masking import holds_secret, mask_data
+from rayjob_widgets.secrets.detection import holds_secret
+from rayjob_widgets.secrets.masking import has_mask
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
-from rayjob_widgets.spec.job_fields import JobFields, function_name, job_secrets
-from rayjob_widgets.spec.params import Opaque, described
+from rayjob_widgets.spec.job_fields import JobFields, function_name, shown_params
+from rayjob_widgets.spec.params import Opaque
 from rayjob_widgets.spec.sweep import Trials
 
 _WIDTH = 88
@@ -68,9 +69,10 @@ def _shown_grid(spec: JobFields, trials: Trials) -> dict[str, object]:
     """Values that only the notebook has, or that are secret, are left to a variable."""
     grid: dict[str, object] = {}
     for name, values in (trials.as_grid() or {}).items():
-        shown = [described({name: value}) for value in values]
+        trial_specs = (replace(spec, params={**spec.params, name: value}) for value in values)
+        shown = [{name: shown_params(trial)[name]} for trial in trial_specs]
         is_plain = not any(isinstance(point[name], Opaque) for point in shown)
-        is_open = mask_data(shown, job_secrets(spec)) == shown
+        is_open = not has_mask(shown)
         grid[name] = [point[name] for point in shown] if is_plain and is_open else _Code(name)
     return grid
 
@@ -78,6 +80,8 @@ def _shown_grid(spec: JobFields, trials: Trials) -> dict[str, object]:
 def _changed_arguments(value: Any, default: Any) -> list[str]:
     given = {field.name: getattr(value, field.name) for field in fields(value)}
     changed = {name: item for name, item in given.items() if item != getattr(default, name)}
+    if "annotations" in changed:
+        changed["annotations"] = _env(changed["annotations"])
     return [f"{name}={_source(item, 1)}" for name, item in with_each_env(changed, _env).items()]
 
 

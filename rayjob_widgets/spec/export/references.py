@@ -1,22 +1,29 @@
 """Writes a job's secrets as references to environment variables, and reads them back."""
 
+import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rayjob_widgets.secrets import masking
+from rayjob_widgets.secrets.detection import Marks, is_secret, named_secrets
+from rayjob_widgets.secrets.masking import MASK, secret_spans, texts_in
 from rayjob_widgets.spec.job_fields import (
     JobFields,
-    command_of,
     given_fields,
     job_secrets,
     job_variables,
+    param_marks,
+    param_secrets,
     secret_marks,
+    secret_places,
 )
 from rayjob_widgets.spec.params import Opaque
 
 # In `$${env:NAME}` the first "$" escapes; so does each of a pair before a reference.
 REFERENCE = re.compile(r"(?<!\$)(?P<dollars>\$+)\{env:(?P<name>[^{}\s]+)\}")
+# Before a reference's name: the variable in which a job has the secret of a parameter.
+_PARAM_PREFIX = "RAYJOB_SECRET_"
+_LONGEST_CARRIED_SECRET = 10_000
 
 
 class Variable(str):
@@ -30,27 +37,85 @@ Pieces = list[str | Variable]
 
 def with_references(spec: JobFields, render: Callable[[Pieces], Any]) -> dict[str, Any]:
     """The fields that are set, with each text split at its secrets and given to ``render``."""
-    fields = given_fields(spec)
-    names = _variable_names(spec, fields)
-    longest_first = sorted(names, key=len, reverse=True)
-    everywhere = {secret for secret in job_secrets(spec) if len(secret) >= masking.SHORTEST_SECRET}
-    known = [re.escape(secret) for secret in longest_first if secret in everywhere]
-    in_urls = [rf"(?<=[:/=]){re.escape(secret)}(?=[@&;]|$)" for secret in longest_first]
-    splitter = re.compile(f"({'|'.join([*known, *in_urls]) or '(?!)'})")
+    return _converted(spec, _Names(spec), render)
 
-    def convert(value: Any, key: object = None) -> Any:
+
+def param_variables(spec: JobFields) -> dict[str, str]:
+    """Returns variables that hold the secrets among a job's parameters.
+
+    A cluster knows nothing of parameters. From these, any kernel learns what to mask in the job's
+    output, and what the references in its record stood for.
+    """
+    if not (secrets := param_secrets(spec)):
+        return {}
+    _converted(spec, names := _Names(spec), list)
+    return {
+        _PARAM_PREFIX + names.of(secret): secret
+        for secret in secrets
+        if len(secret) <= _LONGEST_CARRIED_SECRET and "\0" not in secret
+    }
+
+
+class _Names:
+    """Gives each secret the name of a variable from which to read it."""
+
+    def __init__(self, spec: JobFields) -> None:
+        variables, marks = job_variables(spec), secret_marks(spec)
+        # Every shell sets PWD, and a secret of --pwd must not be read from that.
+        self._taken = {"PWD", *map(_as_name, variables)}
+        self._given = {
+            value: _as_name(name)
+            for name, value in variables.items()
+            if value and is_secret(name, value, marks)
+        }
+        self._wanted: dict[str, str] = {}
+        for param, place in secret_places(spec).items():
+            self._wanted.setdefault(str(spec.params[param]), place.upper())
+        for field, value in given_fields(spec).items():
+            for name, secret in named_secrets(value, marks):
+                self._wanted.setdefault(secret, "INDEX_PASSWORD" if "index" in field else name)
+
+    def of(self, secret: str, otherwise: str = "SECRET") -> Variable:
+        if secret not in self._given:
+            wanted = _as_name(self._wanted.get(secret, otherwise))
+            numbered = (f"{wanted}_{number}" for number in itertools.count(2))
+            name = next(n for n in itertools.chain([wanted], numbered) if n not in self._taken)
+            self._given[secret] = name
+            self._taken.add(name)
+        return Variable(self._given[secret])
+
+
+def _converted(spec: JobFields, names: _Names, render: Callable[[Pieces], Any]) -> dict[str, Any]:
+    secrets, variables = job_secrets(spec), job_variables(spec)
+
+    def convert(value: Any, marks: Marks, field: str, key: str = "") -> Any:
+        is_hidden = bool(key) and is_secret(key, value, marks)
         if isinstance(value, Mapping):
-            return {name: convert(item, name) for name, item in value.items()}
+            return {
+                name: convert(item, marks, field, key if is_hidden else str(name))
+                for name, item in value.items()
+            }
         if isinstance(value, list | tuple):
-            return [convert(item) for item in value]
-        if not isinstance(value, str) or isinstance(value, Opaque):
+            return [convert(item, marks, field, key) for item in value]
+        if isinstance(value, Opaque) or not isinstance(value, str | int):
             return value
-        if value and isinstance(key, str) and masking.is_secret(key, value, secret_marks(spec)):
-            return render([Variable(_as_name(key))])
-        parts = splitter.split(value)
-        return render([Variable(names[p]) if n % 2 else p for n, p in enumerate(parts) if p])
+        if is_hidden and (text := str(value)):
+            is_variable = variables.get(key) == text
+            return render([Variable(_as_name(key)) if is_variable else names.of(text, key)])
+        if not isinstance(value, str):
+            return value
+        pieces: Pieces = []
+        shown_from, otherwise = 0, "INDEX_PASSWORD" if "index" in field else "URL_PASSWORD"
+        for start, end in secret_spans(value, secrets):
+            name = names.of(value[start:end], otherwise if value[end:][:1] == "@" else "SECRET")
+            pieces += [value[shown_from:start], name]
+            shown_from = end
+        return render([piece for piece in [*pieces, value[shown_from:]] if piece])
 
-    return {name: convert(value) for name, value in fields.items()}
+    return {
+        field: convert(value, param_marks(spec) if field == "params" else secret_marks(spec), field)
+        for field, value in given_fields(spec).items()
+    }
 
 
 def as_text(pieces: Pieces) -> str:
@@ -81,41 +146,29 @@ def recovered(written: Any, actual: JobFields) -> dict[str, str]:
     """Returns the values of the references in ``written``, as far as ``actual`` shows them."""
     variables = job_variables(actual)
     found = {_as_name(name): value for name, value in variables.items()}
-    texts = list(masking.texts_in(given_fields(actual)))
+    found |= {name.removeprefix(_PARAM_PREFIX): value for name, value in variables.items()}
+    found |= _whole_values(written, given_fields(actual))
+    texts = list(texts_in(given_fields(actual)))
     texts = sorted([*texts, *(word for text in texts for word in text.split())], key=len)
-    for template in masking.texts_in(written):
+    for template in texts_in(written):
         pieces = resolved(template, lambda name: f"\0{name}\0").split("\0")
         literals, names = pieces[::2], pieces[1::2]
         if names and any(literals):
             pattern = re.compile("(.+?)".join(map(re.escape, literals)), re.DOTALL)
             if match := next(filter(None, map(pattern.fullmatch, texts)), None):
                 found |= zip(names, match.groups(), strict=True)
-    return {name: value for name, value in found.items() if masking.MASK not in value}
+    return {name: value for name, value in found.items() if MASK not in value}
 
 
-def _variable_names(spec: JobFields, fields: Mapping[str, Any]) -> dict[str, str]:
-    """Returns the name of the variable from which to read each secret."""
-    variables = job_variables(spec)
-    names = {
-        value: _as_name(name)
-        for name, value in variables.items()
-        if value and masking.is_secret(name, value, secret_marks(spec))
-    }
-
-    def name(secret: str, wanted: str) -> None:
-        taken = {*names.values(), *variables}
-        numbered = (f"{wanted}_{number}" for number in range(2, len(taken) + 3))
-        names.setdefault(
-            secret, next(option for option in (wanted, *numbered) if option not in taken)
-        )
-
-    for label, secret in masking.command_secrets(command_of(spec), secret_marks(spec)):
-        name(secret, _as_name(label).upper())
-    for field, value in fields.items():
-        for text in masking.texts_in(value):
-            for match in masking.embedded_secrets(text):
-                name(match["secret"], "INDEX_PASSWORD" if "index" in field else "URL_PASSWORD")
-    return names
+def _whole_values(written: Any, actual: Any) -> Iterator[tuple[str, str]]:
+    """Yields each reference that is all of a key's value, with what ``actual`` has there."""
+    if isinstance(written, Mapping) and isinstance(actual, Mapping):
+        for key in written.keys() & actual.keys():
+            yield from _whole_values(written[key], actual[key])
+    elif isinstance(written, str) and isinstance(actual, str):
+        match = REFERENCE.fullmatch(written)
+        if match and match["dollars"] == "$":
+            yield match["name"], actual
 
 
 def _as_name(key: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.secrets.masking import is_secret
+from rayjob_widgets.secrets.detection import is_secret
 from rayjob_widgets.spec.params import Opaque, described
 
 # For each parameter, the values to try.

@@ -1,11 +1,12 @@
 """The form's fields: a labelled input with its problems beside it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import ipywidgets
 
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.secrets.detection import Marks
 from rayjob_widgets.spec.job_fields import clean_field
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.tracing import ignoring
@@ -68,6 +69,12 @@ class Field(parts.Box):
     @text.setter
     def text(self, text: str) -> None:
         self.input.value = self._mask.hide(text)
+
+    def note_secrets(self, secrets: Collection[str], marks: Marks) -> None:
+        """Also hide these, which the form's other fields show to be secret."""
+        if (secrets, marks) != (self._mask.secrets, self._mask.marks):
+            self._mask.secrets, self._mask.marks = secrets, marks
+            self.input.value = self._mask.hide(self.input.value)
 
     def read(self, *, with_draft: bool = False) -> Any:
         text = self._typed if with_draft else self.input.value

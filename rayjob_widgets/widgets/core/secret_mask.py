@@ -3,92 +3,104 @@
 A field's text is widget state, which Jupyter can save in the notebook.
 """
 
+import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator
 
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.secrets.masking import MASK, PARAMETER_SECRET, URL_SECRET
+from rayjob_widgets.secrets.detection import NO_MARKS, Marks, find_in_urls, find_secrets
+from rayjob_widgets.secrets.masking import MASK, Span, merged, secret_spans
 from rayjob_widgets.spec.parsing.typed_text import statements
 
-# For a field of URLs, where a password may hold a "/" by mistake.
-LOOSE_URL_SECRET = re.compile(r"(?P<before>://[^\s/:]{0,200}:)\S{1,4000}(?P<host>@[^\s/]*)")
-_URL_LOGIN = re.compile(URL_SECRET.pattern + r"(?P<host>@[^\s/\"']*)")
+_DOT = MASK[0]
+_ANY_MASK = re.compile(f"({_DOT}{{2,}})")
+_WORD_BEFORE = re.compile(r"""\S*[ \t]*["']?\Z""")
+_WORD_AFTER = re.compile(r"""@[^\s/"']*|[^\s"'&;,]*""")
 # Wherever it stands, since comments and malformed lines hold secrets too.
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{1,200})(?:["']?\s*[=:]+\s*|(?<=[A-Z]{3})\s+)(?=[^=:\s])"""
 )
-_JSON_PAIR = re.compile(
-    r"""(?P<before>["'](?P<key>[^"'\n]{1,200})["']\s{0,9}:\s{0,9}(?P<quote>["']))"""
-    r"""(?P<text>(?:\\.|(?!(?P=quote))[^\\\n]){1,20000})(?P<host>(?P=quote))"""
-)
+
+# A mask between the words beside it. A password returns only to the host, or the option, for
+# which it was typed.
+_Place = tuple[str, str, str]
 
 
 class SecretMask:
-    """For a field of variables, ``is_secret`` tells by name and value which to hide.
-    ``is_secret_key`` does the same for a field of JSON.
-
-    ``also`` is a pattern whose matches are hidden but for their groups "before" and "host".
-    """
+    """For a field of variables, ``is_secret`` tells by name and value which to hide."""
 
     def __init__(
-        self,
-        *,
-        is_secret: Callable[[str, str], bool] | None = None,
-        is_secret_key: Callable[[str, str], bool] | None = None,
-        also: Sequence[re.Pattern[str]] = (),
+        self, *, is_secret: Callable[[str, str, Marks], bool] | None = None, has_urls: bool = False
     ) -> None:
-        self._is_secret = is_secret
-        self._is_secret_key = is_secret_key
-        self._inline = [
-            *also,
-            *([_JSON_PAIR] if is_secret_key else []),
-            _URL_LOGIN,
-            PARAMETER_SECRET,
-        ]
-        self._originals: dict[str, str] = {}
+        self._is_secret, self._has_urls = is_secret, has_urls
+        # What the form's other fields say is secret.
+        self.secrets: Collection[str] = ()
+        self.marks = NO_MARKS
+        self._originals: dict[_Place, str] = {}
 
     def hide(self, text: str) -> str:
-        if self._is_secret:
-            text = "".join(self._hide_variable(s.original.string) for s in statements(text))
-        for pattern in self._inline:
-            text = pattern.sub(self._hide_inline, text)
-        return text
+        if self._is_secret:  # As its parser reads it.
+            text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        plain, spans, taken = self._revealed(text)
+        spans += (span for span in self._spans(plain) if _DOT * 2 not in plain[slice(*span)])
+        # Two masks that touch would read as one.
+        edges = [edge for start, end in merged(spans, joins=True) for edge in (start, end)]
+        pieces = [plain[start:end] for start, end in itertools.pairwise([0, *edges, len(plain)])]
+        for index in range(1, len(pieces), 2):
+            secret, mask = pieces[index], MASK
+            # Two secrets in like places must not share a mask.
+            while (place := _place(pieces, index, mask)) in taken and (
+                self._originals[place] != secret
+            ):
+                mask += _DOT
+            self._originals[place], pieces[index] = secret, mask
+            taken.add(place)
+        return "".join(pieces)
 
     def reveal(self, text: str, field: str) -> str:
-        # A password returns only to the host, or the option, for which it was typed.
-        for pattern in reversed(self._inline):
-            text = pattern.sub(lambda match: self._originals.get(match[0], match[0]), text)
-        text = "\n".join(self._originals.get(line.strip(), line) for line in text.split("\n"))
-        if MASK[0] * 2 in text:
+        plain, _, _ = self._revealed(text)
+        if _DOT * 2 in plain:
             raise InvalidInputError(
                 "A hidden secret was edited, or was not stored. Type it again in full.", field
             )
-        return text
+        return plain
 
-    def _hide_inline(self, match: re.Match[str]) -> str:
-        key = match.groupdict().get("key")
-        if key and self._is_secret_key and not self._is_secret_key(key, match["text"]):
-            return match[0]
-        before, after = match["before"], match.groupdict().get("host", "")
-        mask = MASK
-        # Two secrets in like places must not share a mask.
-        while self._originals.get(f"{before}{mask}{after}", match[0]) != match[0]:
-            mask += MASK[0]
-        return self._keep(match[0], f"{before}{mask}{after}")
+    def _revealed(self, text: str) -> tuple[str, list[Span], set[_Place]]:
+        """Returns the text with the secrets that are known, their spans, and their places."""
+        plain, spans, places = "", [], set()
+        pieces = _ANY_MASK.split(text)
+        for index, piece in enumerate(pieces):
+            if index % 2 and (place := _place(pieces, index, piece)) in self._originals:
+                spans.append((len(plain), len(plain := plain + self._originals[place])))
+                places.add(place)
+            else:
+                plain += piece
+        return plain, spans, places
 
-    def _hide_variable(self, written: str) -> str:
-        assert self._is_secret is not None
-        text = written.strip()
-        for named in _NAMED_VALUE.finditer(text):
-            if self._is_secret(named["name"], text[named.end() :].strip("\"', ")):
-                shown = text[: named.end("name")].replace("\n", " ")
-                return written.replace(text, self._keep(text, f"{shown}={MASK}"))
-        if text and self._is_secret("", text):  # A secret without its name.
-            return written.replace(text, self._keep(text, MASK))
-        return written
+    def _spans(self, text: str) -> Iterator[Span]:
+        yield from secret_spans(text, self.secrets)
+        for found in [
+            *find_secrets(text, self.marks),
+            *find_in_urls(text, is_loose=self._has_urls),
+        ]:
+            yield found.start, found.end
+        if self._is_secret is None:
+            return
+        end = 0
+        for statement in statements(text):
+            written = statement.original.string.strip()
+            start = text.find(written, end)
+            end = start + len(written)
+            values = [(named["name"], named.end()) for named in _NAMED_VALUE.finditer(written)]
+            for name, offset in [*values, ("", 0)]:  # A secret may lack its name.
+                if written and self._is_secret(name, written[offset:].strip("\"', "), self.marks):
+                    yield start + offset, end
+                    break
 
-    def _keep(self, original: str, masked: str) -> str:
-        if MASK[0] * 2 in original:
-            return original
-        self._originals[masked] = original
-        return masked
+
+def _place(pieces: list[str], index: int, mask: str) -> _Place:
+    before = _WORD_BEFORE.search(pieces[index - 1].rpartition(_DOT * 2)[2][-200:])
+    after = _WORD_AFTER.match(pieces[index + 1].partition(_DOT * 2)[0])
+    assert before is not None
+    assert after is not None
+    return before[0], mask, after[0]

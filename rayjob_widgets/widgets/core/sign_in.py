@@ -11,7 +11,7 @@ from rayjob_widgets.client import loop
 from rayjob_widgets.client.tasks.signals import Signal
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.secret_mask import LOOSE_URL_SECRET, SecretMask
+from rayjob_widgets.widgets.core.secret_mask import SecretMask
 
 
 class SignInRow(ipywidgets.Box):
@@ -26,7 +26,7 @@ class SignInRow(ipywidgets.Box):
     ) -> None:
         self._token_hint = token_hint
         self._on_press = on_press
-        self._mask = SecretMask(also=[LOOSE_URL_SECRET])
+        self._mask = SecretMask(has_urls=True)
         self._held_token: str | None = None
         self._inputs = [
             ipywidgets.Text(description=label, placeholder=hint, continuous_update=False)

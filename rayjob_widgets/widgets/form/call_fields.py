@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rayjob_widgets.secrets.masking import COMMAND_SECRET, is_secret
+from rayjob_widgets.secrets.detection import is_secret
 from rayjob_widgets.spec.job_fields import clean_field, function_name
 from rayjob_widgets.spec.parsing.typed_params import (
     Choices,
@@ -28,7 +28,6 @@ class EntrypointField(Field):
             parse=lambda text: self.objects.get(text.strip(), text),
             unparse=self._text_of,
             is_multiline=True,
-            mask=SecretMask(also=[COMMAND_SECRET]),
         )
 
     def _text_of(self, entrypoint: Any) -> str:

@@ -6,9 +6,7 @@ from typing import Any
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.secrets.masking import is_secret
 from rayjob_widgets.widgets.core.fields import Field
-from rayjob_widgets.widgets.core.secret_mask import SecretMask
 
 
 class MoreField(Field):
@@ -23,9 +21,6 @@ class MoreField(Field):
         self._clean_setting = clean
         # Text that has not been edited means the very values, which JSON may not be able to hold.
         self._written: tuple[str, Mapping[str, Any]] = "", {}
-        mask = SecretMask(
-            is_secret_key=lambda key, text: key in self.secrets or is_secret(key, text)
-        )
         super().__init__(
             name,
             "More",
@@ -34,7 +29,6 @@ class MoreField(Field):
             unparse=self._text_of,
             clean=lambda _name, settings: settings,
             is_multiline=True,
-            mask=mask,
         )
 
     def _text_of(self, settings: Mapping[str, Any]) -> str:

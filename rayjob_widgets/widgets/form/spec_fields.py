@@ -11,11 +11,18 @@ from typing import Any
 
 from rayjob_widgets.client.submit import result_checks
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.secrets.masking import EXPOSURE, is_secret
+from rayjob_widgets.secrets.detection import NO_MARKS, Marks, is_secret
+from rayjob_widgets.secrets.masking import EXPOSURE
 from rayjob_widgets.spec.checks.pasted_text import Pasted
 from rayjob_widgets.spec.checks.submit_line import read_pasted
 from rayjob_widgets.spec.editing import as_fields
-from rayjob_widgets.spec.job_fields import clean_field, given_fields, is_call
+from rayjob_widgets.spec.job_fields import (
+    clean_field,
+    given_fields,
+    is_call,
+    job_secrets,
+    param_marks,
+)
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.parsing import typed_text
 from rayjob_widgets.spec.parsing.typed_params import fixed_params, swept_params
@@ -25,8 +32,9 @@ from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.quantities import parse_whole
 from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.tracing import ignoring
+from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.fields import Field, Section
-from rayjob_widgets.widgets.core.secret_mask import LOOSE_URL_SECRET, SecretMask
+from rayjob_widgets.widgets.core.secret_mask import SecretMask
 from rayjob_widgets.widgets.form.call_fields import EntrypointField, ParamsField
 from rayjob_widgets.widgets.form.more_field import MoreField
 
@@ -46,7 +54,8 @@ _PARAMS_HINT = (
 _INDEX_HINT = "pip does not check the certificates of trusted hosts."
 _PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
 
-Snapshot = tuple[list[tuple[str, dict[str, Any]]], list[bool], Collection[str]]
+_Secrets = tuple[Collection[str], Marks]
+Snapshot = tuple[list[tuple[str, dict[str, Any]]], list[bool], Collection[str], _Secrets]
 
 
 class SpecFields:
@@ -56,6 +65,7 @@ class SpecFields:
         )
         more = Section("More", f"As JSON, any of: {', '.join(_OTHER_SETTINGS)}.", self._more)
         self._is_writing = False
+        self._secrets: _Secrets = (), NO_MARKS
         self.main = [EntrypointField(), *_main_fields()]
         self._index = _index_section()
         self.sections = [
@@ -74,6 +84,8 @@ class SpecFields:
         ]
         folded = [field for section in self.sections for field in section.fields]
         self.by_name = {field.name: field for field in [*self.main, *folded]}
+        for name in ("entrypoint", "params", "env", "secrets"):
+            parts.on_edit(self.by_name[name].input, self._on_edit)
 
     def read(self) -> JobSpec:
         """For a sweep, that of its first trial."""
@@ -126,6 +138,7 @@ class SpecFields:
         own: dict[str, object] = {"env": variables, "secrets": marked, "more": more}
         own |= {"params": choices, "max_parallel": trials and trials.max_parallel}
         self._is_writing = True
+        self._share_secrets(_secrets_of(replace(spec, params=params)))
         for name, field in self.by_name.items():
             field.write(own[name] if name in own else getattr(spec, name))
         self._is_writing = False
@@ -142,6 +155,7 @@ class SpecFields:
             found["more"] = more
         for name in {"env", "more"} & found.keys():
             found[name] = {**self.by_name[name].read(), **found[name]}
+        self._share_secrets(_secrets_of(spec))
         for name, value in found.items():
             self.by_name[name].write(value)
         self._open_filled_sections()
@@ -155,16 +169,28 @@ class SpecFields:
                 return pasted
         return None
 
+    def _on_edit(self) -> None:
+        if not self._is_writing and (spec := self.read_draft()[0]):
+            self._share_secrets(_secrets_of(spec))
+
+    def _share_secrets(self, secrets: _Secrets) -> None:
+        """One field may hold a value that only another shows to be secret."""
+        self._secrets = secrets
+        for field in self.by_name.values():
+            field.note_secrets(*secrets)
+
     def field_for(self, name: str | None) -> Field | None:
         """The field that holds a ``JobSpec`` argument."""
         return self._more if name in _OTHER_SETTINGS else self.by_name.get(name or "")
 
     def snapshot(self) -> Snapshot:
         contents = [(field.text, field.objects) for field in self.by_name.values()]
-        return contents, [section.opener.value for section in self.sections], self._more.secrets
+        are_open = [section.opener.value for section in self.sections]
+        return contents, are_open, self._more.secrets, self._secrets
 
     def restore(self, snapshot: Snapshot) -> None:
-        contents, are_open, self._more.secrets = snapshot
+        contents, are_open, self._more.secrets, secrets = snapshot
+        self._share_secrets(secrets)
         for field, (text, objects) in zip(self.by_name.values(), contents, strict=True):
             field.objects, field.text = objects, text
         for section, is_open in zip(self.sections, are_open, strict=True):
@@ -268,10 +294,16 @@ def _environment_section() -> Section:
             "NAME=value, hidden whatever the name",
             parse=partial(typed_text.parse_variables, field="secrets"),
             clean=_named_secrets,
-            mask=SecretMask(is_secret=lambda _name, _value: True),
+            mask=SecretMask(is_secret=lambda _name, _value, _marks: True),
         ),
         Field("not_secrets", "Not secret", "names that only look secret", unparse=" ".join),
     )
+
+
+def _secrets_of(spec: JobSpec) -> _Secrets:
+    # A name that is listed as no secret stays hidden, since that list may be edited later.
+    marks = {name: True for name, is_marked in param_marks(spec).items() if is_marked}
+    return job_secrets(spec), marks
 
 
 def _named_secrets(field: str, given: dict[str, str]) -> dict[str, str]:
@@ -289,14 +321,14 @@ def _index_section() -> Section:
             "pip_index_url",
             "Index URL",
             "https://pip.example.com/simple",
-            mask=SecretMask(also=[LOOSE_URL_SECRET]),
+            mask=SecretMask(has_urls=True),
         ),
         Field(
             "pip_extra_index_urls",
             "Extra indexes",
             "separated by spaces",
             unparse=" ".join,
-            mask=SecretMask(also=[LOOSE_URL_SECRET]),
+            mask=SecretMask(has_urls=True),
         ),
         Field("pip_trusted_hosts", "Trusted hosts", "pip.example.com", unparse=" ".join),
     )

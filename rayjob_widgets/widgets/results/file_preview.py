@@ -50,7 +50,7 @@ def preview_html(name: str, size: int, start: bytes, secrets: Iterable[str] | No
         return _remark("This kind of file has no preview.")
     if secrets is None:
         return _remark("The job's secrets are no longer known and cannot be masked. Download it.")
-    text = mask_text(text, secrets)
+    text = mask_text(f"{text}…", secrets).removesuffix("…") if is_cut else mask_text(text, secrets)
     if _suffix(name) in {".csv", ".tsv"}:
         with ignoring(csv.Error):
             return _table_html(text, is_cut)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from rayjob_widgets.backends.kuberay.api.objects import Json
 from rayjob_widgets.formatting import format_quantity
-from rayjob_widgets.secrets.masking import holds_secret
+from rayjob_widgets.secrets.detection import holds_secret
 from rayjob_widgets.spec.cluster.cluster_spec import (
     MAIN_GROUP,
     Amount,

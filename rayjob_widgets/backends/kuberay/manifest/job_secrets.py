@@ -12,7 +12,8 @@ from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest
 from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.model.errors import UnauthorizedError
-from rayjob_widgets.secrets.masking import MASK, holds_secret
+from rayjob_widgets.secrets.detection import secrets_in
+from rayjob_widgets.secrets.masking import MASK
 
 _logger = logging.getLogger(__name__)
 
@@ -33,8 +34,7 @@ class JobSecrets:
             for key, value in data.items()
             if key.startswith("env.")
         }
-        marks = job_info.secret_marks_of(request)
-        in_cluster = [text for name, text in variables.items() if holds_secret(name, text, marks)]
+        in_cluster = secrets_in(variables, job_info.secret_marks_of(request))
         self._known[rayjob["metadata"]["uid"]] = job_info.secrets_of(request) + in_cluster
 
     def recall(self, uid: str) -> list[str] | None:

@@ -5,11 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayjob_widgets as rw
-from rayjob_widgets.secrets.masking import COMMAND_SECRET
 from rayjob_widgets.secrets.redaction import redacted
 from rayjob_widgets.widgets.core.secret_mask import SecretMask
 
-SECRETS = ["abcabc", "abcabcX", "first line\nsecond line", "tiny"]
+SECRETS = ["abcabc", "abcabcX", "first line\nsecond line", "tny"]
 
 
 def redact(chunks, has_ended=True):
@@ -24,7 +23,7 @@ def redact(chunks, has_ended=True):
 
 
 def test_secrets_become_stars_of_the_same_length():
-    assert redact(["abcabcX abcabc second line tiny"]) == "******* ****** *********** tiny"
+    assert redact(["abcabcX abcabc second line tny"]) == "******* ****** *********** tny"
     assert redact(["key: abca"], has_ended=False) == "key: "
 
 
@@ -39,7 +38,7 @@ def test_where_a_log_is_split_makes_no_difference(chunks):
 
 def test_a_commands_secrets_are_hidden_and_return_each_to_its_place():
     command = "HF_TOKEN=planted-1 a --token planted-2 && b --token 'planted-3' --max-tokens 100000"
-    mask = SecretMask(also=[COMMAND_SECRET])
+    mask = SecretMask()
     hidden = mask.hide(command + " --token planted-4")
     assert "planted" not in hidden
     assert "100000" in hidden
