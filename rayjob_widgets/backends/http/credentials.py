@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
 from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError
+from rayjob_widgets.secrets.known import remember_secrets
 
 Token = str | Callable[[], str]
 
@@ -27,6 +28,7 @@ class Credentials:
     ) -> None:
         """``proxy_token`` is for an auth proxy: its value, and a way to get a fresh one."""
         self._fixed = {name.lower(): str(value).strip() for name, value in (headers or {}).items()}
+        self._password = login[1] if login else ""
         if login:
             encoded = base64.b64encode(":".join(login).encode()).decode()
             self._fixed.setdefault("authorization", f"Basic {encoded}")
@@ -52,9 +54,12 @@ class Credentials:
 
     @property
     def secrets(self) -> list[str]:
-        return [self._token or "", *(value.split(" ")[-1] for value in self._fixed.values())]
+        cookies = [pair.partition("=")[2] for pair in self._fixed.get("cookie", "").split(";")]
+        headers = [value.split(" ")[-1] for value in self._fixed.values()]
+        return [self._token or "", self._password, *headers, *cookies]
 
     def headers(self, *, with_token: bool = True) -> dict[str, str]:
+        remember_secrets(self.secrets)
         if not (with_token and self._token):
             return dict(self._fixed)
         # When a proxy's credentials take the usual header, Ray reads its own from the other.

@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import logging
 import os
 import ssl
 import urllib.request
@@ -11,7 +12,9 @@ from types import SimpleNamespace
 import aiohttp
 from yarl import URL
 
+from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.model.errors import InvalidInputError, SignInExpiredError
+from rayjob_widgets.secrets.known import remember_secrets
 from rayjob_widgets.tracing import ignoring
 
 Verify = bool | str | os.PathLike[str] | None
@@ -19,12 +22,17 @@ Verify = bool | str | os.PathLike[str] | None
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CF_SDK_CA_CERT_PATH")
 _sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
 
+_logger = logging.getLogger(__name__)
+
 
 def session() -> aiohttp.ClientSession:
     """The pool that all clients share. It keeps no cookies, so it keeps no identity."""
     loop = asyncio.get_running_loop()
     if loop not in _sessions:
         trace = aiohttp.TraceConfig()
+        trace.on_request_start.append(_note_start)
+        trace.on_request_end.append(_log_outcome)
+        trace.on_request_exception.append(_log_outcome)
         trace.on_request_redirect.append(_refuse_redirect)
         _sessions[loop] = aiohttp.ClientSession(
             connector=new_connector(),
@@ -44,6 +52,28 @@ def new_connector() -> aiohttp.BaseConnector:
 async def close_session() -> None:
     if opened := _sessions.pop(asyncio.get_running_loop(), None):
         await opened.close()
+
+
+async def _note_start(
+    _session: aiohttp.ClientSession,
+    context: SimpleNamespace,
+    request: aiohttp.TraceRequestStartParams,
+) -> None:
+    context.began = loop_time()
+    remember_secrets([request.headers.get("Authorization", "").rpartition(" ")[2]])
+
+
+async def _log_outcome(
+    _session: aiohttp.ClientSession,
+    context: SimpleNamespace,
+    request: aiohttp.TraceRequestEndParams | aiohttp.TraceRequestExceptionParams,
+) -> None:
+    if isinstance(request, aiohttp.TraceRequestEndParams):
+        outcome = f"HTTP {request.response.status}"
+    else:
+        outcome = f"{type(request.exception).__name__} {request.exception}".strip()
+    milliseconds = 1000 * (loop_time() - context.began)
+    _logger.debug("%s %s: %s, after %.0f ms", request.method, request.url, outcome, milliseconds)
 
 
 async def _refuse_redirect(

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import logging
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -13,8 +14,9 @@ from yarl import URL
 from rayjob_widgets.backends.http import failures, network
 from rayjob_widgets.backends.http.clock import ClusterClock, loop_time
 from rayjob_widgets.backends.http.credentials import Credentials
+from rayjob_widgets.backends.ray.job_info import secrets_of
 from rayjob_widgets.backends.ray.upload import Upload
-from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.model.errors import NoListenerError, RayJobError, UnauthorizedError
 from rayjob_widgets.secrets.masking import mask_text
 
 # In seconds. A transfer may be long, but not silent: see the session's own limits.
@@ -22,6 +24,8 @@ REQUEST_TIME_LIMIT = 30.0
 TRANSFER_TIME_LIMIT = 1800
 _MAX_REDIRECTS = 3
 _MAX_ERROR_BYTES = 64 * 1024
+
+_logger = logging.getLogger(__name__)
 
 
 class Dashboard:
@@ -39,6 +43,8 @@ class Dashboard:
         self._use_proxy = use_proxy
         self.identity = credentials.identity, network.tls_sources(verify), use_proxy
         self.clock = ClusterClock()
+        # Set by the owner of its processes, who can tell why it no longer listens.
+        self.explain_end: Callable[[], Awaitable[NoListenerError]] | None = None
 
     def sign_in(self, token: str) -> None:
         self._credentials.sign_in(token)
@@ -56,7 +62,7 @@ class Dashboard:
         self, method: str, route: str, *, body: object = None, is_transfer: bool = False
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Make a request that must succeed. ``body`` is JSON data, or an ``Upload``."""
-        with self._short_errors():
+        async with self._short_errors():
             async with asyncio.timeout(TRANSFER_TIME_LIMIT if is_transfer else REQUEST_TIME_LIMIT):
                 headers = self._credentials.headers()
                 try:
@@ -73,7 +79,7 @@ class Dashboard:
     async def messages(self, route: str) -> AsyncGenerator[str, None]:
         """The text messages of a websocket, until it closes for whatever reason."""
         url = URL(self.address + route, encoded=True)
-        with self._short_errors():
+        async with self._short_errors():
             async with asyncio.timeout(REQUEST_TIME_LIMIT):
                 socket = await network.session().ws_connect(
                     url,
@@ -86,6 +92,12 @@ class Dashboard:
                 async for message in socket:
                     if message.type is aiohttp.WSMsgType.TEXT:
                         yield message.data
+            _logger.debug(
+                "The websocket %s closed with code %s and error %r",
+                url,
+                socket.close_code,
+                socket.exception(),
+            )
 
     async def _send(
         self, method: str, route: str, headers: Mapping[str, str], body: object
@@ -105,20 +117,25 @@ class Dashboard:
                 return response
             async with response:
                 if response.status not in {301, 302, 303, 307, 308}:
-                    raise await self._failure(response)
+                    raise await self._failure(response, body)
                 target = url.join(URL(response.headers.get("Location", "")))
             if not (_is_same_server(url, target) and target.raw_path.endswith(route.split("?")[0])):
                 break
             url = target
         raise failures.redirect_failure(target, self.address)
 
-    async def _failure(self, response: aiohttp.ClientResponse) -> RayJobError:
+    async def _failure(self, response: aiohttp.ClientResponse, body: object) -> RayJobError:
         text = b""
         while len(text) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
             text += chunk
+        # Ray quotes from a job that it refuses.
+        secrets = [
+            *self._credentials.secrets,
+            *(secrets_of(body) if isinstance(body, dict) else ()),
+        ]
         return failures.response_failure(
             response.status,
-            mask_text(text.decode(errors="replace"), self._credentials.secrets),
+            mask_text(text.decode(errors="replace"), secrets),
             self.address,
             is_page=response.content_type == "text/html",
             had_credentials=self._credentials.are_given,
@@ -142,8 +159,8 @@ class Dashboard:
     def _connection(self, url: URL) -> dict[str, Any]:
         return {"ssl": self._tls, "proxy": network.proxy_for(url) if self._use_proxy else None}
 
-    @contextmanager
-    def _short_errors(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _short_errors(self) -> AsyncIterator[None]:
         # The causes are dropped because aiohttp's errors print the request's headers.
         try:
             yield
@@ -152,7 +169,11 @@ class Dashboard:
                 error.status, "", self.address, is_page=False, had_credentials=True
             ) from None
         except (aiohttp.ClientError, OSError) as error:
-            raise failures.connection_failure(error, self.address) from None
+            failure = failures.connection_failure(error, self.address)
+            is_refused = isinstance(getattr(error, "os_error", None), ConnectionRefusedError)
+            if is_refused and self.explain_end:
+                failure = await self.explain_end()
+            raise failure from None
 
 
 def _payload(body: object, headers: Mapping[str, str]) -> dict[str, Any]:
