@@ -110,7 +110,7 @@ def test_nothing_starts_before_first_use():
 
 def test_its_address_is_enough_within_its_own_process(cluster):
     job = rw.RayJobClient(cluster.address).submit(rw.JobSpec("command -v python"))
-    assert own_output(collect(job.tail())) == f"{cluster._ray._supervisor.args[0]}\n"
+    assert own_output(collect(job.tail())) == f"{cluster._ray._process.supervisor.args[0]}\n"
     assert cluster.token not in repr([cluster, cluster.client(), job])
 
 

@@ -1,6 +1,7 @@
 """Starts and stops a private Ray on this machine."""
 
 import asyncio
+import logging
 import os
 import secrets
 import site
@@ -22,15 +23,24 @@ from rayjob_widgets.backends.http.credentials import Credentials
 from rayjob_widgets.backends.ray.backend import RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
-from rayjob_widgets.client.clusters.start_failure import StartError, start_failure, too_slow
+from rayjob_widgets.client.clusters.start_failure import (
+    StartError,
+    cause_of_end,
+    start_failure,
+    too_slow,
+)
 from rayjob_widgets.client.connection import connection_to
-from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.model.errors import NoListenerError, RayJobError
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.tracing import ignoring
+from rayjob_widgets.user_folders import data_folder
 
 _START_SECONDS = 180
 _START_ATTEMPTS = 3
 _SAVE_SECONDS = 10
+# Ray looks at its processes once a second, and its supervisor then has the rest to end.
+_END_SECONDS = 15
+_KEPT_BYTES = 256 * 1024
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 # Each has a fixed default, on which another Ray may be listening.
 _PORT_OPTIONS = ("dashboard-port", "port", "ray-client-server-port", "dashboard-agent-listen-port")
@@ -45,6 +55,64 @@ _POINTERS_TO_OTHER_RAYS = (
 # The clusters of this process by address, so that a client given the address gets in.
 running: dict[str, "LocalRay"] = {}
 
+_logger = logging.getLogger(__name__)
+
+
+class _Process:
+    """One start of Ray: its supervisor, and what they print."""
+
+    def __init__(self, options: list[str], token: str) -> None:
+        self._token, self._owner = token, os.getpid()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - It lasts as long as Ray.
+        self.supervisor = _spawn(options, token, self._output)
+        # Set once it is known to have ended: a sentence that says why.
+        self._end: str | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a forked child."""
+        return self._owner == os.getpid()
+
+    @property
+    def is_running(self) -> bool:
+        if not self.is_ours:  # Only its parent can poll a process.
+            return psutil.pid_exists(self.supervisor.pid)
+        return self._end is None and self.supervisor.poll() is None
+
+    def last_output(self) -> str:
+        # Seeking would move the place at which Ray writes.
+        file = self._output.fileno()
+        start = max(0, os.fstat(file).st_size - _KEPT_BYTES)
+        return mask_text(os.pread(file, _KEPT_BYTES, start).decode(errors="replace"), [self._token])
+
+    async def explain_end(self) -> NoListenerError:
+        """Its dashboard may stop listening some seconds before Ray says why."""
+        deadline = loop_time() + _END_SECONDS
+        while self.is_running and loop_time() < deadline:  # noqa: ASYNC110 - No event tells.
+            await asyncio.sleep(0.1)
+        return NoListenerError(self.note_end())
+
+    def note_end(self) -> str:
+        if self._end is None:
+            output, code = self.last_output(), self.supervisor.poll()
+            cause = "its dashboard has stopped" if code is None else cause_of_end(output, code)
+            sentences = [f"Ray has ended on this machine: {cause}."]
+            with ignoring(OSError):
+                path = data_folder() / "local-ray.log"
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                path.write_text(output, "utf-8")
+                sentences.append(f"Its last output is in {path}.")
+            self._end = " ".join([*sentences, "A submit starts a new one."])
+        return self._end
+
+    async def stop(self) -> None:
+        self._end = self._end or "The local cluster was shut down."
+        assert self.supervisor.stdin is not None
+        self.supervisor.stdin.close()
+        self.supervisor.terminate()  # A forked child of ours may hold the pipe open.
+        self._output.close()
+        await asyncio.to_thread(self.supervisor.wait)
+
 
 class LocalRay:
     """A ``Target`` that starts Ray when first asked, and again if it has died."""
@@ -56,17 +124,12 @@ class LocalRay:
         self.token = secrets.token_hex(32)
         self.endpoint: RayEndpoint | None = None
         self._options = dict(options or {})
-        self._supervisor: subprocess.Popen[bytes] | None = None
-        self._owner = os.getpid()
+        self._process: _Process | None = None
         self._turn = asyncio.Lock()
 
     @property
     def is_running(self) -> bool:
-        if self._supervisor is None:
-            return False
-        if self._owner != os.getpid():  # Only its parent can poll a process.
-            return psutil.pid_exists(self._supervisor.pid)
-        return self._supervisor.poll() is None
+        return self._process is not None and self._process.is_running
 
     async def connect(self, progress: Progress) -> RayEndpoint:
         if self._turn.locked():
@@ -102,32 +165,31 @@ class LocalRay:
         options = [f"--{name}={value}" for name, value in (ports | self._options).items()]
         address = f"http://127.0.0.1:{ports['dashboard-port']}"
         dashboard = Dashboard(address, Credentials(token=self.token), use_proxy=False)
-        with tempfile.TemporaryFile() as output:
-            self._supervisor, self._owner = _spawn(options, self.token, output), os.getpid()
-            began = loop_time()
-            while self.is_running and (elapsed := loop_time() - began) < _START_SECONDS:
-                progress(f"Starting Ray on this machine… {elapsed:.0f}s")
-                with ignoring(RayJobError, LookupError, TypeError):
-                    if await JobsApi(dashboard).has_live_node():
-                        # Ray itself runs with a private HOME; jobs get the real one back.
-                        home = {"HOME": str(Path.home())}
-                        return RayEndpoint(dashboard, is_ephemeral=True, default_env=home)
-                await asyncio.sleep(0.25)
-            output.seek(0)
-            text = mask_text(output.read().decode(errors="replace"), [self.token])
-        raise too_slow(_START_SECONDS) if self.is_running else start_failure(text)
+        process = self._process = _Process(options, self.token)
+        began = loop_time()
+        while process.is_running and (elapsed := loop_time() - began) < _START_SECONDS:
+            progress(f"Starting Ray on this machine… {elapsed:.0f}s")
+            with ignoring(RayJobError, LookupError, TypeError):
+                if await JobsApi(dashboard).has_live_node():
+                    dashboard.explain_end = process.explain_end
+                    # Ray itself runs with a private HOME; jobs get the real one back.
+                    home = {"HOME": str(Path.home())}
+                    return RayEndpoint(dashboard, is_ephemeral=True, default_env=home)
+            await asyncio.sleep(0.25)
+        if process.is_running:
+            raise too_slow(_START_SECONDS)
+        raise start_failure(process.last_output())
 
     async def _stop(self) -> None:
-        if self._owner != os.getpid():
-            self.endpoint = self._supervisor = None  # A forked child only lets go of it.
+        if self._process and not self._process.is_ours:
+            self.endpoint = self._process = None  # A forked child only lets go of it.
         if self.endpoint and running.pop(self.endpoint.address, None):
+            if self._process and not self._process.is_running:
+                _logger.warning("%s", self._process.note_end())
             await connection_to(self.endpoint).wind_up(_SAVE_SECONDS)
-        if supervisor := self._supervisor:
-            self._supervisor = None
-            assert supervisor.stdin is not None
-            supervisor.stdin.close()
-            supervisor.terminate()  # A forked child of ours may hold the pipe open.
-            await asyncio.to_thread(supervisor.wait)
+        if process := self._process:
+            self._process = None
+            await process.stop()
 
 
 def _may_pass(error: BaseException) -> bool:

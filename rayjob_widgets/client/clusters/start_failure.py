@@ -1,7 +1,8 @@
-"""Says why Ray did not start, from what it printed and logged."""
+"""Says why Ray did not start, or why it ended, from what it printed and logged."""
 
 import os
 import re
+import signal
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.logs.view.styles import plain
@@ -12,6 +13,7 @@ _TIMED_OUT = re.compile(
     r"|Failed to start the dashboard|failed to start\. Timeout|TimeoutError"
 )
 _PORT_TAKEN = re.compile(r"[Aa]ddress already in use")
+_EXIT = re.compile(r"(?P<process>\w+) \[exit code=(?P<code>-?\d+)")
 # These say the same at every try.
 _LASTING = {
     r"No module named|ModuleNotFoundError|ImportError|ray\[default\]": (
@@ -40,6 +42,24 @@ def start_failure(output: str) -> StartError:
         return StartError("one of its processes missed Ray's time limit", _busy(), may_pass=True)
     cause = shorten((errors or lines or ["it gave no reason"])[-1], 400)
     return StartError(cause, "Correct that, and try again.", may_pass=True)
+
+
+def cause_of_end(output: str, exit_code: int) -> str:
+    """For a Ray that had been ready. ``exit_code`` is its supervisor's."""
+    if exit_code < 0:
+        return _ending("supervisor", exit_code)
+    output = plain(output)
+    errors = re.findall(r"Check failed.*|^[\w.]*(?:Error|Exception): \S.*", output, re.MULTILINE)
+    causes = [_ending(found["process"], int(found["code"])) for found in _EXIT.finditer(output)]
+    causes = causes[:3] + [shorten(error, 300).rstrip(".") for error in errors[-1:]]
+    return "; ".join(causes) or "it gave no reason"
+
+
+def _ending(process: str, code: int) -> str:
+    if code == -signal.SIGKILL:
+        return f"its {process} process was killed, perhaps for lack of memory"
+    how = f"on signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"with code {code}"
+    return f"its {process} process exited {how}"
 
 
 def too_slow(seconds: float) -> StartError:

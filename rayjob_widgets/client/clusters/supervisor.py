@@ -71,8 +71,10 @@ def _wait_for_owner_or_ray(ray: subprocess.Popen[bytes]) -> None:
     """The owner's end closes our input, unless a forked child of its holds the pipe."""
     owner = os.getppid()
     while os.getppid() == owner and not select.select([sys.stdin], [], [], 0.5)[0]:
-        while (ended := os.waitpid(-1, os.WNOHANG)[0]) != 0:  # Also reaps adopted orphans.
-            if ended == ray.pid:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0] != 0:  # Also reaps adopted orphans.
+            if ended[0] == ray.pid:
+                if (code := os.waitstatus_to_exitcode(ended[1])) < 0:
+                    print(f"\nray [exit code={code}]", flush=True)  # As Ray lists its own.
                 return
 
 
