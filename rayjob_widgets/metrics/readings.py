@@ -2,7 +2,7 @@
 
 import itertools
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -107,10 +107,11 @@ class Readings:
     def _named(self) -> list[tuple[_Table, list[str]]]:
         """A name gets its line's label only where lines with other labels use it too."""
         tables = [table for table in self._tables.values() if table.is_believed()]
-        uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        # Plain dicts, which the garbage collector need not walk.
+        uses: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for table in tables:
             for name in table.names:
-                uses[name][table.label] += len(table.order)
+                uses[name][table.label] = uses[name].get(table.label, 0) + len(table.order)
         recurring = {name: sum(n > 1 for n in labels.values()) for name, labels in uses.items()}
 
         def qualified(name: str, label: str) -> str:

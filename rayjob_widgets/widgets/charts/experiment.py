@@ -99,7 +99,7 @@ class Experiment(JobWidget):
                     self._standings = Standings(await live.runs(subjects), self._directions)
                     drawn = self._choose_drawn()
                     live.draw({run.key for run in drawn})
-                    await self._draw(drawn)
+                    await self._draw(drawn, live.notes)
                     await self._asked.wait(self._pause_after(time.thread_time() - began))
                     await self._wakeup.wait(live.pause)
         finally:
@@ -131,7 +131,7 @@ class Experiment(JobWidget):
             self._notes.append(f"Of {len(wanted):,} runs, the {which} are drawn. Tick to choose.")
         return drawn
 
-    async def _draw(self, drawn: list[Run]) -> None:
+    async def _draw(self, drawn: list[Run], left_out: list[str]) -> None:
         standings, drawings = self._standings, []
         is_alone = len(standings.runs) == 1
         self._chart_set = ChartSet(
@@ -144,8 +144,9 @@ class Experiment(JobWidget):
             drawings.append(drawing)
             await asyncio.sleep(0)
         self._drawings = drawings
-        self._notes += self._chart_set.notes
-        self._rich.update(charts=drawings, notes=self._notes if drawings or not is_alone else [])
+        self._notes += [*left_out, *self._chart_set.notes]
+        notes = self._notes if drawings or not is_alone else left_out
+        self._rich.update(charts=drawings, notes=notes)
         columns = leaderboard.columns(standings)
         rows = {} if is_alone else leaderboard.rows(standings, self._colours)
         if not self._rows.show(rows, **columns):

@@ -17,6 +17,7 @@ from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget
 from rayjob_widgets.widgets.core.console_parts import ConsoleParts
@@ -172,18 +173,25 @@ class JobTable(JobWidget):
 
     async def _apply(self, action: str, keys: list[str]) -> None:
         turns, failures, jobs = asyncio.Semaphore(_AT_ONCE), [], self._list
+        sweeps: dict[str, JobState] = {}
 
         async def apply(key: str) -> None:
             async with turns:
                 try:
                     if job := await jobs.job(key):
                         handle = async_job(job)
-                        await (handle.stop() if action == "stop" else handle.delete())
+                        if action == "delete" and handle.status.sweep and key not in sweeps:
+                            sweeps[key] = handle.status
+                        else:
+                            await (handle.stop() if action == "stop" else handle.delete())
                 except RayJobError as error:
                     failures.append(error)
 
         self._show_progress(f"Asking to {action} {format_count(len(keys), 'job')}…")
         await asyncio.gather(*map(apply, keys))
+        # Newest first, since a sweep cannot be deleted before its retry.
+        for key in sorted(sweeps, key=lambda key: sweeps[key].run, reverse=True):
+            await apply(key)
         self._feedback.value = ""
         self._wakeup.set()
         is_refused = any(isinstance(error, UnauthorizedError) for error in failures)
