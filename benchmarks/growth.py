@@ -17,6 +17,7 @@ import pytest
 
 from rayjob_widgets.client.async_sweep import AsyncSweep
 from rayjob_widgets.client.comparison.ranking import result_rows
+from rayjob_widgets.metrics.shapes import shape_of
 from tests.support.scripted_sweep import add_sweep
 from tests.support.world import World
 
@@ -43,7 +44,7 @@ def in_new_world(scenario, *arguments):
 
 def compare(scenario, few, many, *arguments):
     in_new_world(scenario, few, *arguments)  # Imports and schemas are paid for once.
-    pairs = [[in_new_world(scenario, size, *arguments) for size in (few, many)] for _ in range(3)]
+    pairs = [[in_new_world(scenario, size, *arguments) for size in (few, many)] for _ in range(5)]
     small, large = map(statistics.median, zip(*pairs, strict=True))
     return f"{large:.2f} s for {many:,}, {small:.2f} s for {few:,}: {large / small:.1f}x"
 
@@ -59,6 +60,7 @@ async def first_results(world, trials):
 
 
 async def first_metrics(world, shapes, rounds):
+    shape_of.__self__.clear()  # As in a new kernel.
     names = ["".join(_rng.choices("bcdfgkvwxz", k=12)) for _ in range(shapes)]
     job = world.ray.add("job")
     for step in range(rounds):
