@@ -11,7 +11,7 @@ from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest
 from rayjob_widgets.backends.packing import pack_files, scan_files
 from rayjob_widgets.client import run_history
 from rayjob_widgets.client.async_job import AsyncJob
-from rayjob_widgets.client.clusters import signing_in
+from rayjob_widgets.client.clusters import sign_ins
 from rayjob_widgets.client.clusters.saved_targets import SavedTarget
 from rayjob_widgets.client.clusters.target import Target, is_on_this_machine
 from rayjob_widgets.client.connection import Connection, connection_to
@@ -23,6 +23,7 @@ from rayjob_widgets.model.errors import InvalidInputError, JobNotFoundError, Ray
 from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.request import Request
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.cluster.capacity import Usage
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Placement
@@ -43,7 +44,7 @@ class AsyncClient(Generic[Backend_co]):
         self.target = target
         self._metadata = metadata or {}
         if endpoint := target.endpoint:
-            run_history.latest_endpoints[endpoint.address] = endpoint
+            sign_ins.sign_ins_at(endpoint.address).add(endpoint)
 
     @property
     def address(self) -> str | None:
@@ -60,19 +61,17 @@ class AsyncClient(Generic[Backend_co]):
         """An expression that makes a client like this one when it is run in this kernel."""
         if self.target.is_local or (endpoint := self.target.endpoint) is None:
             return "rayjob_widgets.LocalCluster.shared().client()"
-        signing_in.lent_endpoints[endpoint.address] = endpoint
+        sign_ins.sign_ins_at(endpoint.address).share(endpoint)
         return endpoint.client_code()
 
     async def enter(self, token: str | None) -> None:
         """Raises unless the cluster lets us in. The ``token`` that we were made with is shared."""
         if connection := self.connection():
-            await signing_in.check(connection.backend)
-            if token:
-                await signing_in.spread(connection.backend.endpoint, token)
+            await sign_ins.enter(connection, token)
 
     async def sign_in(self, token: str) -> None:
         if connection := self.connection():
-            await signing_in.sign_in(connection.backend.endpoint, token)
+            await sign_ins.sign_in(connection, token)
 
     def connection(self) -> Connection[Backend_co] | None:
         """None while a local cluster is not running: only a submit starts one."""
@@ -110,7 +109,7 @@ class AsyncClient(Generic[Backend_co]):
         try:
             if (connection := self.connection()) is None:
                 raise _not_started(job_id)
-            return self.job_of(connection, await connection.open(job_id))
+            return self.job_of(connection, await sign_ins.open_job(connection, job_id))
         except RayJobError:
             if not self.target.is_local:
                 raise
@@ -172,9 +171,9 @@ class AsyncClient(Generic[Backend_co]):
 
 async def offline_manifest(spec: JobSpec, base: Path) -> dict[str, Any]:
     """A RayJob for a default cluster, made without asking any."""
-    spec = await asyncio.to_thread(as_command, spec, base)
-    files = await scan_files(spec, base, ignore_progress)
-    with scratch_folder() as scratch:
+    with packages_in_use(), scratch_folder() as scratch:
+        spec = await asyncio.to_thread(as_command, spec, base)
+        files = await scan_files(spec, base, ignore_progress)
         packed = await pack_files(files, Path(scratch), ignore_progress)
         return rayjob_manifest.plan(spec, packed, Placement(), "", None).rayjob
 

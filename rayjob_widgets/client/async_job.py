@@ -10,9 +10,9 @@ from typing import Any
 
 from rayjob_widgets.backends.base import Backend, JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.client.clusters import signing_in
+from rayjob_widgets.client.clusters import sign_ins
 from rayjob_widgets.client.clusters.target import Target
-from rayjob_widgets.client.connection import Connection
+from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.handle.binding import Binding, Origin
 from rayjob_widgets.client.handle.inspection import Inspection
 from rayjob_widgets.client.handle.results import JobResults
@@ -149,7 +149,7 @@ class AsyncJob:
         return await self.binding.use().refresh()
 
     async def sign_in(self, token: str) -> None:
-        await signing_in.sign_in(self.binding.use().backend.endpoint, token)
+        await sign_ins.sign_in(connection_to(self.binding.use().backend.endpoint), token)
 
     async def examine(self) -> None:
         """Find out why a failed job failed, unless that is known."""
@@ -205,7 +205,7 @@ class AsyncJob:
     async def neighbour(self, job_id: str) -> "AsyncJob":
         """Another job of the same cluster."""
         self.binding.use()
-        watcher = await self._connection.open(job_id)
+        watcher = await sign_ins.open_job(self._connection, job_id)
         return self.on(self._connection, watcher, replace(self.binding.origin, request=None))
 
     async def held_cluster(self) -> str | None:

@@ -15,12 +15,13 @@ from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.client.async_client import AsyncClient, require_spec
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.clusters.saved_targets import SavedTarget
-from rayjob_widgets.client.clusters.signing_in import lent_endpoints
+from rayjob_widgets.client.clusters.sign_ins import sign_ins_at
 from rayjob_widgets.client.clusters.target import FixedTarget
 from rayjob_widgets.client.connection import Connection
 from rayjob_widgets.model.errors import RayJobError, UnreachableError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Offers, Placement, Queues
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -32,11 +33,13 @@ _DELETION_SECONDS = 120
 
 class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
     def __init__(self, source: LoginSource) -> None:
-        lent = lent_endpoints.get(f"{source.server}{NAMESPACE_PATH}{source.namespace}")
+        shared = sign_ins_at(f"{source.server}{NAMESPACE_PATH}{source.namespace}").shared
         is_usual = source.verify is None and source.checks_dashboards
         is_bare = is_usual and not (source.token or source.api_client)
-        is_lent = is_bare and isinstance(lent, KubeRayEndpoint)
-        endpoint = cast(KubeRayEndpoint, lent) if is_lent else KubeRayEndpoint(KubeApi(source))
+        if is_bare and isinstance(shared, KubeRayEndpoint):
+            endpoint = shared
+        else:
+            endpoint = KubeRayEndpoint(KubeApi(source))
         api = endpoint.api
         self._api, self._server = api, api.login.server
         self.namespace = api.namespace
@@ -56,9 +59,10 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
         return await super().capacity_problems(spec, cluster or ClusterSpec())
 
     async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> dict[str, Any]:
-        spec = await asyncio.to_thread(as_command, require_spec(spec), base)
-        files = await scan_files(spec, base, ignore_progress)
-        return await self._backend.submitter.manifest(spec, files, placement)
+        with packages_in_use():
+            spec = await asyncio.to_thread(as_command, require_spec(spec), base)
+            files = await scan_files(spec, base, ignore_progress)
+            return await self._backend.submitter.manifest(spec, files, placement)
 
     async def clusters(self) -> dict[str, str | None]:
         """Each with what keeps it from taking a job now."""

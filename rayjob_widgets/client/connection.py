@@ -19,17 +19,14 @@ from rayjob_widgets.client.tracking.job_tracker import JobTracker
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.model.errors import (
-    CertificateError,
     JobNotFoundError,
     RayJobError,
-    UnauthorizedError,
 )
 from rayjob_widgets.model.state import JobState, Run
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.tracing import ignoring
 
-_PROBE_SECONDS = 3
 _EXIT_FLUSH_SECONDS = 2
 _STRAGGLER_SECONDS = 10
 _NAMED_JOBS = 3
@@ -79,9 +76,14 @@ class Connection(Generic[Backend_co]):
             JobMetrics, lambda: JobMetrics(watcher, self.followers, self.tracker.results(watcher))
         )
 
-    def use_credentials(self, watcher: Watcher, backend: Backend) -> None:
-        """Have a job asked about with other credentials."""
-        (self._sweep_of(watcher.status) or watcher).backend = backend
+    def sweep_or_self(self, watcher: Watcher) -> Watcher:
+        """Returns the watcher whose back end makes this job's requests."""
+        return self._sweep_of(watcher.status) or watcher
+
+    def twins(self, status: JobState) -> list[tuple["Connection[Backend]", Watcher]]:
+        """Returns this run's watcher under each identity that has one."""
+        siblings = connections_to(self.backend.endpoint.address)
+        return [(other, twin) for other in siblings if (twin := other.find(status))]
 
     async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
         return await self._poller.statuses(max_age)
@@ -109,7 +111,6 @@ class Connection(Generic[Backend_co]):
                 await watcher.refresh()
         else:
             self.tracker.keep(watcher := self.watcher_for(status, asked_at))
-            await self._take_over_refused(status)
         return watcher
 
     def catch_up(self) -> None:
@@ -121,7 +122,7 @@ class Connection(Generic[Backend_co]):
             for record in await asyncio.to_thread(RunStore().unsettled):
                 status = record.status
                 if status.address == self.backend.endpoint.address and not any(
-                    twin in other.tracker for other, twin in self._twins(status)
+                    twin in other.tracker for other, twin in self.twins(status)
                 ):
                     self.tracker.keep(self.watcher_for(status))
 
@@ -131,7 +132,7 @@ class Connection(Generic[Backend_co]):
         """Remove all that this machine has of a job. If it had not ended, it is ``unfinished``."""
         for trial in self.trials(watcher).watchers() if watcher.status.sweep else ():
             await self.forget(trial, unfinished)
-        for same_run in {watcher, *(twin for _, twin in self._twins(watcher.status))}:
+        for same_run in {watcher, *(twin for _, twin in self.twins(watcher.status))}:
             same_run.observe_deletion(unfinished)
         await asyncio.to_thread(LogStore().forget, watcher.status)
         RunStore().remove(watcher.status)
@@ -230,18 +231,6 @@ class Connection(Generic[Backend_co]):
                 found += self._unsaved_trials(watcher)
         return list(dict.fromkeys(found))
 
-    async def _take_over_refused(self, status: JobState) -> None:
-        """Lend our credentials to this job's other handles, if theirs no longer work."""
-        for _, twin in self._twins(status):
-            if twin.backend is not self.backend and await _is_refused(twin):
-                twin.backend = self.backend
-                twin.observe_listed(status, loop_time())
-
-    def _twins(self, status: JobState) -> list[tuple["Connection[Backend]", Watcher]]:
-        """This run's watcher under each identity that has one."""
-        siblings = connections_to(self.backend.endpoint.address)
-        return [(other, twin) for other in siblings if (twin := other.find(status))]
-
 
 # By loop, since a forked child must not use its parent's. It must not collect them either,
 # because that would release the parent's locks.
@@ -283,13 +272,3 @@ def _unsaved_note(unsaved: list[Watcher], *, is_lost: bool) -> str:
     )
     count = format_count(len(unsaved), "run")
     return f"The logs or results of {count} were not saved whole ({named}). {fix}"
-
-
-async def _is_refused(watcher: Watcher) -> bool:
-    try:
-        async with asyncio.timeout(_PROBE_SECONDS):
-            await watcher.backend.status(watcher.status.job_id, watcher.status)
-    except (RayJobError, TimeoutError) as error:
-        _logger.debug("The credentials of %s were not confirmed: %r", watcher.status.job_id, error)
-        return isinstance(error, UnauthorizedError | CertificateError)
-    return False

@@ -20,7 +20,7 @@ from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_client import AsyncClient
 from rayjob_widgets.client.clusters import ray_process
 from rayjob_widgets.client.clusters.codeflare_cluster import refuse_cluster
-from rayjob_widgets.client.clusters.signing_in import lent_endpoints
+from rayjob_widgets.client.clusters.sign_ins import sign_ins_at
 from rayjob_widgets.client.clusters.target import FixedTarget, Target
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.client.job import async_job
@@ -87,7 +87,7 @@ class RayJobClient(JobClient):
             found = found or Address(DEFAULT_ADDRESS)
             is_bare = not (token or headers or cookies or found.login)
             given = Credentials(token=token, headers=headers, cookies=cookies, login=found.login)
-            known = _known_endpoint(found.url, may_borrow=verify is True) if is_bare else None
+            known = _known_endpoint(found.url, may_share=verify is True) if is_bare else None
             target = FixedTarget(known or RayEndpoint(Dashboard(found.url, given, verify=verify)))
         self._async = AsyncClient(target, metadata)
 
@@ -235,10 +235,10 @@ def blocking_client(client: AsyncClient[RayBackend]) -> RayJobClient:
     return blocking
 
 
-def _known_endpoint(address: str, *, may_borrow: bool) -> RayEndpoint | None:
+def _known_endpoint(address: str, *, may_share: bool) -> RayEndpoint | None:
     """That of a local cluster of this process, or of a console."""
     local = ray_process.running.get(address)
-    endpoint = local.endpoint if local else may_borrow and lent_endpoints.get(address)
+    endpoint = local.endpoint if local else may_share and sign_ins_at(address).shared
     return endpoint if isinstance(endpoint, RayEndpoint) else None
 
 

@@ -12,36 +12,27 @@ from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.clusters import ray_process
 from rayjob_widgets.client.clusters.codeflare_cluster import codeflares_sign_in
+from rayjob_widgets.client.clusters.sign_ins import sign_ins_at
 from rayjob_widgets.client.clusters.target import Target
-from rayjob_widgets.client.connection import connections_to
 from rayjob_widgets.client.handle.binding import Binding, Origin
 from rayjob_widgets.runs.record import RunRecord
-
-# A record holds no credentials, so it borrows those of the latest client for its address.
-latest_endpoints: dict[str, Endpoint[Backend]] = {}
 
 
 def job_from(record: RunRecord, local: Target[Backend] | None = None) -> AsyncJob:
     """``local`` is where a local job runs again: by default on its own cluster, or the shared."""
     if record.is_ephemeral:
         local = local or ray_process.running.get(record.status.address, ray_process.shared)
-    renewal = partial(latest_endpoints.get, record.status.address)
-    origin = Origin(partial(_endpoint_of, record), local, renewal=renewal)
+    origin = Origin(partial(_endpoint_of, record), local, is_from_record=True)
     return AsyncJob(Binding(record.status, origin))
 
 
 def _endpoint_of(record: RunRecord) -> Endpoint[Backend]:
     address = record.status.address
-    connections = connections_to(address)
-    for connection in connections:
-        if (watcher := connection.find(record.status)) and watcher.was_submitted_here:
-            return watcher.backend.endpoint
-    if (local := ray_process.running.get(address)) and local.endpoint:
-        return local.endpoint
-    if endpoint := latest_endpoints.get(address):
-        return endpoint
-    if connections:
-        return connections[-1].backend.endpoint
+    sign_ins, local = sign_ins_at(address), ray_process.running.get(address)
+    if known := sign_ins.submitter_of(record.status) or (local and local.endpoint):
+        return known
+    if latest := sign_ins.latest():
+        return latest
     server, is_kuberay, namespace = address.rpartition(NAMESPACE_PATH)
     if is_kuberay and "/" not in namespace:
         return _namespace_endpoint(server, namespace)

@@ -5,16 +5,15 @@ import os
 import shutil
 from pathlib import Path
 
-from rayjob_widgets.client import connection, loop, run_history
-from rayjob_widgets.client.clusters import signing_in
+from rayjob_widgets.client import connection, loop
+from rayjob_widgets.client.clusters import sign_ins
 from rayjob_widgets.secrets import known
 
 
 async def forget_everything():
     """As if killed: nothing is flushed, and only what is on disk remains."""
     connection._connections.pop(asyncio.get_running_loop(), None)
-    run_history.latest_endpoints.clear()
-    signing_in.lent_endpoints.clear()
+    sign_ins._sign_ins.clear()
     known._known.clear()
     ours = [task for task in asyncio.all_tasks() if _is_the_packages(task)]
     for task in ours:

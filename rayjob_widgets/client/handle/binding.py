@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rayjob_widgets.backends.base import Backend, Endpoint
+from rayjob_widgets.client.clusters.sign_ins import sign_ins_at
 from rayjob_widgets.client.clusters.target import Target
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.status.watcher import Watcher
@@ -25,8 +26,8 @@ class Origin:
     request: Request | None = None
     # Whether the job was opened, and not only listed.
     is_opened: bool = True
-    # For a handle with no client of its own: what to try in place of credentials that do not work.
-    renewal: Callable[[], Endpoint[Backend] | None] | None = None
+    # Whether the handle came from a record, and so has no client of its own.
+    is_from_record: bool = False
 
 
 class Binding:
@@ -61,10 +62,8 @@ class Binding:
         if self._must_reopen:
             self._must_reopen = False
             connection.tracker.keep(watcher)
-        renewal = self.origin.renewal
-        is_unproven = watcher.is_refused or watcher.status.is_saved_copy
-        if renewal and is_unproven and not watcher.was_submitted_here and (latest := renewal()):
-            connection.use_credentials(watcher, connection_to(latest).backend)
+        if self.origin.is_from_record:
+            sign_ins_at(watcher.status.address).use_latest(connection, watcher)
         return watcher
 
     def open(self) -> Watcher:

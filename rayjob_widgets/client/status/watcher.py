@@ -50,10 +50,10 @@ class Watcher:
         post_mortem: PostMortem,
         on_interest: Callable[["Watcher"], None],
     ) -> None:
-        self.backend = backend
+        self._backend = backend
         self.changed = Signal()
         self.checkup = Checkup()
-        self.was_submitted_here = False
+        self._was_submitted_here = False
         is_ephemeral = backend.endpoint.is_ephemeral
         self._state = WatchState.first(status, loop_time(), is_ephemeral=is_ephemeral)
         self._timeline = Timeline(status)
@@ -64,6 +64,14 @@ class Watcher:
         self._examining, self._revising = asyncio.Lock(), asyncio.Lock()
         self._stopping: asyncio.Task[None] | None = None
         self._parts: dict[type, Any] = {}
+
+    @property
+    def backend(self) -> JobBackend:
+        return self._backend
+
+    @property
+    def was_submitted_here(self) -> bool:
+        return self._was_submitted_here
 
     @property
     def status(self) -> JobState:
@@ -105,6 +113,13 @@ class Watcher:
     def asked_at(self) -> float:
         """When the last request began."""
         return self._asked_at
+
+    def use_backend(self, backend: JobBackend) -> None:
+        """Ask about this job with other credentials from now on."""
+        self._backend = backend
+
+    def note_submit(self) -> None:
+        self._was_submitted_here = True
 
     def hurry(self) -> None:
         """Make the next request due at once."""

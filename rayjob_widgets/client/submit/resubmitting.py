@@ -19,6 +19,7 @@ from rayjob_widgets.model.errors import InvalidInputError, RayJobError, UploadGo
 from rayjob_widgets.model.sweep_facts import Retry
 from rayjob_widgets.runs.request import Request, has_secrets, restored
 from rayjob_widgets.runs.store import RunStore
+from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.checks.job import ALREADY_PACKED, unused_params
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, command_of, setting
@@ -172,7 +173,7 @@ class Resubmitter:
     async def changed_files(self, feedback: Feedback) -> Tally | None:
         """What differs from the submit's files now. None if that cannot be known."""
         before = await asyncio.to_thread(RunStore().hashes, self.watcher.status)
-        with ignoring(RayJobError):
+        with ignoring(RayJobError), packages_in_use():
             if before is not None and (request := await self.request()).base:
                 spec, _ = await asyncio.to_thread(
                     lowered, request, request.base, is_local=self.watcher.is_ephemeral

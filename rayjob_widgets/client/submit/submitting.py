@@ -23,10 +23,11 @@ from rayjob_widgets.runs.record import RunRecord, StoredRequest
 from rayjob_widgets.runs.request import Request, stored
 from rayjob_widgets.runs.store import RunStore, warn_not_recorded
 from rayjob_widgets.secrets.masking import EXPOSURE, mask_text
+from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.checks.job import upload_warnings
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Placement
-from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets
+from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets, setting
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.upload.source import Source
@@ -69,6 +70,11 @@ class _Draft:
 
 
 async def submit(target: Target[Backend], request: Request, feedback: Feedback) -> Submitted:
+    with packages_in_use(setting(request.spec, "py_modules")):
+        return await _submit(target, request, feedback)
+
+
+async def _submit(target: Target[Backend], request: Request, feedback: Feedback) -> Submitted:
     given, placement, progress = request.first_spec, request.placement, feedback.progress
     base = request.base or Path.cwd()
     is_local = is_on_this_machine(target)
@@ -95,13 +101,13 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
         if isinstance(files.working_dir, Source):
             warnings += upload_warnings(files.working_dir.survey)
         # These hold for a cluster, and need not come with each submit.
-        standing = {each.message for each in found if each.field == "pip"}
+        standing = {problem.message for problem in found if problem.field == "pip"}
         exposures = [] if is_local else _exposures(work)
-        for text in [*(each.message for each in warnings), *exposures]:
+        for text in [*(problem.message for problem in warnings), *exposures]:
             if text not in connection.warned_of:
                 feedback.warn(text)
         connection.warned_of |= {*standing, *exposures}
-    connection.warned_of |= {each.message for each in of_the_head}  # A form has shown it too.
+    connection.warned_of |= {problem.message for problem in of_the_head}  # A form shows it too.
     command = mask_text(shown_command(command_of(spec)), job_secrets(spec))
     draft = _Draft(spec.name, command, on_record, None)
     began = loop_time()
@@ -117,8 +123,10 @@ async def submit(target: Target[Backend], request: Request, feedback: Feedback) 
 
 
 def _exposures(spec: JobSpec) -> list[str]:
-    has_results = bool(spec.outputs) or is_call(spec)
-    return [EXPOSURE] * bool(job_secrets(spec)) + [result_checks.EXPOSURE] * has_results
+    exposures = [EXPOSURE] if job_secrets(spec) else []
+    if spec.outputs or is_call(spec):
+        exposures.append(result_checks.EXPOSURE)
+    return exposures
 
 
 async def rerun(
@@ -187,7 +195,7 @@ async def _send(
             connection.tracker.keep(connection.watcher_for(unconfirmed), unwritten)
         raise
     connection.tracker.keep(watcher := connection.watcher_for(status, loop_time()), unwritten)
-    watcher.was_submitted_here = True
+    watcher.note_submit()
     return watcher
 
 
