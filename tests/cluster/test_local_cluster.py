@@ -12,7 +12,7 @@ import pytest
 import rayjob_widgets as rw
 from tests.support.files import write_files
 from tests.support.jobs import own_output, python
-from tests.support.waiting import collect
+from tests.support.waiting import collect, wait_until
 
 # Loaded by every Python process of the cluster, where the metadata calls would be made.
 RECORD_CONNECTIONS = """\
@@ -153,3 +153,17 @@ def test_more_than_this_machine_has_is_refused(cluster):
     with pytest.raises(rw.InvalidInputError, match=r"Needs 64 CPU .* cannot grow"):
         client.submit(spec)
     assert rw.history() == []
+
+
+@pytest.mark.extended
+def test_a_ray_that_dies_says_why_and_keeps_its_last_output(home):
+    with rw.LocalCluster(num_cpus=1) as cluster:
+        client = rw.RayJobClient(cluster.address)
+        processes = psutil.Process(cluster._ray._process.supervisor.pid).children(recursive=True)
+        next(process for process in processes if process.name() == "raylet").kill()
+        wait_until(lambda: not cluster._ray.is_running)
+        with pytest.raises(rw.UnreachableError, match="its raylet process was killed") as caught:
+            client.submit(rw.JobSpec("true"))
+    assert str(log := home / "data/local-ray.log") in str(caught.value)
+    assert "raylet [exit code=-9]" in log.read_text()
+    assert cluster.token not in log.read_text()

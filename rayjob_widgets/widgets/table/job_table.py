@@ -17,7 +17,6 @@ from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
-from rayjob_widgets.model.state import JobState
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget
 from rayjob_widgets.widgets.core.console_parts import ConsoleParts
@@ -172,26 +171,26 @@ class JobTable(JobWidget):
         await self._set_off_loop("selected", jobs)
 
     async def _apply(self, action: str, keys: list[str]) -> None:
-        turns, failures, jobs = asyncio.Semaphore(_AT_ONCE), [], self._list
-        sweeps: dict[str, JobState] = {}
+        turns, failures, listing = asyncio.Semaphore(_AT_ONCE), [], self._list
 
-        async def apply(key: str) -> None:
+        async def find(key: str) -> Job | None:
+            async with turns:
+                return await listing.job(key)
+
+        async def apply(job: AsyncJob) -> None:
             async with turns:
                 try:
-                    if job := await jobs.job(key):
-                        handle = async_job(job)
-                        if action == "delete" and handle.status.sweep and key not in sweeps:
-                            sweeps[key] = handle.status
-                        else:
-                            await (handle.stop() if action == "stop" else handle.delete())
+                    await (job.stop() if action == "stop" else job.delete())
                 except RayJobError as error:
                     failures.append(error)
 
         self._show_progress(f"Asking to {action} {format_count(len(keys), 'job')}…")
-        await asyncio.gather(*map(apply, keys))
+        jobs = [async_job(job) for job in await asyncio.gather(*map(find, keys)) if job]
+        await asyncio.gather(*(apply(job) for job in jobs if not job.status.sweep))
         # Newest first, since a sweep cannot be deleted before its retry.
-        for key in sorted(sweeps, key=lambda key: sweeps[key].run, reverse=True):
-            await apply(key)
+        sweeps = [job for job in jobs if job.status.sweep]
+        for sweep in sorted(sweeps, key=lambda job: job.status.run, reverse=True):
+            await apply(sweep)
         self._feedback.value = ""
         self._wakeup.set()
         is_refused = any(isinstance(error, UnauthorizedError) for error in failures)

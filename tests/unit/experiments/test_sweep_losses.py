@@ -12,13 +12,17 @@ from rayjob_widgets.client.async_sweep import AsyncSweep
 from rayjob_widgets.client.comparison.live import LiveRuns
 from rayjob_widgets.client.comparison.ranking import result_rows
 from rayjob_widgets.client.connection import close_connections
+from rayjob_widgets.client.job import async_job
+from rayjob_widgets.client.job_list import key_of
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.model.sweep_facts import Retry
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY, dashboard, trial
+from rayjob_widgets.widgets.table.job_table import JobTable
 from tests.support.kernels import forget_everything
 from tests.support.proxy import LOG_ROUTE
 from tests.support.scripted_sweep import add_sweep
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -123,6 +127,18 @@ async def test_a_sweep_that_was_retried_is_deleted_only_after_its_retry(world, h
     await getattr((await opened(world, "retry")).job, how)()
     await getattr(first, how)()
     assert rw.history() == []
+
+
+def test_the_table_deletes_a_sweep_together_with_its_retry(scripted, tmp_path):
+    scripted.ray.logs = tmp_path
+    add_sweep(scripted.ray, "first", 3, failed=[2])
+    scripted.ray.skew = 5
+    add_sweep(scripted.ray, "retry", 3, retry=Retry("first", (2,)))
+    client = rw.RayJobClient(scripted.address)
+    table = JobTable(jobs := [client.job("first"), client.job("retry")])
+    table._on_request({"type": "delete", "keys": [key_of(async_job(job).status) for job in jobs]})
+    wait_until(lambda: scripted.ray.jobs == {})
+    table.close()
 
 
 @pytest.mark.parametrize("is_id_reused", [False, True])
