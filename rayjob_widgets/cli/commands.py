@@ -163,7 +163,8 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     await job.refresh()
     if job.status.sweep:
         await job.results.open().report()  # Raises if it has not ended.
-        trials = [each for each in await AsyncSweep(job).checked_trials() if each.results.may_exist]
+        trials = await AsyncSweep(job).checked_trials()
+        trials = [trial for trial in trials if trial.results.may_exist]
         subfolders = {trial: Path(f"trial-{number_of(trial)}") for trial in trials}
     else:
         subfolders = {job: Path()}

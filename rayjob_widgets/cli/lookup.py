@@ -46,9 +46,9 @@ async def find_job(job_id: str, client: JobClient | None) -> AsyncJob:
 
 async def _from_history(job_id: str) -> AsyncJob | None:
     named = await asyncio.to_thread(RunStore().with_id, job_id)
-    if len(places := {each.status.address for each in named if not each.is_ephemeral}) > 1:
+    if len(addresses := {record.status.address for record in named if not record.is_ephemeral}) > 1:
         raise InvalidInputError(
-            f"{job_id} has run on {' and '.join(sorted(places))}. Give --address or --namespace."
+            f"{job_id} has run on {' and '.join(sorted(addresses))}. Give --address or --namespace."
         )
     if named:
         return run_history.job_from(named[0])

@@ -46,7 +46,9 @@ def _stack(process: Path, file: Path) -> dict[str, Any]:
                 break
             text += more
     # The main thread comes last.
-    stack = "…\n" * (len(text) > _MAX_BYTES) + text[-_MAX_BYTES:].decode(errors="replace")
+    stack = text[-_MAX_BYTES:].decode(errors="replace")
+    if len(text) > _MAX_BYTES:
+        stack = f"…\n{stack}"
     rank = re.search(rb"(?:^|\0)RANK=(\d+)", (process / "environ").read_bytes())
     command = (process / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
     return {

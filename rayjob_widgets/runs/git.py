@@ -1,10 +1,13 @@
 """Asks git which commit a folder is at."""
 
+import logging
 import re
 import subprocess
 from pathlib import Path
 
 from rayjob_widgets.runs.record import GitState
+
+_logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5
 
@@ -21,7 +24,8 @@ def git_state(folder: Path) -> GitState | None:
             check=True,
             timeout=_TIMEOUT_SECONDS,
         ).stdout
-    except (OSError, subprocess.SubprocessError):
+    except (OSError, subprocess.SubprocessError) as error:
+        _logger.debug("No commit is recorded for %s: %s", folder, error)
         return None
     commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", report, re.MULTILINE)
     return GitState(

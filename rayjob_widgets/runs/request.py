@@ -115,7 +115,7 @@ def portable_spec(request: Request) -> JobSpec:
 
     def anchored(value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [anchored(each) for each in value]
+            return [anchored(item) for item in value]
         is_local = isinstance(value, str) and "://" not in value
         return str(named_path(value, base)) if is_local else value
 

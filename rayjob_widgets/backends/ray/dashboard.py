@@ -18,6 +18,7 @@ from rayjob_widgets.backends.ray.job_info import secrets_of
 from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.model.errors import NoListenerError, RayJobError, UnauthorizedError
 from rayjob_widgets.secrets.masking import mask_text
+from rayjob_widgets.tracing import ignoring
 
 # In seconds. A transfer may be long, but not silent: see the session's own limits.
 REQUEST_TIME_LIMIT = 30.0
@@ -144,17 +145,11 @@ class Dashboard:
     async def _authentication_mode(self) -> str | None:
         """What Ray says that it wants, or None if Ray is not the one that refused."""
         headers = self._credentials.headers(with_token=False)
-        try:
+        refusals = UnauthorizedError, failures.RefusedRequestError
+        with ignoring(*refusals, ValueError, LookupError, TypeError):
             async with await self._send("GET", "/api/authentication_mode", headers, None) as answer:
                 return str(json.loads(await answer.read())["authentication_mode"])
-        except (
-            UnauthorizedError,
-            failures.RefusedRequestError,
-            ValueError,
-            LookupError,
-            TypeError,
-        ):
-            return None
+        return None
 
     def _connection(self, url: URL) -> dict[str, Any]:
         return {"ssl": self._tls, "proxy": network.proxy_for(url) if self._use_proxy else None}

@@ -186,7 +186,7 @@ class Results:
             wanted = await asyncio.to_thread(files_to_write, files, folder, overwrite)
             await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
             async with self._holding(wanted):
-                await self._fetch_all([(each, folder / each.name) for each in wanted])
+                await self._fetch_all([(file, folder / file.name) for file in wanted])
 
     async def keep(self) -> bool:
         """Save what is small, or is about to go. Returns whether another try would be no use."""
@@ -343,7 +343,7 @@ class Results:
     @asynccontextmanager
     async def _holding(self, files: Sequence[OutputFile]) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            sizes = [each.size for each in files if not self.is_saved(each)]
+            sizes = [file.size for file in files if not self.is_saved(file)]
             kuberay = self._watcher.backend.kuberay
             if kuberay and (sum(sizes) > CARRIED_BYTES or len(sizes) > CARRIED_FILES):
                 try:
@@ -371,7 +371,7 @@ class Results:
             done += file.size
         if gone.count:
             elsewhere = f" The job wrote a copy to {volume} on its volume." if volume else ""
-            others = " The other files were written." * (gone.count < len(wanted))
+            others = " The other files were written." if gone.count < len(wanted) else ""
             raise failure(f"Could not fetch {gone}. {cause}{elsewhere}{others}")
 
     async def _fetch(
@@ -381,7 +381,7 @@ class Results:
         self._show(at)
         # The transfer checks a copy from this machine as it would the start of a cut one.
         nearby = [self._saved.path_of(file), *([Path(volume, file.name)] if volume else [])]
-        if copy := next((each for each in nearby if has_size(each, file.size)), None):
+        if copy := next((path for path in nearby if has_size(path, file.size)), None):
             draft_of(file, target).unlink(missing_ok=True)
             with ignoring(OSError):  # The cluster may have what cannot be read here.
                 await asyncio.to_thread(shutil.copyfile, copy, draft_of(file, target))

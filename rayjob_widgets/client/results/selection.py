@@ -12,7 +12,7 @@ SMALL_BYTES, SMALL_FILES, SMALL_VALUE_BYTES = 10 * 1000**2, 200, 100 * 1000**2
 
 
 @dataclass
-class Selection:
+class FileSelection:
     # To be fetched, the most urgent first.
     wanted: list[OutputFile] = field(default_factory=list)
     # Those that should be saved too, and cannot.
@@ -22,9 +22,9 @@ class Selection:
 
 def files_to_keep(
     report: Report, takes_all: bool, is_saved: Callable[[OutputFile], bool], room: int, cap: int
-) -> Selection:
+) -> FileSelection:
     """``room`` is how many more bytes the disk may take, and ``cap`` how many the run may have."""
-    chosen, allowance, count = Selection(), SMALL_BYTES, 0
+    chosen, allowance, count = FileSelection(), SMALL_BYTES, 0
     for file in sorted(report.files, key=lambda file: urgency(file.name, file.size)):
         is_small = file.size <= (allowance if file.is_users else SMALL_VALUE_BYTES)
         if file.name == ENVELOPE or not (takes_all or (is_small and count < SMALL_FILES)):

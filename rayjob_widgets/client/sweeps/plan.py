@@ -50,7 +50,7 @@ def lowered(request: Request, base: Path, *, is_local: bool) -> tuple[JobSpec, J
     first, placement = commands[0], request.placement
     plan = {
         "trials": [
-            _planned(*each, secrets) for each in zip(given, commands, trials.points, strict=True)
+            _planned(*trial, secrets) for trial in zip(given, commands, trials.points, strict=True)
         ],
         "secrets": len(secrets),
         "max_parallel": trials.max_parallel,
@@ -59,9 +59,10 @@ def lowered(request: Request, base: Path, *, is_local: bool) -> tuple[JobSpec, J
         "gathers": bool(placement and isinstance(placement.cluster, ClusterSpec)),
     }
     package = write_package(rayjob_sweep.FOLDER, {rayjob_sweep.PLAN: json.dumps(plan).encode()})
-    variables = {rayjob_sweep.SECRET_VARIABLE.format(n): each for n, each in enumerate(secrets)}
+    variables = {rayjob_sweep.SECRET_VARIABLE.format(n): secret for n, secret in enumerate(secrets)}
     entrypoint = request.spec.entrypoint
     label = entrypoint if isinstance(entrypoint, str) else function_name(entrypoint)
+    launcher = [LAUNCHER] if is_distributed(first) else []
     coordinator = replace(
         first,
         entrypoint=SweepFacts(len(given), trials.retry).command(
@@ -69,7 +70,7 @@ def lowered(request: Request, base: Path, *, is_local: bool) -> tuple[JobSpec, J
         ),
         name=first.name or f"{name_in_command(label) or 'job'}-sweep",
         submission_id=request.spec.submission_id,
-        py_modules=[*setting(first, "py_modules"), package, *[LAUNCHER] * is_distributed(first)],
+        py_modules=[*setting(first, "py_modules"), package, *launcher],
         runtime_env={key: v for key, v in first.runtime_env.items() if key != "py_modules"},
         outputs=(),
         resources={},
@@ -86,7 +87,7 @@ def _check(given: list[JobSpec], trials: Trials, base: Path) -> None:
             "runner",
         )
     names = {name for point in trials.points for name in point}
-    for spec in {frozenset(each.params): each for each in given}.values():
+    for spec in {frozenset(trial.params): trial for trial in given}.values():
         if callable(spec.entrypoint):
             check_fit(spec.entrypoint, spec.params)
         elif spec.entrypoint.startswith(CALL_COMMAND):

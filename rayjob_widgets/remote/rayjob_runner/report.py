@@ -59,7 +59,7 @@ class ReportWriter:
             self._entries[name] = {"name": name, "size": size, "parts": None, "link": link}
             with ignoring(OSError):  # It is on another file system, and has to be copied.
                 os.link(found[name].resolve(), self._folder / link)
-                self._entries[name]["parts"] = [{"name": link, "size": size}] * bool(size)
+                self._entries[name]["parts"] = [{"name": link, "size": size}] if size else []
         self._fields.update(notes=notes, vitals=vitals)
         self._write()
         for path in earlier:

@@ -23,7 +23,7 @@ from .processes import living_processes
 from .protocol import FAULT_LOG, OUTPUT_VARIABLE, PREFIX, PROGRESS, RANKS, SWEEP_STATE, TUNE_RECORD
 from .report import Json, write_faults_only
 from .storage import RunFolders, log_path, prune_in_background
-from .tune import TuneRecord
+from .tune import TuneRecorder
 from .workspace import Layout, Workspace, is_upload
 
 _SHELL = "/bin/sh"
@@ -56,9 +56,9 @@ class Supervisor:
         self._courier.start_if_needed()
         self._log = LogPieces(log, self._folders.public)
         self._log.update()
-        self._tune: TuneRecord | None = None
+        self._tune: TuneRecorder | None = None
         with guarding(_RECORD_TRIALS):
-            self._tune = TuneRecord(log, self._workspace.outputs / TUNE_RECORD)
+            self._tune = TuneRecorder(log, self._workspace.outputs / TUNE_RECORD)
         self._monitor: Monitor | None = None
         with guarding(_MEASURE):
             self._monitor = Monitor(config, log, self._folders.public)

@@ -20,7 +20,7 @@ _CHUNK_BYTES, _LONGEST_LINE = 4 * 1024**2, 4096
 _EXPERIMENT = re.compile(rb"View detailed results here: [^\n]*/([^/\n]+)\n(?:To visualize(.*)\n)?")
 
 
-class TuneRecord:
+class TuneRecorder:
     """Tune keeps each experiment's files in Ray's session folder, and prints its name."""
 
     def __init__(self, log: Path, target: Path) -> None:

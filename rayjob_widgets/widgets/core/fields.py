@@ -103,8 +103,8 @@ class Field(parts.Box):
         self._render()
 
     def show_problems(self, problems: Sequence[Problem]) -> None:
-        if any(each.is_error for each in self._problems) and not any(
-            each.is_error for each in problems
+        if any(problem.is_error for problem in self._problems) and not any(
+            problem.is_error for problem in problems
         ):
             self._error = None  # Its cause is gone.
         self._problems = problems
@@ -128,7 +128,7 @@ class Section(parts.Box):
     """Widgets that stay folded away until ``opener`` is pressed."""
 
     def __init__(self, title: str, hint: str, *content: ipywidgets.Widget) -> None:
-        self.fields = [each for each in content if isinstance(each, Field)]
+        self.fields = [part for part in content if isinstance(part, Field)]
         self.opener = parts.toggle(title, "rjw-disclosure")
         self.hint = parts.markup("rjw-muted rjw-hint", hint)
         # CSS can see only a toggle that is inside the section, so it has a hidden twin.

@@ -32,8 +32,8 @@ class SignInRow(ipywidgets.Box):
             ipywidgets.Text(description=label, placeholder=hint, continuous_update=False)
             for label, hint in inputs.items()
         ]
-        for each in self._inputs:
-            parts.on_edit(each, self._on_edit)
+        for field in self._inputs:
+            parts.on_edit(field, self._on_edit)
         self._token = ipywidgets.Password(
             description="Token", placeholder=token_hint, continuous_update=False
         )
@@ -46,15 +46,15 @@ class SignInRow(ipywidgets.Box):
         parts.set_visible(self, False)
 
     def try_with(self, *texts: str) -> None:
-        for each, text in zip(self._inputs, texts, strict=True):
-            each.value = text
+        for field, text in zip(self._inputs, texts, strict=True):
+            field.value = text
         self._forget_token()
         self._press()
 
     def _on_edit(self) -> None:
         self._error.value = ""
-        for each in self._inputs:
-            each.value = self._mask.hide(each.value)
+        for field in self._inputs:
+            field.value = self._mask.hide(field.value)
 
     def _take_token(self) -> None:
         """A password field's text is widget state too, so it is not left there."""
@@ -71,7 +71,7 @@ class SignInRow(ipywidgets.Box):
 
     async def _submit(self) -> None:
         try:
-            texts = [self._mask.reveal(each.value, "address").strip() for each in self._inputs]
+            texts = [self._mask.reveal(field.value, "address").strip() for field in self._inputs]
             await self._on_press(*texts, self._held_token)
         except Exception as error:
             self._error.value = parts.error_html(explained(error))

@@ -104,7 +104,7 @@ class SpecFields:
         with ignoring(InvalidInputError):
             if grid := swept_params(self.by_name["params"].read(with_draft=True)):
                 factors = " and ".join(
-                    f"{len(each)} values of {name}" for name, each in grid.items()
+                    f"{len(choices)} values of {name}" for name, choices in grid.items()
                 )
                 return f"This is a sweep of {math.prod(map(len, grid.values())):,} jobs: {factors}."
         return ""
@@ -218,7 +218,7 @@ class SpecFields:
         if twice := sorted(variables.keys() & marked.keys()):
             raise InvalidInputError(f"{twice[0]} is also among the variables. Keep one.", "secrets")
         more, values["pip"] = values.pop("more", {}), values.get("pip") or None
-        values["params"] = {name: each[0] for name, each in values.get("params", {}).items()}
+        values["params"] = {name: choices[0] for name, choices in values.get("params", {}).items()}
         values.pop("max_parallel", None)
         elsewhere = more.get("runtime_env", {}).get("env_vars") or {}
         names = [*marked, *(name for name in self._more.secrets if name in elsewhere)]

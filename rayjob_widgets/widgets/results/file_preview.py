@@ -72,11 +72,12 @@ def _table_html(text: str, is_cut: bool) -> str:
     for number, row in enumerate(rows[: _ROWS + 1]):
         tag = "td" if number else "th"
         body += f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in row[:_COLUMNS])}</tr>"
-    cuts = [
-        f"{min(len(rows) - 1, _ROWS)} rows" * (is_cut or len(rows) > _ROWS + 1),
-        f"{_COLUMNS} columns" * any(len(row) > _COLUMNS for row in rows),
-    ]
-    more = _remark(f"The first {' and '.join(filter(None, cuts))}.") * any(cuts)
+    cuts = []
+    if is_cut or len(rows) > _ROWS + 1:
+        cuts.append(f"{min(len(rows) - 1, _ROWS)} rows")
+    if any(len(row) > _COLUMNS for row in rows):
+        cuts.append(f"{_COLUMNS} columns")
+    more = _remark(f"The first {' and '.join(cuts)}.") if cuts else ""
     return f'<div class="rjw-sheet" tabindex="0"><table>{body}</table></div>{more}'
 
 

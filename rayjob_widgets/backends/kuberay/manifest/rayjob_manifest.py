@@ -46,7 +46,7 @@ _MAX_SECRET_BYTES = 1000**2  # Kubernetes allows 1 MiB.
 _INTERACTIVE_TTL_SECONDS = 30
 
 
-class Delivery(enum.Enum):
+class FileRoute(enum.Enum):
     """How the job's files reach Ray."""
 
     WITH_THE_RAYJOB = enum.auto()
@@ -59,7 +59,7 @@ class Plan:
     rayjob: Json
     secret: Json | None
     request: Json
-    delivery: Delivery
+    file_route: FileRoute
 
 
 def rayjob_name(name: str | None, entrypoint: str) -> str:
@@ -122,9 +122,9 @@ def plan(
     if size > _MAX_SECRET_BYTES:
         raise InvalidInputError("The job's settings are over the limit of 1 MB. Use files.", "env")
     if size + sum(package.stat().st_size for package in packages) <= _MAX_SECRET_BYTES:
-        delivery = Delivery.WITH_THE_RAYJOB
+        file_route = FileRoute.WITH_THE_RAYJOB
     else:
-        delivery, packages = Delivery.UPLOAD_FIRST if existing else Delivery.UPLOAD_LATER, []
+        file_route, packages = FileRoute.UPLOAD_FIRST if existing else FileRoute.UPLOAD_LATER, []
 
     payload = json.dumps(
         {
@@ -139,7 +139,7 @@ def plan(
     if packages or not is_public:
         entries[REQUEST_KEY] = payload.encode()
         entries |= {f"package-{n}": package.read_bytes() for n, package in enumerate(packages)}
-    if delivery is Delivery.UPLOAD_LATER:
+    if file_route is FileRoute.UPLOAD_LATER:
         body |= _interactive_settings(name, placement)
     else:
         body |= submitter_pod.settings(
@@ -155,7 +155,7 @@ def plan(
         body["ttlSecondsAfterFinished"] = max(own_ttl, cluster_hold.GRACE_SECONDS)
     rayjob["spec"] = body
     as_submitted.keep(rayjob, placement.deadline_seconds, own_ttl)
-    return Plan(rayjob, secret, request, delivery)
+    return Plan(rayjob, secret, request, file_route)
 
 
 def _interactive_settings(name: str, placement: Placement) -> Json:

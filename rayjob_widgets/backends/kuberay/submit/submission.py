@@ -18,7 +18,7 @@ from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
 from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest, submitter_pod
 from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets
-from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import Delivery, Plan
+from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import FileRoute, Plan
 from rayjob_widgets.backends.kuberay.manifest.stored_spec import payload_in, request_in
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.status.rayjob_status import status_of
@@ -69,13 +69,13 @@ class RayJobSubmitter:
             scratch = Path(stack.enter_context(scratch_folder()))
             plan, packed = await self._plan(spec, files, placement, existing, scratch, progress)
             await self._dry_run(plan.rayjob, plan.secret, progress)
-            if plan.delivery is Delivery.UPLOAD_FIRST:
+            if plan.file_route is FileRoute.UPLOAD_FIRST:
                 ray = await self._dashboards.find(placement.existing_cluster)
                 names = uploads_in(packed.files.runtime_env)
                 await ray.submitter.upload(names, packed.packages, progress)
             await submission.on_sending(name_of(plan.rayjob), packed.files)
             status = await self._create(plan.rayjob, plan.secret, plan.request, progress)
-            if plan.delivery is not Delivery.UPLOAD_LATER:
+            if plan.file_route is not FileRoute.UPLOAD_LATER:
                 return status
             deadline = placement.deadline_seconds
             upload = DeferredUpload(self._api, self._dashboards, plan, packed, deadline)

@@ -23,6 +23,7 @@ from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.workers import Driver, Roster, StackAnswers, Worker
 from rayjob_widgets.remote.rayjob_runner.usage import Reading, node_readings, nodes_of_job
 from rayjob_widgets.spec.cluster.capacity import Resources, Usage, WaitingGroup, WorkDone
+from rayjob_widgets.tracing import ignoring
 
 _FRESH_SECONDS = 4.0
 _RETRY_SECONDS = 20.0
@@ -106,10 +107,9 @@ class ClusterState:
         return await self._metadata("rayVersion")
 
     async def _metadata(self, key: str) -> str | None:
-        try:
+        with ignoring(LookupError, TypeError):
             return str((await self._ask("/api/v0/cluster_metadata"))["data"][key])
-        except (LookupError, TypeError):
-            return None
+        return None
 
     async def waiting_tasks(self, ray_job_id: str) -> list[Resources]:
         """Returns the resources needed by each of a job's tasks and actors that has no node."""
@@ -168,13 +168,12 @@ class ClusterState:
 
     async def work_done(self, ray_job_id: str) -> WorkDone | None:
         answer = await self._ask(f"/api/data/datasets/{quote(ray_job_id, safe='')}")
-        try:
+        with ignoring(LookupError, TypeError):
             if datasets := answer and answer["datasets"]:
                 return dataset_progress(datasets)  # Ray Data adds tasks as it goes.
             answer = await self._ask(f"/api/v0/tasks/summarize?{_filters(job_id=ray_job_id)}")
             return self._meters[ray_job_id].read(answer["data"]["result"])
-        except (LookupError, TypeError):
-            return None
+        return None
 
     async def _roster(self, kind: str, read: Callable[[Any], Worker], query: str) -> Roster:
         answer = await self._require(f"/api/v0/{kind}?detail=1&limit={_LISTED}&{query}")
@@ -229,14 +228,12 @@ def _filters(predicate: str = "=", /, **wanted: str) -> str:
 
 
 def _report(answer: Any) -> AutoscalerReport | None:
-    try:
+    with ignoring(LookupError, TypeError):
         return parse_report(answer["data"]["clusterStatus"])
-    except (LookupError, TypeError):
-        return None
+    return None
 
 
 def _rows(answer: Any) -> list[dict[str, Any]]:
-    try:
+    with ignoring(LookupError, TypeError):
         return list(answer["data"]["result"]["result"])
-    except (LookupError, TypeError):
-        return []
+    return []
