@@ -11,9 +11,10 @@ from tests.support.kernels import new_kernel
 from tests.support.proxy import Proxy
 
 _TOGETHER = {"browser", "kuberay"}
+# So that both workers end at about the same time.
+_LONGEST_FIRST = {"nodes": 0, "browser": 1, "kuberay": 2, "cluster": 3}
 
 pytest_plugins = [
-    "tests.support.hosts",
     "tests.support.kube_fixtures",
     "tests.support.node",
     "tests.support.world",
@@ -32,6 +33,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to one worker: the hosts, browser or API server."""
+    items.sort(key=lambda item: _LONGEST_FIRST.get(item.path.parent.name, len(_LONGEST_FIRST)))
     folders = {item.path.parent.name for item in items}
     for item in items:
         folder = item.path.parent.name.replace("sdk", "kuberay")

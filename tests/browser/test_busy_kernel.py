@@ -9,9 +9,11 @@ from tests.browser.test_console import CONSOLE, button, submit
 from tests.support.lab import BLOCKING_CELL
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 # anywidget gives up on a script that takes over 2 s to load.
 SLOW_SCRIPTS = """\
-from rayjob_widgets.widgets import hosted
+from rayjob_widgets.widgets.core import hosted
 bundle = hosted.bundle
 hosted.bundle = lambda name: "await new Promise((go) => setTimeout(go, 2500));" + bundle(name)
 """
@@ -78,10 +80,10 @@ def test_without_the_control_channel_a_stop_waits_for_the_cell(notebook, scripte
     expect(view.get_by_role("status")).to_have_text("Stopped")
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("cause", ["slow scripts", "little CPU"])
 def test_a_console_that_loads_slowly_works(notebook, scripted, cause):
-    book = notebook(SLOW_SCRIPTS * (cause == "slow scripts") + CONSOLE, address=scripted.address)
+    cell = SLOW_SCRIPTS + CONSOLE if cause == "slow scripts" else CONSOLE
+    book = notebook(cell, address=scripted.address)
     session = book.page.context.new_cdp_session(book.page)
     session.send("Emulation.setCPUThrottlingRate", {"rate": 12 if cause == "little CPU" else 1})
     try:

@@ -113,7 +113,6 @@ def test_errors_stand_beside_their_fields_and_typing_stays(notebook):
     expect(console.get_by_label("Entrypoint")).to_have_value("python -m train")
 
 
-@pytest.mark.extended
 def test_another_cluster_a_private_index_and_no_secret_saved(notebook, proxy):
     book = notebook("console = rw.JobConsole(); console")
     console = book.run(0)

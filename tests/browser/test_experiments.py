@@ -10,6 +10,8 @@ from tests.browser.test_console import CONSOLE, button, submit
 from tests.browser.test_working_day import assert_accessible
 from tests.support.jobs import fit_spec
 
+pytestmark = pytest.mark.extended
+
 
 def leaders(output):
     return output.get_by_role("table", name="Leaderboard").locator("tbody tr[aria-rowindex]")
@@ -52,7 +54,6 @@ def test_a_sweep_from_the_form_to_an_export(notebook, node, gate):
     assert all(text in html for text in ("fit.py", "trial 3", "Chart of val_loss", "log's end"))
 
 
-@pytest.mark.extended
 def test_a_charts_tools_and_more_runs_than_are_drawn(notebook, scripted):
     for number in range(45):
         job = scripted.ray.add(f"run-{number:02}", entrypoint=f"python fit.py --seed {number}")

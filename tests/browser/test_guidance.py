@@ -10,8 +10,9 @@ from playwright.sync_api import expect
 from tests.browser.test_console import CONSOLE, button, submit
 from tests.support.files import write_files
 
+pytestmark = pytest.mark.extended
 
-@pytest.mark.extended
+
 def test_from_a_typo_through_a_failure_to_code(notebook):
     book = notebook(CONSOLE)
     index = "https://me:planted-password@pip.example.com/simple"
@@ -61,7 +62,6 @@ def test_from_a_typo_through_a_failure_to_code(notebook):
         expect(entrypoint).to_have_value(text)
 
 
-@pytest.mark.extended
 def test_an_upload_shows_progress_and_can_be_cancelled(notebook, proxy):
     async def hold_uploads(request):
         if request.method == "PUT":

@@ -11,8 +11,9 @@ from tests.browser.test_console import button, submit
 from tests.support.files import write_files
 from tests.support.jobs import SCRIPTS
 
+pytestmark = pytest.mark.extended
 
-@pytest.mark.extended
+
 def test_stacks_resources_and_a_workers_own_log(notebook):
     book = notebook(
         "client.submit(rw.JobSpec('python deadlock.py', working_dir='.', "

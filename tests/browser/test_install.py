@@ -11,8 +11,9 @@ from tests.browser.test_console import CONSOLE, submit
 from tests.support.environments import copy_source, install
 from tests.support.lab import Lab, Notebook
 
+pytestmark = pytest.mark.extended
 
-@pytest.mark.extended
+
 def test_the_demo_from_a_wheel_runs_the_main_job(tmp_path, page):
     source = copy_source(tmp_path / "source")
     subprocess.run(
@@ -32,7 +33,6 @@ def test_the_demo_from_a_wheel_runs_the_main_job(tmp_path, page):
         expect(console.get_by_label("Search the log")).to_be_visible()
 
 
-@pytest.mark.extended
 def test_notebook_7_under_a_base_url(tmp_path, page, cluster):
     cell = f"import rayjob_widgets as rw; client = rw.RayJobClient({cluster.address!r})\n{CONSOLE}"
     options = {"env": {"RAY_AUTH_TOKEN": cluster.token}, "base_url": "/notebook/team/name/"}

@@ -9,6 +9,8 @@ from tests.browser.test_console import button, submit
 from tests.support.operators.kueue import QUEUE_LABEL
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 
 def test_sign_in_then_a_new_cluster_and_an_existing_one(
     notebook, plane, objects, operator, tmp_path
@@ -57,7 +59,6 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
     assert plane.tokens["scientist"] not in json.dumps(book.save())
 
 
-@pytest.mark.extended
 def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, operator, tmp_path):
     size = {"resources": {"requests": {"storage": "1Gi"}}}
     objects.create("PersistentVolumeClaim", "data", spec={"accessModes": ["ReadWriteMany"], **size})
@@ -101,7 +102,6 @@ def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, ope
     expect(panel).to_contain_text(f"Its cluster {cluster} is removed too")
 
 
-@pytest.mark.extended
 def test_edit_restores_the_place_and_the_code_runs(notebook, plane, objects, operator, tmp_path):
     operator.add_cluster("main")
     operator.kueue.has_quota = False

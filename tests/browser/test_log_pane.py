@@ -10,6 +10,8 @@ from tests.support.lab import BLOCKING_CELL
 from tests.support.proxy import LOG_ROUTE
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 7\n'
 
 
@@ -89,7 +91,7 @@ def test_terminal_output_is_rendered_and_markup_is_inert(open_pane, puppet):
     expect(pane.log.locator(".rjw-line")).to_have_count(5)
 
 
-@pytest.mark.extended
+@pytest.mark.scale
 def test_two_million_lines_scroll_search_filter_and_save(open_pane, puppet, job):
     text = numbered(0, 700_000) + TRACEBACK + numbered(700_000, 2_000_000)
     puppet.say(text)
@@ -135,7 +137,6 @@ def test_two_million_lines_scroll_search_filter_and_save(open_pane, puppet, job)
     assert own_output((pane.book.folder / f"{job.id}.log").read_text()) == "ready\n" + text
 
 
-@pytest.mark.extended
 def test_the_recent_part_scrolls_and_searches_while_a_cell_blocks(open_pane, puppet):
     pane = open_pane()
     with pane.book.blocked_by(1):
@@ -192,7 +193,7 @@ def test_jupyterlabs_shortcuts_leave_the_pane_alone(open_pane):
     expect(cells).to_have_count(3)
 
 
-@pytest.mark.extended
+@pytest.mark.scale
 def test_a_flood_trips_no_limit(open_pane, puppet, lab):
     pane = open_pane()
     for start in range(0, 400_000, 20_000):
@@ -202,7 +203,6 @@ def test_a_flood_trips_no_limit(open_pane, puppet, lab):
     assert "rate exceeded" not in lab.log.read_text()
 
 
-@pytest.mark.extended
 def test_a_hidden_pane_polls_slowly_and_comes_back_following(open_pane, puppet, proxy):
     pane = open_pane(address=proxy.address)
     puppet.say(numbered(0, 100))
@@ -275,7 +275,6 @@ def test_a_selection_spans_any_distance_and_keeps_blank_lines(pane_of):
     wait_until(lambda: copied(pane) == log[: log.index(f"{text}\n")])
 
 
-@pytest.mark.extended
 def test_a_selection_by_dragging_out_of_the_pane_or_across_a_jump(pane_of):
     log = numbered(0, 5000)
     pane = pane_of(log)

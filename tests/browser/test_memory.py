@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from tests.browser.test_console import CONSOLE, button, submit
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 MORE = {"metadata": {"team": "vision"}, "runtime_env": {"env_vars": {"MY_TOKEN": "planted-1"}}}
 
 
@@ -38,7 +40,6 @@ def sign_in(view, token):
     field.press("Enter")
 
 
-@pytest.mark.extended
 def test_a_cluster_outlasts_a_wrong_token_a_cell_run_and_a_restart(notebook, scripted, lab):
     demand(scripted, planted="GET POST PUT")
     book = notebook("rw.JobConsole()", "pass")

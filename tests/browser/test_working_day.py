@@ -14,6 +14,8 @@ from tests.support.jobs import Puppet, python
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 NOTIFICATIONS = """window.notes = [];
 window.Notification = class {
     static permission = "default";
@@ -33,7 +35,6 @@ def assert_accessible(book):
         assert [(v["id"], [node["html"] for node in v["nodes"]]) for v in violations] == []
 
 
-@pytest.mark.extended
 def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, tmp_path):
     other = Puppet(tmp_path)
     theirs = client.submit(rw.JobSpec(other.entrypoint, name="daily <b>theirs</b>"))
@@ -137,7 +138,6 @@ def test_a_running_jobs_duration_is_by_the_clusters_clock(notebook, scripted):
     expect(rows(table).get_by_role("cell").nth(4)).to_have_text(re.compile(r"^(1m )?\d+s$"))
 
 
-@pytest.mark.extended
 def test_progress_from_tasks_and_from_ray_data(notebook, tmp_path):
     code = f"""
         import os, time, ray
@@ -159,7 +159,6 @@ def test_progress_from_tasks_and_from_ray_data(notebook, tmp_path):
             (tmp_path / stage).touch()
 
 
-@pytest.mark.extended
 def test_five_thousand_jobs_and_a_cluster_that_goes(notebook):
     """Ray would need hours to run so many, so a stand-in lists them."""
     now = int(time.time() * 1000)

@@ -13,6 +13,8 @@ from tests.support.pip_index import pip_index
 from tests.support.programs import missing
 from tests.support.waiting import collect, wait_until
 
+pytestmark = pytest.mark.extended
+
 ALL_REDUCE = """\
 import sys, rjwddp, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -31,7 +33,6 @@ def are_gone(pids):
     return not any(psutil.pid_exists(p) and psutil.Process(p).status() != "zombie" for p in pids)
 
 
-@pytest.mark.extended
 def test_a_two_rank_all_reduce_with_a_private_index(client, tmp_path, monkeypatch):
     if not find_spec("torch"):
         missing("PyTorch", "Install its CPU build in .venv-tests, or name it in TEST_PACKAGES.")
@@ -54,7 +55,6 @@ def test_a_two_rank_all_reduce_with_a_private_index(client, tmp_path, monkeypatc
     ]
 
 
-@pytest.mark.extended
 def test_ranks_get_torchruns_variables_and_their_nodes_gpus():
     command = (
         "printf '\\r1%%\\r'; echo $RANK/$WORLD_SIZE $LOCAL_RANK $MASTER_ADDR $CUDA_VISIBLE_DEVICES"

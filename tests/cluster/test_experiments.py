@@ -7,6 +7,8 @@ from tests.support.jobs import SCRIPTS, fit_spec
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.oldest
 def test_a_sweep_runs_what_fits_and_outlives_its_kernel(client, cluster, gate, tmp_path):
@@ -37,7 +39,6 @@ def test_each_report_of_ray_tune_comes_back_exact(client):
     ]
 
 
-@pytest.mark.extended
 def test_no_report_of_ray_train_is_dropped(client):
     job = client.submit(rw.JobSpec("python train_ranks.py", working_dir=SCRIPTS))
     job.wait(250)

@@ -18,6 +18,8 @@ from tests.support.jobs import SCRIPTS, python, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 _STATUS_COMMAND = """\
 from rayjob_widgets.cli import main
 from rayjob_widgets.client.health import remarks
@@ -92,7 +94,6 @@ def test_a_deadlocked_actor(cluster, client, tmp_path, monkeypatch):
     assert any(each.is_own and each.peak > 300e6 for each in peaks)
 
 
-@pytest.mark.extended
 def test_a_silent_rank(client, tmp_path):
     folder = write_files(tmp_path, {"ranks.py": RANKS})
     job = client.submit(rw.JobSpec("python ranks.py", working_dir=folder, processes_per_node=2))
@@ -106,7 +107,6 @@ def test_a_silent_rank(client, tmp_path):
     job.stop()
 
 
-@pytest.mark.extended
 def test_the_hook_for_stacks_leaves_the_jobs_own_runtime_env_alone(client, tmp_path):
     write_files(tmp_path, {"lib/mine.py": "", "sitecustomize.py": "print('own site')"})
     code = f"""

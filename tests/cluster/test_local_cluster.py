@@ -114,9 +114,16 @@ def test_its_address_is_enough_within_its_own_process(cluster):
     assert cluster.token not in repr([cluster, cluster.client(), job])
 
 
+@pytest.mark.oldest
 def test_a_module_that_is_hidden_from_ray_is_there_for_jobs(cluster):
-    job = cluster.client().submit(rw.JobSpec(python("from rfc3987_syntax import is_valid_syntax")))
-    assert job.wait().phase is rw.Phase.SUCCEEDED
+    environment = Path(cluster._ray._process.supervisor.args[0]).parents[1]
+    module = next(environment.glob("lib/*/site-packages")) / "rfc3987_syntax.py"
+    module.write_text("")
+    try:
+        job = cluster.client().submit(rw.JobSpec(python("import rfc3987_syntax")))
+        assert job.wait().phase is rw.Phase.SUCCEEDED
+    finally:
+        module.unlink()
 
 
 def test_a_failed_start_gives_rays_reason(tmp_path, monkeypatch):

@@ -145,6 +145,7 @@ def test_a_block_that_was_missed_is_marked_and_recovered(job, puppet, proxy):
 
 
 @pytest.mark.parametrize("status", [403, 404, 429])
+@pytest.mark.extended
 def test_without_the_state_api_the_websocket_serves(
     job, proxy, puppet, caplog, monkeypatch, status
 ):

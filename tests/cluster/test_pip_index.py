@@ -8,6 +8,8 @@ from tests.support.jobs import own_output, python
 from tests.support.pip_index import pip_index, server_tls, wheel
 from tests.support.waiting import collect
 
+pytestmark = pytest.mark.extended
+
 SHOW_BUILD = "import rjwprivate; print(rjwprivate.BUILD)"
 
 
@@ -34,7 +36,6 @@ def test_changing_the_index_changes_what_is_installed(client, tmp_path, monkeypa
             assert own_output(collect(client.tail_job_logs(job_id))) == f"{build}\n"
 
 
-@pytest.mark.extended
 def test_a_self_signed_index_needs_its_host_trusted(client):
     with (
         pip_index("other", "") as main,

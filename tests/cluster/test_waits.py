@@ -11,6 +11,8 @@ from tests.support.jobs import python
 from tests.support.pip_index import pip_index
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.oldest
 def test_more_resources_than_the_cluster_has(client, caplog):
@@ -32,7 +34,6 @@ def test_tasks_that_need_a_gpu(client):
     job.stop()
 
 
-@pytest.mark.extended
 def test_installing_names_packages_and_index_and_uv_uses_the_index(client):
     with pip_index("rjwuv", "through uv", login="me:planted") as index:
         url = index.address.replace("//", "//me:planted@")

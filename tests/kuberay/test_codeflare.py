@@ -12,6 +12,8 @@ from tests.support.jobs import own_output
 from tests.support.proxy import always
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 
 def test_a_job_with_its_own_cluster(objects, kubeconfig, operator, puppet, capsys):
     config = ManagedClusterConfig(num_workers=2, worker_memory_limits=4, head_cpu_requests="500m")
@@ -36,7 +38,6 @@ def test_a_job_with_its_own_cluster(objects, kubeconfig, operator, puppet, capsy
     assert job.status() == (State.UNKNOWN, False)
 
 
-@pytest.mark.extended
 def test_a_lone_script_is_sent_and_an_ended_job_runs_again(
     objects, kubeconfig, operator, tmp_path, monkeypatch
 ):

@@ -13,6 +13,8 @@ from tests.support.jobs import own_output, running
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 SAMPLES = Path(__file__).parents[1] / "samples/rayjob_v1"
 
 
@@ -73,7 +75,6 @@ def test_the_first_releases_late_pod_is_removed(kube, operator):
     assert (operator.objects.list("Job"), head.submissions) == ([], [])
 
 
-@pytest.mark.extended
 def test_stop_ends_a_driver_that_started_late(kube, operator):
     head, name = operator.add_cluster("main"), "existing-cluster"
     operator.submitters.is_pulling = True
@@ -86,7 +87,6 @@ def test_stop_ends_a_driver_that_started_late(kube, operator):
     wait_until(lambda: head.job_info(ray_id)["status"] == "STOPPED")
 
 
-@pytest.mark.extended
 def test_waiting_for_nodes_does_not_use_up_the_uploads_deadline(
     kube, operator, puppet, large_folder, monkeypatch
 ):

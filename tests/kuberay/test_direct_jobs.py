@@ -10,6 +10,8 @@ from tests.support.jobs import own_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import collect
 
+pytestmark = pytest.mark.extended
+
 
 def add_default_queue(operator):
     operator.objects.create("LocalQueue", "default", spec={})

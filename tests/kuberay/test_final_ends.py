@@ -13,6 +13,8 @@ from tests.support.jobs import own_output, running
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 OUTPUTS = "head -c 3000000 /dev/zero > $RAYJOB_OUTPUT_DIR/large; echo 1 > $RAYJOB_OUTPUT_DIR/small"
 
 

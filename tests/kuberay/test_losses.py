@@ -9,6 +9,8 @@ from tests.support.kernels import new_kernel
 from tests.support.proxy import always
 from tests.support.waiting import Tail, wait_until
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(autouse=True)
 def _quick_polls(monkeypatch):
@@ -79,7 +81,6 @@ def test_a_log_that_streams_from_the_pod_ends_with_the_cluster(kube, operator, p
         assert own_output(tail.result()) == "work\nmore\n"
 
 
-@pytest.mark.extended
 def test_a_head_that_is_only_out_of_reach_loses_nothing(kube, operator, puppet):
     job, name = start(kube, operator, puppet, "own")
     head = operator.clusters.heads[name]

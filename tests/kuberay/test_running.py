@@ -11,6 +11,8 @@ from tests.support.kubelet import NODE
 from tests.support.proxy import always
 from tests.support.waiting import Tail, collect, wait_until
 
+pytestmark = pytest.mark.extended
+
 
 def test_the_log_moves_to_the_pod_and_then_to_the_saved_copy(kube, operator, puppet):
     job = kube.submit(rw.JobSpec(puppet.entrypoint))
@@ -102,7 +104,6 @@ def test_a_preempted_job_is_queued_and_runs_again(kube, operator, puppet):
     assert (log.count("work\n"), log.count("A new attempt")) == (2, 1)
 
 
-@pytest.mark.extended
 def test_suspend_saves_the_log_and_resume_runs_again(kube, operator, puppet, cache):
     job = kube.submit(rw.JobSpec(f"echo before && {puppet.entrypoint}"))
     status = running(job)
@@ -135,7 +136,6 @@ def test_a_refused_submitter_says_why(kube, operator):
     assert status.reason.startswith("The submitter pod failed. Ray's dashboard: HTTP Error 401")
 
 
-@pytest.mark.extended
 def test_a_large_folder_goes_to_an_existing_clusters_dashboard(kube, operator, large_folder):
     operator.add_cluster("main")
     job = kube.submit(rw.JobSpec("wc -c < data", working_dir=large_folder), cluster="main")
@@ -164,7 +164,6 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
     assert (sent["ttlSecondsAfterFinished"], last["ttlSecondsAfterFinished"]) == (30, 0)
 
 
-@pytest.mark.extended
 def test_a_deferred_upload_that_fails_leaves_nothing(kube, operator, large_folder, monkeypatch):
     monkeypatch.setattr(deferred_upload, "DASHBOARD_TIMEOUT_SECONDS", 0)
     operator.clusters.makes_routes = False

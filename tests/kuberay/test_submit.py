@@ -43,6 +43,7 @@ def add_queue(objects, name, is_default=False):
 
 
 @pytest.mark.parametrize("crds", CRD_FOLDERS or [None], ids=lambda each: each and each.name)
+@pytest.mark.extended
 def test_each_kind_of_rayjob_passes_strict_validation(crds, tmp_path, cluster):
     (tmp_path / "large").mkdir()
     (tmp_path / "large/data").write_bytes(os.urandom(2 * 10**6))

@@ -9,6 +9,8 @@ from tests.support.jobs import fit_spec
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 
 def test_one_cluster_serves_it_and_its_results_outlive_that(kube, operator, monkeypatch, tmp_path):
     monkeypatch.setattr(cluster_hold, "GRACE_SECONDS", 1)
@@ -25,7 +27,6 @@ def test_one_cluster_serves_it_and_its_results_outlive_that(kube, operator, monk
     assert (sweep.best("val_loss").download(tmp_path) / "model.txt").read_text() == "lr 1.0"
 
 
-@pytest.mark.extended
 def test_the_command_stays_until_a_large_folder_is_uploaded(kube, operator, large_folder, capfd):
     file = large_folder / "job.yaml"
     file.write_text(rw.JobSpec("wc -c data", working_dir=large_folder).to_yaml())

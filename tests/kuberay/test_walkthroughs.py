@@ -10,6 +10,8 @@ import pytest
 from tests.support.environments import ROOT, copy_source, install
 from tests.support.programs import require
 
+pytestmark = pytest.mark.extended
+
 EXPECTED = {
     "01-first-job": ["SUCCEEDED  short-", "Epoch  4/4"],
     "02-existing-cluster": ["Did you mean train.py?", "Needs 1000 CPU", "SUCCEEDED  hello-"],
@@ -37,7 +39,6 @@ def test_the_scripts_and_styles_are_installed(programs):
     assert assets(programs.parent) == assets(ROOT / "rayjob_widgets") != set()
 
 
-@pytest.mark.extended
 @pytest.mark.timeout(600)
 def test_the_walkthroughs_run(programs, tmp_path, objects, kubeconfig, operator):
     """They share a kernel, and so one start of Ray, but no variables."""

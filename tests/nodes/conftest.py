@@ -1,5 +1,23 @@
 import pytest
 
+from tests.support.hosts import KEPT_GB, Hosts, require_namespaces
+
+
+@pytest.fixture(scope="package")
+def running_hosts():
+    require_namespaces()
+    with Hosts(RAYJOB_WIDGETS_KEPT_GB=str(KEPT_GB)) as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def hosts(running_hosts):
+    """With two workers, whatever an earlier test did to them. Its jobs are stopped afterwards."""
+    running_hosts.replenish()
+    yield running_hosts
+    for job in running_hosts.client().jobs():
+        job.stop()
+
 
 @pytest.fixture
 def client(hosts):

@@ -3,11 +3,15 @@
 import re
 import shutil
 
+import pytest
+
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.job_client import async_client
 from tests.support.jobs import SCRIPTS, python, wait_for_output
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.extended
 
 WAITS = """
     import os, time, ray

@@ -1,7 +1,11 @@
 """The hosts are as far apart as real ones, or the other tests here would prove nothing."""
 
+import pytest
+
 import rayjob_widgets as rw
 from tests.support.jobs import own_output, python
+
+pytestmark = pytest.mark.extended
 
 
 def test_each_host_has_its_own_name_address_and_disk(hosts, client):

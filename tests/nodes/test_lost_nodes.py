@@ -1,11 +1,15 @@
 """Losing a host takes Ray half a minute, so one test loses two, and with them several jobs."""
 
+import pytest
+
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.model.nodes import Fate, Role
 from tests.support.jobs import own_output, python, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.extended
 
 SLEEP = "echo started; sleep 600"
 ACTOR = """

@@ -11,6 +11,8 @@ from tests.support.jobs import SCRIPTS
 from tests.support.lab import Lab, chromium, new_page
 from tests.support.programs import missing
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def book(hosts, tmp_path):

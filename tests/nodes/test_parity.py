@@ -16,6 +16,8 @@ from tests.support.jobs import SCRIPTS, own_output
 from tests.support.pip_index import wheel
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 CONFIG = '{"rate": 0.1}'
 UV_PROJECT = """
 [project]

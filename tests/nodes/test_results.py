@@ -15,6 +15,8 @@ from tests.support.jobs import fit_spec, own_output, python, wait_for_output
 from tests.support.kernels import without_a_kernel
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.extended
+
 ON_EACH_WORKER = """
 import os, ray, socket, time
 from pathlib import Path

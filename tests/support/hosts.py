@@ -16,7 +16,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
-import pytest
 import requests
 
 import rayjob_widgets as rw
@@ -297,19 +296,3 @@ def require_namespaces():
     has_programs = all(map(shutil.which, ("unshare", "nsenter", "ip")))
     if not has_programs or subprocess.run([*_NEW_HOST, "true"], capture_output=True).returncode:
         missing("The right to make namespaces", "Run as root on Linux, with iproute2 installed.")
-
-
-@pytest.fixture(scope="session")
-def running_hosts():
-    require_namespaces()
-    with Hosts(RAYJOB_WIDGETS_KEPT_GB=str(KEPT_GB)) as hosts:
-        yield hosts
-
-
-@pytest.fixture
-def hosts(running_hosts):
-    """With two workers, whatever an earlier test did to them. Its jobs are stopped afterwards."""
-    running_hosts.replenish()
-    yield running_hosts
-    for job in running_hosts.client().jobs():
-        job.stop()
