@@ -188,7 +188,7 @@ def flood(bench):
 
 def run(*functions):
     """Those that the command line names, or all."""
-    measures = {each.__name__: each for each in functions}
+    measures = {function.__name__: function for function in functions}
     with tempfile.TemporaryDirectory() as folder, rw.LocalCluster() as cluster:
         os.environ["RAYJOB_WIDGETS_CACHE_DIR"] = f"{folder}/cache"
         os.environ["RAYJOB_WIDGETS_DATA_DIR"] = f"{folder}/data"

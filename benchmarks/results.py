@@ -31,7 +31,7 @@ def counting_proxy(bench):
 
 
 def fetched(proxy):
-    return sum(each.sent for each in proxy.requests(LOG_ROUTE))
+    return sum(request.sent for request in proxy.requests(LOG_ROUTE))
 
 
 def round_trip(bench):

@@ -84,7 +84,7 @@ def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, ope
     expect(console.get_by_label("Tolerations", exact=True)).to_have_value("nvidia.com/gpu=present")
     button(console, "Submit").click()
     expect(console.get_by_role("status")).to_have_text("Running")
-    [sent] = (each for each in objects.list("RayJob") if "present" in str(each["spec"]))
+    [sent] = (rayjob for rayjob in objects.list("RayJob") if "present" in str(rayjob["spec"]))
     pod = sent["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["template"]["spec"]
     [container] = pod["containers"]
     assert pod["serviceAccountName"] == "trainer"
@@ -136,10 +136,10 @@ def test_edit_restores_the_place_and_the_code_runs(notebook, plane, objects, ope
     book.evaluate(f"exec({code.text_content()!r}, {{}})")
     places = [
         (
-            each["metadata"]["labels"],
-            each["spec"]["activeDeadlineSeconds"],
-            each["spec"]["rayClusterSpec"],
+            rayjob["metadata"]["labels"],
+            rayjob["spec"]["activeDeadlineSeconds"],
+            rayjob["spec"]["rayClusterSpec"],
         )
-        for each in objects.list("RayJob")
+        for rayjob in objects.list("RayJob")
     ]
     assert places == [places[0]] * 3

@@ -71,7 +71,9 @@ def failing_installs(stack, folder):
 @pytest.fixture(scope="module")
 def failures(cluster, tmp_path_factory):
     folder, client = tmp_path_factory.mktemp("packages"), cluster.client()
-    specs = {name: each.spec(tmp_path_factory.mktemp("job")) for name, each in SCRIPTED.items()}
+    specs = {
+        name: failure.spec(tmp_path_factory.mktemp("job")) for name, failure in SCRIPTED.items()
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(capture, "PYTHON", "3.9")
         specs["python"] = as_command(rw.JobSpec(lambda: 1), folder)

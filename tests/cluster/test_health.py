@@ -71,39 +71,39 @@ def test_a_deadlocked_actor(cluster, client, tmp_path, monkeypatch):
     assert inspect(job, "log_of", actor, "out", 10) == b"taking the lock **********\n"
 
     stacks, notes = inspect(job, "stacks")
-    texts = {each.pid: each.text for each in stacks}
+    texts = {stack.pid: stack.text for stack in stacks}
     assert "lock.acquire()  # the deadlock" in texts[pid]
     assert any("ray.get(worker.step.remote())" in text for text in texts.values())
     assert not notes
-    assert not [each for each in client.jobs() if "stacks" in each.id]
+    assert not [listed for listed in client.jobs() if "stacks" in listed.id]
 
     # As on a cluster of several nodes, where a task goes to each.
     collect, node = StackJobs.collect, actor.node_id
     monkeypatch.setattr(StackJobs, "collect", lambda self, run, _: collect(self, run, [node]))
-    assert {each.pid: each.text for each in inspect(job, "stacks")[0]}[pid] == texts[pid]
+    assert {stack.pid: stack.text for stack in inspect(job, "stacks")[0]}[pid] == texts[pid]
     assert job.status().phase is rw.Phase.RUNNING
 
     vitals, _ = inspect(job, "vitals")
-    memory = {each.is_own: each for each in vitals.series if each.quantity == "memory"}
+    memory = {series.is_own: series for series in vitals.series if series.quantity == "memory"}
     assert 300e6 < memory[True].last < 900e6
     assert memory[False].limit <= psutil.virtual_memory().total
     job.stop()
     job.wait(60)
     new_kernel()
     peaks = inspect(client.job(job_id), "vitals")[1]
-    assert any(each.is_own and each.peak > 300e6 for each in peaks)
+    assert any(peak.is_own and peak.peak > 300e6 for peak in peaks)
 
 
 def test_a_silent_rank(client, tmp_path):
     folder = write_files(tmp_path, {"ranks.py": RANKS})
     job = client.submit(rw.JobSpec("python ranks.py", working_dir=folder, processes_per_node=2))
     reason_matching(job, r"Rank 1 \(pid \d+\) has printed nothing for \d+s, while rank 0 prints")
-    assert [(each.name, each.state) for each in inspect(job, "roster").workers] == [
+    assert [(worker.name, worker.state) for worker in inspect(job, "roster").workers] == [
         ("Rank 0", "Running"),
         ("Rank 1", "Running"),
     ]
     stacks, _ = inspect(job, "stacks")
-    assert sorted(each.rank for each in stacks if "time.sleep(600" in each.text) == [0, 1]
+    assert sorted(stack.rank for stack in stacks if "time.sleep(600" in stack.text) == [0, 1]
     job.stop()
 
 

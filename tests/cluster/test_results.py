@@ -59,9 +59,9 @@ def test_a_stop_leaves_time_to_save_and_the_log_comes_in_pieces(proxy, tmp_path)
     assert job.logs().endswith("saved\n")
     assert (
         sum(
-            each.sent
-            for each in proxy.requests("/logs/file")
-            if "job-driver" in each.query["filename"]
+            request.sent
+            for request in proxy.requests("/logs/file")
+            if "job-driver" in request.query["filename"]
         )
         < 120_000
     )

@@ -34,7 +34,7 @@ def test_files_variables_and_shell_syntax_mean_the_same(place, tmp_path):
     assert own_output(collect(job.tail())) == expected
     status = job.wait()
     assert (status.phase, status.exit_code, status.name) == (rw.Phase.SUCCEEDED, 0, "A <run>")
-    assert job.id in [each.id for each in client.jobs()]
+    assert job.id in [listed.id for listed in client.jobs()]
 
     again = client.job(job.id).resubmit()
     assert again.id != job.id

@@ -35,7 +35,7 @@ def test_it_is_listed_and_found_from_another_machine(kube, operator, webhook, ho
     found = kube.job(job.id)
     assert (found.status().cluster, found.status().namespace) == ("main", kube.namespace)
     assert own_output(found.logs()) == "direct\n"
-    assert [each.id for each in kube.jobs()] == [job.id]
+    assert [listed.id for listed in kube.jobs()] == [job.id]
 
 
 def test_without_a_way_to_the_dashboard_it_is_refused(kube, operator):

@@ -70,7 +70,9 @@ def test_a_program_that_the_image_lacks_is_named(kube, operator, program):
 def test_a_normal_start_reads_as_one(kube, operator, stage, words):
     operator.clusters.stage = stage
     job = kube.submit(rw.JobSpec("true"))
-    wait_until(lambda: any(each.get("status") for each in operator.objects.list("RayCluster")))
+    wait_until(
+        lambda: any(cluster.get("status") for cluster in operator.objects.list("RayCluster"))
+    )
     assert job.status().reason == f"The head pod {words}"
 
 
@@ -88,7 +90,9 @@ def test_a_step_that_kuberay_took_twice_is_no_trouble(
 ):
     operator.clusters.stage = "ContainerCreating"
     job = kube.submit(rw.JobSpec("true"))
-    wait_until(lambda: any(each.get("status") for each in operator.objects.list("RayCluster")))
+    wait_until(
+        lambda: any(cluster.get("status") for cluster in operator.objects.list("RayCluster"))
+    )
     rayjob = operator.objects.get("RayJob", job.id)
     operator.objects.warn(rayjob, reason, f'Failed: "name" {ending}', count=count)
     shown = job.status().reason

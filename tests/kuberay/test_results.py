@@ -78,7 +78,7 @@ def test_stacks_and_memory_of_a_rayjob(kube, operator):
     job = kube.submit(rw.JobSpec("python -c 'import time; print(6 * 7); time.sleep(600)'"))
     wait_for_output(job, "42")
     inspection = loop.call(lambda: async_job(job).inspection)
-    wait_until(lambda: any(each.is_own for each in loop.run(inspection.vitals())[1]))
+    wait_until(lambda: any(series.is_own for series in loop.run(inspection.vitals())[1]))
     [stack], notes = loop.run(inspection.stacks())
     assert ("line 1 in <module>" in stack.text, notes) == (True, [])
     job.stop()

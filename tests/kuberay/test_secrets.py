@@ -30,7 +30,9 @@ def test_no_secret_comes_out(back_end, request, home, caplog):
     assert caplog.text.count("anyone who can reach its dashboard") == 1
 
     new_kernel()
-    emitted += [(each.reason, each.message) for each in (j._async.status for j in client.jobs())]
+    emitted += [
+        (status.reason, status.message) for status in (j._async.status for j in client.jobs())
+    ]
     job = client.job(first.id)
     log = collect(job.tail())
     assert "--token ************** *************** https://me:****************@pip" in log

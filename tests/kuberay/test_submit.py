@@ -42,7 +42,7 @@ def add_queue(objects, name, is_default=False):
     objects.create("LocalQueue", name, annotations=notes, spec={})
 
 
-@pytest.mark.parametrize("crds", CRD_FOLDERS or [None], ids=lambda each: each and each.name)
+@pytest.mark.parametrize("crds", CRD_FOLDERS or [None], ids=lambda folder: folder and folder.name)
 @pytest.mark.extended
 def test_each_kind_of_rayjob_passes_strict_validation(crds, tmp_path, cluster):
     (tmp_path / "large").mkdir()
@@ -93,7 +93,7 @@ def test_the_manifest_is_what_is_sent_and_secrets_are_in_an_owned_secret(kube, o
     assert sent["metadata"]["labels"] == manifest["metadata"]["labels"] == {QUEUE_LABEL: "usual"}
     assert not re.search(f"planted|{tmp_path}", f"{sent} {manifest} {FULL_CLUSTER}")
 
-    [secret] = [each for each in objects.list("Secret") if each["metadata"]["name"] != "mine"]
+    [secret] = [item for item in objects.list("Secret") if item["metadata"]["name"] != "mine"]
     assert secret["metadata"]["ownerReferences"][0]["uid"] == sent["metadata"]["uid"]
     assert base64.b64decode(secret["data"]["env.HF_TOKEN"]) == b"planted-token"
     [workers] = sent["spec"]["rayClusterSpec"]["workerGroupSpecs"]

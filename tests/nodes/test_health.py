@@ -73,9 +73,9 @@ def test_stacks_workers_and_usage_cover_every_host(hosts, client, tmp_path):
         assert actor.node_name in loop.run(inspection.log_of(actor, "out", 10)).decode()
     assert {actor.node_name for actor in actors} == names
 
-    for each in (job, ranks):  # Each holds 600 MB, and must not be given the other's.
-        wait_until(lambda each=each: own(each, "memory_bytes") > 650e6)
-        assert own(each, "memory_bytes") < 1250e6
+    for holder in (job, ranks):  # Each holds 600 MB, and must not be given the other's.
+        wait_until(lambda holder=holder: own(holder, "memory_bytes") > 650e6)
+        assert own(holder, "memory_bytes") < 1250e6
     assert {row["source"] for row in job.usage()} == {
         "job",
         *(f"node {n}" for n in [*names, "head"]),

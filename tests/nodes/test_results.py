@@ -56,7 +56,7 @@ def test_the_log_value_and_files_outlive_the_worker(hosts, client, gate, tmp_pat
         worker.remove()
 
     caplog.clear()
-    job, failing = (hosts.client().job(each.id) for each in (job, failing))
+    job, failing = (hosts.client().job(earlier.id) for earlier in (job, failing))
     assert job.result() == {"score": 0.5}
     assert own_output(job.logs()) == "epoch 1 loss=0.25\n"
     assert (job.download(tmp_path) / "model.pt").read_bytes() == bytes(range(256)) * 160_000

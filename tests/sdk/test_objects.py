@@ -49,7 +49,7 @@ def test_a_cluster_brings_its_namespace_and_its_sign_in(signed_in, plane, operat
     assert len(elsewhere.dashboard(cluster).jobs()) == 1
 
     console = rw.JobConsole(cluster)
-    assert [each.id for each in console.client.jobs()] == [job.id]
+    assert [listed.id for listed in console.client.jobs()] == [job.id]
     assert console._form._picker.choice.cluster == "main"
     console.close()
 
@@ -91,12 +91,12 @@ def test_a_configuration_gives_the_pods_that_codeflare_would_make(signed_in, obj
             [container] = pod["containers"]
             amounts = {
                 (bound, name): str(amount)
-                for bound, each in container["resources"].items()
-                for name, amount in each.items()
+                for bound, amounts in container["resources"].items()
+                for name, amount in amounts.items()
                 if amount != 0
             }
             paths = {mount["mountPath"] for mount in container["volumeMounts"]}
-            variables = {each["name"]: each["value"] for each in container["env"]}
+            variables = {variable["name"]: variable["value"] for variable in container["env"]}
             yield group.get("replicas"), container["image"], amounts, paths, variables
             yield pod.get("tolerations")
 
@@ -132,7 +132,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(signed_in):
 def test_our_configuration_has_codeflares_fields_and_defaults():
     theirs, mine = sdk.ClusterConfiguration(), ours.ClusterConfiguration()
     assert vars(theirs) | {"appwrapper": False} == vars(mine)
-    assert [each.name for each in fields(theirs)] == [each.name for each in fields(mine)][:-1]
+    assert [field.name for field in fields(theirs)] == [field.name for field in fields(mine)][:-1]
 
 
 @since_0_40

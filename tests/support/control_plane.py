@@ -18,7 +18,9 @@ from tests.support.programs import missing
 from tests.support.waiting import wait_until
 
 # Folders of KubeRay's own CRDs. Without any, tests use minimal ones that accept any field.
-CRD_FOLDERS = [Path(each) for each in os.environ.get("KUBERAY_CRDS", "").split(os.pathsep) if each]
+CRD_FOLDERS = [
+    Path(folder) for folder in os.environ.get("KUBERAY_CRDS", "").split(os.pathsep) if folder
+]
 GROUPS = {
     "RayJob": ("rayjobs", "ray.io/v1"),
     "RayCluster": ("rayclusters", "ray.io/v1"),

@@ -51,7 +51,7 @@ class ScriptedKube:
         if verb == "list" and "watch" in request.query:
             return await self._watch(request)
         if verb == "list":
-            items = [each for each in stored.values() if _is_selected(each, request.query)]
+            items = [item for item in stored.values() if _is_selected(item, request.query)]
             return web.json_response({"metadata": {"resourceVersion": "1"}, "items": items})
         if verb == "post":
             return self._create(stored, await request.json(), "dryRun" in request.query)

@@ -25,14 +25,14 @@ class Trace:
     def __init__(self, name, kube):
         lines = (trace_folder() / f"{name}.jsonl").read_text().splitlines()
         self._changes, self._kube = list(map(json.loads, lines)), kube
-        first = next(each for each in self._changes if each["kind"] == "RayJob")
+        first = next(change for change in self._changes if change["kind"] == "RayJob")
         self.job_id = first["metadata"]["name"]
         created_at = datetime.fromisoformat(first["metadata"]["creationTimestamp"])
         self.began_at = created_at.timestamp() - first["t"]
 
     def steps(self):
         """Makes each change in turn, and yields its time as seconds since the epoch."""
-        firsts = {dig(each, "metadata", "uid"): each for each in reversed(self._changes)}
+        firsts = {dig(change, "metadata", "uid"): change for change in reversed(self._changes)}
         for change in firsts.values():
             if change["kind"] == "RayCluster" and change["watch"] != "ADDED":  # It is older.
                 self._apply(change, self.began_at)

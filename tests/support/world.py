@@ -66,10 +66,14 @@ class World:
         return job, self.ray.jobs[job.status.job_id]
 
     def requests(self, path="", method=None):
-        return [each for each in self.seen if path in each.path and method in {None, each.method}]
+        return [
+            request
+            for request in self.seen
+            if path in request.path and method in {None, request.method}
+        ]
 
     def log_bytes(self):
-        return sum(each.sent for each in self.requests(LOG_ROUTE))
+        return sum(request.sent for request in self.requests(LOG_ROUTE))
 
     @asynccontextmanager
     async def serving(self, patch):

@@ -120,7 +120,7 @@ def test_code_keeps_a_clusters_secrets_out():
 def test_saved_targets_of_format_1_still_open(home):
     shutil.copytree(Path(__file__).parent.parent / "samples/targets_v1", home / "data")
     saved_targets.remember(saved_targets.SavedTarget("http://ray.example.com:8265"))
-    assert [(each.server, each.namespace) for each in saved_targets.load()] == [
+    assert [(target.server, target.namespace) for target in saved_targets.load()] == [
         ("http://ray.example.com:8265", None),
         ("https://api.example.com:6443", "team"),
     ]

@@ -114,7 +114,7 @@ TRAINERS = [
 def test_a_trainers_lines_become_the_right_curves(form, axis, expected):
     values = {n: {"a": 1 / n / 2, "b": 2 + 1 / n / 2} for n in range(1, 5)}
     assert charts_of("".join(form.format(n=n, **v) + "\n" for n, v in values.items())) == {
-        name: (axis, {"": [(n, each[key]) for n, each in values.items()]})
+        name: (axis, {"": [(n, point[key]) for n, point in values.items()]})
         for name, key in expected.items()
     }
 
@@ -128,7 +128,7 @@ def test_ray_tunes_log_alone_gives_its_trials_and_no_chart_of_the_best_so_far():
     log, parser = (SAMPLES / "tune_search.log").read_bytes(), MetricParser()
     parser.feed(log, final=True)
     trials = list(parser.tune.trials(None).values())
-    assert [(each.params["lr"], each.phase) for each in trials[-2:]] == [
+    assert [(trial.params["lr"], trial.phase) for trial in trials[-2:]] == [
         ("0.5", "SUCCEEDED"),
         ("0.6", "FAILED"),
     ]

@@ -184,7 +184,8 @@ def test_a_script_is_looked_for_in_an_archive(project, kind):
 
     def messages(script):
         return [
-            each.message for each in rw.JobSpec(f"python {script}", working_dir=archive).check()
+            problem.message
+            for problem in rw.JobSpec(f"python {script}", working_dir=archive).check()
         ]
 
     assert messages("train.py") == []

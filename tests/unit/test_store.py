@@ -125,7 +125,7 @@ def test_runs_of_a_reused_id_are_kept_apart(cache):
     later = START + timedelta(hours=1)
     save(b"the first run", "job", START)
     save(b"second", "job", later)
-    assert {each.status.started_at for each in kept("job")} == {START, later}
+    assert {copy.status.started_at for copy in kept("job")} == {START, later}
     assert content(LogStore().open(record())) == b"the first run"
 
 

@@ -29,7 +29,9 @@ class Clusters:
         self._uids, self._pods = {}, {}
 
     def reconcile(self):
-        clusters = {each["metadata"]["name"]: each for each in self._objects.list("RayCluster")}
+        clusters = {
+            cluster["metadata"]["name"]: cluster for cluster in self._objects.list("RayCluster")
+        }
         awake = {
             n: c["metadata"]["uid"] for n, c in clusters.items() if not c["spec"].get("suspend")
         }
@@ -84,7 +86,7 @@ class Clusters:
         cluster = raycluster["metadata"]["name"]
         name, spec = f"{cluster}-{kind}-{secrets.token_hex(3)}", template["spec"]
         labels = {"ray.io/cluster": cluster, "ray.io/node-type": kind}
-        tolerated = [each.get("key") for each in spec.get("tolerations", [])]
+        tolerated = [toleration.get("key") for toleration in spec.get("tolerations", [])]
         has_node = not self.taint or self.taint[0] in tolerated
         placed = {**spec, "nodeName": NODE} if has_node else spec
         pod = self._objects.create("Pod", name, labels=labels, spec=placed)
@@ -139,7 +141,7 @@ def token_secret(cluster):
 def _lacks_a_token(cluster_spec, container):
     tag = re.search(r":(?:2\.(\d+)\.\d+|latest)", container["image"])
     needs_one = tag and int(tag[1] or 61) >= 61
-    variables = {each["name"]: each.get("value") for each in container.get("env", [])}
+    variables = {variable["name"]: variable.get("value") for variable in container.get("env", [])}
     has_one = cluster_spec.get("authOptions", {}).get("mode") == "token"
     is_turned_off = variables.get("RAY_AUTH_MODE") == "disabled"
     return needs_one and not (has_one or is_turned_off or "RAY_AUTH_TOKEN" in variables)

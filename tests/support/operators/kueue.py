@@ -79,7 +79,7 @@ class Kueue:
         self._objects, self._submitters = objects, submitters
 
     def reconcile(self, rayjobs):
-        return [self._reconciled(each) or each for each in rayjobs]
+        return [self._reconciled(rayjob) or rayjob for rayjob in rayjobs]
 
     def _reconciled(self, rayjob):
         metadata, spec = rayjob["metadata"], rayjob["spec"]
@@ -131,7 +131,7 @@ def _condition(kind, holds, message):
 
 def _templates(spec):
     cluster = spec["rayClusterSpec"]
-    found = {each["groupName"]: each["template"] for each in cluster.get("workerGroupSpecs", [])}
+    found = {group["groupName"]: group["template"] for group in cluster.get("workerGroupSpecs", [])}
     found["head"] = cluster["headGroupSpec"]["template"]
     return found | (
         {"submitter": spec["submitterPodTemplate"]} if "submitterPodTemplate" in spec else {}

@@ -23,7 +23,7 @@ class RayJobs:
         self.is_behind = False
 
     def reconcile(self, listed):
-        rayjobs = {each["metadata"]["uid"]: each for each in listed}
+        rayjobs = {rayjob["metadata"]["uid"]: rayjob for rayjob in listed}
         for uid in self._known.keys() - rayjobs.keys():
             self._finalize(self._known[uid])
         self._known = rayjobs

@@ -127,8 +127,8 @@ PUBLIC = [getattr(module, name) for module in (rw, rw.codeflare) for name in mod
 def test_every_public_name_explains_itself(thing):
     assert ">>> " in thing.__doc__
     assert "docs/" not in thing.__doc__
-    members = [each for name, each in vars(thing).items() if not name.startswith("_")]
+    members = [member for name, member in vars(thing).items() if not name.startswith("_")]
     for member in filter(
-        lambda each: inspect.isfunction(each) or isinstance(each, property), members
+        lambda member: inspect.isfunction(member) or isinstance(member, property), members
     ):
         assert member.__doc__, member

@@ -72,7 +72,7 @@ async def test_a_reader_that_is_not_looking_is_served_once_a_second(world):
 async def test_fifty_jobs_share_a_bounded_rate(world):
     pairs = [await world.running() for _ in range(50)]
     followers = [job.follow_log() for job, _ in pairs]
-    readers = [each.__enter__() for each in followers]
+    readers = [follower.__enter__() for follower in followers]
     world.seen.clear()
     for second in range(20):
         for _, remote in pairs:
@@ -82,8 +82,8 @@ async def test_fifty_jobs_share_a_bounded_rate(world):
     times = [seen.at for seen in world.seen]
     assert max(sum(start <= at < start + 1 for at in times) for start in times) <= 25
     assert all(reader.backlog > 50 for reader in readers)
-    for each in followers:
-        each.__exit__(None, None, None)
+    for follower in followers:
+        follower.__exit__(None, None, None)
 
 
 async def test_a_quiet_log_costs_little_and_wakes_at_once(world):
@@ -205,8 +205,8 @@ async def test_metrics_say_that_the_end_is_missing_and_take_no_cut_number(world,
 async def test_a_setting_is_not_masked_and_a_masked_number_is_no_metric(world):
     setting, remote = await world.running(rw.JobSpec("x", env={"MAX_TOKEN_COUNT": "100000"}))
     secret, other = await world.running(rw.JobSpec("x", env={"DB_PASSWORD": "100000"}))
-    for each in (remote, other):
-        each.say("epoch 3100000 loss=0.100000 acc=0.5 lr=21000003\n")
+    for remote_job in (remote, other):
+        remote_job.say("epoch 3100000 loss=0.100000 acc=0.5 lr=21000003\n")
     assert await setting.metrics() == [{"epoch": 3100000, "loss": 0.1, "acc": 0.5, "lr": 21000003}]
     assert await secret.metrics() == [{"acc": 0.5}]
 

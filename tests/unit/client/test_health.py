@@ -98,7 +98,7 @@ async def test_a_job_that_is_only_waited_for_is_not_measured(world):
     world.seen.clear()
     await asyncio.sleep(300)
     waiting.cancel()
-    assert not [each for each in world.seen if each.path == "/nodes"]
+    assert not [request for request in world.seen if request.path == "/nodes"]
 
 
 async def test_silence_is_remarked_until_the_next_line(world):
@@ -182,4 +182,4 @@ def test_a_runners_vitals_and_ranks_of_version_1():
         "144 MB for the job, and 1.06 GB of 25.3 GB on node head."
     )
     ranks = parse_ranks((SAMPLES / "vitals_v1/ranks.json").read_bytes())
-    assert [each.exit_code for each in ranks] == [0, 1]
+    assert [rank.exit_code for rank in ranks] == [0, 1]

@@ -19,7 +19,9 @@ def modes_in(cluster):
     groups = [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
     containers = [group["template"]["spec"]["containers"][0] for group in groups]
     return [
-        {each["name"]: each.get("value") for each in container.get("env", [])}.get("RAY_AUTH_MODE")
+        {variable["name"]: variable.get("value") for variable in container.get("env", [])}.get(
+            "RAY_AUTH_MODE"
+        )
         for container in [*containers, cluster.get("autoscalerOptions", {})]
     ]
 

@@ -170,6 +170,6 @@ async def test_linux_can_start_the_submitter(world, spec, needs_a_secret):
     job = await world.submit(spec, world.kube_client(), Placement())
     rayjob = world.kube.objects["rayjobs"][job.status.job_id]
     [container] = rayjob["spec"]["submitterPodTemplate"]["spec"]["containers"]
-    variables = [f"{each['name']}={each.get('value')}" for each in container["env"]]
+    variables = [f"{variable['name']}={variable.get('value')}" for variable in container["env"]]
     assert max(len(text.encode()) for text in variables + container["command"]) < 128 * 1024
     assert bool(world.kube.objects["secrets"]) is needs_a_secret

@@ -316,7 +316,7 @@ async def test_an_unchanged_folder_is_walked_once_and_not_packed(world, project,
     monkeypatch.setattr(folder, "walk", lambda self: walks.append(self) or walk(self))
     monkeypatch.delattr(zipfile, "ZipFile")
     await world.submit(SPEC)
-    assert [each.root for each in walks].count(project) == 1
+    assert [walk.root for walk in walks].count(project) == 1
     assert len(world.requests(method="PUT")) == 2  # The folder, and the runner.
 
 
@@ -388,5 +388,5 @@ async def test_a_lost_answer_makes_one_job_and_one_record(world):
 
     world.fault = lose_the_answer
     job = await world.submit()
-    await until(lambda: [each.status.job_id for each in history()] == [job.status.job_id])
+    await until(lambda: [run.status.job_id for run in history()] == [job.status.job_id])
     assert len(world.ray.jobs) == 1

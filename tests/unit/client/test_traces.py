@@ -108,7 +108,7 @@ async def replay(world, name):
             status = await backend.status(trace.job_id)
             if seen[-1:] != [step := f"{status.phase}: {status.reason}"]:
                 seen.append(step)
-                assert [each.phase for each in await backend.statuses()] == [status.phase]
+                assert [listed.phase for listed in await backend.statuses()] == [status.phase]
     return seen
 
 

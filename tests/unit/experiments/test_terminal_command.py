@@ -43,7 +43,7 @@ def test_a_job_from_its_file_to_its_outputs(run, gate):
     gate.open()
     assert "epoch=3" in run(f"logs -f {job_id}")
     assert "python fit.py --lr 0.5" in run("list")
-    assert [each["job_id"] for each in run("list HERE --json")] == [job_id]
+    assert [row["job_id"] for row in run("list HERE --json")] == [job_id]
     assert run(f"download {job_id} --json")["files"] == {"model.txt": 6}
     assert Path(job_id, "model.txt").read_text() == "lr 0.5"
     assert rw.history()[0].params == {"lr": 0.5}
@@ -63,7 +63,7 @@ def test_a_failure_and_a_stop_show_in_the_exit_code(run, gate, node):
 def test_a_sweep(run, gate):
     gate.open()
     sweep = run("submit job.yaml HERE -p lr=1,2 --max-parallel 1 --wait --json")
-    assert [(each["lr"], each["best_val_loss"]) for each in sweep["trials"]] == [(1, 1), (2, 2)]
+    assert [(row["lr"], row["best_val_loss"]) for row in sweep["trials"]] == [(1, 1), (2, 2)]
     assert len(run("list --json")) == 1
     assert "val_loss" in run(f"status {sweep['job_id']}")
     assert "val_loss=2.0" in run(f"logs {sweep['job_id']}-trial-2")

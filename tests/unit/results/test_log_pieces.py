@@ -106,5 +106,5 @@ def test_pieces_tile_the_log_and_waste_little(tmp_path_factory, sizes):
     assert b"".join((log.folder / name).read_bytes() for name in names) + tail == whole
     assert len([*log.folder.glob("log/*")]) == len(names) < 30
     for held in ends:
-        again = held - max(each for each in bounds if each <= held)
+        again = held - max(bound for bound in bounds if bound <= held)
         assert again <= log_pieces.SMALLEST_PIECE + (len(whole) - held) / 2

@@ -37,8 +37,10 @@ def test_it_runs_with_its_parameters_and_comes_back_after_a_failure(node, tmp_pa
     job = node.client.submit(rw.JobSpec("my [1].ipynb", working_dir=".", params=params))
     assert "its packages get nbclient and ipykernel" in caplog.text
     assert "2 statements using rayjob_widgets: job = rw.RayJobClient()" in caplog.text
-    archives = [zipfile.ZipFile(io.BytesIO(each)) for each in node.packages.values()]
-    assert not [n for each in archives for n in each.namelist() if b"an old" in each.read(n)]
+    archives = [zipfile.ZipFile(io.BytesIO(content)) for content in node.packages.values()]
+    assert not [
+        n for archive in archives for n in archive.namelist() if b"an old" in archive.read(n)
+    ]
 
     wait_for_output(job, '3 ["it\'s", inf]\nloss=0.5\n')
     assert loop.run(async_job(job).inspection.activity())[0] == WorkDone(3, 5, "cell")
@@ -47,7 +49,7 @@ def test_it_runs_with_its_parameters_and_comes_back_after_a_failure(node, tmp_pa
     executed = nbformat.read(job.download("out") / "my [1].ipynb", 4)
     nbformat.validate(executed)
     assert executed.cells[2].metadata.tags == ["injected-parameters"]
-    assert [each.outputs[-1].output_type for each in executed.cells[3:6]] == [
+    assert [cell.outputs[-1].output_type for cell in executed.cells[3:6]] == [
         "stream",
         "execute_result",
         "error",

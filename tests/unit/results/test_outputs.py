@@ -96,7 +96,7 @@ def test_a_large_file_resumes_after_cuts_and_damage(node, tmp_path):
     assert not (tmp_path / "out/big").exists()
     assert (job.download("out") / "big").read_bytes() == (node.folder / "original").read_bytes()
     assert "".join(asked) == "011122"
-    assert sorted(each.name for each in Path("out").iterdir()) == ["big", "small"]
+    assert sorted(path.name for path in Path("out").iterdir()) == ["big", "small"]
 
 
 def test_with_the_node_gone_the_rest_is_written_and_a_volume_serves(node, tmp_path, monkeypatch):
@@ -131,9 +131,9 @@ def test_no_local_file_is_overwritten_unasked_or_reached_through_a_link(node, tm
     "name", ["../up", "/etc/x", "a/../../b", "a\\b", "C:x", "a\nb", "", "a//b", "\udcff"]
 )
 def test_an_unsafe_name_is_left_out_and_said(name):
-    files = [{"name": each, "size": 0, "parts": []} for each in (name, "good")]
+    files = [{"name": file_name, "size": 0, "parts": []} for file_name in (name, "good")]
     found = parse_report(json.dumps({"version": 1, "files": files}).encode())
-    assert [each.name for each in found.files] == ["good"]
+    assert [file.name for file in found.files] == ["good"]
     assert "not safe" in found.notes[0]
 
 
@@ -142,7 +142,7 @@ def test_outputs_past_the_limit_are_named(tmp_path, monkeypatch):
     write_files(tmp_path, {"a": "123", "b": "123", "c": "1"})
     report.ReportWriter(tmp_path, [], []).link({name: tmp_path / name for name in "abc"}, [], {})
     found = parse_report((tmp_path / "report.json").read_bytes())
-    assert [each.name for each in found.files] == ["a", "c"]
+    assert [file.name for file in found.files] == ["a", "c"]
     assert "over the limit" in found.notes[0]
     assert found.notes[0].endswith(": b.")
 

@@ -78,7 +78,7 @@ def test_a_rayjob_that_was_preempted_after_its_success():
 
 def test_a_sweep_and_its_summaries_of_version_1(home):
     shutil.copytree(SAMPLES / "sweep_v1", home / "data")
-    [job] = [each for each in rw.history() if "trial" not in each.id]
+    [job] = [run for run in rw.history() if "trial" not in run.id]
     rows = rw.RayJobClient(job.status().address).sweep(job.id).results()
     assert [(row["lr"], row["phase"], row["best_loss"]) for row in rows] == [
         (0.5, "SUCCEEDED", 0.125),
@@ -91,5 +91,5 @@ def test_a_tune_record_of_version_1():
     parser.feed((SAMPLES / "tune_search.log").read_bytes(), final=True)
     record = parse_record((SAMPLES / "tune_v1/tune.json").read_bytes())
     trials = parser.tune.trials(record).values()
-    losses = [report["loss"] for each in trials for report in each.reports.values()]
+    losses = [report["loss"] for trial in trials for report in trial.reports.values()]
     assert 0.1 / 3 in losses  # The log has fewer digits.

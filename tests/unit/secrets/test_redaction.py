@@ -17,7 +17,7 @@ def redact(chunks, has_ended=True):
             yield chunk.encode()
 
     async def join():
-        return b"".join([each async for each in redacted(source(), SECRETS, has_ended=has_ended)])
+        return b"".join([piece async for piece in redacted(source(), SECRETS, has_ended=has_ended)])
 
     return asyncio.run(join()).decode()
 
