@@ -118,7 +118,7 @@ def test_code_keeps_a_clusters_secrets_out():
 
 
 def test_saved_targets_of_format_1_still_open(home):
-    shutil.copytree(Path(__file__).parent.parent / "samples/targets_v1", home / "data")
+    shutil.copytree(Path(__file__).parents[2] / "samples/targets_v1", home / "data")
     saved_targets.remember(saved_targets.SavedTarget("http://ray.example.com:8265"))
     assert [(target.server, target.namespace) for target in saved_targets.load()] == [
         ("http://ray.example.com:8265", None),

@@ -12,7 +12,7 @@ from rayjob_widgets.metrics.readings import Readings
 from rayjob_widgets.metrics.series import thinned
 from rayjob_widgets.metrics.tune import failed_trials
 
-SAMPLES = Path(__file__).parent.parent / "samples"
+SAMPLES = Path(__file__).parents[2] / "samples"
 WORKER = "\x1b[36m(loop pid=21424, ip=10.0.0.1)\x1b[0m "
 BAR = "\rEpoch 1/3:  12%|█▎        | 1/8 [00:00<00:01,  6.64it/s, loss=0.667]"
 LINES = [

@@ -13,7 +13,7 @@ import rayjob_widgets as rw
 
 pytestmark = pytest.mark.oldest
 
-SAMPLE = Path(__file__).parent.parent / "samples/job_file_v1/job.yaml"
+SAMPLE = Path(__file__).parents[2] / "samples/job_file_v1/job.yaml"
 SECRETS = {"API_KEY": "planted-key", "LICENCE": "planted-licence", "INDEX_PASSWORD": "planted%40pw"}
 SPEC = rw.JobSpec(
     "python train.py --api-key planted-key '${env:LITERAL}'",

@@ -14,7 +14,7 @@ from rayjob_widgets.logs.view.transcript import Transcript
 
 pytestmark = pytest.mark.oldest
 
-SAMPLES = Path(__file__).parent.parent / "samples"
+SAMPLES = Path(__file__).parents[2] / "samples"
 WORKER = "\x1b[36m(train pid=7)\x1b[0m "
 
 

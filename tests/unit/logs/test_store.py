@@ -17,7 +17,7 @@ from rayjob_widgets.runs.record import RunRecord
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.stored_json import job_digest
 
-SAMPLES = Path(__file__).parent.parent / "samples"
+SAMPLES = Path(__file__).parents[2] / "samples"
 START = datetime(2026, 1, 2, tzinfo=UTC)
 
 
@@ -209,7 +209,7 @@ def test_a_full_disk_leaves_a_prefix_and_following_goes_on(cache):
 def test_when_no_disk_has_room_the_error_says_so(cache):
     code = """
 import resource
-from tests.unit.test_store import LogStore, record
+from tests.unit.logs.test_store import LogStore, record
 saved = LogStore().open(record())
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 saved.file.append(b"x" * 2000)
