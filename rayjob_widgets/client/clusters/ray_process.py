@@ -30,6 +30,7 @@ from rayjob_widgets.client.clusters.start_failure import (
     too_slow,
 )
 from rayjob_widgets.client.connection import connection_to
+from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import NoListenerError, RayJobError
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.tracing import ignoring
@@ -83,7 +84,8 @@ class _Process:
         # Seeking would move the place at which Ray writes.
         file = self._output.fileno()
         start = max(0, os.fstat(file).st_size - _KEPT_BYTES)
-        return mask_text(os.pread(file, _KEPT_BYTES, start).decode(errors="replace"), [self._token])
+        output = os.pread(file, _KEPT_BYTES, start).decode(errors="replace")
+        return mask_text(plain(output), [self._token])
 
     async def explain_end(self) -> NoListenerError:
         """Its dashboard may stop listening some seconds before Ray says why."""

@@ -5,7 +5,6 @@ import re
 import signal
 
 from rayjob_widgets.formatting import shorten
-from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import RayJobError
 
 _TIMED_OUT = re.compile(
@@ -31,7 +30,7 @@ class StartError(RayJobError):
 
 
 def start_failure(output: str) -> StartError:
-    lines = plain(output).strip().splitlines()
+    lines = output.strip().splitlines()
     errors = [line for line in lines if re.match(r"[\w.]*(?:Error|Exception): \S", line)]
     for pattern, fix in _LASTING.items():
         if found := [line for line in [*lines[-1:], *errors] if re.search(pattern, line)]:
@@ -48,7 +47,6 @@ def cause_of_end(output: str, exit_code: int) -> str:
     """For a Ray that had been ready. ``exit_code`` is its supervisor's."""
     if exit_code < 0:
         return _ending("supervisor", exit_code)
-    output = plain(output)
     errors = re.findall(r"Check failed.*|^[\w.]*(?:Error|Exception): \S.*", output, re.MULTILINE)
     causes = [_ending(found["process"], int(found["code"])) for found in _EXIT.finditer(output)]
     causes = causes[:3] + [shorten(error, 300).rstrip(".") for error in errors[-1:]]
