@@ -85,7 +85,7 @@ def test_a_ddp_job_fills_the_clusters_workers(signed_in, operator, tmp_path, mon
 
 
 def test_a_configuration_gives_the_pods_that_codeflare_would_make(signed_in, objects):
-    def essentials(spec):
+    def essentials(spec, **added):
         for group in [spec["headGroupSpec"], *spec["workerGroupSpecs"]]:
             pod = group["template"]["spec"]
             [container] = pod["containers"]
@@ -97,7 +97,7 @@ def test_a_configuration_gives_the_pods_that_codeflare_would_make(signed_in, obj
             }
             paths = {mount["mountPath"] for mount in container["volumeMounts"]}
             variables = {variable["name"]: variable["value"] for variable in container["env"]}
-            yield group.get("replicas"), container["image"], amounts, paths, variables
+            yield group.get("replicas"), container["image"], amounts, paths, variables | added
             yield pod.get("tolerations")
 
     configuration = sdk.ClusterConfiguration(
@@ -115,7 +115,8 @@ def test_a_configuration_gives_the_pods_that_codeflare_would_make(signed_in, obj
     theirs = sdk.Cluster(configuration).resource_yaml["spec"]
     ours.RayJob("a", "true", cluster_config=configuration).submit()
     made = objects.get("RayJob", "a")["spec"]["rayClusterSpec"]
-    assert list(essentials(made)) == list(essentials(theirs))
+    # We always say whether Ray wants a token, since its default depends on its version.
+    assert list(essentials(made)) == list(essentials(theirs, RAY_AUTH_MODE="disabled"))
     ours_alike = ours.ClusterConfiguration(**vars(configuration))
     assert sdk.Cluster(ours_alike).resource_yaml["spec"] == theirs
     python = f"{sys.version_info.major}.{sys.version_info.minor}"

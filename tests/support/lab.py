@@ -32,6 +32,11 @@ _OPEN = """async path => {
 _CLOSE_ALL = "[...(window.jupyterapp?.shell.widgets('main') ?? [])].forEach(w => w.dispose())"
 _IS_CURRENT = "path => jupyterapp.shell.currentWidget?.context?.path === path"
 # A new ipykernel 7 can overlook a request until the next one comes.
+_AWAIT_KERNEL_INFO = """async () => {
+    const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+    const nudging = setInterval(() => kernel.requestKernelInfo(), 5000);
+    await kernel.info.finally(() => clearInterval(nudging));
+}"""
 _RUN_CELL = """async () => {
     const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
     const nudging = setInterval(() => kernel.status === "busy" || kernel.requestKernelInfo(), 5000);
@@ -242,7 +247,7 @@ class Notebook:
     def _wait_for_kernel(self):
         kernel = f"{self._PANEL}?.sessionContext?.session?.kernel"
         self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
-        self.page.evaluate(f"{kernel}.info.then(() => null)")
+        self.page.evaluate(_AWAIT_KERNEL_INFO)
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 
