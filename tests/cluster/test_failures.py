@@ -1,4 +1,4 @@
-"""Each reason, on a failure that real Ray produced."""
+"""Each reason that depends on Ray, on a failure that real Ray produced."""
 
 import re
 import socket
@@ -16,7 +16,9 @@ from tests.support.pip_index import pip_index, server_tls, source_package, wheel
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(900)]
 
-SCRIPTED = OF_THE_COMMAND | OF_RAY
+# The fast tier runs all of the command's own failures. These few show that Ray changes none.
+SAMPLED = ["chained", "ignored module", "killed", "crashed", "timeout", "misspelt"]
+SCRIPTED = OF_RAY | {name: OF_THE_COMMAND[name] for name in SAMPLED}
 EXPECTED = {name: failure.reason for name, failure in SCRIPTED.items()} | {
     "python": "The code is from Python 3.9, and the job has Python 3.1",
     "unknown": "The package index has no rjwnope for",
@@ -95,8 +97,10 @@ def test_a_failure_leads_with_its_cause(failures, name):
     assert re.match(EXPECTED[name], status.reason), status.message
 
 
-def test_every_rule_has_its_failure(failures):
+def test_every_rule_has_its_failure(failures, node, tmp_path):
+    others = [failure.spec(tmp_path / name) for name, failure in OF_THE_COMMAND.items()]
     reasons = [job.status().reason for job in failures.values()]
+    reasons += [node.client.submit(spec).wait(60).reason for spec in others]
     rules = [*diagnose._LAST_LINES_RULES, *diagnose._EXCEPTION_RULES, *setup_failures.RULES]
     for rule in [*rules, *shell_failures.RULES, *shell_failures._BY_NAME]:
         pattern = ".+".join(map(re.escape, re.split(r"{\d}", rule.reason)))

@@ -15,8 +15,9 @@ def hosts(running_hosts):
     """With two workers, whatever an earlier test did to them. Its jobs are stopped afterwards."""
     running_hosts.replenish()
     yield running_hosts
-    for job in running_hosts.client().jobs():
-        job.stop()
+    for info in running_hosts.get("/api/jobs/"):
+        if info["submission_id"] and not info["end_time"]:
+            running_hosts.client().stop_job(info["submission_id"])
 
 
 @pytest.fixture

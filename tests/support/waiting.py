@@ -8,10 +8,11 @@ from rayjob_widgets.client import loop
 
 def wait_until(condition, timeout=120):
     """Poll `condition` until it gives something true, and return that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still false after {timeout} s"
+        time.sleep(min(0.05 + waited / 20, 0.5))  # Many conditions cost the cluster a request.
     return result
 
 

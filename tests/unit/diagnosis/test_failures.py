@@ -1,4 +1,4 @@
-"""Reasons for failures of the command itself. tests/cluster runs the same on Ray."""
+"""Reasons for failures of the command itself. tests/cluster runs a few of them on Ray."""
 
 import re
 
