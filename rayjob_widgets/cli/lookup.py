@@ -39,7 +39,7 @@ async def find_job(job_id: str, client: JobClient | None) -> AsyncJob:
         if (client := default_client()) is None:
             raise JobNotFoundError(
                 f"Your history has no job {shorten(job_id, 80)!r}. `rayjob-widgets list` shows "
-                "it. For another job, give --address or --namespace."
+                "those that it has. For another job, give --address or --namespace."
             )
     return await async_client(client).job(job_id)
 

@@ -165,8 +165,11 @@ class Connection(Generic[Backend_co]):
                 sweep.status.job_id,
             )
 
-    async def wind_up(self, seconds: float) -> None:
-        """Save what can be saved in so long. If we own the cluster, it is about to end."""
+    async def wind_up(self, seconds: float, death: str | None = None) -> None:
+        """Save what can be saved in so long.
+
+        If we own the cluster, it is about to end, or ``death`` says why it has.
+        """
         with ignoring(TimeoutError):
             async with asyncio.timeout(seconds):
                 if self.owns_cluster:
@@ -180,7 +183,7 @@ class Connection(Generic[Backend_co]):
         if self.owns_cluster:
             self.owns_cluster = False
             for watcher in list(self._watchers.values()):
-                watcher.observe_shutdown()
+                watcher.observe_shutdown(death)
 
     def _sweep_of(self, status: JobState) -> Watcher | None:
         if status.trial is None:

@@ -111,6 +111,10 @@ class NoListenerError(UnreachableError):
     """No connection was made, so the request is known not to have arrived."""
 
 
+class LocalRayEndedError(NoListenerError):
+    """A local cluster of this process has ended, and the message says why."""
+
+
 # A request that fails with one of these has changed nothing.
 TURNED_AWAY = (NoListenerError, CertificateError, UnauthorizedError)
 

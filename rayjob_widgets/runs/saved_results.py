@@ -55,9 +55,7 @@ class SavedResults:
         except (FileNotFoundError, NotADirectoryError):
             if not os.path.isfile(self.folder / EVICTED):
                 return ""
-            return (
-                f"This run's saved files were removed to stay within {self.cap} ({CAP_VARIABLE})."
-            )
+            return f"Its saved copy was removed to stay within the cap, which {CAP_VARIABLE} sets."
         except OSError as error:
             return f"The saved copy in {self.folder} cannot be read: {error.strerror}."
         return f"The saved copy in {self.folder} is damaged."

@@ -11,7 +11,7 @@ import pytest
 
 import rayjob_widgets as rw
 from tests.support.files import write_files
-from tests.support.jobs import own_output, python
+from tests.support.jobs import own_output, python, running
 from tests.support.waiting import collect, wait_until
 
 # Loaded by every Python process of the cluster, where the metadata calls would be made.
@@ -166,9 +166,11 @@ def test_more_than_this_machine_has_is_refused(cluster):
 def test_a_ray_that_dies_says_why_and_keeps_its_last_output(home):
     with rw.LocalCluster(num_cpus=1) as cluster:
         client = rw.RayJobClient(cluster.address)
+        running(job := client.submit(rw.JobSpec("sleep 600")))
         processes = psutil.Process(cluster._ray._process.supervisor.pid).children(recursive=True)
         next(process for process in processes if process.name() == "raylet").kill()
         wait_until(lambda: not cluster._ray.is_running)
+        assert "its raylet process was killed" in job.wait(60).reason
         with pytest.raises(rw.UnreachableError, match="its raylet process was killed") as caught:
             client.submit(rw.JobSpec("true"))
     assert str(log := home / "data/local-ray.log") in str(caught.value)

@@ -184,7 +184,7 @@ def _in_run(status: JobState, name: str) -> str:
 def _missing(filename: str) -> LogGoneError:
     if "/" in filename:
         return NoSuchFileError(
-            "The cluster no longer has it: old runs' files are removed to make room."
+            "The cluster does not have it. An old run's files may have been removed to make room."
         )
     return LogGoneError("The node that ran this job no longer has its log.")
 

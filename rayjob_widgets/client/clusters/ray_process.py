@@ -31,7 +31,7 @@ from rayjob_widgets.client.clusters.start_failure import (
 )
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.logs.view.styles import plain
-from rayjob_widgets.model.errors import NoListenerError, RayJobError
+from rayjob_widgets.model.errors import LocalRayEndedError, RayJobError
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.user_folders import data_folder
@@ -87,12 +87,12 @@ class _Process:
         output = os.pread(file, _KEPT_BYTES, start).decode(errors="replace")
         return mask_text(plain(output), [self._token])
 
-    async def explain_end(self) -> NoListenerError:
+    async def explain_end(self) -> LocalRayEndedError:
         """Its dashboard may stop listening some seconds before Ray says why."""
         deadline = loop_time() + _END_SECONDS
         while self.is_running and loop_time() < deadline:  # noqa: ASYNC110 - No event tells.
             await asyncio.sleep(0.1)
-        return NoListenerError(self.note_end())
+        return LocalRayEndedError(self.note_end())
 
     def note_end(self) -> str:
         if self._end is None:
@@ -186,9 +186,10 @@ class LocalRay:
         if self._process and not self._process.is_ours:
             self.endpoint = self._process = None  # A forked child only lets go of it.
         if self.endpoint and running.pop(self.endpoint.address, None):
+            death = None
             if self._process and not self._process.is_running:
-                _logger.warning("%s", self._process.note_end())
-            await connection_to(self.endpoint).wind_up(_SAVE_SECONDS)
+                _logger.warning("%s", death := self._process.note_end())
+            await connection_to(self.endpoint).wind_up(_SAVE_SECONDS, death)
         if process := self._process:
             self._process = None
             await process.stop()

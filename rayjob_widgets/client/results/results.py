@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.results.download_paths import files_to_write
-from rayjob_widgets.client.results.selection import files_to_keep
+from rayjob_widgets.client.results.selection import files_to_keep, shown_name
 from rayjob_widgets.client.results.source import ResultSource
 from rayjob_widgets.client.results.transfer import (
     DamagedPartError,
@@ -175,7 +175,7 @@ class Results:
             )
         except LogGoneError as error:
             raise FilesGoneError(
-                f"Could not fetch {file.name}. {self._why_gone(file, error)}"
+                f"Could not fetch {shown_name(file)}. {self._why_gone(file, error)}"
             ) from None
         finally:
             self._show(None)
@@ -272,7 +272,7 @@ class Results:
             await self._save_files(chosen.wanted)
         self.unsaved = ""
         if chosen.over_cap.count:
-            self._note_unsaved(f"{chosen.over_cap} would pass {cap}. Raise {CAP_VARIABLE}.")
+            self._note_unsaved(f"Raise {CAP_VARIABLE}, since {chosen.over_cap} would pass {cap}.")
         if chosen.no_room.count:
             root = self._saved.folder.parent
             raise DiskError(f"The disk of {root} is too full for {chosen.no_room}. {_DISK_FIX}")
@@ -366,7 +366,7 @@ class Results:
                     draft_of(file, target).unlink(missing_ok=True)
                 else:
                     failure = DamagedPartError
-                gone.add(file.name)
+                gone.add(shown_name(file))
                 cause = self._why_gone(file, error)
             done += file.size
         if gone.count:

@@ -20,6 +20,10 @@ class FileSelection:
     no_room: Tally = field(default_factory=Tally)
 
 
+def shown_name(file: OutputFile) -> str:
+    return "the value" if file.name == VALUE else file.name
+
+
 def files_to_keep(
     report: Report, takes_all: bool, is_saved: Callable[[OutputFile], bool], room: int, cap: int
 ) -> FileSelection:
@@ -31,7 +35,7 @@ def files_to_keep(
             continue
         count += 1
         allowance -= file.size if file.is_users else 0
-        name = "the value" if file.name == VALUE else file.name
+        name = shown_name(file)
         if is_saved(file):
             cap -= file.size
         elif file.size > cap:

@@ -50,6 +50,9 @@ class IdTaken:
 class ShutDown:
     """The job's local cluster has ended."""
 
+    # None unless it is known to have died.
+    reason: str | None = None
+
 
 @dataclass(frozen=True)
 class StopAccepted:

@@ -9,6 +9,7 @@ from rayjob_widgets.diagnosis.diagnose import Diagnosis
 from rayjob_widgets.model.errors import (
     JobLostError,
     JobNotFoundError,
+    LocalRayEndedError,
     NoListenerError,
     RayJobError,
     UnauthorizedError,
@@ -72,8 +73,10 @@ def transition(state: WatchState, event: events.Event, now: float) -> WatchState
             return _failed(state, event, now)
         case events.IdTaken():
             return _lost(state, "Another job has taken this job's id.", now)
-        case events.ShutDown():
-            return _lost(state, "The local cluster was shut down.", now, Cause.LOCAL_SHUTDOWN)
+        case events.ShutDown(reason):
+            return _lost(
+                state, reason or "The local cluster was shut down.", now, Cause.LOCAL_SHUTDOWN
+            )
         case events.StopAccepted(pending):
             return _stopping(state, pending, now)
         case events.RepeatedStopFailed():
@@ -135,7 +138,8 @@ def _failed(state: WatchState, event: events.RequestFailed, now: float) -> Watch
         reason = str(error) if isinstance(error, JobLostError) else None
         return _missing(state, event.asked_at, event.ending, now, reason)
     if state.means_gone(error):
-        return transition(state, events.ShutDown(), now)
+        reason = str(error) if isinstance(error, LocalRayEndedError) else None
+        return transition(state, events.ShutDown(reason), now)
     return _published(state, replace(state.status, connection_error=str(error)), now)
 
 

@@ -233,8 +233,8 @@ class Watcher:
     def observe_diagnosis(self, diagnosis: Diagnosis) -> None:
         self._apply(events.Diagnosed(diagnosis))
 
-    def observe_shutdown(self) -> None:
-        self._apply(events.ShutDown())
+    def observe_shutdown(self, reason: str | None) -> None:
+        self._apply(events.ShutDown(reason))
 
     def observe_stop(self, pending: PendingStop) -> None:
         self._apply(events.StopAccepted(pending))

@@ -15,7 +15,12 @@ from rayjob_widgets.client.submit import submitting
 from rayjob_widgets.client.submit.submitting import Feedback, Submitted
 from rayjob_widgets.client.submit.variant import Variant
 from rayjob_widgets.client.sweeps.plan import lowered
-from rayjob_widgets.model.errors import InvalidInputError, RayJobError, UploadGoneError
+from rayjob_widgets.model.errors import (
+    InvalidInputError,
+    NoListenerError,
+    RayJobError,
+    UploadGoneError,
+)
 from rayjob_widgets.model.sweep_facts import Retry
 from rayjob_widgets.runs.request import Request, has_secrets, restored
 from rayjob_widgets.runs.store import RunStore
@@ -51,7 +56,7 @@ class Resubmitter:
             return self.own_request
         backend, status = self.watcher.backend, self.watcher.status
         if (on_record := RunStore(is_strict=True).request(status)) is None:
-            request = Request(await backend.spec_of(status), None, None)
+            request = Request(await self._spec_on_cluster(), None, None)
         else:
             on_cluster = None
             if has_secrets(on_record):
@@ -63,6 +68,17 @@ class Resubmitter:
             deadline = status.rayjob.deadline_seconds
             return replace(request, placement=Placement(cluster, deadline_seconds=deadline))
         return request
+
+    async def _spec_on_cluster(self) -> JobSpec:
+        try:
+            return await self.watcher.backend.spec_of(self.watcher.status)
+        except NoListenerError:
+            if not self.watcher.is_ephemeral:
+                raise
+            raise NoListenerError(
+                f"The record of {self.watcher.status.job_id!r} has no spec, and its local cluster "
+                "has ended. Submit the job again from its code."
+            ) from None
 
     async def params(self) -> dict[str, Any]:
         store = RunStore(is_strict=True)

@@ -95,10 +95,10 @@ class JobMetrics:
         return envelope.numbers if envelope else {}
 
     async def _catch_up(self, log: LogMetrics) -> None:
-        if (
-            self._watcher.backend.logs.exists(self._watcher.status)
-            or not self._watcher.status.trial
-        ):
+        status = self._watcher.status
+        if status.sweep:
+            return  # Its log only names the trials, whose parameters would be taken for metrics.
+        if self._watcher.backend.logs.exists(status) or not status.trial:
             async with self._followers.caught_up(self._watcher) as (follower, gap):
                 await log.catch_up(follower, gap)
 

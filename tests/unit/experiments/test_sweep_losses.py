@@ -107,6 +107,12 @@ async def test_a_sweep_that_succeeded_without_its_state_has_lost_trials(world):
     assert (await (await opened(world)).wait()).reason == "Succeeded; 2 of 2 trials were lost."
 
 
+async def test_a_sweeps_own_log_gives_no_metrics(world):
+    add_sweep(world.ray, "sweep", 2)
+    world.ray.jobs["sweep"].say("Trial 1 started: lr=0.1\nTrial 2 started: lr=0.2\n")
+    assert await (await opened(world)).job.metrics() == []
+
+
 async def test_saving_many_logs_does_not_go_through_the_cache_for_each(world, monkeypatch):
     trims, trim = [], LogStore.trim
     monkeypatch.setattr(LogStore, "trim", lambda store: trims.append(trim(store)))
