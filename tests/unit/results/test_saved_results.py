@@ -233,3 +233,9 @@ async def test_a_save_under_the_cap_visits_no_other_run(world, end_job, monkeypa
     monkeypatch.setattr(results_cap.ResultsCap, "_files", lambda _: visits.append(1) or [])
     assert saved_value(await end_job()).exists()
     assert not visits
+
+
+async def test_a_mistyped_cap_is_named_and_removes_nothing(world, end_job, monkeypatch, caplog):
+    monkeypatch.setenv("RAYJOB_WIDGETS_RESULTS_SIZE", "plenty")
+    assert saved_value(await end_job()).exists()
+    assert "RAYJOB_WIDGETS_RESULTS_SIZE is ignored" in caplog.text
