@@ -80,11 +80,6 @@ class Connection(Generic[Backend_co]):
         """Returns the watcher whose back end makes this job's requests."""
         return self._sweep_of(watcher.status) or watcher
 
-    def twins(self, status: JobState) -> list[tuple["Connection[Backend]", Watcher]]:
-        """Returns this run's watcher under each identity that has one."""
-        siblings = connections_to(self.backend.endpoint.address)
-        return [(other, twin) for other in siblings if (twin := other.find(status))]
-
     async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
         return await self._poller.statuses(max_age)
 
@@ -122,7 +117,8 @@ class Connection(Generic[Backend_co]):
             for record in await asyncio.to_thread(RunStore().unsettled):
                 status = record.status
                 if status.address == self.backend.endpoint.address and not any(
-                    twin in other.tracker for other, twin in self.twins(status)
+                    twin in other.tracker
+                    for other, twin in twins(self.backend.endpoint.address, status)
                 ):
                     self.tracker.keep(self.watcher_for(status))
 
@@ -132,7 +128,8 @@ class Connection(Generic[Backend_co]):
         """Remove all that this machine has of a job. If it had not ended, it is ``unfinished``."""
         for trial in self.trials(watcher).watchers() if watcher.status.sweep else ():
             await self.forget(trial, unfinished)
-        for same_run in {watcher, *(twin for _, twin in self.twins(watcher.status))}:
+        others = twins(self.backend.endpoint.address, watcher.status)
+        for same_run in {watcher, *(twin for _, twin in others)}:
             same_run.observe_deletion(unfinished)
         await asyncio.to_thread(LogStore().forget, watcher.status)
         RunStore().remove(watcher.status)
@@ -251,6 +248,11 @@ def connection_to(endpoint: Endpoint[_B]) -> Connection[_B]:
 def connections_to(address: str) -> list[Connection[Backend]]:
     ours = _connections.get(asyncio.get_running_loop(), {})
     return [connection for endpoint, connection in ours.items() if endpoint.address == address]
+
+
+def twins(address: str, status: JobState) -> list[tuple[Connection[Backend], Watcher]]:
+    """Returns a run's watcher under each identity that has one."""
+    return [(other, twin) for other in connections_to(address) if (twin := other.find(status))]
 
 
 async def close_connections() -> None:

@@ -1,13 +1,11 @@
 """Asks git which commit a folder is at."""
 
-import logging
 import re
 import subprocess
 from pathlib import Path
 
 from rayjob_widgets.runs.record import GitState
-
-_logger = logging.getLogger(__name__)
+from rayjob_widgets.tracing import ignoring
 
 _TIMEOUT_SECONDS = 5
 
@@ -15,7 +13,7 @@ _TIMEOUT_SECONDS = 5
 def git_state(folder: Path) -> GitState | None:
     """None outside a repository, or without git."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "."]
-    try:
+    with ignoring(OSError, subprocess.SubprocessError):
         report = subprocess.run(
             command,
             cwd=folder,
@@ -24,11 +22,9 @@ def git_state(folder: Path) -> GitState | None:
             check=True,
             timeout=_TIMEOUT_SECONDS,
         ).stdout
-    except (OSError, subprocess.SubprocessError) as error:
-        _logger.debug("No commit is recorded for %s: %s", folder, error)
-        return None
-    commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", report, re.MULTILINE)
-    return GitState(
-        commit=commit[1].decode() if commit else None,
-        is_dirty=any(not line.startswith(b"#") for line in report.splitlines()),
-    )
+        commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", report, re.MULTILINE)
+        return GitState(
+            commit=commit[1].decode() if commit else None,
+            is_dirty=any(not line.startswith(b"#") for line in report.splitlines()),
+        )
+    return None

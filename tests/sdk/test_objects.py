@@ -91,8 +91,8 @@ def test_a_configuration_gives_the_pods_that_codeflare_would_make(signed_in, obj
             [container] = pod["containers"]
             amounts = {
                 (bound, name): str(amount)
-                for bound, amounts in container["resources"].items()
-                for name, amount in amounts.items()
+                for bound, by_name in container["resources"].items()
+                for name, amount in by_name.items()
                 if amount != 0
             }
             paths = {mount["mountPath"] for mount in container["volumeMounts"]}

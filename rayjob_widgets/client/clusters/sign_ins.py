@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable
 
 from rayjob_widgets.backends.base import Backend, Endpoint
-from rayjob_widgets.client.connection import Connection, connection_to, connections_to
+from rayjob_widgets.client.connection import Connection, connection_to, connections_to, twins
 from rayjob_widgets.client.status.watcher import Watcher
 from rayjob_widgets.model.errors import CertificateError, RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import JobState
@@ -39,8 +39,8 @@ class SignIns:
 
     def submitter_of(self, status: JobState) -> Endpoint[Backend] | None:
         """Returns the endpoint through which this process submitted a run, if it did."""
-        for connection in connections_to(self._address):
-            if (watcher := connection.find(status)) and watcher.was_submitted_here:
+        for _, watcher in twins(self._address, status):
+            if watcher.was_submitted_here:
                 return watcher.backend.endpoint
         return None
 
@@ -59,7 +59,7 @@ class SignIns:
         """Move each refused handle of a job to the connection that has just opened it."""
         if opened.is_refused or opened.status.connection_error:
             return
-        for _, twin in working.twins(working.sweep_or_self(opened).status):
+        for _, twin in twins(self._address, working.sweep_or_self(opened).status):
             backend, known = twin.backend, twin.status
             is_other = backend is not working.backend
             if is_other and await _is_refused(backend.status(known.job_id, known)):

@@ -72,8 +72,8 @@ class Resubmitter:
     async def _spec_on_cluster(self) -> JobSpec:
         try:
             return await self.watcher.backend.spec_of(self.watcher.status)
-        except NoListenerError:
-            if not self.watcher.is_ephemeral:
+        except NoListenerError as error:
+            if not self.watcher.means_gone(error):
                 raise
             raise NoListenerError(
                 f"The record of {self.watcher.status.job_id!r} has no spec, and its local cluster "
