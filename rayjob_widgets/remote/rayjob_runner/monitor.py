@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import resource
-import subprocess
 import sys
 import threading
 import time
@@ -66,7 +65,7 @@ class Monitor:
             while not self._ended.wait(pause):
                 pause = _RETRY_SECONDS
                 # A dashboard that does not answer, or a full disk, may pass.
-                with guarding("measure the job"), ignoring(OSError, subprocess.SubprocessError):
+                with guarding("measure the job"), ignoring(OSError):
                     pause = step()
 
         threading.Thread(target=run, daemon=True).start()

@@ -9,10 +9,10 @@ import signal
 import sys
 from pathlib import Path
 
+from ..rayjob_runner.dashboard import Dashboard
 from ..rayjob_runner.protocol import OUTPUT_VARIABLE
 from . import FOLDER, PLAN
 from .coordinator import Coordinator
-from .dashboard import Dashboard
 
 
 def main() -> int:

@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ..rayjob_runner.dashboard import Dashboard, Json, retrying
 from ..rayjob_runner.faults import ignoring
 from ..rayjob_runner.protocol import CONFIG_VARIABLE, NONCE_KEY, PROGRESS, SWEEP_STATE
 from . import FOLDER, SECRET_VARIABLE, SWEEP_KEY, VERSION
-from .dashboard import PATIENCE_SECONDS, Dashboard, Json, retrying
 from .gathering import gather
 from .room import trials_at_once
 from .trial import Trial
@@ -32,7 +32,7 @@ class Coordinator:
         self._dashboard, self._plan, self._outputs = dashboard, plan, outputs
         metadata = json.loads(os.environ[CONFIG_VARIABLE])["metadata"]
         own_id = metadata["job_submission_id"]
-        own = retrying(lambda: dashboard.own_job(own_id), PATIENCE_SECONDS)
+        own = dashboard.own_job(own_id)
         self._secrets = [os.environ[SECRET_VARIABLE.format(n)] for n in range(plan["secrets"])]
         self._nonce = metadata.get(NONCE_KEY, "")
         shared = {
@@ -90,7 +90,7 @@ class Coordinator:
         if time.monotonic() > self._room_due and not self._plan["max_parallel"]:
             self._room_due = time.monotonic() + _NODES_SECONDS
             with ignoring(OSError, LookupError):
-                nodes, before = self._dashboard.nodes(), self._room
+                nodes, before = self._dashboard.listed("nodes", state="ALIVE"), self._room
                 self._room = trials_at_once(nodes, self._plan["needs"], self._plan["span"])
                 if self._room != before:
                     print(f"Sweep: up to {self._room} trials are submitted at once.")

@@ -9,9 +9,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from ..rayjob_runner.dashboard import Dashboard
 from ..rayjob_runner.protocol import ENVELOPE, LOG_COPY, REPORT, run_folder
 from . import LOG, archive_name, large_file_name
-from .dashboard import Dashboard
 from .trial import Trial
 
 # Small archives can come back in the submitter pod's log, with no kernel there to fetch them.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import tempfile
 import threading
@@ -13,10 +14,10 @@ from pathlib import Path
 
 import cloudpickle
 
-from rayjob_widgets.remote import rayjob_call
-from rayjob_widgets.remote.rayjob_runner import faults, protocol
+from rayjob_widgets.remote import rayjob_call, rayjob_runner
 
 _KEPT_BYTES = 200 * 1000**2
+_SHARED = re.compile(r"from \.\.rayjob_runner\.(\w+) import")
 
 
 @dataclass
@@ -78,7 +79,10 @@ def _written(modules: Path, contents: Mapping[str, bytes]) -> _Package:
     folder = Path(scratch.name, modules.name)
     folder.mkdir()
     # The runner hides itself from the job, so what is shared with it travels as a copy.
-    for module in [*modules.glob("*.py"), Path(faults.__file__), Path(protocol.__file__)]:
+    own = [*modules.glob("*.py")]
+    shared = {name for module in own for name in _SHARED.findall(module.read_text("utf-8"))}
+    runner = Path(rayjob_runner.__file__).parent
+    for module in [*own, *(runner / f"{name}.py" for name in shared | {"faults", "protocol"})]:
         source = module.read_bytes().replace(b"from ..rayjob_runner.", b"from .")
         (folder / module.name).write_bytes(source)
     if rayjob_call.PICKLE in contents:

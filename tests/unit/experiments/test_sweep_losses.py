@@ -16,8 +16,9 @@ from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.job_list import key_of
 from rayjob_widgets.logs.storage.store import LogStore
 from rayjob_widgets.model.sweep_facts import Retry
+from rayjob_widgets.remote.rayjob_runner import child_job, dashboard
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
-from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY, dashboard, trial
+from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY, trial
 from rayjob_widgets.widgets.table.job_table import JobTable
 from tests.support.kernels import forget_everything
 from tests.support.proxy import LOG_ROUTE
@@ -164,7 +165,7 @@ class Head:
 
     def __init__(self, monkeypatch):
         self.now, self.info, self.is_denying, self.refusal = 0, None, False, None
-        monkeypatch.setattr(trial, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr(child_job, "time", SimpleNamespace(monotonic=lambda: self.now))
         planned = {"request": {"entrypoint": "true", "metadata": {}}}
         self.trial = trial.Trial(self, "sweep", 1, planned, {"metadata": {SWEEP_KEY: "s"}}, [])
         self.trial.start()
