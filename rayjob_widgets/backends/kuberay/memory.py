@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
 from rayjob_widgets.model.state import JobState, RayState
 
 
@@ -36,4 +38,6 @@ class NamespaceMemory:
     # What was read from a successful job's submitter pod before KubeRay or Kueue removed that.
     rescued: dict[str, ReportedEnd] = field(default_factory=dict)
     # For each upload that is under way, a function that adds its step to the job's status.
-    upload_steps: dict[str, Callable[[JobState], JobState]] = field(default_factory=dict)
+    upload_steps: dict[str, Callable[[JobState, KubeApi, Dashboards], JobState]] = field(
+        default_factory=dict
+    )

@@ -182,7 +182,7 @@ class RayJobs:
                     await self._stopper.stop_leftovers(rayjob, status)
         status = await with_wait_reason(self._api, status)
         with_upload_step = self._memory.upload_steps.get(status.rayjob.uid)
-        return with_upload_step(status) if with_upload_step else status
+        return with_upload_step(status, self._api, self._dashboards) if with_upload_step else status
 
     async def _checked(self, rayjob: Json, status: JobState) -> JobState:
         """Returns ``status``, updated after a check that its cluster still has the job."""

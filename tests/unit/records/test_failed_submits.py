@@ -64,6 +64,7 @@ async def test_a_rayjob_that_cannot_be_withdrawn_is_named_and_on_record(world, i
         await world.submit(spec, world.kube_client(), Placement())
     [name] = world.kube.objects["rayjobs"]
     assert name in str(raised.value)
+    assert ("cannot run" in str(raised.value)) == is_answered
     assert [job.id for job in rw.history()] == [name]
 
 
@@ -142,3 +143,22 @@ async def test_a_deferred_job_that_ray_refuses_frees_its_cluster(world, tmp_path
     await waiting_for_upload(world, tmp_path)
     await until(lambda: not world.kube.objects["rayjobs"])
     assert world.requests("/proxy/api/jobs/", "POST")
+
+
+@pytest.mark.parametrize("is_a_new_client", [False, True])
+async def test_a_deferred_upload_waits_for_an_expired_token(
+    world, tmp_path, caplog, is_a_new_client
+):
+    async def refuse_the_old(request):
+        is_new = request.headers.get("Authorization") == "Bearer second-token"
+        return None if is_new else await always(401)(request)
+
+    name, _ = await waiting_for_upload(world, tmp_path)
+    world.fault = refuse_the_old
+    await asyncio.sleep(600)
+    assert (caplog.text.count("cannot get its files for now"), world.ray.jobs) == (1, {})
+    if is_a_new_client:
+        await world.kube_client(token="second-token").job(name)
+    else:
+        world.fault = None
+    await until(lambda: list(world.ray.jobs) == [name])

@@ -72,6 +72,11 @@ async def create(api: KubeApi, rayjob: Json, secret: Json | None, progress: Prog
         if isinstance(error, RayJobError):
             may_arrive_late = may_exist and not created and isinstance(error, UnreachableError)
             error.left_no_job = is_gone and not may_arrive_late
+            if created and not is_gone:
+                error.args = (
+                    f"{error} The RayJob {name_of(rayjob)!r} was created, but not its Secret. It "
+                    "cannot run, and holds its cluster until you stop it.",
+                )
         raise
     return created
 
@@ -85,7 +90,7 @@ async def withdraw(api: KubeApi, rayjob: Json) -> bool:
     except RayJobError as error:
         name = name_of(rayjob)
         _logger.warning(
-            "The RayJob %s may be left: run `oc delete rayjob %s`. %s", name, name, error
+            "The RayJob %s may be left. `oc delete rayjob %s` removes it. %s", name, name, error
         )
         return False
     return True

@@ -26,7 +26,12 @@ from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards, No
 from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import UPLOAD_DEADLINE_SECONDS, Plan
 from rayjob_widgets.backends.kuberay.submit import creation
 from rayjob_widgets.bug_reports import explained
-from rayjob_widgets.model.errors import RayJobError, UnreachableError
+from rayjob_widgets.model.errors import (
+    RayJobError,
+    SignInExpiredError,
+    UnauthorizedError,
+    UnreachableError,
+)
 from rayjob_widgets.model.state import Deployment, JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.job_files import Packed, uploads_in
@@ -60,7 +65,7 @@ class DeferredUpload:
         self._is_confirmed = False
         # Whether the RayJob has the deadline for its upload in place of its own.
         self._has_upload_deadline = True
-        self._has_warned = False
+        self._has_warned = self._is_signed_out = False
         # What is being done, while the job waits for us.
         self.step: str | None = None
         self._task: asyncio.Task[None] | None = None
@@ -74,8 +79,13 @@ class DeferredUpload:
         self._task = asyncio.create_task(self._run(uid, on_failure))
         self._task.add_done_callback(lambda _: files.close())
 
-    def explain(self, status: JobState) -> JobState:
-        """``status``, with what this kernel is doing for the job if it waits for that."""
+    def explain(self, status: JobState, api: KubeApi, dashboards: Dashboards) -> JobState:
+        """``status``, with what this kernel is doing for the job if it waits for that.
+
+        ``api`` has just read it, and so takes over from a client whose sign-in has expired.
+        """
+        if self._is_signed_out:
+            self._api, self._dashboards = api, dashboards
         if status.phase not in {Phase.QUEUED, Phase.STARTING}:
             return status
         if not self.is_pending:
@@ -133,12 +143,21 @@ class DeferredUpload:
         deadline = loop_time() + DASHBOARD_TIMEOUT_SECONDS
 
         def is_worth_retrying(error: BaseException) -> bool:
+            nonlocal deadline
+            if isinstance(error, SignInExpiredError) and not self._sent_to:
+                # A token often expires during the wait in a queue, and the user will renew it.
+                if not self._is_signed_out:
+                    _logger.warning("%s cannot get its files for now. %s", self._name, error)
+                self._is_signed_out, deadline = True, loop_time() + DASHBOARD_TIMEOUT_SECONDS
+                return True
             if self._sent_to and isinstance(error, Exception):
                 # A job that may be running is never ended over a fault of ours.
                 if loop_time() > deadline or not isinstance(error, RayJobError):
                     self._warn(error)
                 return True
-            is_passing = isinstance(error, UnreachableError | NoSuchClusterError)
+            is_passing = isinstance(
+                error, UnreachableError | NoSuchClusterError | UnauthorizedError
+            )
             return is_passing and loop_time() < deadline
 
         return await tenacity.AsyncRetrying(
@@ -152,6 +171,7 @@ class DeferredUpload:
             rayjob = await self._api.get("rayjobs", self._name)
         except NoSuchObjectError:
             return False
+        self._is_signed_out = False
         return rayjob["metadata"]["uid"] == uid and await self._serve(rayjob)
 
     async def _serve(self, rayjob: Json) -> bool:

@@ -80,7 +80,7 @@ class RayJobSubmitter:
             deadline = placement.deadline_seconds
             upload = DeferredUpload(self._api, self._dashboards, plan, packed, deadline)
             self._start(upload, status, stack.pop_all())
-            return upload.explain(status)
+            return upload.explain(status, self._api, self._dashboards)
 
     async def manifest(self, spec: JobSpec, files: JobFiles, placement: Placement) -> Json:
         placement, existing = await self._admit(spec, placement)
