@@ -23,6 +23,7 @@ from rayjob_widgets.spec.calls.function import call_modules
 from rayjob_widgets.spec.calls.imports import imports_in
 from rayjob_widgets.spec.job_fields import CALL_COMMAND
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.parsing.typed_text import parse_inputs
 from rayjob_widgets.spec.pip import typed_packages
 
 _logger = logging.getLogger(__name__)
@@ -55,6 +56,9 @@ def _parser() -> _Parser:
     add("--processes", dest="processes_per_node", help="on each node")
     add("--use", nargs="+", action="extend", default=[], metavar="VARIABLE", help="of the notebook")
     add("--outputs", nargs="+", action="extend", default=[], metavar="PATTERN")
+    add("--inputs", nargs="+", action="extend", default=[], metavar="NAME=PATH")
+    add("--checkpoints", metavar="FOLDER")
+    add("--restarts", metavar="N")
     add("--var", metavar="VARIABLE", help="where to store the Job")
     return parser
 
@@ -83,6 +87,7 @@ def _run(line: str, cell: str, variables: dict[str, Any]) -> Job:
     if any("=" not in pair for pair in fields["env"]):
         raise InvalidInputError("--env takes NAME=VALUE.")
     fields["env"] = dict(pair.split("=", 1) for pair in fields["env"])
+    fields["inputs"] = parse_inputs("\n".join(fields["inputs"]))
     fields["pip"] = typed_packages.parse_packages("\n".join(fields["pip"]))
     used = " ".join(fields.pop("use")).replace(",", " ").split()
     spec = _with_cell(

@@ -10,6 +10,7 @@ from rayjob_widgets.model.errors import UnauthorizedError
 from rayjob_widgets.model.nodes import Node
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.workers import Driver, Roster, StackAnswers, Worker
+from rayjob_widgets.remote.rayjob_runner.protocol import SAVE_SECONDS
 from rayjob_widgets.remote.rayjob_runner.usage import Reading
 from rayjob_widgets.spec.cluster.capacity import Resources, Usage, WorkDone
 from rayjob_widgets.spec.cluster.placement import Placement
@@ -49,6 +50,19 @@ class PendingStop:
     timeout: float
     # The job has not started, and the cluster may forget the stop by the time that it does.
     is_early: bool = False
+
+
+SAVING = PendingStop(
+    "The job has got SIGTERM, and time to save a checkpoint.",
+    "The job has not ended. It is killed when its time to save is up.",
+    SAVE_SECONDS + 10,
+)
+
+
+def stop_effect(status: JobState) -> str:
+    if status.checkpoints:
+        return "It gets SIGTERM and time to save, and can be resumed from its last checkpoint."
+    return "Its work in progress is lost."
 
 
 @dataclass(frozen=True)
@@ -169,6 +183,9 @@ class KubeRay(Protocol):
 
     async def held_cluster(self, status: JobState) -> str | None:
         """Describes an ended job's own cluster, if that is still there."""
+
+    async def claims(self) -> list[str]:
+        """Names the namespace's volume claims that we may list."""
 
     def can_suspend(self, status: JobState) -> bool: ...
 

@@ -49,9 +49,23 @@ def parse_arguments(arguments: Sequence[str] | None) -> tuple[Namespace, list[st
     command("stacks", "print where each Python process of a running job is")
     command("usage", "show the memory, CPU and GPU that a job uses")
     _add_waiting_options(command("stop", "stop a job, or a sweep with all its trials"))
+    resume = command("resume", "start a new job from an ended job's checkpoint")
+    resume.add_argument(
+        "-p", "--param", action="append", default=[], metavar="NAME=VALUE", help="one to change"
+    )
+    resume.add_argument(
+        "--files",
+        choices=["current", "original"],
+        default="current",
+        help="the folder as it is now, which is the default, or as the job had it",
+    )
+    _add_following_options(resume)
     download = command("download", "write an ended job's outputs to a folder")
     download.add_argument("folder", nargs="?", type=Path, help="by default one named as the job")
     download.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    download.add_argument(
+        "--checkpoint", action="store_true", help="write its last checkpoint, even while it runs"
+    )
     demo = commands.add_parser(
         "demo",
         allow_abbrev=False,
@@ -86,12 +100,25 @@ def _add_submit_options(parser: ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="a parameter; several values, as in lr=0.1,0.01, make a sweep",
     )
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="data of any size, or NAME=job://ID for an earlier job's outputs",
+    )
+    parser.add_argument("--checkpoints", metavar="FOLDER", help="a folder that outlives the node")
+    parser.add_argument("--restarts", metavar="N", help="how often to start again on a lost node")
     parser.add_argument("--max-parallel", metavar="N", help="the most trials to run at once")
     parser.add_argument("--cluster", help="a RayCluster to run on, in place of a new one")
     parser.add_argument("--queue", help="the Kueue queue for a new cluster")
     parser.add_argument(
         "--local", action="store_true", help="start a Ray on this machine, and wait for the job"
     )
+    _add_following_options(parser)
+
+
+def _add_following_options(parser: ArgumentParser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="print the log until the end")
     _add_waiting_options(parser)
 

@@ -13,6 +13,7 @@ from rayjob_widgets.cli.exit_codes import ExitCode, of_status
 from rayjob_widgets.cli.output import Output, status_data
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.async_sweep import AsyncSweep, number_of
 from rayjob_widgets.client.comparison.ranking import result_rows
 from rayjob_widgets.client.job import async_job, history
@@ -29,6 +30,7 @@ from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.lowering import with_params
 from rayjob_widgets.spec.parsing import typed_params
+from rayjob_widgets.spec.parsing.typed_text import parse_inputs
 from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.tracing import ignoring
 
@@ -50,6 +52,7 @@ def run(options: Namespace, output: Output) -> ExitCode:
         "stacks": _stacks,
         "usage": _usage,
         "stop": _stop,
+        "resume": _resume,
         "download": _download,
     }
     return loop.run(action[options.command](job, options, output))
@@ -72,6 +75,12 @@ def _submit_somewhere(options: Namespace, client: JobClient | None, output: Outp
 
 def _request(options: Namespace) -> tuple[JobSpec, Trials | None]:
     spec = JobSpec.from_file(options.file)
+    spec = replace(
+        spec,
+        inputs={**spec.inputs, **parse_inputs("\n".join(options.input))},
+        checkpoints=options.checkpoints or spec.checkpoints,
+        restarts=spec.restarts if options.restarts is None else options.restarts,
+    )
     choices = typed_params.parse_choices(options.param, {}, is_for_a_command=not is_call(spec))
     spec = with_params(spec, typed_params.fixed_params(choices))
     if grid := typed_params.swept_params(choices):
@@ -87,6 +96,22 @@ async def _submit(
     is_kuberay = isinstance(client, KubeRayClient)
     placement = Placement(options.cluster, options.queue) if is_kuberay else None
     job = await async_client(client).submit(spec, Path.cwd(), output.feedback, placement, trials)
+    return await _announce(job, options, output)
+
+
+async def _resume(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
+    is_command = not is_call(await job.spec())
+    choices = typed_params.parse_choices(options.param, {}, is_for_a_command=is_command)
+    if typed_params.swept_params(choices):
+        raise InvalidInputError("A resumed job takes one value of each parameter.")
+    params = typed_params.fixed_params(choices)
+    options.wait |= job.is_local  # Its cluster ends with this command.
+    new = await AsyncRerun(job).resubmit(options.files, output.feedback, params, resume=True)
+    return await _announce(new, options, output)
+
+
+async def _announce(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
+    """Prints a new job's id, and waits for the job if that is asked for."""
     output.feedback.progress("")
     is_waiting = options.follow or _waits(options)
     if is_waiting:
@@ -158,11 +183,13 @@ async def _stop(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
 
 async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
     """Downloads outputs. Each trial gets a folder, and a missing one does not stop the others."""
-    folder = local_path(str(options.folder or _folder_name(job)), Path.cwd())
+    default = _folder_name(job) + ("-checkpoint" if options.checkpoint else "")
+    folder = local_path(str(options.folder or default), Path.cwd())
     written: dict[str, int] = {}
     await job.refresh()
     if job.status.sweep:
-        await job.results.open().report()  # Raises if it has not ended.
+        if not options.checkpoint:
+            await job.results.open().report()  # Raises if it has not ended.
         trials = await AsyncSweep(job).checked_trials()
         trials = [trial for trial in trials if trial.results.may_exist]
         subfolders = {trial: Path(f"trial-{number_of(trial)}") for trial in trials}
@@ -172,14 +199,15 @@ async def _download(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
     for source, subfolder in subfolders.items():
         feedback = replace(output.feedback, warn=partial(_warn_about, subfolder, output))
         try:
-            await source.results.download(folder / subfolder, feedback, overwrite=options.overwrite)
+            results = source.results
+            download = results.download_checkpoint if options.checkpoint else results.download
+            files = await download(folder / subfolder, feedback, overwrite=options.overwrite)
         except LogGoneError as error:
             if source is job:
                 raise
             feedback.warn(str(error))
             gone.append(str(subfolder))
             continue
-        files = await source.results.files(lambda _: None)
         written |= {str(subfolder / file.name): file.size for file in files}
     output.feedback.progress("")
     text = f"Wrote {format_count(len(written), 'file')} to {folder}."

@@ -200,6 +200,8 @@ class AsyncJob:
         log = await self.measured.read()
         if notes := " ".join(log.notes):
             _logger.warning("These metrics may be incomplete. The log says: %s", notes)
+        if warning := log.ignored_checkpoint:
+            _logger.warning("%s", warning)
         return await asyncio.to_thread(log.rows) if self.status.has_ended else log.rows()
 
     async def neighbour(self, job_id: str) -> "AsyncJob":

@@ -18,7 +18,7 @@ from rayjob_widgets.client.clusters.saved_targets import SavedTarget
 from rayjob_widgets.client.clusters.sign_ins import sign_ins_at
 from rayjob_widgets.client.clusters.target import FixedTarget
 from rayjob_widgets.client.connection import Connection
-from rayjob_widgets.model.errors import RayJobError, UnreachableError
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError, UnreachableError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.calls.package import packages_in_use
@@ -61,6 +61,11 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
     async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> dict[str, Any]:
         with packages_in_use():
             spec = await asyncio.to_thread(as_command, require_spec(spec), base)
+            if spec.inputs:
+                raise InvalidInputError(
+                    "A manifest cannot hold inputs, which only submit() sends. Leave them out.",
+                    "inputs",
+                )
             files = await scan_files(spec, base, ignore_progress)
             return await self._backend.submitter.manifest(spec, files, placement)
 
@@ -73,6 +78,9 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
 
     async def offers(self) -> Offers:
         return await offers.list_offers(self._backend.api)
+
+    async def claims(self) -> dict[str, str]:
+        return await offers.list_claims(self._backend.api)
 
     async def dashboard(self, cluster: str) -> AsyncClient[RayBackend]:
         return AsyncClient(FixedTarget((await self._backend.dashboards.find(cluster)).endpoint))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.submit.earlier_runs import read_resumed
 from rayjob_widgets.client.submit.resubmitting import Files
 from rayjob_widgets.client.submit.submitting import Feedback, Submitted
 from rayjob_widgets.client.submit.variant import Variant
@@ -25,9 +26,17 @@ class AsyncRerun:
         return "" if self._binding.origin.request else await self.changed_files(feedback)
 
     async def resubmit(
-        self, files: Files | None, feedback: Feedback, params: Mapping[str, Any] | None = None
+        self,
+        files: Files | None,
+        feedback: Feedback,
+        params: Mapping[str, Any] | None = None,
+        *,
+        resume: bool = False,
     ) -> AsyncJob:
         again = self._binding.resubmitter()
+        if resume:
+            resumed = await read_resumed(again.watcher, self._job.results.open())
+            again = replace(again, resumed=resumed)
         running = again.run_with(params, files, feedback) if params else again.run(files, feedback)
         return self._handle(await running)
 

@@ -105,7 +105,7 @@ class Job:
         files = loop.run(self._async.results.files(Feedback().warn))
         return {file.name: file.size for file in files}
 
-    def download(self, to: PathLike, *, overwrite: bool = False) -> Path:
+    def download(self, to: PathLike, *, overwrite: bool = False, checkpoint: bool = False) -> Path:
         """Write an ended job's outputs under a folder, by their names, and return that folder.
 
         After a cut or an interrupt, calling it again goes on where it was.
@@ -113,6 +113,7 @@ class Job:
         Args:
             to: The folder, which is made if need be.
             overwrite: Whether to replace files there that have other content.
+            checkpoint: Write its last checkpoint instead. That works while the job runs, too.
 
         Raises:
             InvalidInputError: Files are in the way. Nothing was written.
@@ -122,9 +123,9 @@ class Job:
             >>> weights = torch.load(job.download("run-1") / "model.pt")
         """
         folder = local_path(values.text(to, "to"), Path.cwd())
-        run_with_progress(
-            lambda told: self._async.results.download(folder, told, overwrite=overwrite)
-        )
+        results = self._async.results
+        download = results.download_checkpoint if checkpoint else results.download
+        run_with_progress(lambda told: download(folder, told, overwrite=overwrite))
         return folder
 
     def logs(self) -> str:
@@ -193,7 +194,7 @@ class Job:
         return self._async.status.public()
 
     def suspend(self) -> JobStatus:
-        """Remove a RayJob's own cluster until ``resume``, which starts the job afresh.
+        """Remove a RayJob's own cluster until ``resume``, which starts its command again.
 
         Raises:
             RayJobError: The job has ended, or is not of a kind that can be suspended.
@@ -224,6 +225,7 @@ class Job:
         *,
         params: Mapping[str, Any] | None = None,
         files: Literal["current", "original"] | None = None,
+        resume: bool = False,
     ) -> "Job":
         """Run the same job again in the same place, under a new id.
 
@@ -233,13 +235,16 @@ class Job:
                 files that the job had. The default is ``"current"`` for a handle that was
                 returned by a submit of current files. For any other it is ``"original"``,
                 with a warning if the folder has changed.
+            resume: Start with this ended job's last checkpoint. By default the new job has none.
 
         Raises:
             InvalidInputError: Those files are not to be had, or a secret is no longer known.
             RayJobError: The cluster cannot be reached, or refuses.
         """
         rerun = AsyncRerun(self._async)
-        return Job(run_with_progress(lambda feedback: rerun.resubmit(files, feedback, params)))
+        return Job(
+            run_with_progress(lambda told: rerun.resubmit(files, told, params, resume=resume))
+        )
 
     def __await__(self) -> Generator[Any, None, JobStatus]:
         status = yield from loop.run_async(self._async.wait()).__await__()

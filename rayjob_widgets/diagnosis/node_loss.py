@@ -8,23 +8,18 @@ from rayjob_widgets.diagnosis.drawn_tracebacks import HEADER
 from rayjob_widgets.diagnosis.tracebacks import Chain, own_lines
 from rayjob_widgets.formatting import format_count, shorten
 from rayjob_widgets.model.nodes import Fate, NodeLoss, Role
-
-_LOST_RANK = re.compile(
-    r"^Rank (\d{1,9}) was lost with its node(?: ([\w.-]{1,253}))?(?:, which ([a-z ]{1,40}),)?",
-    re.MULTILINE,
+from rayjob_widgets.remote.rayjob_runner.attempts.signs import (
+    LOST_OBJECT,
+    LOST_OWNER,
+    LOST_PEER,
+    LOST_RANK,
+    OWN_CAUSE,
+    SUPERVISOR_DIED,
+    TRAIN_FAILED,
 )
+
 _LAST_LINES, _NAMED = 120, 4
 _TERMINATED = {-15, 143}
-_SUPERVISOR_DIED, _TRAIN_FAILED = "Job supervisor actor died", "Training failed due to"
-_LOST_OBJECT = re.compile(r"ObjectLostError|ObjectReconstructionFailed|ObjectFetchTimedOut")
-_LOST_OWNER = re.compile(r"OwnerDiedError|owner has died")
-# How a process fails when another that it works with has gone.
-_LOST_PEER = re.compile(
-    r"(?:ActorDied|ActorUnavailable|RayActor|NodeDied|WorkerCrashed|LocalRayletDied|Preemption"
-    r"|Unschedulable|DistBackend|DistNetwork|DistStore)Error|worker health check|The actor died"
-    r"|Connection (?:closed|reset) by|gloo/transport|NCCL error|collective operation timeout"
-)
-_OWN_CAUSE = re.compile(r"low on memory|raised in its creation task|exits with an exit code")
 _DEAD_NODE = re.compile(
     r"its node has died\. Node Id: (\w+)|is dead or unavailable\. Node IP: \S+, node ID: (\w+)"
 )
@@ -78,11 +73,11 @@ class LossSigns:
     @property
     def actor_ids(self) -> list[str]:
         """The ids of the lost actors. An actor that died with its owner does not count."""
-        return [] if _LOST_OWNER.search(self.account) else _ACTOR_ID.findall(self.account)
+        return [] if LOST_OWNER.search(self.account) else _ACTOR_ID.findall(self.account)
 
     @property
     def has_lost_an_object(self) -> bool:
-        return bool(_LOST_OBJECT.search(self.account))
+        return bool(LOST_OBJECT.search(self.account))
 
     @property
     def stated_loss(self) -> NodeLoss | None:
@@ -95,7 +90,7 @@ class LossSigns:
         found, actor = _ADDRESS.search(self.account), _CLASS.search(self.account)
         address = found[1] if found else None
         ranks = tuple(rank for rank, ip in self.train_workers if ip == address)
-        if self.account.startswith(_SUPERVISOR_DIED):
+        if self.account.startswith(SUPERVISOR_DIED):
             role = Role.DRIVER
         elif ranks:
             role = Role.TRAIN_WORKER
@@ -108,17 +103,17 @@ class LossSigns:
 def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> LossSigns | None:
     """``output`` is the log's end, or Ray's message for a job with no exit code."""
     if exit_code is None:
-        return LossSigns(output) if output.startswith(_SUPERVISOR_DIED) else None
-    if reported := _LOST_RANK.search(output):
+        return LossSigns(output) if output.startswith(SUPERVISOR_DIED) else None
+    if reported := LOST_RANK.search(output):
         rank, node_name, happened = reported.groups()
         fate = next((fate for fate in Fate if _HAPPENED[fate] == happened), Fate.UNKNOWN)
         return LossSigns("", NodeLoss(fate, Role.RANK, node_name, ranks=(int(rank),)))
     account = _last_error(output, chain)
-    has_signs = any(pattern.search(account) for pattern in (_LOST_PEER, _LOST_OBJECT, _LOST_OWNER))
-    if _OWN_CAUSE.search(account) or not (has_signs or exit_code in _TERMINATED):
+    has_signs = any(pattern.search(account) for pattern in (LOST_PEER, LOST_OBJECT, LOST_OWNER))
+    if OWN_CAUSE.search(account) or not (has_signs or exit_code in _TERMINATED):
         return None
     workers = [*_TRAIN_WORKER.findall(output), *_FAILED_TRAIN_WORKER.findall(account)]
-    latest = {int(rank): ip for ip, rank in workers if _TRAIN_FAILED in account}
+    latest = {int(rank): ip for ip, rank in workers if TRAIN_FAILED in account}
     return LossSigns(account, train_workers=tuple(sorted(latest.items())))
 
 
@@ -126,7 +121,7 @@ def _last_error(output: str, chain: Chain | None) -> str:
     """Returns the text of the last error, since an earlier one may have been handled."""
     lines = own_lines(output)
     text = "\n".join(lines)
-    starts = [text.rfind(_TRAIN_FAILED)]
+    starts = [text.rfind(TRAIN_FAILED)]
     if chain and chain.is_near_the_end:
         starts += [text.rfind(HEADER), text.rfind(chain.root.line)]
     if found := [start for start in starts if start >= 0]:

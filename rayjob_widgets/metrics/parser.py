@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from rayjob_widgets.logs.storage import markers
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
 from rayjob_widgets.metrics.readings import MetricReport
@@ -12,6 +13,7 @@ from rayjob_widgets.metrics.repeats import Template
 from rayjob_widgets.metrics.shapes import NUMBER, SLOT, column_names, is_metric_name, shape_of
 from rayjob_widgets.metrics.tune import TuneLog
 from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION
+from rayjob_widgets.remote.rayjob_runner.protocol import NEW_ATTEMPT, NOTICE, RESTORED
 
 _MAX_LINE, _MAX_PRINTERS, _MAX_BAR_VALUES = 100_000, 5000, 1000
 _MAX_UNECHOED, _MAX_SHAPES = 2000, 300
@@ -24,6 +26,7 @@ _WORKER = re.compile(rf"({WORKER_NAME}) ")
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
 # What stands between a bar's title and its figures.
 _METER = re.compile(r"(?:\d{1,3}%\|[^|]*\| *(\d{1,12})?\S*|(\d{1,12})[\w.]{0,20}) $")
+_NEW_CLUSTER = markers.marker(markers.NEW_ATTEMPT).strip()
 _UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))
 
 
@@ -125,6 +128,8 @@ class MetricParser:
         if len(text) > _MAX_LINE:
             # The cut may fall inside a number, whose start would be a wrong value.
             text, self._has_cut_line = text[:_MAX_LINE].rstrip("0123456789.eE+-"), True
+        if text.startswith("[rayjob_widgets") and self._read_notice(text):
+            return
         if "pid=" in text and (prefix := _WORKER.search(text)):
             if prefix.start():
                 self._read(text[: prefix.start()])  # A bar that the line is glued to.
@@ -143,6 +148,17 @@ class MetricParser:
         report = (printer.columns and self._row(text)) or self._report(text)
         if report and not (printer.is_echoed and printer.is_echo(text)):
             self._reports.append(report)
+
+    def _read_notice(self, text: str) -> bool:
+        """Returns whether the line is one of ours."""
+        notice = NOTICE.fullmatch(text)
+        kind = notice[1] if notice else NEW_ATTEMPT if text == _NEW_CLUSTER else None
+        if kind == NEW_ATTEMPT:
+            self._driver = self._printer = _Printer(None)
+            self._workers.clear()
+        if kind in {NEW_ATTEMPT, RESTORED}:
+            self._reports.append(MetricReport((), [], None, kind))
+        return kind is not None
 
     def _worker(self, name: str) -> _Printer:
         """The one that has been silent the longest makes room."""

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rayjob_widgets.metrics.attempts import ATTEMPT, has_begun_anew, lasting_names, without_repeats
 from rayjob_widgets.metrics.series import Series, SeriesPart
 from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION, RANKS, names_a_split
+from rayjob_widgets.remote.rayjob_runner.protocol import NEW_ATTEMPT, RESTORED
 
 Row = dict[str, float | str]
 
@@ -16,7 +18,10 @@ _RECURRING = 3
 
 
 class MetricReport(NamedTuple):
-    """The numbers that one line gives, or several like lines in turn, and who printed them."""
+    """The numbers that one line gives, or several like lines in turn, and who printed them.
+
+    One with no names stands for a line of the runner's, whose kind is its ``label``.
+    """
 
     names: tuple[str, ...]
     numbers: list[float]
@@ -37,6 +42,7 @@ class _Table:
     worker: str | None
     label: str
     is_tentative: bool
+    attempt: int
     # Row after row, and each row's place among all reports.
     numbers: "array[float]" = field(default_factory=lambda: array("d"))
     order: "array[int]" = field(default_factory=lambda: array("q"))
@@ -59,15 +65,24 @@ class _Table:
 class Readings:
     def __init__(self, reports: Iterable[MetricReport] = ()) -> None:
         self.count = 0
+        self._attempt = 1
+        # The attempts that have found a checkpoint.
+        self._restored: list[int] = []
         self._tables: dict[tuple[object, ...], _Table] = {}
         self.add(reports)
 
     def add(self, reports: Iterable[MetricReport]) -> None:
         for names, numbers, worker, label, is_tentative in reports:
+            if not names:
+                self._attempt += label == NEW_ATTEMPT
+                self._restored += [self._attempt] if label == RESTORED else []
+                continue
             rank = numbers[names.index("rank")] if "rank" in names else None
-            key = names, worker, label, str(rank) if rank else None
+            key = names, worker, label, str(rank) if rank else None, self._attempt
             if (table := self._tables.get(key)) is None:
-                table = self._tables[key] = _Table(names, worker, label, is_tentative)
+                table = self._tables[key] = _Table(
+                    names, worker, label, is_tentative, self._attempt
+                )
             table.numbers.extend(numbers)
             table.order.extend(range(self.count, end := self.count + len(numbers) // len(names)))
             self.count = end
@@ -80,6 +95,8 @@ class Readings:
             }
             if table.worker:
                 columns["worker"] = [table.worker] * len(table.order)
+            if self._attempt > 1:
+                columns.setdefault(ATTEMPT, [table.attempt] * len(table.order))
             pairs = (zip(itertools.repeat(name), values) for name, values in columns.items())
             for place, row in zip(table.order, map(dict, zip(*pairs, strict=True)), strict=True):
                 rows[place] = row
@@ -87,14 +104,29 @@ class Readings:
 
     def series(self) -> Iterator[Series]:
         """Yields a series for each metric and worker, in the order of their first reports."""
+        return map(without_repeats, self._series()) if self._attempt > 1 else self._series()
+
+    def attempts_begun_anew(self) -> list[int]:
+        """Those that had a checkpoint, and yet started from the beginning."""
+        curves = list(self._series()) if self._restored else []
+        return [attempt for attempt in self._restored if has_begun_anew(curves, attempt)]
+
+    def _series(self) -> Iterator[Series]:
         tables = self._named()
+        workers = ((table.attempt, table.worker) for table, _ in tables if table.worker)
+        lasting = lasting_names(workers) if self._attempt > 1 else {}
         ranks = {table.worker: table.rank for table, _ in tables if table.worker and table.rank}
         # By metric and worker, and then by whether the lines name the rank.
         parts: dict[tuple[str, str], dict[bool, list[SeriesPart]]] = defaultdict(dict)
         for table, names in tables:
             columns = {name: table.column(index) for index, name in enumerate(names)}
             counters = {name.lower(): c for name, c in columns.items() if name.lower() in COUNTERS}
-            worker = table.rank or ranks.get(table.worker or "") or table.worker or ""
+            if self._attempt > 1 or self._restored:
+                counters[ATTEMPT] = array("d", [table.attempt]) * len(table.order)
+            process = table.worker or ""
+            worker = (
+                table.rank or ranks.get(process) or lasting.get((table.attempt, process), process)
+            )
             for name, values in columns.items():
                 if name.lower() not in COUNTERS | RANKS:
                     same = parts[name, worker].setdefault(bool(table.rank), [])
@@ -106,7 +138,12 @@ class Readings:
 
     def _named(self) -> list[tuple[_Table, list[str]]]:
         """A name gets its line's label only where lines with other labels use it too."""
-        tables = [table for table in self._tables.values() if table.is_believed()]
+        believed = {(t.names, t.label) for t in self._tables.values() if t.is_believed()}
+        tables = [
+            table
+            for table in self._tables.values()
+            if table.is_believed() or (self._attempt > 1 and (table.names, table.label) in believed)
+        ]
         # Plain dicts, which the garbage collector need not walk.
         uses: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for table in tables:

@@ -111,6 +111,14 @@ class TrialFacts:
     params: dict[str, Any] = field(hash=False)
 
 
+@dataclass(frozen=True)
+class CheckpointHome:
+    """Where a job's checkpoints are kept."""
+
+    # Their folder on a volume, or None if the head has a copy.
+    volume: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class JobState(JobStatus):
     cause: Cause | None = None
@@ -130,6 +138,10 @@ class JobState(JobStatus):
     # Set for the job that coordinates a sweep, and for each of its trials.
     sweep: SweepFacts | None = None
     trial: TrialFacts | None = None
+    # For a sweep, what its trials have.
+    checkpoints: CheckpointHome | None = None
+    # For a job with restarts: the node of its present attempt. Its own driver is on the head.
+    attempt_node_id: str | None = None
 
     def __post_init__(self) -> None:
         for name in _FREE_TEXTS:

@@ -58,7 +58,7 @@ class JobStatus:
         started_at: When the job was submitted.
         ended_at: When it ended.
         exit_code: The entrypoint's, once it has exited.
-        attempts: How often a RayJob has been tried.
+        attempts: How often it has been tried, by KubeRay's retries or by its restarts.
         raw: The back end's own states, for display.
         seen_at: When the cluster last told of the job.
         connection_error: Why the cluster does not answer now.
@@ -124,7 +124,7 @@ class JobStatus:
             "Started": self.started_at and format_time(self.started_at),
             "Duration": None if self.duration is None else format_duration(self.duration),
             "Exit code": self.exit_code,
-            "Attempts": self.attempts if self.namespace else None,
+            "Attempts": self.attempts if self.namespace or self.attempts > 1 else None,
             "Source": "saved copy" if self.is_saved_copy else None,
             "Last seen": format_time(self.seen_at) if is_stale else None,
             "Connection": self.connection_error,

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+from rayjob_widgets.remote.rayjob_runner.protocol import SWEEP_COMMAND
+
 MAX_TRIALS = 1000
-SWEEP_COMMAND = "python -m rayjob_sweep "
 _ARGUMENTS = re.compile(rf"{SWEEP_COMMAND}(\d{{1,6}}) (?:(.+?) (\d{{1,6}}(?:,\d{{1,6}})*) )?'")
 
 

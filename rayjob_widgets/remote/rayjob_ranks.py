@@ -13,12 +13,14 @@ import logging
 import os
 import queue
 import re
+import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -26,13 +28,18 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 # A helper watches a pipe, so that a rank and all its children end with the actor.
 GUARD = (
-    'exec 3<&0; { read _ <&3; kill -s KILL 0; } >/dev/null 2>&1 & exec sh -c "$1" </dev/null 3<&-'
+    'exec 3<&0; { trap "" TERM; read _ <&3; kill -s KILL 0; } >/dev/null 2>&1 & '
+    'exec sh -c "$1" </dev/null 3<&-'
 )
 # A line, or one drawing of a progress bar.
 PIECE = re.compile(rb"\r?[^\r\n]*\r?\n|\r?[^\r\n]+")
 LONGEST_PIECE = 1 << 16
 # After one rank fails, the others get this long to say their last.
 GRACE_SECONDS = 1.0
+LOOK_SECONDS = 0.1
+# Stands for a rank in the event that says that the node's pod is evicted.
+EVICTION = -1
+EVICTED_CODE = 143
 # Ray's health checks give up on a node within this time.
 VERDICT_SECONDS = 90.0
 # By Ray's NodeDeathInfo.Reason. The kernel reads these words if the cluster is gone.
@@ -46,6 +53,16 @@ class RankSupervisor:
         # Bounded, so that a rank that prints too fast waits instead of filling memory.
         self.events: queue.Queue[tuple[int, bytes | int]] = queue.Queue(1000)
         self.meter: Any = None
+        self.groups: list[int] = []
+        self.is_terminating = False
+
+    def terminate(self) -> None:
+        """Sends SIGTERM, once, to every process of the ranks."""
+        if not self.is_terminating:
+            self.is_terminating = True
+            for group in list(self.groups):
+                with suppress(ProcessLookupError):  # It has just ended.
+                    os.killpg(group, signal.SIGTERM)
 
     def usage(self) -> Any:
         from rayjob_runner.rank_usage import RankMeter
@@ -68,6 +85,7 @@ class RankSupervisor:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        self.groups.append(process.pid)
         threading.Thread(
             target=self.supervise, args=(variables["RANK"], process), daemon=True
         ).start()
@@ -77,6 +95,9 @@ class RankSupervisor:
         reader = threading.Thread(target=self.forward, args=(rank, process), daemon=True)
         reader.start()
         code = process.wait()
+        if self.is_terminating:  # The shell goes at once, while its children may be saving.
+            reader.join()
+        self.groups.remove(process.pid)
         process.stdin.close()
         reader.join(30)
         self.events.put((rank, code if code >= 0 else 128 - code))
@@ -94,6 +115,10 @@ class RankSupervisor:
             self.events.put((rank, prefix + rest + b"\n"))
 
     def news(self) -> list[tuple[int, bytes | int]]:
+        mark = os.environ.get("RAYJOB_WIDGETS_EVICTION")
+        if mark and os.path.isfile(mark) and not self.is_terminating:
+            self.terminate()
+            return [(EVICTION, socket.gethostname().encode())]
         try:
             first = self.events.get(timeout=0.5)
         except queue.Empty:
@@ -161,13 +186,39 @@ def describe_node(node_id: str) -> str:
     return (f" {name}" if name else "") + (f", which {fate}" if fate else "")
 
 
+class Termination:
+    """Passes a stop, or one node's eviction, on to the ranks of all nodes."""
+
+    def __init__(self, nodes: list[Any]) -> None:
+        self.nodes, self.is_due, self.has_begun = nodes, False, False
+        self.deadline = float("inf")
+        signal.signal(signal.SIGTERM, self.on_signal)
+
+    def on_signal(self, *_: object) -> None:
+        self.is_due = True  # Whoever sent it will kill this process in time.
+
+    def note_eviction(self, pod: str) -> None:
+        from rayjob_runner.stops import say_evicted
+
+        if not self.is_due:
+            self.is_due, self.deadline = True, time.monotonic() + say_evicted(pod)
+
+    def pass_on(self) -> None:
+        if self.is_due and not self.has_begun:
+            self.has_begun = True
+            for node in self.nodes:
+                node.terminate.remote()
+
+
 def follow(nodes: list[Any], processes: list[tuple[int, str]]) -> int:
     """Print the ranks' output until all have ended or one has failed, and return the exit code."""
     asked = {node.news.remote(): node for node in nodes}
     running, note = set(range(len(processes))), rank_recorder(nodes, processes)
     failure, code, deadline = "", 0, float("inf")
-    while running and time.monotonic() < deadline:
-        ready, _ = ray.wait(list(asked), timeout=GRACE_SECONDS)
+    termination = Termination(nodes)
+    while running and time.monotonic() < min(deadline, termination.deadline):
+        termination.pass_on()
+        ready, _ = ray.wait(list(asked), timeout=LOOK_SECONDS)
         if not ready:
             continue
         node = asked.pop(ready[0])
@@ -186,20 +237,22 @@ def follow(nodes: list[Any], processes: list[tuple[int, str]]) -> int:
                     1,
                 )
             running, events = running - lost, []
+        if events and events[0][0] == EVICTION:
+            termination.note_eviction(events.pop()[1].decode())
         note(events)
         for rank, event in events:
             if isinstance(event, bytes):
                 sys.stdout.buffer.write(event)
                 continue
             running.remove(rank)
-            if event and not failure:
+            if event and not (failure or termination.is_due):
                 failure, code = f"Rank {rank} exited with code {event}", event
         sys.stdout.flush()
         if failure:
             deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     if failure:
         print(f"{failure}, so all ranks were ended.")
-    return code
+    return EVICTED_CODE if termination.is_due else code
 
 
 def main(node_count: int, per_node: int, resources: dict[str, float], command: str) -> int:

@@ -24,7 +24,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .rayjob_runner.protocol import LOG_COPY, REPORT, run_folder, urgency
+from .rayjob_runner.protocol import LINEAGE_KEY, LOG_COPY, REPORT, RESUME_KEY, run_folder, urgency
 
 BANNER = b"rayjob_widgets: the job's output follows.\n"
 RESULTS_START = b"\x1erayjob_widgets: the job's results follow.\n"
@@ -118,6 +118,9 @@ def submit(job_id: str, payload: Any, files: Path) -> None:
         if not exists(route := "/api/packages/gcs/" + urllib.parse.quote(name)):
             call("PUT", route, content).close()
     request = {**payload["request"], "submission_id": job_id}
+    metadata, lineage = request.get("metadata", {}), os.environ.get("RAYJOB_LINEAGE")
+    if lineage and metadata.get(LINEAGE_KEY, lineage) != lineage:  # This RayJob is a copy.
+        metadata.update({LINEAGE_KEY: lineage, RESUME_KEY: ""})
     call("POST", "/api/jobs/", json.dumps(request).encode()).close()
 
 

@@ -23,7 +23,7 @@ _Size = Annotated[int, Field(ge=0)]
 
 @dataclass(frozen=True)
 class Part:
-    name: Annotated[str, Field(pattern=r"^files/\d[\d.-]*$")]
+    name: Annotated[str, Field(pattern=r"^(?:files/\d[\d.-]*|checkpoint/files/[0-9a-f]{64})$")]
     size: _Size
     # None if a stop left no time for it.
     sha256: str | None = None
@@ -34,6 +34,8 @@ class OutputFile:
     name: str
     size: _Size
     parts: tuple[Part, ...]
+    # Whether it is of the job's checkpoint, and not an output.
+    is_checkpoint: bool = field(default=False, repr=False)
 
     @property
     def is_users(self) -> bool:
@@ -86,7 +88,7 @@ _VITALS: TypeAdapter[Vitals | None] = TypeAdapter(Vitals | None)
 def parse_report(content: bytes) -> Report:
     fields = _fields_in(content)
     report = _validated(_REPORT, {**fields, "vitals": None})
-    files = {file.name: file for file in report.files if _is_sound(file)}
+    files = {file.name: file for file in report.files if is_sound(file)}
     notes = [shorten(note, 500) for note in report.notes[:_MAX_NOTES]]
     if len(report.notes) > _MAX_NOTES:
         notes.append(f"{len(report.notes) - _MAX_NOTES:,} more such notes are not shown.")
@@ -129,7 +131,7 @@ def _validated(adapter: TypeAdapter[_T], fields: dict[str, Any]) -> _T:
         ) from None
 
 
-def _is_sound(file: OutputFile) -> bool:
+def is_sound(file: OutputFile) -> bool:
     steps = file.name.split("/")
     leaves_folder = {"", ".", ".."} & {*steps} or any(PureWindowsPath(s).drive for s in steps)
     is_whole = sum(part.size for part in file.parts) == file.size

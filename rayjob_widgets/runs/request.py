@@ -15,6 +15,7 @@ from rayjob_widgets.secrets.masking import MASK, mask_data
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, with_each_env
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.export import references
+from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.job_fields import job_secrets, param_marks, setting, shown_params
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.local_files import named_path
@@ -31,6 +32,8 @@ class Request:
     # Where relative paths start. None if the job was read back from its cluster.
     base: Path | None
     trials: Trials | None = None
+    # The checkpoint that this one submit starts from, or its folder on a volume.
+    resumed: Input | str | None = None
 
     @property
     def first_spec(self) -> JobSpec:
@@ -127,7 +130,8 @@ def portable_spec(request: Request) -> JobSpec:
     fixes = {"working_dir": anchored, "py_modules": anchored, "pip": packages}
     runtime_env = {key: fixes.get(key, lambda same: same)(v) for key, v in spec.runtime_env.items()}
     fields = {name: fix(getattr(spec, name)) for name, fix in fixes.items()}
-    return replace(spec, runtime_env=runtime_env, **fields)
+    inputs = {name: anchored(origin) for name, origin in spec.inputs.items()}
+    return replace(spec, runtime_env=runtime_env, inputs=inputs, **fields)
 
 
 def _stored_placement(placement: Placement) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rayjob_widgets.metrics.figures import Summary
 from rayjob_widgets.remote.rayjob_runner.protocol import SWEEP_STATE
+from rayjob_widgets.runs.checkpoint import Checkpoint
 from rayjob_widgets.runs.report import Envelope, OutputFile, Report
 from rayjob_widgets.runs.results_cap import CAP_VARIABLE, EVICTED, ResultsCap
 from rayjob_widgets.stored_json import read_json, write_json
@@ -15,6 +16,9 @@ from rayjob_widgets.tracing import ignoring
 FORMAT_VERSION = 1
 # Of the disk, this much is left free. A run's first megabyte may take all but the last few.
 _SPARE_BYTES, _TINY_BYTES, _LAST_BYTES = 500 * 1000**2, 1000**2, 5 * 1000**2
+
+# What is saved beside the files.
+Described = Report | Envelope | Summary | Checkpoint
 
 
 class SavedResults:
@@ -37,12 +41,15 @@ class SavedResults:
     def summary(self) -> Summary | None:
         return read_json(self.folder / "summary.json", Summary, FORMAT_VERSION)
 
-    def save(self, value: Report | Envelope | Summary) -> None:
+    def checkpoint(self) -> Checkpoint | None:
+        return read_json(self.folder / "checkpoint.json", Checkpoint, FORMAT_VERSION)
+
+    def save(self, value: Described) -> None:
         self.create()
         write_json(self.folder / f"{type(value).__name__.lower()}.json", value, FORMAT_VERSION)
 
     def path_of(self, file: OutputFile) -> Path:
-        return self.folder / _stored_name(file.name)
+        return self.folder / _stored_name(f"/{file.name}" if file.is_checkpoint else file.name)
 
     def has(self, file: OutputFile) -> bool:
         """Whether there is a copy of the right size."""

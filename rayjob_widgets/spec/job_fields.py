@@ -15,6 +15,7 @@ from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.secrets.detection import Marks, filled_secrets, is_secret, marks_of, secrets_in
 from rayjob_widgets.secrets.masking import MASK, mask_data
 from rayjob_widgets.spec import values
+from rayjob_widgets.spec.inputs import names
 from rayjob_widgets.spec.job_id import check_job_id
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.params import Opaque, Params, clean_params, described, plain_params
@@ -26,8 +27,9 @@ PathLike = str | os.PathLike[str]
 
 # Runs a function, a cell or a notebook. A label follows.
 CALL_COMMAND = "python3 -m rayjob_call "
+LASTING_FIELDS = ("inputs", "checkpoints", "restarts")
 _NOTEBOOK = re.compile(r"""\S+\.ipynb|(["']).+\.ipynb\1""")
-_MAX_RANKS_EACH_WAY = 1024
+_MAX_RANKS_EACH_WAY, _MAX_RESTARTS = 1024, 100
 _MAX_OUTPUT_PATTERNS, _LONGEST_OUTPUT_PATTERN = 100, 300
 
 
@@ -38,6 +40,9 @@ class JobFields:
     params: Mapping[str, Any] = field(default_factory=dict, hash=False)
     outputs: Sequence[PathLike] = ()
     output_volume: PathLike | None = None
+    inputs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    checkpoints: PathLike | None = None
+    restarts: int | None = None
     name: str | None = None
     working_dir: PathLike | None = None
     py_modules: Sequence[PathLike | ModuleType] = ()
@@ -74,12 +79,12 @@ class JobFields:
                 "Outputs and results come back through the runner. Leave out runner=False.",
                 "runner",
             )
+        names.refuse_overlaps(self.inputs, self.checkpoints)
 
     def __repr__(self) -> str:
         secrets, shown = job_secrets(self), []
         for name, value in given_fields(self).items():
-            marks = param_marks(self) if name == "params" else secret_marks(self)
-            shown.append(f"{name}={mask_data(value, secrets, marks)!r}")
+            shown.append(f"{name}={mask_data(value, secrets, field_marks(self, name))!r}")
         if callable(self.entrypoint):
             shown[0] = function_name(self.entrypoint)
         return f"JobSpec({', '.join(shown).removeprefix('entrypoint=')})"
@@ -121,6 +126,11 @@ def is_distributed(spec: JobFields) -> bool:
     return bool(spec.nodes or spec.processes_per_node)
 
 
+def lasting_field(spec: JobFields) -> str | None:
+    """The first of the fields for long training that is set. All of them need the runner."""
+    return next((name for name in LASTING_FIELDS if getattr(spec, name)), None)
+
+
 def function_name(function: Callable[..., Any]) -> str:
     while isinstance(function, partial):
         function = function.func
@@ -153,7 +163,9 @@ def shown_params(spec: JobFields) -> dict[str, Any]:
 
 
 def job_secrets(spec: JobFields) -> list[str]:
-    given = [value for name, value in given_fields(spec).items() if name != "params"]
+    given = [
+        value for name, value in given_fields(spec).items() if name not in {"params", "inputs"}
+    ]
     secrets = secrets_in([job_variables(spec), *given], secret_marks(spec))
     return list(dict.fromkeys([*secrets, *param_secrets(spec)]))
 
@@ -176,6 +188,13 @@ def secret_places(spec: JobFields) -> dict[str, str]:
     if callable(spec.entrypoint):
         return {}
     return filled_secrets(spec.entrypoint, spec.params, secret_marks(spec))
+
+
+def field_marks(spec: JobFields, name: str) -> Marks:
+    """An input may be named "tokens" or "keys", and its path is no secret for that."""
+    if name == "inputs":
+        return dict.fromkeys(spec.inputs, False)
+    return param_marks(spec) if name == "params" else secret_marks(spec)
 
 
 def param_marks(spec: JobFields) -> Marks:
@@ -212,6 +231,8 @@ def clean_field(name: str, value: Any) -> Any:
             return clean_params(value)
         case "outputs":
             return _output_patterns(value)
+        case "inputs":
+            return names.clean_inputs(value)
         case "runner" if str(value).lower() in {"true", "false", "none"}:
             return str(value).lower() != "false"
         case "runner":
@@ -258,6 +279,12 @@ def clean_field(name: str, value: Any) -> Any:
             raise InvalidInputError(
                 "output_volume takes a folder on the cluster, such as /mnt/results.", name
             )
+        case "checkpoints":
+            return names.name_in_job(value, name)
+        case "restarts":
+            if (count := parse_whole(value, name, least=0)) > _MAX_RESTARTS:
+                raise InvalidInputError(f"restarts is over the limit of {_MAX_RESTARTS}.", name)
+            return count or None
         case "memory":
             return parse_bytes(value, name)
         case "submission_id":

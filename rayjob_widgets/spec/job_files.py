@@ -4,24 +4,27 @@ import copy
 import hashlib
 import json
 import tempfile
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rayjob_widgets.remote import rayjob_call, rayjob_sweep
 from rayjob_widgets.secrets.masking import mask_data
-from rayjob_widgets.spec.job_fields import JobFields, is_distributed, setting
+from rayjob_widgets.spec.inputs.input import Input
+from rayjob_widgets.spec.job_fields import JobFields, is_distributed, lasting_field, setting
 from rayjob_widgets.spec.local_files import named_path
 from rayjob_widgets.spec.pip.index import DIGEST_COMMENT
 from rayjob_widgets.spec.pip.requirements import UPLOADED_FOLDER
-from rayjob_widgets.spec.runtime_env import package_lines, settings_of
+from rayjob_widgets.spec.runtime_env import package_lines, reserved_names, settings_of
 from rayjob_widgets.spec.upload.packaging import write_package
 from rayjob_widgets.spec.upload.source import FileProgress, Source, scan_source
 from rayjob_widgets.spec.wrappers import LAUNCHER, RUNNER, uses_runner
 
+# Among a job's inputs, the checkpoint that it starts from. No name in its folder is empty.
+RESUMED = ""
 _UPLOADED = "gcs://"
-_OUR_PACKAGES = {RUNNER.name, rayjob_call.FOLDER.name, rayjob_sweep.FOLDER.name}
+_OUR_PACKAGES = {rayjob_call.FOLDER.name, rayjob_sweep.FOLDER.name}
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +34,8 @@ class JobFiles:
     settings: dict[str, Any]
     working_dir: Source | str | None
     modules: list[Source | str]
+    # The inputs that were read here, by name. Any other is on the cluster already.
+    inputs: Mapping[str, Input] = field(default_factory=dict)
 
     @property
     def runner(self) -> Source | None:
@@ -68,7 +73,8 @@ class JobFiles:
         if lines or self.settings.get("conda"):
             text = json.dumps(mask_data([lines, self.settings.get("conda")]))
             hashes["(packages)"] = hashlib.sha256(text.encode()).hexdigest()
-        return hashes
+        named = {name: found for name, found in self.inputs.items() if name != RESUMED}
+        return hashes | {input_label(name): found.digest for name, found in named.items()}
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,6 +83,11 @@ class Packed:
 
     files: JobFiles
     packages: list[Path]
+
+
+def input_label(name: str) -> str:
+    """An input's name among the hashes of a job's files."""
+    return f"{name} (input)"
 
 
 def ignore_file_progress(_done: int, _total: int) -> None:
@@ -92,19 +103,26 @@ def scan(spec: JobFields, base: Path, on_progress: FileProgress = ignore_file_pr
         path = named_path(location, base)
         if path.name in _OUR_PACKAGES:  # The user's rules are not for our files.
             return scan_source(path, field, (), (), ignore_file_progress)
-        return scan_source(path, field, setting(spec, "excludes"), spec.includes, on_progress)
+        reserved = reserved_names(spec, base) if field == "working_dir" else None
+        excludes = setting(spec, "excludes")
+        return scan_source(path, field, excludes, spec.includes, on_progress, reserved)
 
     working_dir = setting(spec, "working_dir")
     modules = list(setting(spec, "py_modules"))
     if is_distributed(spec):
         modules.append(str(LAUNCHER))
-    if uses_runner(spec):
-        modules.append(str(RUNNER))
+    runner = [runner_source(is_whole=bool(lasting_field(spec)))] if uses_runner(spec) else []
     return JobFiles(
         settings_of(spec, base),
         working_dir and source(working_dir, "working_dir"),
-        [source(module, "py_modules") for module in modules],
+        [*(source(module, "py_modules") for module in modules), *runner],
     )
+
+
+def runner_source(*, is_whole: bool) -> Source:
+    """Without its parts for long training, it fits in a RayJob that has no Secret."""
+    excludes = () if is_whole else ("/staging", "/attempts")
+    return scan_source(RUNNER, "py_modules", excludes, (), ignore_file_progress)
 
 
 def pack(

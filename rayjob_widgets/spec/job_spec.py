@@ -34,6 +34,12 @@ class JobSpec(JobFields):
         outputs: Files, folders and patterns to bring back, such as ``"plots/*.png"``. What the
             job writes into the folder ``$RAYJOB_OUTPUT_DIR`` comes back as well.
         output_volume: A folder on the cluster, such as a mounted volume, that gets a copy of them.
+            Checkpoints are kept there too.
+        inputs: Data of any size, by its name in the job's folder: the path of a file or a folder,
+            or an earlier ``Job`` for its outputs. ``"job://ID"`` names one by its id.
+        checkpoints: A folder in the job's folder that outlives its node, and is there again at
+            the next attempt, or after ``job.resubmit(resume=True)``.
+        restarts: How often to start again after a node is lost. The job's own error ends it.
         name: Shown in the status, and the start of the job's id.
         working_dir: A folder or an archive to upload, or a remote URI. The job starts in it.
         py_modules: Folders, ``.py`` files, wheels, imported modules or URIs, to be importable.

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.spec.inputs.names import is_local
 from rayjob_widgets.spec.job_fields import JobFields, clean_field, job_variables, setting
 from rayjob_widgets.spec.local_files import local_path, named_path, read_text
 from rayjob_widgets.spec.parsing.data_file import invalid_yaml
@@ -20,6 +21,7 @@ from rayjob_widgets.spec.pip.index import (
 )
 from rayjob_widgets.spec.pip.requirements import expand_requirements
 from rayjob_widgets.spec.upload.folder import Folder
+from rayjob_widgets.spec.upload.rules import INPUTS, OWN_CHECKPOINTS
 from rayjob_widgets.spec.upload.source import archive_suffix
 
 
@@ -36,7 +38,19 @@ def folder_of(spec: JobFields, base: Path) -> Folder | None:
     root = local_folder(spec, base)
     if root is None or (os.path.isfile(root) and archive_suffix(root.name)):
         return None
-    return Folder(root, setting(spec, "excludes"), spec.includes)
+    return Folder(
+        root, setting(spec, "excludes"), spec.includes, reserved=reserved_names(spec, base)
+    )
+
+
+def reserved_names(spec: JobFields, base: Path) -> dict[str, str]:
+    """What is not uploaded with the folder, since it is an input or the job's checkpoints."""
+    if not (spec.inputs or spec.checkpoints) or (root := local_folder(spec, base)) is None:
+        return {}
+    paths = (named_path(origin, base) for origin in spec.inputs.values() if is_local(origin))
+    inside = [path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root)]
+    reserved = dict.fromkeys([*spec.inputs, *inside], INPUTS)
+    return {**reserved, str(spec.checkpoints): OWN_CHECKPOINTS} if spec.checkpoints else reserved
 
 
 def package_lines(settings: Mapping[str, Any]) -> list[str]:

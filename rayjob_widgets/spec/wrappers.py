@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from rayjob_widgets import remote
-from rayjob_widgets.model.sweep_facts import SWEEP_COMMAND, SweepFacts
-from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
+from rayjob_widgets.model.sweep_facts import SweepFacts
+from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX, SWEEP_COMMAND
 from rayjob_widgets.spec.cluster.capacity import reservation
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, JobFields, command_of, is_distributed
 

@@ -19,6 +19,7 @@ import psutil
 import requests
 
 import rayjob_widgets as rw
+from rayjob_widgets.remote import prestop
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from tests.support.environments import borrowing_environment
 from tests.support.programs import missing
@@ -126,6 +127,11 @@ class Host:
         """As a power cut does. Ray notices some time later."""
         self._process.kill()
         self._process.communicate()
+
+    def start_prestop_hook(self, seconds):
+        """Runs the hook that our pods have, as a kubelet does first when it evicts one."""
+        hook = [self._cluster.ray[0], "-I", prestop.__file__, str(seconds)]
+        return subprocess.Popen(hook, env={"RAY_TMPDIR": str(self.disk)})
 
     def drain(self, reason, message):
         """Tells Ray that the host is about to go. Returns whether Ray has accepted that."""

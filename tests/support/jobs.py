@@ -3,10 +3,14 @@
 import re
 import shlex
 import shutil
+import tempfile
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 from rayjob_widgets import JobSpec, Phase
+from rayjob_widgets.model.errors import FilesGoneError
+from rayjob_widgets.remote.rayjob_runner.staging.saves import QUIET_VARIABLE
 from tests.support.waiting import wait_until
 
 SCRIPTS = Path(__file__).parent.parent / "jobs"
@@ -75,3 +79,24 @@ class Gate:
 
     def open(self):
         (self.folder / "open").touch()
+
+
+def resumable_spec(folder, gate, command="python resumable.py", env=None, **fields):
+    """A spec that runs a copy of jobs/resumable.py, whose checkpoints are kept within a second."""
+    Path(folder).mkdir(exist_ok=True)
+    shutil.copy(SCRIPTS / "resumable.py", folder)
+    env = {**gate.env, QUIET_VARIABLE: "0.5", **(env or {})}
+    return JobSpec(command, working_dir=str(folder), env=env, **{"checkpoints": "ckpt", **fields})
+
+
+def checkpoint_of(job):
+    """The text of each file in its checkpoint, or None if it has none."""
+    with tempfile.TemporaryDirectory() as folder, suppress(FilesGoneError):
+        top = job.download(folder, checkpoint=True)
+        files = filter(Path.is_file, top.rglob("*"))
+        return {str(path.relative_to(top)): path.read_text() for path in files}
+    return None
+
+
+def wait_for_checkpoint(job, files):
+    wait_until(lambda: checkpoint_of(job) == files)

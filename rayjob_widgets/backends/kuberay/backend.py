@@ -26,6 +26,7 @@ from rayjob_widgets.backends.kuberay.manifest import cluster_hold
 from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
+from rayjob_widgets.backends.kuberay.submit import offers
 from rayjob_widgets.backends.kuberay.submit.submission import RayJobSubmitter
 from rayjob_widgets.model.errors import JobNotFoundError, SignInExpiredError, UnauthorizedError
 from rayjob_widgets.model.state import JobState
@@ -168,6 +169,9 @@ class KubeRayBackend:
         if status.rayjob.has_own_cluster:
             rayjob, _ = await self._rayjobs.read(status)
             await cluster_hold.release(self.api, rayjob)
+
+    async def claims(self) -> list[str]:
+        return list(await offers.list_claims(self.api))
 
     def can_suspend(self, status: JobState) -> bool:
         return stopping.can_suspend(status)

@@ -15,6 +15,7 @@ from rayjob_widgets.backends.base import (
     Progress,
     Submission,
     ignore_progress,
+    stop_effect,
 )
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.retrying import RETRY_SECONDS, retry
@@ -167,7 +168,7 @@ class DirectJobs:
             return await ray.spec_of(status)
 
     def stop_warning(self, status: JobState) -> str:
-        return f"Its work in progress is lost, and the cluster {status.cluster} stays."
+        return f"{stop_effect(status)} The cluster {status.cluster} stays."
 
     async def stop(self, status: JobState) -> PendingStop | None:
         async def attempt() -> PendingStop | None:

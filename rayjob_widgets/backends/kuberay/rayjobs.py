@@ -230,6 +230,11 @@ def _may_hold_cluster(status: JobState) -> bool:
 
 
 def _with_rays_reason(status: JobState, inner: JobState) -> JobState:
+    status = replace(
+        status, attempts=status.attempts + inner.attempts - 1, attempt_node_id=inner.attempt_node_id
+    )
+    if (inner.phase, status.phase) == (Phase.STARTING, Phase.RUNNING):  # It is between attempts.
+        return replace(status, reason=inner.reason, cause=Cause.HELD_UP)
     if inner.phase is not status.phase:
         return status
     raw = {**status.raw, **({"job_id": inner.ray_job_id} if inner.ray_job_id else {})}

@@ -2,14 +2,22 @@
 
 import asyncio
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from rayjob_widgets.backends.base import Backend, OnSending, PendingStop, Progress, Submission
+from rayjob_widgets.backends.base import (
+    SAVING,
+    Backend,
+    OnSending,
+    PendingStop,
+    Progress,
+    Submission,
+    stop_effect,
+)
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.packing import scan_files
-from rayjob_widgets.backends.ray import job_info
+from rayjob_widgets.backends.ray import attempts, job_info
 from rayjob_widgets.backends.ray.cluster.cluster_state import ClusterState
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.job_info import JobInfo
@@ -18,9 +26,12 @@ from rayjob_widgets.backends.ray.known_jobs import KnownJobs
 from rayjob_widgets.backends.ray.log_routes import RayLogRoutes
 from rayjob_widgets.backends.ray.submission import DashboardSubmitter
 from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
+from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError
 from rayjob_widgets.model.state import JobState, RayState
+from rayjob_widgets.model.status import Phase
 from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.tracing import ignoring
 
 STOP_TIMEOUT_SECONDS = 10.0
 _SETTLING_SECONDS = 3.0
@@ -55,9 +66,9 @@ class RayBackend:
         self.endpoint = endpoint
         self.clock = endpoint.dashboard.clock
         self.api = JobsApi(endpoint.dashboard)
-        self.submitter = DashboardSubmitter(self.api, endpoint.default_env)
         self._known_jobs = KnownJobs(self.api)
         self.logs = RayLogRoutes(endpoint.dashboard, self._known_jobs)
+        self.submitter = DashboardSubmitter(self.api, self.logs, endpoint.default_env)
         self._state = ClusterState(endpoint.dashboard)
         self._ended: dict[tuple[str, int], JobState] = {}
 
@@ -91,9 +102,15 @@ class RayBackend:
 
     async def statuses(self) -> list[JobState]:
         infos = [info for info in await self.api.infos() if info.get("submission_id")]
-        infos = job_info.users_jobs(infos)
+        tried, infos = attempts.by_job(infos), job_info.users_jobs(infos)
         infos.sort(key=lambda info: info.get("start_time") or 0, reverse=True)
         statuses = await asyncio.to_thread(self._listed, infos)
+        statuses = [
+            attempts.with_attempt(status, attempts.latest_of(status, tried))
+            if attempts.has_attempts(info)
+            else status
+            for status, info in zip(statuses, infos, strict=True)
+        ]
         self._known_jobs.remember_listed(list(zip(statuses, infos, strict=True)))
         return statuses
 
@@ -111,11 +128,13 @@ class RayBackend:
         return job_info.spec_of({**info, "runtime_env": runtime_env})
 
     def stop_warning(self, status: JobState) -> str:
-        return "Its work in progress is lost."
+        return stop_effect(status)
 
     async def stop(self, status: JobState) -> PendingStop | None:
         if not await self.api.stop(status.job_id):
             return None
+        if status.checkpoints and status.ray_state is RayState.RUNNING:
+            return SAVING
         return PendingStop(
             "Waiting for Ray to confirm the stop.",
             "Ray accepted the stop but has not acted on it. A job that has not "
@@ -129,7 +148,12 @@ class RayBackend:
         if status.ended_at:
             since_end = (self.clock.now() - status.ended_at).total_seconds()
             await asyncio.sleep(_SETTLING_SECONDS - max(since_end, 0))
+        is_coordinator = attempts.has_attempts(await self._known_jobs.info(status))
         await self.api.delete(status.job_id)
+        if is_coordinator:
+            for info in attempts.by_job(await self.api.infos()).get(attempts.folder_of(status), ()):
+                with ignoring(JobActiveError, JobNotFoundError):
+                    await self.api.delete(info["submission_id"])
 
     async def cluster_view(self, cluster: str | None) -> ClusterState:
         return self._state
@@ -155,9 +179,15 @@ class RayBackend:
     async def explained(self, info: JobInfo) -> JobState:
         status = self._status_of(info)
         self._known_jobs.remember(status, info)
+        if attempts.has_attempts(info):
+            attempt = await attempts.present_attempt(status, self.api, self.logs)
+            status = attempts.with_attempt(status, attempt)
         if status.phase.is_final:
             return status
         runtime_env = mask_data(info.get("runtime_env") or {}, job_info.secrets_of(info))
-        return await with_wait_reason(
+        status = await with_wait_reason(
             status, runtime_env, job_info.reservations_of(info), self._state
         )
+        if status.attempts > 1 and status.phase is Phase.STARTING:
+            return replace(status, reason=f"A node was lost, so it starts again. {status.reason}")
+        return status

@@ -11,13 +11,27 @@ from rayjob_widgets.diagnosis.node_loss import describe_loss, find_signs
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.model.state import PLAINLY_RUNNING, JobState, RayState
+from rayjob_widgets.model.state import PLAINLY_RUNNING, CheckpointHome, JobState, RayState
 from rayjob_widgets.model.status import Phase
-from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY, PREFIX, SETTINGS_KEY
+from rayjob_widgets.remote.rayjob_runner.protocol import (
+    ATTEMPT_KEY,
+    INPUT_SCHEME,
+    LINEAGE_KEY,
+    NONCE_KEY,
+    PREFIX,
+    RESERVATIONS,
+    RESUME_KEY,
+    SAVE_SECONDS,
+    SETTINGS_KEY,
+    STOP_VARIABLE,
+    lineage_of,
+    on_volume,
+)
 from rayjob_widgets.remote.rayjob_sweep import SWEEP_KEY
 from rayjob_widgets.secrets.detection import Marks, marks_of, secrets_in
 from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.cluster.capacity import Resources, format_amount, reservation
+from rayjob_widgets.spec.job_fields import LASTING_FIELDS
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.wrappers import (
     has_runner,
@@ -36,10 +50,19 @@ NAME_KEY = "job_name"
 DIRECT_KEY = "rayjob_widgets_direct"
 # Marks a short job of our own, which is deleted again.
 HELPER_KEY = "rayjob_widgets_helper"
-RESERVATION_FIELDS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
-_SIZE_FIELDS = (*RESERVATION_FIELDS, "nodes", "processes_per_node")
+SIZE_FIELDS = (*RESERVATIONS, "nodes", "processes_per_node")
 # The fields stored under SETTINGS_KEY, which Ray does not report and the runner or a rerun needs.
-STORED_FIELDS = (*_SIZE_FIELDS, "secrets", "not_secrets", "outputs", "output_volume")
+STORED_FIELDS = (
+    *SIZE_FIELDS,
+    "secrets",
+    "not_secrets",
+    "outputs",
+    "output_volume",
+    *LASTING_FIELDS,
+)
+_OUR_KEYS = (SETTINGS_KEY, DIRECT_KEY, NONCE_KEY, SWEEP_KEY, LINEAGE_KEY, RESUME_KEY, ATTEMPT_KEY)
+# What a job with checkpoints gets, unless it sets that variable.
+TIME_TO_SAVE = {STOP_VARIABLE: str(SAVE_SECONDS)}
 
 _PHASES = {
     "PENDING": Phase.STARTING,
@@ -68,7 +91,7 @@ def secret_marks_of(info: JobInfo) -> Marks:
 def secrets_of(info: JobInfo) -> list[str]:
     command = own_command(info.get("entrypoint") or "")
     metadata = {
-        key: text for key, text in (info.get("metadata") or {}).items() if key != SETTINGS_KEY
+        key: text for key, text in (info.get("metadata") or {}).items() if key not in _OUR_KEYS
     }
     return secrets_in([command, info.get("runtime_env"), metadata], secret_marks_of(info))
 
@@ -109,26 +132,45 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
         has_runner=has_runner(entrypoint),
         nonce=str(metadata.get(NONCE_KEY, "")),
         sweep=sweep_facts(entrypoint),
+        checkpoints=checkpoint_home(job_id, metadata),
     )
 
 
+def checkpoint_home(job_id: str, metadata: dict[str, str]) -> CheckpointHome | None:
+    settings = settings_of({"metadata": metadata})
+    if not settings.get("checkpoints"):
+        return None
+    volume = settings.get("output_volume")
+    return CheckpointHome(on_volume(str(volume), lineage_of(job_id, metadata)) if volume else None)
+
+
+def inputs_of(request: JobInfo) -> list[str]:
+    """The hashes of all inputs that the cluster must hold."""
+    resume = request["metadata"].get(RESUME_KEY, "")
+    uris = [*settings_of(request).get("inputs", {}).values(), resume]
+    return [uri.removeprefix(INPUT_SCHEME) for uri in uris if uri.startswith(INPUT_SCHEME)]
+
+
 def users_jobs(infos: list[JobInfo]) -> list[JobInfo]:
-    """Leaves out our helper jobs, and the trials of any sweep that the cluster still has."""
+    """Leaves out helper jobs, attempts, and the trials of any sweep that the cluster still has."""
     runs = {f"{info.get('submission_id')}/{info.get('start_time')}" for info in infos}
     return [
         info
         for info in infos
         if (metadata := info.get("metadata") or {}).get(SWEEP_KEY) not in runs
-        and HELPER_KEY not in metadata
+        and metadata.keys().isdisjoint({HELPER_KEY, ATTEMPT_KEY})
     ]
 
 
 def spec_of(info: JobInfo) -> JobSpec:
     metadata = dict(info.get("metadata") or {})
-    for key in (SETTINGS_KEY, DIRECT_KEY, NONCE_KEY, SWEEP_KEY):
+    for key in _OUR_KEYS:
         metadata.pop(key, None)
     settings = settings_of(info)
     runtime_env = _without_our_modules(info, our_module_count(info["entrypoint"]))
+    if settings.get("checkpoints") and runtime_env.get("env_vars"):
+        given = runtime_env["env_vars"].items()
+        runtime_env["env_vars"] = dict(pair for pair in given if pair not in TIME_TO_SAVE.items())
     return JobSpec(
         own_command(info["entrypoint"]),
         name=metadata.pop(NAME_KEY, None),
@@ -160,7 +202,7 @@ def reservations_of(info: JobInfo) -> JobSpec:
     """A spec that reserves what the job does, as far as that is known."""
     settings = settings_of(info)
     try:
-        return JobSpec("true", **{key: settings[key] for key in _SIZE_FIELDS if key in settings})
+        return JobSpec("true", **{key: settings[key] for key in SIZE_FIELDS if key in settings})
     except InvalidInputError as error:
         _logger.debug("The job's stored reservations are not valid: %s", error)
         return JobSpec("true")

@@ -67,7 +67,7 @@ class JobsApi:
             raise
 
     async def upload(self, package: Upload) -> None:
-        route = _package_route(package.path.name)
+        route = _package_route(package.name)
         try:
             async with self._dashboard.open("PUT", route, body=package, is_transfer=True):
                 pass

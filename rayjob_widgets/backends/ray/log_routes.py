@@ -30,7 +30,15 @@ from rayjob_widgets.model.errors import (
     UnauthorizedError,
 )
 from rayjob_widgets.model.state import JobState
-from rayjob_widgets.remote.rayjob_runner.protocol import HEAD, LOG_COPY, PARTIAL, PIECES, run_folder
+from rayjob_widgets.remote.rayjob_runner.protocol import (
+    CHECKPOINT_FOLDER,
+    HEAD,
+    LOG_COPY,
+    PARTIAL,
+    PIECES,
+    checkpoint_folder,
+    run_folder,
+)
 from rayjob_widgets.tracing import ignoring
 
 # The answer for a whole log as text is one JSON string, which must fit in memory.
@@ -73,7 +81,11 @@ class RayLogRoutes:
             raise NoSuchFileError("The job has not started.")
         async with AsyncExitStack() as stack:
             chunks = None
-            if status.phase.is_final and name != HEAD and not name.startswith(f"{PIECES}/"):
+            if name.startswith(f"{CHECKPOINT_FOLDER}/"):
+                folder = checkpoint_folder(run_folder(status.job_id, status.nonce))
+                filename = folder + name.removeprefix(CHECKPOINT_FOLDER)
+                chunks = await stack.enter_async_context(self._open_head_file(filename))
+            elif status.phase.is_final and name != HEAD and not name.startswith(f"{PIECES}/"):
                 with ignoring(LogGoneError):
                     chunks = await stack.enter_async_context(
                         self._open_on_head(status, name, lines)
@@ -88,12 +100,28 @@ class RayLogRoutes:
         self, status: JobState, name: str, lines: int | None = None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """Opens the copy that a runner on another node has sent to the head."""
-        if not self._head_id:
-            self._head_id = await _find_head(self._dashboard)
-        if self._head_id in {None, status.driver_node_id}:
+        if await self._head() in {None, status.driver_node_id}:
             raise NoSuchFileError("The head has no copy.")
+        async with self._open_head_file(_in_run(status, name), lines) as chunks:
+            yield chunks
+
+    async def head_file(self, filename: str) -> bytes:
+        """A small file below the head's log folder. Raises ``NoSuchFileError`` without one."""
+        async with self._open_head_file(filename) as chunks:
+            return b"".join([chunk async for chunk in chunks])
+
+    async def _head(self) -> str | None:
+        self._head_id = self._head_id or await _find_head(self._dashboard)
+        return self._head_id
+
+    @asynccontextmanager
+    async def _open_head_file(
+        self, filename: str, lines: int | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        if (head := await self._head()) is None:
+            raise LogBlockedError("Ray's state API does not say which node is the head.")
         try:
-            async with self._open(self._head_id, _in_run(status, name), lines) as chunks:
+            async with self._open(head, filename, lines) as chunks:
                 yield chunks
         except _NodeGoneError:
             self._head_id = None

@@ -14,9 +14,12 @@ from rayjob_widgets.backends.base import Progress, Submission
 from rayjob_widgets.backends.http.failures import RefusedRequestError
 from rayjob_widgets.backends.http.retrying import retry
 from rayjob_widgets.backends.packing import pack_files
+from rayjob_widgets.backends.ray import job_info
+from rayjob_widgets.backends.ray.input_upload import InputUploader
 from rayjob_widgets.backends.ray.job_info import JobInfo
 from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
+from rayjob_widgets.backends.ray.log_routes import RayLogRoutes
 from rayjob_widgets.backends.ray.upload import Upload
 from rayjob_widgets.model.errors import (
     TURNED_AWAY,
@@ -28,7 +31,7 @@ from rayjob_widgets.model.errors import (
 )
 from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY
 from rayjob_widgets.spec.job_fields import command_of
-from rayjob_widgets.spec.job_files import JobFiles, scratch_folder, uploads_in
+from rayjob_widgets.spec.job_files import JobFiles, runner_source, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_id import new_job_id
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.wrappers import uses_runner
@@ -50,8 +53,9 @@ class _Unanswered:
 
 
 class DashboardSubmitter:
-    def __init__(self, api: JobsApi, default_env: Mapping[str, str]) -> None:
+    def __init__(self, api: JobsApi, logs: RayLogRoutes, default_env: Mapping[str, str]) -> None:
         self._api = api
+        self.inputs = InputUploader(api, logs, self._send_runner)
         self._default_env = default_env
         # The keys are requests. A repeated request reuses its id, so it cannot make a second job.
         self._unanswered: dict[str, _Unanswered] = {}
@@ -66,9 +70,13 @@ class DashboardSubmitter:
             _logger.warning("The last submit did make job %s, so no second one was made.", job_id)
             return earlier, False
         files = await self._send_files(submission.files, progress)
+        key, request = self._key(spec, files), self._request(spec, files)
+        if job_info.inputs_of(request):
+            await self.inputs.send(request, files.inputs.values(), progress)
+            # Ray keeps an upload for only ten minutes after it was last asked for.
+            files = await self._send_files(files, progress)
+            key, request = self._key(spec, files), self._request(spec, files)
         await submission.on_sending(job_id, files)
-        key = self._key(spec, files)
-        request = self._request(spec, files)
         if uses_runner(spec) and spec.submission_id:  # An earlier job may have had this id.
             request["metadata"][NONCE_KEY] = secrets.token_hex(4)
         try:
@@ -157,6 +165,10 @@ class DashboardSubmitter:
         except JobNotFoundError:
             return None
 
+    async def _send_runner(self, progress: Progress) -> dict[str, Any]:
+        files = JobFiles({}, None, [await asyncio.to_thread(runner_source, is_whole=True)])
+        return (await self._send_files(files, progress)).runtime_env
+
     async def _send_files(self, files: JobFiles, progress: Progress) -> JobFiles:
         present = await self.present(uploads_in(files.runtime_env), progress)
         with scratch_folder() as scratch:
@@ -176,4 +188,4 @@ class DashboardSubmitter:
                     "Submit the job again from its folder.",
                     "working_dir",
                 )
-            await self._api.upload(Upload(local[name], progress))
+            await self._api.upload(Upload.of_file(local[name], progress))

@@ -1,8 +1,10 @@
-"""A file on its way to the dashboard."""
+"""A package on its way to the dashboard."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.formatting import format_size
@@ -11,14 +13,34 @@ _STEPS = 50
 _LEAST_CHUNK_BYTES = 256 * 1024
 
 
+@dataclass(frozen=True)
 class Upload:
-    def __init__(self, path: Path, progress: Progress) -> None:
-        self.path, self.size = path, path.stat().st_size
-        self._progress = progress
+    name: str
+    size: int
+    # Is called once for each try.
+    chunks: Callable[[], AsyncIterator[bytes | memoryview]]
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        chunk_size = max(self.size // _STEPS, _LEAST_CHUNK_BYTES)
-        with self.path.open("rb") as file:
-            while file.tell() < self.size:
-                self._progress(f"Uploading {format_size(self.size)}… {file.tell() / self.size:.0%}")
-                yield await asyncio.to_thread(file.read, chunk_size)
+    @classmethod
+    def of_file(cls, path: Path, progress: Progress) -> Self:
+        size = path.stat().st_size
+
+        async def chunks() -> AsyncIterator[bytes]:
+            with path.open("rb") as file:
+                while file.tell() < size:
+                    progress(f"Uploading {format_size(size)}… {file.tell() / size:.0%}")
+                    yield await asyncio.to_thread(
+                        file.read, max(size // _STEPS, _LEAST_CHUNK_BYTES)
+                    )
+
+        return cls(path.name, size, chunks)
+
+    @classmethod
+    def of_bytes(
+        cls, name: str, content: bytes | bytearray, on_sent: Callable[[int], None]
+    ) -> Self:
+        async def chunks() -> AsyncIterator[memoryview]:
+            for start in range(0, len(content), step := 4 * _LEAST_CHUNK_BYTES):
+                on_sent(start)
+                yield memoryview(content)[start : start + step]
+
+        return cls(name, len(content), chunks)

@@ -43,6 +43,7 @@ class _Feed:
     params: Params
     task: "asyncio.Task[None] | None" = None
     is_live: bool = False
+    warning: str = ""
     # The summary of the ended job, which has its returned numbers too.
     final: Summary | None = None
     version: object = None
@@ -67,8 +68,10 @@ class LiveRuns:
 
     @property
     def notes(self) -> list[str]:
-        """Which runs are left out."""
-        return [sweep.note for sweep in self._sweeps.values() if sweep.note]
+        """Which runs are left out, and whether one has ignored its checkpoint."""
+        notes = [sweep.note for sweep in self._sweeps.values()]
+        notes += dict.fromkeys(feed.warning for feed in self._feeds.values())
+        return list(filter(None, notes))
 
     def stand_by(self, is_standing_by: bool) -> None:
         self._is_standing_by = is_standing_by
@@ -163,7 +166,7 @@ def _cancel(feed: _Feed) -> None:
 
 def _update_from_log(feed: _Feed, key: str) -> None:
     log = feed.job.measured.log
-    feed.series = list(log.readings.series())
+    feed.series, feed.warning = list(log.readings.series()), log.ignored_checkpoint or ""
     feed.summary = Summary.of(feed.series, {}, " ".join(log.notes))
     trials = log.tune_trials()
     if len(trials) == 1:  # As under Ray Train's first version.

@@ -5,10 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rayjob_widgets.client.handle.binding import Binding
+from rayjob_widgets.client.results.checkpoints import require_checkpoints, require_entries
 from rayjob_widgets.client.results.results import Results
+from rayjob_widgets.client.results.transfer import DamagedPartError
 from rayjob_widgets.client.results.value import PickledValue, fetch_value
 from rayjob_widgets.client.submit.submitting import Feedback
-from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.formatting import shorten
+from rayjob_widgets.model.errors import FilesGoneError, RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.runs.report import OutputFile
@@ -16,6 +19,8 @@ from rayjob_widgets.secrets.masking import has_mask
 from rayjob_widgets.spec.job_fields import given_fields, is_call, job_secrets
 from rayjob_widgets.spec.lowering import with_params
 from rayjob_widgets.tracing import ignoring
+
+_CHECKPOINT_TRIES = 3
 
 
 class JobResults:
@@ -58,7 +63,9 @@ class JobResults:
             warn(note)
         return [file for file in report.files if file.is_users]
 
-    async def download(self, folder: Path, feedback: Feedback, *, overwrite: bool) -> None:
+    async def download(
+        self, folder: Path, feedback: Feedback, *, overwrite: bool
+    ) -> list[OutputFile]:
         with self._showing_transfer(feedback) as results:
             if not (files := await self.files(feedback.warn)):
                 warning = "No files came back."
@@ -66,6 +73,32 @@ class JobResults:
                     warning += " Name those that should in outputs=[...]."
                 feedback.warn(warning)
             await results.download(files, folder, overwrite=overwrite)
+        return files
+
+    async def download_checkpoint(
+        self, folder: Path, feedback: Feedback, *, overwrite: bool
+    ) -> list[OutputFile]:
+        """If the job replaces its checkpoint meanwhile, the folder ends up with the new one."""
+        require_checkpoints(await self._binding.use().refresh())
+        with self._showing_transfer(feedback) as results:
+            checkpoint = require_entries(await results.checkpoint(), self._binding.status)
+            for tries_left in reversed(range(_CHECKPOINT_TRIES)):
+                try:
+                    await results.download(checkpoint.files, folder, overwrite=overwrite)
+                    break
+                except (FilesGoneError, DamagedPartError):
+                    newer = await results.checkpoint()
+                    if not tries_left or newer.entries == checkpoint.entries:
+                        raise
+                    for name in {f.name for f in checkpoint.files} - {f.name for f in newer.files}:
+                        (folder / name).unlink(missing_ok=True)
+                    checkpoint, overwrite = newer, True
+        if checkpoint.warning:
+            feedback.warn(checkpoint.warning)
+        if checkpoint.links:
+            links = shorten(", ".join(checkpoint.links))
+            feedback.warn(f"Left out, since they are links, or logs on a volume: {links}.")
+        return checkpoint.files
 
     async def value(self, timeout: float | None, feedback: Feedback) -> PickledValue:
         with self._showing_transfer(feedback) as results:

@@ -4,18 +4,18 @@ import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from rayjob_widgets.backends.base import JobBackend
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.health import remarks
 from rayjob_widgets.logs.storage.merging import peek
-from rayjob_widgets.model.errors import NoSuchFileError, RayJobError
+from rayjob_widgets.model.errors import NoSuchFileError, RayJobError, UnreadableReportError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, parse_vitals
-from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
+from rayjob_widgets.remote.rayjob_runner.protocol import OWN_FOLDER, RANKS, VITALS
 from rayjob_widgets.remote.rayjob_runner.usage import Silence, UsageLog
+from rayjob_widgets.runs.checkpoint import MANIFEST, parse_checkpoint
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.tracing import ignoring
 
@@ -91,7 +91,11 @@ class Checkup:
         # A slow dashboard must not cost us what is known by then.
         silence = remarks.on_silence(vitals.silence)
         node_names: dict[str, str] = {}
+        unkept = ""
         try:
+            if status.checkpoints and (manifest := await live_file(backend, status, MANIFEST)):
+                with ignoring(UnreadableReportError):
+                    unkept = parse_checkpoint(manifest).warning
             if all(series.is_own for series in vitals.series):
                 self._usage.add(vitals.now, await view.readings(await view.driver(status)))
             if vitals.run and status.ray_job_id:
@@ -106,7 +110,7 @@ class Checkup:
         finally:
             self.note_vitals(vitals)
             silence = silence or remarks.on_ranks(self.ranks, node_names) or ""
-            found = [remarks.on_memory(self.vitals), silence, remarks.on_gpus(self.vitals)]
+            found = [unkept, remarks.on_memory(self.vitals), silence, remarks.on_gpus(self.vitals)]
             self._remark, self._seen_at = " ".join(filter(None, found)), loop_time()
 
     def _own_quiet(self) -> Quiet | None:
@@ -118,6 +122,8 @@ class Checkup:
 async def live_file(backend: JobBackend, status: JobState, name: str) -> bytes | None:
     with ignoring(NoSuchFileError):
         if status.has_runner:
-            async with backend.logs.runner_file(status, PurePosixPath(name).name) as chunks:
+            async with backend.logs.runner_file(
+                status, name.removeprefix(f"{OWN_FOLDER}/")
+            ) as chunks:
                 return (await peek(chunks, _MAX_BYTES))[0]
     return None

@@ -16,6 +16,7 @@ from rayjob_widgets.spec.checks.entrypoint import script_of
 from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.runtime_env import folder_of
 from rayjob_widgets.spec.upload.folder import Folder, module_files
+from rayjob_widgets.spec.upload.rules import INPUTS, OWN_CHECKPOINTS
 from rayjob_widgets.tracing import ignoring
 
 
@@ -103,7 +104,12 @@ class _MissingFileSearch:
         # A folder is not sent either if all of its files are left out.
         file = next((child for child in (folder.root / name).rglob("*") if child.is_file()), None)
         names = [name, file.relative_to(folder.root).as_posix()] if file else [name]
-        if rule := next(filter(None, map(folder.rule_against, names)), None):
+        rule = next(filter(None, map(folder.rule_against, names)), None)
+        if rule == OWN_CHECKPOINTS:
+            return Diagnosis(f"The job lacks {name}, since a new job starts with no checkpoints.")
+        if rule == INPUTS:
+            return None
+        if rule:
             text = f"The job lacks {name}, which was left out of the upload ({rule})."
             return Diagnosis(f"{text} List it in includes, or remove that rule.", left_out=name)
         text = f"The job lacks {name}, which is in its folder now. Run it again."

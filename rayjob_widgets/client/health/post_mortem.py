@@ -18,6 +18,7 @@ from rayjob_widgets.diagnosis import deaths
 from rayjob_widgets.diagnosis.deaths import Death
 from rayjob_widgets.diagnosis.diagnose import Diagnosis, Evidence, diagnose
 from rayjob_widgets.diagnosis.node_loss import describe_loss
+from rayjob_widgets.diagnosis.notices import last_attempt
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.nodes import Node, NodeLoss
@@ -55,7 +56,10 @@ class PostMortem:
         if status.exit_code is not None and backend.logs.exists(status):
             async with self._optional_evidence():
                 output = await _log_end(backend.logs, status)
-        evidence = await asyncio.to_thread(Evidence.of, output or status.message, status.exit_code)
+        output, ending = last_attempt(output or status.message)
+        if ending:
+            return ending
+        evidence = await asyncio.to_thread(Evidence.of, output, status.exit_code)
         landmark = evidence.chain.root.line if evidence.chain else None
         if loss := await self._lost_node(evidence, backend, status, probes=probes):
             return Diagnosis(describe_loss(loss), landmark, lost_node=loss)

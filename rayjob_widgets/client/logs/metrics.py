@@ -44,6 +44,14 @@ class LogMetrics:
         return [*sorted(self._marks), *self._parser.notes, *filter(None, [cut, self._gap])]
 
     @property
+    def ignored_checkpoint(self) -> str | None:
+        """Says so if an attempt had a checkpoint, and started from the beginning."""
+        if not (attempts := self.readings.attempts_begun_anew()):
+            return None
+        who = "This job" if attempts == [1] else f"Attempt {attempts[-1]}"
+        return f"{who} had a checkpoint, but began at the first step. Does the script load it?"
+
+    @property
     def has_gap(self) -> bool:
         """Whether the log's end is missing, which a later read may mend."""
         return self._gap is not None

@@ -12,8 +12,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.client.results.checkpoints import read_checkpoint
 from rayjob_widgets.client.results.download_paths import files_to_write
-from rayjob_widgets.client.results.selection import files_to_keep, shown_name
+from rayjob_widgets.client.results.selection import (
+    SMALL_BYTES,
+    SMALL_FILES,
+    files_to_keep,
+    shown_name,
+)
 from rayjob_widgets.client.results.source import ResultSource
 from rayjob_widgets.client.results.transfer import (
     DamagedPartError,
@@ -40,6 +46,7 @@ from rayjob_widgets.model.errors import (
 from rayjob_widgets.model.state import RayState
 from rayjob_widgets.remote.rayjob_runner.protocol import ENVELOPE, REPORT
 from rayjob_widgets.remote.submitter import CARRIED_BYTES, CARRIED_FILES
+from rayjob_widgets.runs.checkpoint import Checkpoint
 from rayjob_widgets.runs.report import (
     MAX_REPORT_BYTES,
     Envelope,
@@ -49,13 +56,14 @@ from rayjob_widgets.runs.report import (
     parse_report,
 )
 from rayjob_widgets.runs.results_cap import CAP_VARIABLE
-from rayjob_widgets.runs.saved_results import has_size
+from rayjob_widgets.runs.saved_results import Described, has_size
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.secrets.masking import MASK, mask_text
 from rayjob_widgets.spec.upload.survey import Tally
+from rayjob_widgets.spec.upload.written import note_written
 from rayjob_widgets.tracing import ignoring
 
-__all__ = ["Envelope", "OutputFile", "Report", "Results"]
+__all__ = ["Checkpoint", "Envelope", "OutputFile", "Report", "Results"]
 
 _MAX_OWN_BYTES = 64 * 1024**2
 _NO_RUNNER = (
@@ -88,8 +96,10 @@ class Results:
         self._saved = RunStore().results(watcher.status)
         self._report: Report | None = None
         self._reporting, self._fetching = asyncio.Lock(), asyncio.Lock()
-        self._unwritten: dict[type, Report | Envelope | Summary] = {}
+        self._unwritten: dict[type, Described] = {}
         self._failing_since: float | None = None
+        # Those that are saved unasked.
+        self._checkpoint_files: list[OutputFile] = []
         # Says what could not be saved, and why.
         self.unsaved = ""
         self.transfer: Transfer | None = None
@@ -127,6 +137,9 @@ class Results:
         }
         self.save(found := replace(found, **texts))
         return found
+
+    async def checkpoint(self) -> Checkpoint:
+        return await read_checkpoint(self._watcher, self._source, self._saved)
 
     async def own_file(self, name: str) -> bytes | None:
         """One that the runner also serves while the job runs."""
@@ -186,7 +199,10 @@ class Results:
             wanted = await asyncio.to_thread(files_to_write, files, folder, overwrite)
             await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
             async with self._holding(wanted):
-                await self._fetch_all([(file, folder / file.name) for file in wanted])
+                try:
+                    await self._fetch_all([(file, folder / file.name) for file in wanted])
+                finally:
+                    await asyncio.to_thread(note_written, [folder / file.name for file in wanted])
 
     async def keep(self) -> bool:
         """Save what is small, or is about to go. Returns whether another try would be no use."""
@@ -206,7 +222,8 @@ class Results:
             return
         async with self._fetching:
             report, status = self._report or Report(), self._watcher.status
-            if report.volume or all(self.is_saved(f) or f.name == ENVELOPE for f in report.files):
+            files = [*(() if report.volume else report.files), *self._checkpoint_files]
+            if all(self.is_saved(file) or file.name == ENVELOPE for file in files):
                 try:
                     await kuberay.release_cluster(status)
                 except RayJobError as error:
@@ -238,7 +255,7 @@ class Results:
             self.save(report)
         return report
 
-    def save(self, value: Report | Envelope | Summary) -> None:
+    def save(self, value: Described) -> None:
         """What cannot be written now is tried again by ``keep``."""
         try:
             if not self._watcher.is_deleted:
@@ -257,17 +274,31 @@ class Results:
             await self.envelope()
         except (LogGoneError, UnreadableReportError) as error:  # The files do not depend on it.
             failure = error
+        with ignoring(FilesGoneError):
+            await self._choose_checkpoint()
         async with self._turn(self._saved.folder):
             await self._save_unasked(report)
         if failure:
             raise failure
+
+    async def _choose_checkpoint(self) -> None:
+        """It is saved if it is small, or would go with its cluster."""
+        status = self._watcher.status
+        if status.checkpoints and (checkpoint := await self.checkpoint()).entries:
+            self.save(checkpoint)
+            goes = self._is_own_clusters_job() or (self._watcher.is_ephemeral and not status.trial)
+            is_small = checkpoint.size <= SMALL_BYTES and len(checkpoint.entries) <= SMALL_FILES
+            if is_small or (goes and not checkpoint.volume):
+                self._checkpoint_files = checkpoint.files
 
     async def _save_unasked(self, report: Report) -> None:
         for value in list(self._unwritten.values()):
             self._saved.save(value)
             del self._unwritten[type(value)]
         cap, takes_all = self._saved.cap, self._is_own_clusters_job() and not report.volume
-        chosen = files_to_keep(report, takes_all, self.is_saved, self._saved.room(), cap.size)
+        chosen = files_to_keep(
+            report, takes_all, self.is_saved, self._saved.room(), cap.size, self._checkpoint_files
+        )
         async with self._holding(chosen.wanted):
             await self._save_files(chosen.wanted)
         self.unsaved = ""
@@ -357,8 +388,9 @@ class Results:
         """A file that is gone or damaged does not keep the others from coming."""
         total, done, gone, cause = sum(file.size for file, _ in wanted), 0, Tally(), ""
         failure: type[RayJobError] = FilesGoneError
-        volume = (await self.report()).volume
+        volume = None
         for file, target in wanted:
+            volume = await self._volume_with(file)
             try:
                 await self._fetch(file, target, volume, Transfer(done, total))
             except (LogGoneError, DamagedPartError) as error:
@@ -373,6 +405,10 @@ class Results:
             elsewhere = f" The job wrote a copy to {volume} on its volume." if volume else ""
             others = " The other files were written." if gone.count < len(wanted) else ""
             raise failure(f"Could not fetch {gone}. {cause}{elsewhere}{others}")
+
+    async def _volume_with(self, file: OutputFile) -> str | None:
+        home = self._watcher.status.checkpoints
+        return home.volume if home and file.is_checkpoint else (await self.report()).volume
 
     async def _fetch(
         self, file: OutputFile, target: Path, volume: str | None, at: Transfer

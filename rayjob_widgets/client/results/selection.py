@@ -1,6 +1,6 @@
 """Chooses which of an ended job's files are saved unasked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rayjob_widgets.remote.rayjob_runner.protocol import ENVELOPE, VALUE, urgency
@@ -25,9 +25,17 @@ def shown_name(file: OutputFile) -> str:
 
 
 def files_to_keep(
-    report: Report, takes_all: bool, is_saved: Callable[[OutputFile], bool], room: int, cap: int
+    report: Report,
+    takes_all: bool,
+    is_saved: Callable[[OutputFile], bool],
+    room: int,
+    cap: int,
+    checkpoint: Sequence[OutputFile] = (),
 ) -> FileSelection:
-    """``room`` is how many more bytes the disk may take, and ``cap`` how many the run may have."""
+    """``room`` is how many more bytes the disk may take, and ``cap`` how many the run may have.
+
+    The files of ``checkpoint`` come last, and all or none.
+    """
     chosen, allowance, count = FileSelection(), SMALL_BYTES, 0
     for file in sorted(report.files, key=lambda file: urgency(file.name, file.size)):
         is_small = file.size <= (allowance if file.is_users else SMALL_VALUE_BYTES)
@@ -45,4 +53,11 @@ def files_to_keep(
         else:
             chosen.wanted.append(file)
             room, cap = room - file.size, cap - file.size
+    unsaved = [file for file in checkpoint if not is_saved(file)]
+    if unsaved and sum(file.size for file in checkpoint) > cap:
+        chosen.over_cap.add("the checkpoint")
+    elif sum(file.size for file in unsaved) > room:
+        chosen.no_room.add("the checkpoint")
+    else:
+        chosen.wanted += unsaved
     return chosen

@@ -111,6 +111,8 @@ def _observed(
     is_late = asked_at < state.answered_as_of and not status.has_ended
     if is_late or state.is_deleted or (known.has_ended and not known.is_saved_copy):
         return state  # A slower request's answer must not undo a newer one.
+    # KubeRay does not know of restarts, and Ray, which does, may be gone by the job's end.
+    status = replace(status, attempts=max(status.attempts, known.attempts))
     if state.stops_at_start and status.phase is Phase.RUNNING:
         state = replace(state, stops_at_start=False, repeated_stops=state.repeated_stops + 1)
     if (stop := state.pending_stop) and not status.phase.is_final:
@@ -209,6 +211,7 @@ def _with_known_reason(state: WatchState, listed: JobState) -> JobState:
         return listed
     ray_job_id = listed.ray_job_id or known.ray_job_id
     reason = state.bare_reason if known.phase is Phase.RUNNING else known.reason
+    listed = replace(listed, attempt_node_id=listed.attempt_node_id or known.attempt_node_id)
     return replace(
         listed, reason=reason, cause=known.cause, taints=known.taints, ray_job_id=ray_job_id
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rayjob_widgets.backends.base import Backend
-from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.backends.packing import scan_files, scan_inputs
 from rayjob_widgets.client.clusters.target import FixedTarget, Target
 from rayjob_widgets.client.connection import connection_to
 from rayjob_widgets.client.status.watcher import Watcher
@@ -27,7 +27,9 @@ from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.checks.job import ALREADY_PACKED, unused_params
 from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, command_of, setting
+from rayjob_widgets.spec.job_files import input_label
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import with_params
 from rayjob_widgets.spec.params import clean_params
@@ -49,6 +51,8 @@ class Resubmitter:
     local: Target[Backend] | None
     # For a sweep: the only trials to run.
     retry: Retry | None = None
+    # The checkpoint that the new job starts from, or its folder on a volume.
+    resumed: Input | str | None = None
 
     async def request(self) -> Request:
         """What was asked for: from memory, else from the run's record, else from the cluster."""
@@ -133,11 +137,10 @@ class Resubmitter:
 
     async def _run_original(self, feedback: Feedback, *, is_chosen: bool) -> Submitted:
         watcher, changed = self.watcher, await self.changed_files(feedback)
-        connection = connection_to(watcher.backend.endpoint)
+        if self.resumed and changed and not changed.count:
+            return replace(await self._submit(await self.request(), feedback), request=None)
         try:
-            submitted = await submitting.rerun(
-                connection, watcher.status, feedback.progress, self.retry
-            )
+            submitted = await self._rerun(feedback)
         except RayJobError as error:
             if not (isinstance(error, UploadGoneError) or watcher.means_gone(error)):
                 raise
@@ -166,6 +169,17 @@ class Resubmitter:
             )
         return submitted
 
+    async def _rerun(self, feedback: Feedback) -> Submitted:
+        """Runs what the cluster has of the job."""
+        status, backend = self.watcher.status, self.watcher.backend
+        if not self.resumed:
+            connection = connection_to(backend.endpoint)
+            return await submitting.rerun(connection, status, feedback.progress, self.retry)
+        if status.namespace and not status.rayjob.existing_cluster:
+            raise UploadGoneError("The job's files went with its cluster.")
+        request = replace(await self.request(), spec=await backend.spec_of(status), base=None)
+        return replace(await self._submit(request, feedback), request=None)
+
     async def _submit(self, request: Request, feedback: Feedback) -> Submitted:
         if self.watcher.status.namespace and request.placement is None:
             raise InvalidInputError(
@@ -182,7 +196,7 @@ class Resubmitter:
             )
         return await submitting.submit(
             self.local or FixedTarget(self.watcher.backend.endpoint),
-            replace(request, spec=replace(request.spec, submission_id=None)),
+            replace(request, spec=replace(request.spec, submission_id=None), resumed=self.resumed),
             replace(feedback, repeats_checks=False),
         )
 
@@ -194,7 +208,11 @@ class Resubmitter:
                 spec, _ = await asyncio.to_thread(
                     lowered, request, request.base, is_local=self.watcher.is_ephemeral
                 )
-                now = (await scan_files(spec, request.base, feedback.progress)).hashes
+                files = await scan_files(spec, request.base, feedback.progress)
+                inputs = await scan_inputs(spec, request.base, feedback.progress)
+                # An earlier job's outputs cannot have changed.
+                fixed = map(input_label, spec.inputs.keys() - inputs.keys())
+                now = replace(files, inputs=inputs).hashes | {n: before.get(n, "") for n in fixed}
                 changed = Tally()
                 for name in sorted({name for name, _ in before.items() ^ now.items()}):
                     # Jupyter saves the open notebook all the time, with its outputs.
@@ -212,4 +230,5 @@ def _chosen(files: Files | None, own_request: Request | None) -> Files:
 
 def _has_uploads(spec: JobSpec) -> bool:
     places = filter(None, [setting(spec, "working_dir"), *setting(spec, "py_modules")])
-    return any(place.startswith("gcs://") or "://" not in place for place in places)
+    is_sent = (place.startswith("gcs://") or "://" not in place for place in places)
+    return bool(spec.inputs) or any(is_sent)

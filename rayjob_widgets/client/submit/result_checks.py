@@ -24,7 +24,17 @@ _KEEP_RUNNING = (
     "The job's cluster is removed at its end. Outputs and a result of over 1 MB in all come back "
     "only if this kernel is running then. To be safe, mount a volume and give it as output_volume."
 )
-_TIMEOUT_SECONDS = 3
+_NO_VOLUME = (
+    "With no volume, the checkpoints are kept on the cluster's head. They outlive a worker, but a "
+    "preemption removes the head, and the job then starts from the beginning. At its end they are "
+    "saved only if this kernel is running. To keep them, mount a volume and "
+    "give it as output_volume."
+)
+_INPUTS_NEED_KERNEL = (
+    "The inputs are sent once the new cluster is up, and again after a preemption. Keep this "
+    "kernel running until then."
+)
+_TIMEOUT_SECONDS, _NAMED_CLAIMS = 3, 5
 
 
 async def problems(
@@ -39,6 +49,12 @@ async def problems(
     found = await ray_pin.problems(spec, base, backend, cluster, is_local=is_local)
     if isinstance(cluster, ClusterSpec):
         found += _own_cluster_problems(spec, cluster)
+        if spec.checkpoints and not spec.output_volume:
+            found.append(
+                Problem(f"{_NO_VOLUME} {await _claims_of(backend)}".strip(), "checkpoints")
+            )
+        if spec.inputs:
+            found.append(Problem(_INPUTS_NEED_KERNEL, "inputs"))
     with ignoring(InvalidInputError):  # The spec's own checks say this.
         found += await asyncio.to_thread(_notebook_problems, spec, base, is_local)
     if callable(spec.entrypoint) and not is_local:
@@ -61,6 +77,14 @@ def _own_cluster_problems(spec: JobSpec, cluster: ClusterSpec) -> Iterator[Probl
         yield Problem(_KEEP_RUNNING, "outputs")
     elif is_call(spec):
         yield Problem(_KEEP_RUNNING, "entrypoint")
+
+
+async def _claims_of(backend: Backend | None) -> str:
+    with ignoring(RayJobError, TimeoutError):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            if backend and backend.kuberay and (claims := await backend.kuberay.claims()):
+                return f"This project has the claims {'; '.join(claims[:_NAMED_CLAIMS])}."
+    return ""
 
 
 def _notebook_problems(spec: JobSpec, base: Path, is_local: bool) -> list[Problem]:

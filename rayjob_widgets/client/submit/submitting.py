@@ -9,16 +9,17 @@ from pathlib import Path
 
 from rayjob_widgets.backends.base import Backend, OnSending, Progress, Submission, ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.backends.packing import scan_files, scan_inputs
 from rayjob_widgets.client.clusters.target import Target, is_on_this_machine
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.status.watcher import Watcher
-from rayjob_widgets.client.submit import preflight, result_checks
+from rayjob_widgets.client.submit import earlier_runs, preflight, result_checks
 from rayjob_widgets.client.sweeps.plan import lowered
 from rayjob_widgets.model.errors import DiskError, DuplicateJobError, RayJobError, UploadGoneError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.sweep_facts import Retry, SweepFacts
+from rayjob_widgets.remote.rayjob_runner.protocol import RESUME_KEY
 from rayjob_widgets.runs.record import RunRecord, StoredRequest
 from rayjob_widgets.runs.request import Request, stored
 from rayjob_widgets.runs.store import RunStore, warn_not_recorded
@@ -27,8 +28,9 @@ from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.checks.job import upload_warnings
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets, setting
-from rayjob_widgets.spec.job_files import JobFiles
+from rayjob_widgets.spec.job_files import RESUMED, JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.upload.source import Source
 from rayjob_widgets.spec.wrappers import shown_command
@@ -86,6 +88,7 @@ async def _submit(target: Target[Backend], request: Request, feedback: Feedback)
     files, on_record = await asyncio.gather(
         scan_files(spec, base, progress), asyncio.to_thread(stored, request, work)
     )
+    inputs = await scan_inputs(spec, base, progress)
     reading_seconds = loop_time() - began
     connection = connection_to(await target.connect(progress))
     cluster = placement.cluster if placement else None
@@ -108,6 +111,8 @@ async def _submit(target: Target[Backend], request: Request, feedback: Feedback)
                 feedback.warn(text)
         connection.warned_of |= {*standing, *exposures}
     connection.warned_of |= {problem.message for problem in of_the_head}  # A form shows it too.
+    inputs |= await earlier_runs.read_outputs(spec.inputs, connection, feedback.warn)
+    spec, files = _with_inputs(spec, files, inputs, request.resumed)
     command = mask_text(shown_command(command_of(spec)), job_secrets(spec))
     draft = _Draft(spec.name, command, on_record, None)
     began = loop_time()
@@ -119,7 +124,22 @@ async def _submit(target: Target[Backend], request: Request, feedback: Feedback)
         ),
     )
     watcher.timeline.upload_seconds = reading_seconds + loop_time() - began
-    return Submitted(connection, watcher, request)
+    return Submitted(connection, watcher, replace(request, resumed=None))
+
+
+def _with_inputs(
+    spec: JobSpec, files: JobFiles, inputs: dict[str, Input], resumed: Input | str | None
+) -> tuple[JobSpec, JobFiles]:
+    """From here on the spec names each input by its hash."""
+    if not (inputs or resumed):
+        return spec, files
+    uris = {name: inputs[name].uri if name in inputs else uri for name, uri in spec.inputs.items()}
+    spec = replace(spec, inputs=uris)
+    if isinstance(resumed, Input):
+        inputs, resumed = {**inputs, RESUMED: resumed}, resumed.uri
+    if resumed:
+        spec = replace(spec, metadata={**spec.metadata, RESUME_KEY: resumed})
+    return spec, replace(files, inputs=inputs)
 
 
 def _exposures(spec: JobSpec) -> list[str]:

@@ -6,6 +6,7 @@ from rayjob_widgets.backends.base import (
     Endpoint,
     JobBackend,
     PendingStop,
+    stop_effect,
 )
 from rayjob_widgets.backends.http.clock import ClusterClock
 from rayjob_widgets.client.sweeps.board import Board
@@ -43,7 +44,7 @@ class TrialBackend:
         return await self._cluster.spec_of(status.on_ray())
 
     def stop_warning(self, status: JobState) -> str:
-        return "Its work in progress is lost, and the other trials go on."
+        return f"{stop_effect(status)} The other trials go on."
 
     async def stop(self, status: JobState) -> PendingStop | None:
         if status.submission_id is None:

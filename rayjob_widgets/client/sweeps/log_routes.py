@@ -15,7 +15,7 @@ from rayjob_widgets.backends.base import FallbackLog, LogRoutes
 from rayjob_widgets.client.sweeps.board import Board
 from rayjob_widgets.model.errors import LogGoneError, RayJobError, UnreachableError
 from rayjob_widgets.model.state import JobState
-from rayjob_widgets.remote.rayjob_runner.protocol import HEAD
+from rayjob_widgets.remote.rayjob_runner.protocol import CHECKPOINT_FOLDER, HEAD
 from rayjob_widgets.remote.rayjob_sweep import LOG, archive_name, large_file_name
 
 _CHUNK_BYTES = 1024**2
@@ -46,7 +46,7 @@ class TrialLogRoutes:
                 opening = self._routes.runner_file(status.on_ray(), name, lines)
                 chunks = await stack.enter_async_context(opening)
             except RayJobError:
-                if name == HEAD or not self._is_gathered:
+                if name.partition("/")[0] in {HEAD, CHECKPOINT_FOLDER} or not self._is_gathered:
                     raise
                 chunks = await stack.enter_async_context(self._gathered(status, name))
             yield chunks

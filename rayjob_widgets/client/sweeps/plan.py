@@ -119,7 +119,7 @@ def _secrets_of(given: list[JobSpec], commands: list[JobSpec]) -> list[str]:
 def _planned(
     given: JobSpec, command: JobSpec, point: dict[str, Any], secrets: list[str]
 ) -> dict[str, Any]:
-    request, params = job_request(command, {}), shown_params(given)
+    request, params = job_request(replace(command, inputs={}), {}), shown_params(given)
     for number, secret in enumerate(secrets):
         mark = rayjob_sweep.SECRET_MARK.format(number)
         request["entrypoint"] = request["entrypoint"].replace(secret, mark)

@@ -8,7 +8,13 @@ from pydantic import TypeAdapter
 
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.model.errors import UnreadableReportError
-from rayjob_widgets.model.state import JobState, RayJobFacts, SubmissionMode, TrialFacts
+from rayjob_widgets.model.state import (
+    CheckpointHome,
+    JobState,
+    RayJobFacts,
+    SubmissionMode,
+    TrialFacts,
+)
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_sweep import trial_id
 
@@ -72,7 +78,7 @@ def status_of(trial: TrialState, sweep: JobState) -> JobState:
 def as_trial(status: JobState, sweep: JobState, facts: TrialFacts) -> JobState:
     """Returns a status as a trial's. In a namespace, that is like any direct job's."""
     direct = RayJobFacts(mode=SubmissionMode.DIRECT, existing_cluster=sweep.rayjob.existing_cluster)
-    job_id = trial_id(sweep.job_id, facts.number)
+    job_id, home = trial_id(sweep.job_id, facts.number), sweep.checkpoints
     return replace(
         status,
         job_id=job_id,
@@ -83,4 +89,5 @@ def as_trial(status: JobState, sweep: JobState, facts: TrialFacts) -> JobState:
         has_runner=True,
         nonce=sweep.nonce,
         trial=facts,
+        checkpoints=home and CheckpointHome(home.volume and trial_id(home.volume, facts.number)),
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.new_files import create_file
+from rayjob_widgets.spec.upload.written import note_written
 
 
 async def export_log(chunks: Iterable[bytes], name: str) -> str:
@@ -21,4 +22,5 @@ async def export_log(chunks: Iterable[bytes], name: str) -> str:
         if path:
             await asyncio.to_thread(path.unlink, missing_ok=True)
         return f"The log could not be saved in the notebook's folder: {error.strerror}."
+    await asyncio.to_thread(note_written, [path])
     return f"Saved {format_size(size)} to {path}."

@@ -57,7 +57,7 @@ class Collection:
         if self._config.volume and found:
             with guarding("copy the outputs to the volume"):
                 self._show_progress(0, len(found))
-                self._report.copy_to_volume(found, Path(self._config.volume), self._config.id)
+                self._report.copy_to_volume(found, Path(self._config.volume), self._config.shown_id)
         with guarding("copy and hash the outputs"):
             return self._report.copy(found, self._show_progress)
         return []

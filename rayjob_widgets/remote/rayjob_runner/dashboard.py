@@ -101,9 +101,7 @@ class Dashboard:
                 command, env=self._env, cwd="/", stderr=subprocess.PIPE, timeout=120
             )
         except subprocess.SubprocessError:  # Its output may quote the token.
-            raise OSError(
-                "Ray's dashboard is out of reach, or refuses the token."
-            ) from None
+            raise OSError("Ray's dashboard is out of reach, or refuses the token.") from None
         self._address, self._headers = json.loads(found.splitlines()[-1])
 
     def _call(self, method: str, route: str, body: bytes | None = None) -> Any:

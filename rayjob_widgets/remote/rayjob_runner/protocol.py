@@ -1,6 +1,7 @@
 """The names that our programs and their clients share. See docs/internals/formats.md."""
 
 import hashlib
+import re
 
 VERSION = 1
 # Stands before the user's command. If it prints nothing, the shell goes on to that command.
@@ -8,7 +9,24 @@ PREFIX = 'eval "$(python3 -Sm rayjob_runner 2>/dev/null)"; '
 # Keys of the job's metadata: its settings as JSON, and what tells apart the runs of one id.
 SETTINGS_KEY = "rayjob_widgets"
 NONCE_KEY = "rayjob_widgets_run"
+# Further keys: a name that all attempts of one run share, and the checkpoint that it starts from.
+LINEAGE_KEY, RESUME_KEY = "rayjob_widgets_lineage", "rayjob_widgets_resume"
+# Marks an attempt of a job with restarts. As JSON: that job's id and folder, and a number.
+ATTEMPT_KEY = "rayjob_widgets_attempt"
+# Stands before the hash of an input that the cluster has.
+INPUT_SCHEME = "input://"
+SWEEP_COMMAND = "python -m rayjob_sweep "
 OUTPUT_VARIABLE = "RAYJOB_OUTPUT_DIR"
+# Ray's setting for the seconds between a stop and the kill, and ours for a job with checkpoints.
+STOP_VARIABLE, SAVE_SECONDS = "RAY_JOB_STOP_WAIT_TIME_S", 60
+# The least time to save at an eviction. It fits in Kubernetes' default grace period.
+EVICTION_SECONDS = 20
+# The exit code of a job that was evicted, whatever its command returned.
+EVICTED_CODE = 143
+# The settings that Ray takes as "entrypoint_<name>".
+RESERVATIONS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
+# A resource that only the head has.
+HEAD_RESOURCE = "node:__internal_head__"
 # Ray's description of the job, and ours of the run's folders.
 CONFIG_VARIABLE, LAYOUT_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAYJOB_WIDGETS_LAYOUT"
 
@@ -17,8 +35,14 @@ PIECES = "log"
 REPORT = "report.json"
 VITALS = "vitals.json"
 FAULT_LOG = "runner.log"
+# Names the present attempt of a job with restarts.
+ATTEMPT = "attempt.json"
+# A run's checkpoint has a folder of its own on the head, which is read as if it lay here.
+CHECKPOINT_FOLDER, CHECKPOINT_MANIFEST = "checkpoint", "manifest.json"
 # The head's copy of a log that Ray writes on another node.
 LOG_COPY = "driver.log"
+# Ray's route has no offset, so a cut transfer resumes at the start of a part.
+PART_BYTES = 32 * 1024**2
 # Ends the name of a file on the head that has not arrived whole.
 PARTIAL = ".partial"
 # Inside the output folder: what a function or a notebook leaves for the client.
@@ -36,6 +60,30 @@ TUNE_BOOKKEEPING = frozenset(
     {"timestamp", "pid", "time_this_iter_s", "time_total_s", "time_since_restore"}
     | {"iterations_since_restore"}
 )
+
+# The kinds of line that we add to a job's log: an attempt begins, it has found a checkpoint, its
+# pod is evicted, or it has ended for a cause that is not in its own output.
+NEW_ATTEMPT, RESTORED, EVICTED, ENDED = "attempt", "checkpoint", "evicted", "ended"
+NOTICE = re.compile(r"\[rayjob_widgets (attempt|checkpoint|evicted|ended): ([^\n]{1,1000})\]")
+
+
+def notice(kind: str, text: str) -> str:
+    return f"\n[rayjob_widgets {kind}: {' '.join(text.split())[:1000]}]\n"
+
+
+def checkpoint_folder(run: str) -> str:
+    return f"{run}-{CHECKPOINT_FOLDER}"
+
+
+def lineage_of(submission_id: str, metadata: "dict[str, str]") -> str:
+    return metadata.get(LINEAGE_KEY) or "-".join(
+        filter(None, [submission_id, metadata.get(NONCE_KEY)])
+    )
+
+
+def on_volume(volume: str, lineage: str) -> str:
+    """Where a run with a volume has its checkpoints."""
+    return f"{volume.rstrip('/')}/checkpoints/{lineage}"
 
 
 def run_folder(submission_id: str, nonce: str) -> str:

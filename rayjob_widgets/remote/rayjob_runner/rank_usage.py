@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from .faults import guarding, ignoring
+from .layout import Layout
 from .processes import Descendants, pause_after
 from .protocol import LAYOUT_VARIABLE
 from .storage import write_whole
-from .workspace import Layout
 
 _FILE = "ranks-usage.json"
 _ASK_SECONDS, _STALE_SECONDS = 2.0, 60

@@ -18,11 +18,9 @@ from typing import Any
 from .faults import fault_notes, guarding, ignoring, log_error
 from .limits import over_the_limit, within_limits
 from .outputs import some_of
-from .protocol import REPORT, VERSION, is_own_file
+from .protocol import PART_BYTES, REPORT, VERSION, is_own_file
 from .storage import SPARE_BYTES, write_whole
 
-# Ray's route has no offset, so a cut transfer resumes at the start of a part.
-PART_BYTES = 32 * 1024**2
 _CHUNK_BYTES = 1024**2
 _SPARE = "report.spare"
 _UNWRITABLE = "The runner could not list the job's outputs. The disk of its node may be full."
@@ -139,7 +137,7 @@ class ReportWriter:
                 if not entry["parts"]:
                     raise
                 log_error(error)
-        entry["parts"][0]["sha256"] = _hash_of(path)
+        entry["parts"][0]["sha256"] = hash_of(path)
         return False
 
     def _split(self, path: Path, stem: str) -> list[Json]:
@@ -192,7 +190,7 @@ def _new_folder(volume: Path, name: str) -> Path:
     return folder
 
 
-def _hash_of(path: Path) -> str:
+def hash_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):

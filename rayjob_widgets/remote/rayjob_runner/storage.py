@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .faults import guarding, ignoring
 from .protocol import HEAD, PIECES
@@ -25,13 +26,18 @@ SPARE_BYTES = 1000**3
 # A client gets this long to fetch a run's outputs, whatever they take up.
 SAFE_SECONDS = 3600
 PIECE_SECONDS = 600
-_LOCK, _SIZE, _DISPOSABLE = "lock", "size", "disposable.json"
+# remote/prestop.py knows these names too.
+_LOCK, _SIZE, _DISPOSABLE, _EVICTED = "lock", "size", "disposable.json", "evicted"
+
+
+def number_in(variable: str, default: float) -> float:
+    with ignoring(ValueError):
+        return float(os.environ.get(variable, default))
+    return default
 
 
 def kept_bytes() -> float:
-    with ignoring(ValueError):
-        return float(os.environ.get(KEPT_VARIABLE, _KEPT_GB)) * 1000**3
-    return _KEPT_GB * 1000**3
+    return number_in(KEPT_VARIABLE, _KEPT_GB) * 1000**3
 
 
 def log_path() -> Path:
@@ -59,6 +65,30 @@ def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
         yield
 
 
+def hold(path: Path) -> int:
+    """Locks ``path`` until the descriptor is closed, or this process ends."""
+    descriptor = os.open(path, os.O_CREAT | os.O_WRONLY, 0o666)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+
+
+def read_json(path: Path) -> Any:
+    """Returns None for a file that is not there."""
+    return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def write_json(path: Path, content: object) -> None:
+    write_whole(path, json.dumps(content, separators=(",", ":")).encode())
+
+
 class RunFolders:
     """The dashboard serves ``public``. ``private`` holds the working directory."""
 
@@ -70,6 +100,15 @@ class RunFolders:
         """Whether the job has ended, and its outputs were taken from here."""
         return (self.private / _DISPOSABLE).exists()
 
+    @property
+    def is_held(self) -> bool:
+        return is_held(self.private / _LOCK)
+
+    @property
+    def eviction_mark(self) -> Path:
+        """A pod's preStop hook makes this file."""
+        return self.private / _EVICTED
+
     def create(self) -> None:
         for folder in (self.private, self.public):
             folder.mkdir(parents=True, exist_ok=True)
@@ -77,9 +116,7 @@ class RunFolders:
     def hold(self) -> int:
         """Nothing here is removed until the descriptor is closed, or this process ends."""
         self.create()
-        descriptor = os.open(self.private / _LOCK, os.O_CREAT | os.O_WRONLY, 0o666)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-        return descriptor
+        return hold(self.private / _LOCK)
 
     def remove(self) -> None:
         for folder in (self.public, self.private):
@@ -180,3 +217,24 @@ def prune(logs: Path, name: str, wanted: float = 0) -> int:
                 size = 0
         total += size
     return total
+
+
+def admit(logs: Path, name: str, sizes: list[int], *, are_outputs: bool) -> list[str | None]:
+    """Make room on the head for a run's files. Returns for each why there is none, or None."""
+    limit = kept_bytes()
+    large_limit = limit * LARGE_SHARE if are_outputs else limit
+    refusals: list[str | None] = []
+    wanted = min(sum(size for size in sizes if size <= large_limit), large_limit)
+    kept, admitted = prune(logs, name, wanted), 0
+    free = shutil.disk_usage(logs).free
+    for size in sizes:
+        is_small = size <= SMALL_BYTES
+        if kept + admitted + size > (limit if is_small else large_limit):
+            refusals.append(f"the head keeps at most {limit / 1e9:g} GB for all runs")
+        elif admitted + size > free - (SMALL_BYTES if is_small else SPARE_BYTES):
+            refusals.append("the head's disk is nearly full")
+        else:
+            refusals.append(None)
+            admitted += size
+    RunFolders(logs, name).note_size(admitted)
+    return refusals

@@ -17,45 +17,68 @@ from .collection import Collection
 from .courier.handle import Courier
 from .faults import guarding, ignoring, log_error, log_to
 from .job_config import JobConfig
+from .layout import Layout, Staging
 from .log_pieces import LogPieces
 from .monitor import Monitor
 from .processes import living_processes
-from .protocol import FAULT_LOG, OUTPUT_VARIABLE, PREFIX, PROGRESS, RANKS, SWEEP_STATE, TUNE_RECORD
+from .protocol import (
+    ENDED,
+    EVICTED_CODE,
+    FAULT_LOG,
+    OUTPUT_VARIABLE,
+    PREFIX,
+    PROGRESS,
+    RANKS,
+    RESTORED,
+    SWEEP_COMMAND,
+    SWEEP_STATE,
+    TUNE_RECORD,
+)
 from .report import Json, write_faults_only
+from .stager import Stager
+from .stops import Stops, say
 from .storage import RunFolders, log_path, prune_in_background
 from .tune import TuneRecorder
-from .workspace import Layout, Workspace, is_upload
+from .workspace import Workspace, is_upload
 
 _SHELL = "/bin/sh"
 _TICK_SECONDS, _LONGEST_TICK_SECONDS = 0.02, 0.15
 # In a flood the ticks grow longer, so that serving the log takes about this much of one CPU.
 _CPU_SHARE = 0.02
 # Of the time between a stop and the kill, this much is for publishing the outputs.
-_STOP_SECONDS, _PUBLISHING_SECONDS = 3.0, 0.7
-# Ray sends one of these to each process of the job, so they are not passed on.
-_STOPS = (signal.SIGTERM, signal.SIGINT)
-# A command may send these to its whole group.
-_OTHERS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_PUBLISHING_SECONDS = 0.7
 _MEASURE, _RECORD_TRIALS = "measure the job", "record Ray Tune's trials"
 
 
 class Supervisor:
     """Once the command has started, no fault of ours changes how it ends or what it prints."""
 
-    def __init__(self, config: JobConfig, log: Path) -> None:
+    def __init__(self, config: JobConfig, log: Path, staging: Staging | None) -> None:
         self._config = config
         upload = str(Path.cwd()) if is_upload(Path.cwd()) else None
+        is_apart = bool(upload) or config.is_call
+        is_staged = bool(staging and (staging.inputs or staging.checkpoints))
         layout = Layout(
-            str(log.parent), config.folder, config.outputs, upload, bool(upload) or config.is_call
+            str(log.parent),
+            config.folder,
+            config.outputs,
+            upload,
+            has_own_directory=is_apart or is_staged,
+            staging=staging,
+            links_image=is_staged and not is_apart,
         )
         self._folders = layout.folders
         self._folders.remove()
         self._hold = self._folders.hold()
         self._workspace, notes = _workspace_for(layout)
-        self._courier = Courier(self._workspace.layout, log, config)
-        self._courier.start_if_needed()
         self._log = LogPieces(log, self._folders.public)
         self._log.update()
+        self._stager = Stager(layout, is_leader=True) if staging else None
+        self._courier = Courier(self._workspace.layout, log, config)
+        self._courier.start_if_needed()
+        if self._stager and (restored := self._stager.wait(self._log.update)):
+            say(RESTORED, restored)
+        self._courier.disregard_drivers()
         self._tune: TuneRecorder | None = None
         with guarding(_RECORD_TRIALS):
             self._tune = TuneRecorder(log, self._workspace.outputs / TUNE_RECORD)
@@ -63,13 +86,10 @@ class Supervisor:
         with guarding(_MEASURE):
             self._monitor = Monitor(config, log, self._folders.public)
         self._collection = Collection(config, self._workspace, self._courier, self._log, notes)
-        self._publish_by: float | None = None
+        self._stops = Stops(self._folders.eviction_mark)
 
     def start(self, command: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
-        for number in (*_STOPS, *_OTHERS):
-            # The command inherits an ignored signal, and no handler.
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, self._on_signal)
+        self._stops.catch_signals()
         env = {**env, **self._workspace.variables(env)}
         with guarding("pass the run's folders on to the job's workers"):
             env = self._config.with_hook(env, self._workspace.layout)
@@ -77,7 +97,7 @@ class Supervisor:
 
     def supervise(self, process: subprocess.Popen[bytes]) -> int:
         """Returns the command's exit code, once its outputs are safe."""
-        if self._publish_by:  # The stop came before there was a command to get it.
+        if self._stops.deadline:  # The stop came before there was a command to get it.
             process.terminate()
         with guarding("remove old runs' files"):
             prune_in_background(Path(self._workspace.layout.logs), self._config.folder)
@@ -91,6 +111,9 @@ class Supervisor:
         if not is_followed:
             self._log.withdraw()
         process.wait()
+        with guarding("keep the last checkpoint"):
+            if self._stager:
+                self._stager.finish(process.returncode, self._log.update)
         self._update_live_files(is_last=True)
         collected = []
         with guarding("collect the job's outputs"):
@@ -101,31 +124,29 @@ class Supervisor:
             self._log.update(has_ended=True)
             os.close(self._hold)
             self._folders.finish([*collected, *self._workspace.unchanged_files()])
-        return process.returncode
-
-    def _on_signal(self, number: int, _frame: object) -> None:
-        if number in _STOPS and not self._publish_by:
-            allowed = _STOP_SECONDS
-            with ignoring(ValueError):
-                allowed = float(os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", allowed))
-            self._publish_by = time.monotonic() + allowed - _PUBLISHING_SECONDS
+        return EVICTED_CODE if self._stops.is_eviction else process.returncode
 
     def _follow(self, process: subprocess.Popen[bytes]) -> None:
-        is_published = False
+        is_published, stops = False, self._stops
         # At a stop the shell goes at once, while its children may be saving their work.
         while process.poll() is None or (
-            self._publish_by and not is_published and _has_other_processes()
+            stops.deadline and not is_published and _other_processes()
         ):
+            if stops.has_new_eviction():
+                _signal_others(signal.SIGTERM)
             began = time.thread_time()
             self._log.update(self._progress())
             pause = (time.thread_time() - began) / _CPU_SHARE
             self._update_live_files()
             self._courier.start_if_needed()
-            if self._publish_by and not is_published and time.monotonic() > self._publish_by:
+            left = stops.deadline - time.monotonic() if stops.deadline else float("inf")
+            if stops.is_eviction and left < 0:  # At a stop Ray does this.
+                _signal_others(signal.SIGKILL)
+            elif not (stops.is_eviction or is_published) and left < _PUBLISHING_SECONDS:
                 self._collection.publish_at_once(self._last_vitals())
                 is_published = True
             time.sleep(min(max(pause, _TICK_SECONDS), _LONGEST_TICK_SECONDS))
-        while is_published and _has_other_processes():
+        while is_published and _other_processes():
             self._log.update()
             time.sleep(_TICK_SECONDS)
 
@@ -140,7 +161,7 @@ class Supervisor:
         with guarding(_RECORD_TRIALS):
             if self._tune:
                 self._tune.update(is_last=is_last)
-        for name in (TUNE_RECORD, SWEEP_STATE, RANKS):
+        for name in (TUNE_RECORD, SWEEP_STATE, RANKS, PROGRESS):
             path = self._workspace.outputs / name
             served = self._folders.public / path.name
             with guarding(f"serve {path.name}"), ignoring(OSError):
@@ -161,6 +182,8 @@ def _workspace_for(layout: Layout) -> tuple[Workspace, list[str]]:
     try:
         return Workspace(layout), []
     except OSError as error:
+        if layout.staging:
+            raise
         log_error(error)
         return Workspace(layout._replace(upload=None, has_own_directory=False)), [
             "Its folder could not be copied on the node, whose disk may be full. So it ran "
@@ -168,9 +191,15 @@ def _workspace_for(layout: Layout) -> tuple[Workspace, list[str]]:
         ]
 
 
-def _has_other_processes() -> bool:
-    """Whether another process of the job is alive. Ray makes us the leader of a session."""
-    return any(other.session == os.getpid() != other.pid for other in living_processes())
+def _other_processes() -> list[int]:
+    """The job's living processes but for this one. Ray makes us the leader of a session."""
+    return [other.pid for other in living_processes() if other.session == os.getpid() != other.pid]
+
+
+def _signal_others(number: int) -> None:
+    for pid in _other_processes():
+        with ignoring(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def _end_as(code: int) -> NoReturn:
@@ -190,16 +219,42 @@ def _run_alone(command: str, env: dict[str, str]) -> NoReturn:
     os.execve(_SHELL, [_SHELL, "-c", command], env)
 
 
+def _run_lasting(config: JobConfig, command: str, env: dict[str, str]) -> NoReturn:
+    """A job with inputs, checkpoints or restarts must not run without them."""
+    try:
+        log = log_path()
+        log_to(RunFolders(log.parent, config.folder).public / FAULT_LOG)
+        if config.has_attempts:
+            from .attempts.coordinator import Coordinator
+
+            _end_as(Coordinator(config, log).run())
+        supervisor = Supervisor(config, log, config.staging())
+        process = supervisor.start(command, env)
+    except OSError as error:
+        say(ENDED, f"The job could not be set up. {error}")
+        sys.exit(1)
+    _end_as(supervisor.supervise(process))
+
+
 def main(entrypoint: str) -> NoReturn:
     command, env = entrypoint.partition(PREFIX)[2], dict(os.environ)
-    folders = process = None
+    config = folders = process = None
     with guarding("set itself up"):
         config = JobConfig(env)
         env = config.users_environment()
-        folders = RunFolders((log := log_path()).parent, config.folder)
-        log_to(folders.public / FAULT_LOG)
-        supervisor = Supervisor(config, log)
-        process = supervisor.start(command, env)
+    # A sweep has these settings only for its trials.
+    if (
+        config
+        and (config.has_attempts or config.staging())
+        and not command.startswith(SWEEP_COMMAND)
+    ):
+        _run_lasting(config, command, env)
+    with guarding("set itself up"):
+        if config:
+            folders = RunFolders((log := log_path()).parent, config.folder)
+            log_to(folders.public / FAULT_LOG)
+            supervisor = Supervisor(config, log, None)
+            process = supervisor.start(command, env)
     if process:
         _end_as(supervisor.supervise(process))
     if folders:

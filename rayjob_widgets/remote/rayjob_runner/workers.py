@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .detached import nodes_own_paths
+from .layout import Layout
 from .protocol import LAYOUT_VARIABLE, OUTPUT_VARIABLE
+from .stager import Stager
 from .storage import prune_in_background
-from .workspace import OUTPUTS, Layout, Workspace, is_upload
+from .workspace import OUTPUTS, Workspace, is_upload
 
 SITE = Path(__file__).with_name("site")
 # site/sitecustomize.py knows these names too.
 RUN_VARIABLE, HOOK_VARIABLE = "RAYJOB_WIDGETS_RUN", "RAYJOB_WIDGETS_HOOK"
+# The path of the file that appears when this node's pod is evicted. rayjob_ranks reads it.
+EVICTION_VARIABLE = "RAYJOB_WIDGETS_EVICTION"
+_EVICTION_LOOK_SECONDS = 0.5
 
 Json = dict[str, Any]
-
-
-def nodes_own_paths(env: Mapping[str, str]) -> list[str]:
-    """What ``PYTHONPATH`` has that is neither the job's nor ours."""
-    return [
-        path
-        for path in env.get("PYTHONPATH", "").split(os.pathsep)
-        if path and "/runtime_resources/" not in path and "/rayjob_widgets/" not in path
-    ]
 
 
 def with_hook(runtime_env: Json, env: Mapping[str, str]) -> Json:
@@ -46,13 +46,16 @@ def with_hook(runtime_env: Json, env: Mapping[str, str]) -> Json:
     return {**runtime_env, **changes}
 
 
-def enter_workspace() -> None:
-    """Move a worker's process into the run's folders, before Ray's own code runs in it."""
-    layout = Layout(*json.loads(os.environ[LAYOUT_VARIABLE]))
+def enter_workspace() -> Stager | None:
+    """Move a worker's process into the run's folders, before Ray's own code runs in it.
+
+    If it returns a stager, the worker must wait for that before it takes any task.
+    """
+    layout = Layout.of(json.loads(os.environ[LAYOUT_VARIABLE]))
     folders, cwd = layout.folders, Path.cwd()
     folders.hold()
     if folders.is_finished:  # This is a detached actor, which has outlived its job.
-        return
+        return None
     workspace = Workspace(layout)
     # The dashboard lists this link, by which the courier finds the nodes that have outputs.
     if not (link := folders.public / OUTPUTS).is_symlink():
@@ -63,6 +66,18 @@ def enter_workspace() -> None:
         os.chdir(workspace.cwd)
         os.environ.update(workspace.variables(os.environ))
         sys.path[:] = map(workspace.own_path, sys.path)
+    os.environ[EVICTION_VARIABLE] = str(folders.eviction_mark)
+    threading.Thread(target=_pass_on_eviction, args=(folders.eviction_mark,), daemon=True).start()
+    return Stager(layout) if layout.staging else None
+
+
+def _pass_on_eviction(mark: Path) -> None:
+    """Ray's own handler would end the worker at once, though the driver may save through it."""
+    while not mark.exists():
+        time.sleep(_EVICTION_LOOK_SECONDS)
+    handler = signal.getsignal(signal.SIGTERM)
+    if callable(handler) and not str(getattr(handler, "__module__", "")).startswith("ray."):
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _link_once(link: Path, target: Path, layout: Layout) -> None:

@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
+from .layout import Layout
 from .outputs import Outputs, Stamp, files_in, find_outputs, matches, stamp_of
 from .protocol import OUTPUT_VARIABLE
-from .storage import RunFolders, locked, write_whole
+from .storage import locked, read_json, write_json
 
 OUTPUTS = "outputs"
-_WORK, _START, _SETUP_LOCK = "work", "start.json", "setup-lock"
-
-
-class Layout(NamedTuple):
-    """All that another node needs to know of a run's folders."""
-
-    logs: str
-    folder: str
-    patterns: list[str]
-    # Where Ray has unpacked the job's files, for all jobs that have the same.
-    upload: str | None
-    # Without an upload a command may rely on what the image has where it starts. A call does not.
-    has_own_directory: bool
-
-    @property
-    def folders(self) -> RunFolders:
-        return RunFolders(Path(self.logs), self.folder)
+_WORK, _START, _INPUTS, _SETUP_LOCK = "work", "start.json", "inputs.json", "setup-lock"
 
 
 def is_upload(folder: Path) -> bool:
@@ -46,9 +29,7 @@ class Workspace:
         with locked(root / _SETUP_LOCK):
             if not (root / _START).exists():
                 self._create(root)
-        start = json.loads((root / _START).read_bytes())
-        self.cwd = Path(start["cwd"])
-        self._before: dict[Path, Stamp] = {Path(path): at for path, at in start["files"].items()}
+        self.cwd = Path(read_json(root / _START)["cwd"])
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
         """What has to change in ``given`` for a process to run here."""
@@ -68,21 +49,33 @@ class Workspace:
         return str(self.cwd / real.relative_to(upload))
 
     def find_outputs(self) -> Outputs:
-        return find_outputs(self.outputs, self.cwd, self.layout.patterns, self._before)
+        return find_outputs(self.outputs, self.cwd, self.layout.patterns, self._before())
 
     def unchanged_files(self) -> list[Path]:
-        return [path for path, stamp in self._before.items() if stamp_of(path) == stamp]
+        return [path for path, stamp in self._before().items() if stamp_of(path) == stamp]
+
+    def note_inputs(self, paths: Iterable[Path]) -> None:
+        """Like the upload's files, these are no outputs, and are removed at the run's end."""
+        files = {str(path): stamp_of(path) for path in paths}
+        write_json(self.layout.folders.private / _INPUTS, files)
+
+    def _before(self) -> dict[Path, Stamp]:
+        root = self.layout.folders.private
+        files = {**read_json(root / _START)["files"], **(read_json(root / _INPUTS) or {})}
+        return {Path(path): stamp for path, stamp in files.items()}
 
     def _create(self, root: Path) -> None:
         self.outputs.mkdir(exist_ok=True)
         if self.layout.has_own_directory:
             _copy_upload(self.layout.upload, cwd := root / _WORK)
+            for entry in Path.cwd().iterdir() if self.layout.links_image else ():
+                (cwd / entry.name).symlink_to(entry)
             watched = list(files_in(cwd))
         else:
             cwd = Path.cwd()
             watched = [path for pattern in self.layout.patterns for path in matches(cwd, pattern)]
         files = {str(path): stamp_of(path) for path in watched}
-        write_whole(root / _START, json.dumps({"cwd": str(cwd), "files": files}).encode())
+        write_json(root / _START, {"cwd": str(cwd), "files": files})
 
 
 def _uv_environments(upload: str) -> list[str]:

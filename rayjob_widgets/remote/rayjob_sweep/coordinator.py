@@ -12,15 +12,26 @@ from pathlib import Path
 
 from ..rayjob_runner.dashboard import Dashboard, Json, retrying
 from ..rayjob_runner.faults import ignoring
-from ..rayjob_runner.protocol import CONFIG_VARIABLE, NONCE_KEY, PROGRESS, SWEEP_STATE
-from . import FOLDER, SECRET_VARIABLE, SWEEP_KEY, VERSION
+from ..rayjob_runner.protocol import (
+    CONFIG_VARIABLE,
+    LINEAGE_KEY,
+    NONCE_KEY,
+    PROGRESS,
+    SETTINGS_KEY,
+    STOP_VARIABLE,
+    SWEEP_STATE,
+    lineage_of,
+    on_volume,
+)
+from . import FOLDER, SECRET_VARIABLE, SWEEP_KEY, VERSION, trial_id
 from .gathering import gather
+from .journal import Journal
 from .room import trials_at_once
 from .trial import Trial
 
 _TICK_SECONDS, _NODES_SECONDS = 0.3, 10
-# Of the 3 seconds that Ray allows after a stop.
-_STOPPING_SECONDS = 1.5
+# Of the seconds that Ray allows after a stop, this many are left to the runner.
+_RUNNERS_SECONDS = 1.5
 # Short, since a trial whose node is gone holds up the copies of the others.
 _GATHERING_SECONDS = 3
 
@@ -35,20 +46,27 @@ class Coordinator:
         own = dashboard.own_job(own_id)
         self._secrets = [os.environ[SECRET_VARIABLE.format(n)] for n in range(plan["secrets"])]
         self._nonce = metadata.get(NONCE_KEY, "")
-        shared = {
-            "runtime_env": _without_this_package(own["runtime_env"]),
-            "metadata": {SWEEP_KEY: f"{own_id}/{own['start_time']}", NONCE_KEY: self._nonce},
-        }
-        self._trials = [
-            Trial(dashboard, own_id, number, plan["trials"][number - 1], shared, self._secrets)
-            for number in numbers
-        ]
+        settings, lineage = (
+            json.loads(metadata.get(SETTINGS_KEY, "{}")),
+            lineage_of(own_id, metadata),
+        )
+        runtime_env = _without_this_package(own["runtime_env"])
+        marks = {SWEEP_KEY: f"{own_id}/{own['start_time']}", NONCE_KEY: self._nonce}
+        self._trials = []
+        for number in numbers:
+            planned = plan["trials"][number - 1]
+            ours = {LINEAGE_KEY: trial_id(lineage, number), **_with_inputs(planned, settings)}
+            shared = {"runtime_env": runtime_env, "metadata": {**marks, **ours}}
+            self._trials.append(Trial(dashboard, own_id, number, planned, shared, self._secrets))
+        volume = settings.get("output_volume") if plan["gathers"] else None
+        self._journal = Journal(Path(on_volume(volume, lineage)), outputs) if volume else None
         self._gathering = ThreadPoolExecutor(2)
         self._published: object = None
         self._room, self._room_due = 1, 0.0
 
     def run(self) -> int:
         try:
+            self._restore()
             self._publish()
             while not all(trial.has_ended for trial in self._trials):
                 self._advance()
@@ -60,6 +78,12 @@ class Coordinator:
         tally = Counter(trial.status for trial in self._trials)
         print("Trial status:", " | ".join(f"{n} {status}" for status, n in sorted(tally.items())))
         return int(tally["FAILED"] == len(self._trials))
+
+    def _restore(self) -> None:
+        for trial in self._trials:
+            with ignoring(OSError, ValueError):  # Then it runs again.
+                if self._journal and self._journal.restore(trial):
+                    self._say(trial, f"{trial.status.lower()} on an earlier cluster")
 
     def _advance(self) -> None:
         for trial in self._active():
@@ -83,6 +107,8 @@ class Coordinator:
                 lambda: gather(self._dashboard, trial, self._nonce, self._outputs),
                 _GATHERING_SECONDS,
             )
+            if self._journal:
+                self._journal.add(trial)
         except Exception as error:  # Its pool would drop any error in silence.
             self._say(trial, f"may lose files with this cluster ({error})")
 
@@ -100,11 +126,17 @@ class Coordinator:
         return [trial for trial in self._trials if trial.is_active]
 
     def _stop_the_rest(self) -> None:
-        give_up_at = time.monotonic() + _STOPPING_SECONDS
+        began = time.monotonic()
+        give_up_at = began + float(os.environ.get(STOP_VARIABLE, 3)) - _RUNNERS_SECONDS
+        # At an eviction the preStop hook signals the trials that run.
+        is_eviction = self._outputs.with_name("evicted").exists()
+        unsignalled = [t for t in self._active() if not is_eviction or t.status == "PENDING"]
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(Trial.stop, self._active()))
+            list(pool.map(Trial.stop, unsignalled))
         self._publish()
         while self._active() and time.monotonic() < give_up_at:
+            if all(trial.status == "PENDING" for trial in self._active()):  # Ray may not end those.
+                give_up_at = min(give_up_at, began + _RUNNERS_SECONDS)
             for trial in self._active():
                 self._follow(trial)
             self._publish()
@@ -126,6 +158,14 @@ class Coordinator:
         (path := self._outputs / name).parent.mkdir(exist_ok=True)
         (draft := self._outputs.with_name("draft")).write_text(json.dumps(content))
         draft.replace(path)
+
+
+def _with_inputs(planned: Json, sweep_settings: Json) -> Json:
+    """The plan is made before the inputs are hashed, so only the sweep's own job names them."""
+    if "inputs" not in sweep_settings:
+        return {}
+    settings = json.loads(planned["request"]["metadata"].get(SETTINGS_KEY, "{}"))
+    return {SETTINGS_KEY: json.dumps({**settings, "inputs": sweep_settings["inputs"]})}
 
 
 def _without_this_package(runtime_env: Json) -> Json:

@@ -19,11 +19,15 @@ from rayjob_widgets.spec.checks.environment import environment_problems
 from rayjob_widgets.spec.checks.pasted import pasted_problems
 from rayjob_widgets.spec.checks.pasted_text import outside_quotes
 from rayjob_widgets.spec.checks.script import script_problems
+from rayjob_widgets.spec.inputs.local import path_of
+from rayjob_widgets.spec.inputs.names import is_local
 from rayjob_widgets.spec.job_fields import (
     CALL_COMMAND,
     JobFields,
     command_of,
     job_secrets,
+    job_variables,
+    lasting_field,
     secret_places,
     setting,
     shown_params,
@@ -32,7 +36,7 @@ from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.params import unfilled_names
 from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.runtime_env import folder_of, package_lines, settings_of
-from rayjob_widgets.spec.upload.rules import CHECKPOINTS
+from rayjob_widgets.spec.upload.rules import CHECKPOINTS, OWN_CHECKPOINTS, WRITTEN
 from rayjob_widgets.spec.upload.survey import Survey, survey
 from rayjob_widgets.spec.wrappers import uses_runner
 
@@ -52,6 +56,7 @@ def find_problems(spec: JobFields, base: Path, *, walks_folder: bool = True) -> 
         _runner,
         environment_problems,
         _modules,
+        _lasting,
         *([_upload] if walks_folder else []),
     ]
     for check in checks:
@@ -68,6 +73,12 @@ def upload_warnings(found: Survey) -> Iterator[Problem]:
     if left_out := found.skipped.get(CHECKPOINTS):
         text = f"Left out as checkpoints: {left_out}. List in includes what the job needs."
         yield Problem(text, "working_dir")
+    if left_out := found.skipped.get(WRITTEN):
+        text = f"Left out as {WRITTEN}: {left_out}. List in includes or inputs what the job needs."
+        yield Problem(text, "working_dir")
+    if left_out := found.skipped.get(OWN_CHECKPOINTS):
+        text = f"{left_out} is not uploaded, since a new job starts with no checkpoints."
+        yield Problem(text, "checkpoints")
     if found.outside_links.count:
         text = f"Links out of the folder are uploaded as copies: {found.outside_links}."
         yield Problem(text, "working_dir")
@@ -135,6 +146,20 @@ def _runner(spec: JobFields, base: Path) -> Iterator[Problem]:
         else:
             text = "An executed notebook comes back through the runner. Leave out runner=False."
             yield Problem(text, "runner", is_error=True)
+
+
+def _lasting(spec: JobFields, base: Path) -> Iterator[Problem]:
+    if (field := lasting_field(spec)) is None:
+        return
+    if not uses_runner(spec) or "PYTHONHOME" in job_variables(spec):
+        fix = "Leave out runner=False, image_uri, container and PYTHONHOME."
+        yield Problem(f"A job with {field} needs the runner. {fix}", field, is_error=True)
+    for name, origin in spec.inputs.items():
+        if is_local(origin):
+            path_of(name, origin, base)
+    if spec.restarts and not spec.checkpoints:
+        text = "With no folder of checkpoints, each restart begins the work again."
+        yield Problem(text, "restarts")
 
 
 def _upload(spec: JobFields, base: Path) -> Iterator[Problem]:

@@ -12,7 +12,7 @@ import yaml
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.export import references
-from rayjob_widgets.spec.job_fields import JobFields
+from rayjob_widgets.spec.job_fields import LASTING_FIELDS, JobFields
 from rayjob_widgets.spec.local_files import read_text
 from rayjob_widgets.spec.parsing.data_file import parse_documents
 from rayjob_widgets.spec.parsing.ray_files import (
@@ -23,9 +23,12 @@ from rayjob_widgets.spec.parsing.ray_files import (
     read_runtime_env,
 )
 
-FORMAT_VERSION = 2
-# A file without these fields is written as version 1, which earlier releases read too.
-_SINCE_VERSION_2 = {"params", "outputs", "output_volume", "runner"}
+FORMAT_VERSION = 3
+# A file is written in the lowest version that has its fields, so that earlier releases read it too.
+_SINCE_VERSION = {
+    **dict.fromkeys(["params", "outputs", "output_volume", "runner"], 2),
+    **dict.fromkeys(LASTING_FIELDS, 3),
+}
 _FIELDS = [field.name for field in fields(JobFields)]
 
 
@@ -53,7 +56,7 @@ def to_yaml(spec: JobFields) -> str:
             "entrypoint",
         )
     written = references.with_references(spec, references.as_text)
-    version = FORMAT_VERSION if written.keys() & _SINCE_VERSION_2 else 1
+    version = max(_SINCE_VERSION.get(name, 1) for name in written)
     try:
         return dump_yaml({"version": version, **written})
     except yaml.YAMLError:
@@ -91,7 +94,7 @@ def read_settings(path: Path) -> dict[str, Any] | None:
 
 def _own_fields(data: dict[str, Any], path: Path) -> dict[str, Any]:
     """Reads our own job file, and fills in its secrets from the environment."""
-    if (version := data.pop("version")) not in ("1", str(FORMAT_VERSION)):
+    if (version := data.pop("version")) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise InvalidInputError(
             f"{path} has version {shorten(str(version), 20)}, and this release reads up to version "
             f"{FORMAT_VERSION}. Upgrade rayjob-widgets."

@@ -9,10 +9,10 @@ from rayjob_widgets.secrets.detection import Marks, is_secret, named_secrets
 from rayjob_widgets.secrets.masking import MASK, secret_spans, texts_in
 from rayjob_widgets.spec.job_fields import (
     JobFields,
+    field_marks,
     given_fields,
     job_secrets,
     job_variables,
-    param_marks,
     param_secrets,
     secret_marks,
     secret_places,
@@ -113,7 +113,7 @@ def _converted(spec: JobFields, names: _Names, render: Callable[[Pieces], Any]) 
         return render([piece for piece in [*pieces, value[shown_from:]] if piece])
 
     return {
-        field: convert(value, param_marks(spec) if field == "params" else secret_marks(spec), field)
+        field: convert(value, field_marks(spec, field), field)
         for field, value in given_fields(spec).items()
     }
 

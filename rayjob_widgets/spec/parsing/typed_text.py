@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from dotenv.parser import Binding, parse_stream
 
@@ -91,3 +91,20 @@ def _quoted(value: str) -> str:
 def check_length(text: str, field: str) -> None:
     if len(text) > _MAX_CHARACTERS:
         raise InvalidInputError("This is over the limit of 1 MiB of text. Shorten it.", field)
+
+
+def parse_inputs(text: str) -> dict[str, str]:
+    """Reads ``name=origin`` lines. A path alone keeps its own last name."""
+    check_length(text, "inputs")
+    inputs: dict[str, str] = {}
+    for line in parse_lines(text):
+        name, has_name, origin = (part.strip().strip("\"'") for part in line.partition("="))
+        if not has_name:
+            name, origin = PurePosixPath(name).name, name
+        if inputs.setdefault(name, origin) != origin:
+            raise InvalidInputError(f"Two inputs are named {name}. Write name=path.", "inputs")
+    return inputs
+
+
+def format_inputs(inputs: Mapping[str, str]) -> str:
+    return "\n".join(f"{name}={origin}" for name, origin in inputs.items())

@@ -3,13 +3,14 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.upload.patterns import Patterns
-from rayjob_widgets.spec.upload.rules import built_in_rule, ignore_files
+from rayjob_widgets.spec.upload.rules import WRITTEN, built_in_rule, ignore_files
+from rayjob_widgets.spec.upload.written import written_files
 
 _MAX_DEPTH = 100
 
@@ -54,12 +55,15 @@ class Folder:
         excludes: Sequence[str] = (),
         includes: Sequence[str] = (),
         field: str = "working_dir",
+        reserved: Mapping[str, str] | None = None,
     ) -> None:
+        """``reserved`` has the names that the job gets in another way, each with its rule."""
         if not os.path.isdir(root):
             raise InvalidInputError(
                 f"There is no folder at {root}. Give a folder, or a .zip or .tar.gz file.", field
             )
         self.root, self.field = root, field
+        self._reserved, self._written = reserved or {}, written_files()
         self._excludes = Patterns("", excludes, "excludes")
         self._include_paths = [
             pattern.removeprefix("./").lstrip("/").replace("\\", "") for pattern in includes
@@ -118,6 +122,8 @@ class Folder:
 
     def _rule(self, place: _Place, child: str, is_folder: bool) -> str | None:
         name = place.prefix + child
+        if name in self._reserved:
+            return self._reserved[name]
         if self._includes.match(name) or (is_folder and self._includes.match_contents(name)):
             return None
         rules = (
@@ -127,7 +133,12 @@ class Folder:
             place.rule
             or built_in_rule(place.path, child, is_folder)
             or next(filter(None, rules), None)
+            or (WRITTEN if self._was_written_by_us(f"{place.path}/{child}") else None)
         )
+
+    def _was_written_by_us(self, path: str) -> bool:
+        is_known = path in self._written.files and os.path.isfile(path)
+        return is_known and self._written.has(path, Path(path).stat())
 
     def _may_include_within(self, folder: str) -> bool:
         return any(path.startswith(folder) for path in self._include_paths)

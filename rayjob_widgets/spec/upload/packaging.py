@@ -17,7 +17,7 @@ from rayjob_widgets.spec.upload.source import (
     read_chunks,
     too_large,
 )
-from rayjob_widgets.spec.upload.survey import HOW_TO_SHRINK
+from rayjob_widgets.spec.upload.survey import how_to_shrink
 
 
 def write_package(source: Source, scratch: Path, on_progress: FileProgress) -> Source:
@@ -31,8 +31,9 @@ def write_package(source: Source, scratch: Path, on_progress: FileProgress) -> S
     def step(done: int) -> None:
         on_progress(done, source.survey.files)
         if file.tell() > MAX_PACKAGE_BYTES:
-            advice = f"Largest: {source.survey.largest}. {HOW_TO_SHRINK}"
-            raise too_large(source.root, advice, source.field)
+            items = source.survey.large_items if source.field == "working_dir" else []
+            advice = f"Largest: {source.survey.largest}. {how_to_shrink(source.root, items)}"
+            raise too_large(source.root, advice, source.field, items)
 
     try:
         with draft.open("wb") as file:

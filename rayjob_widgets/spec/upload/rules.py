@@ -9,6 +9,7 @@ from rayjob_widgets.spec.local_files import read_text
 from rayjob_widgets.spec.upload.patterns import Patterns
 
 CHECKPOINTS = "checkpoints"
+INPUTS, OWN_CHECKPOINTS, WRITTEN = "inputs", "the job's checkpoints", "downloads and saved logs"
 _BY_NAME = {
     **dict.fromkeys([".git", ".hg", ".svn"], "version control"),
     **dict.fromkeys([".venv", "venv", ".local", "node_modules"], "environments"),

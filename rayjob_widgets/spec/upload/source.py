@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.upload.folder import Entry, Folder, unreadable
-from rayjob_widgets.spec.upload.survey import Survey, survey
+from rayjob_widgets.spec.upload.survey import FolderTooLargeError, Survey, survey
 
 MAX_PACKAGE_BYTES = 100 * 1024**2  # The dashboard refuses one byte more.
 _ARCHIVES = {".zip": ".zip", ".tar.gz": ".tar.gz", ".tgz": ".tar.gz", ".tar.xz": ".tar.xz"}
@@ -54,6 +54,7 @@ def scan_source(
     excludes: Sequence[str],
     includes: Sequence[str],
     on_progress: FileProgress,
+    reserved: Mapping[str, str] | None = None,
 ) -> Source:
     """Walk ``path`` once, and hash the files to upload."""
     is_module = field == "py_modules"
@@ -67,7 +68,7 @@ def scan_source(
             found.add(Entry(path.name, path.stat().st_size))
         else:
             root, prefix = Path(os.path.realpath(path)), f"{path.name}/" if is_module else ""
-            found = survey(Folder(root, excludes, includes, field))
+            found = survey(Folder(root, excludes, includes, field, reserved))
         if is_packed and found.size > MAX_PACKAGE_BYTES:
             raise too_large(path, "Shrink it.", field)
         hashes = {}
@@ -90,9 +91,9 @@ def read_chunks(root: Path, entry: Entry) -> Iterator[bytes]:
             yield chunk
 
 
-def too_large(path: Path, advice: str, field: str) -> InvalidInputError:
-    return InvalidInputError(
-        f"{path} is over Ray's limit of 100 MiB when compressed. {advice}", field
+def too_large(path: Path, advice: str, field: str, items: Sequence[str] = ()) -> InvalidInputError:
+    return FolderTooLargeError(
+        f"{path} is over Ray's limit of 100 MiB when compressed. {advice}", field, items
     )
 
 

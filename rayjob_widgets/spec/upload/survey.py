@@ -1,7 +1,12 @@
 """Sums up what an upload would hold and leave out, giving up as soon as it passes a limit."""
 
 import heapq
+import itertools
+import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.model.errors import InvalidInputError
@@ -11,6 +16,25 @@ MAX_FILES = 100_000
 MAX_BYTES = 500 * 1024**2
 HOW_TO_SHRINK = "List what the job does not need in a .rayignore file, or in excludes."
 _EXAMPLES = 5
+_LARGE_BYTES, _BLOCK_BYTES, _MOST_ITEMS = 10 * 1000**2, 4096, 20
+_CODE = (".py", ".ipynb")
+
+
+class FolderTooLargeError(InvalidInputError):
+    """``items`` names the files and folders in it that had better be inputs."""
+
+    def __init__(self, message: str, field: str | None = None, items: Sequence[str] = ()) -> None:
+        super().__init__(message, field)
+        self.items = tuple(items)
+
+
+def how_to_shrink(root: Path, items: Sequence[str]) -> str:
+    inputs = {name: os.path.relpath(root / name) for name in items}
+    return (
+        f"{HOW_TO_SHRINK} Data that it does need can go as inputs={inputs}."
+        if items
+        else HOW_TO_SHRINK
+    )
 
 
 @dataclass
@@ -50,6 +74,19 @@ class Survey:
             for size, files, name in self._ranked()
         )
 
+    @property
+    def large_items(self) -> list[str]:
+        """The large files and folders, leaving aside any folder that holds code."""
+        sizes, code = Counter[str](), set[str]()
+        for entry in self.entries:
+            if entry.name.endswith(_CODE):
+                code.update(str(parent) for parent in PurePosixPath(entry.name).parents)
+        for entry in self.entries:
+            paths = itertools.accumulate(entry.name.rstrip("/").split("/"), "{}/{}".format)
+            if not entry.name.endswith(_CODE) and (top := next(p for p in paths if p not in code)):
+                sizes[top] += entry.size + _BLOCK_BYTES
+        return [name for name, size in sizes.most_common(_MOST_ITEMS) if size > _LARGE_BYTES]
+
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
         self.size += entry.size
@@ -63,7 +100,9 @@ class Survey:
 
     def _ranked(self) -> list[tuple[int, int, str]]:
         # Each file takes a block, however small it is.
-        return heapq.nlargest(_EXAMPLES, self._items, key=lambda item: item[0] + 4096 * item[1])
+        return heapq.nlargest(
+            _EXAMPLES, self._items, key=lambda item: item[0] + _BLOCK_BYTES * item[1]
+        )
 
 
 def survey(folder: Folder) -> Survey:
@@ -77,9 +116,11 @@ def survey(folder: Folder) -> Survey:
             found.add(item)
             if found.files > MAX_FILES or found.size > MAX_BYTES:
                 limit = "500 MiB" if found.size > MAX_BYTES else f"{MAX_FILES:,} files"
-                raise InvalidInputError(
+                items = found.large_items if folder.field == "working_dir" else []
+                raise FolderTooLargeError(
                     f"{folder.root} holds over {limit}, which is the limit. "
-                    f"Largest so far: {found.largest}. {HOW_TO_SHRINK}",
+                    f"Largest so far: {found.largest}. {how_to_shrink(folder.root, items)}",
                     folder.field,
+                    items,
                 )
     return found

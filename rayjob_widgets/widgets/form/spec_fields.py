@@ -76,7 +76,9 @@ class SpecFields:
                 ParamsField(self._is_a_command),
                 Field("max_parallel", "At once", "as many trials as fit", clean=_whole_or_none),
             ),
+            _inputs_section(),
             _outputs_section(),
+            _checkpoints_section(),
             _environment_section(),
             self._index,
             _resource_section(),
@@ -256,6 +258,33 @@ def _files_section() -> Section:
         "One pattern on each line, as in .gitignore. Include beats every rule that leaves out.",
         lines("excludes", "Exclude", "data/"),
         lines("includes", "Include", "model.pkl"),
+    )
+
+
+def _inputs_section() -> Section:
+    return Section(
+        "Inputs",
+        "Data of any size, one name=path on each line. The job finds it under that name in its "
+        "folder, and only what the cluster lacks is sent. For an earlier job's outputs, write "
+        "name=job://ID.",
+        Field(
+            "inputs",
+            "Data",
+            "data=~/datasets/cats",
+            parse=typed_text.parse_inputs,
+            unparse=typed_text.format_inputs,
+            is_multiline=True,
+        ),
+    )
+
+
+def _checkpoints_section() -> Section:
+    return Section(
+        "Checkpoints",
+        "What the job saves into this folder outlives its node, and is there again after a restart "
+        "or Resume. It restarts only when a node is lost, never after an error of its own.",
+        Field("checkpoints", "Saves into", "a folder, such as ckpt"),
+        Field("restarts", "Restarts", "0"),
     )
 
 

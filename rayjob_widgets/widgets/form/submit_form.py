@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import partial
 from html import escape
@@ -36,11 +37,12 @@ from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget
-from rayjob_widgets.widgets.core.fields import Field
+from rayjob_widgets.widgets.core.fields import Field, Section
 from rayjob_widgets.widgets.core.hosted import Message
 from rayjob_widgets.widgets.form.cluster_choices import Choice
 from rayjob_widgets.widgets.form.cluster_section import ClusterSection
 from rayjob_widgets.widgets.form.code_section import CodeSection
+from rayjob_widgets.widgets.form.remedies import InputsOffer, VolumeOffer
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
 from rayjob_widgets.widgets.form.target_picker import TargetPicker
 from rayjob_widgets.widgets.form.upload_preview import preview_of
@@ -92,10 +94,19 @@ class SubmitForm(JobWidget):
         # The settings for which the folder was last walked, and what was wrong with it.
         self._surveyed: tuple[object, list[Problem]] = None, []
         entrypoint, *others = self._fields.main
+        named = {
+            field.name: field for field in [*self._fields.by_name.values(), *self._cluster.fields]
+        }
+        opener = self._section_of(named["inputs"]).opener
+        self._inputs_offer = InputsOffer(named["working_dir"], named["inputs"], opener)
+        self._volume_offer = VolumeOffer(named["volumes"], named["output_volume"])
+        section = self._section_of(named["checkpoints"])
+        section.children = [*section.children[:-1], self._volume_offer, section.hint]
         self._lay_out(
             self._picker,
             parts.box("rjw-row rjw-top", entrypoint, self._submit),
             parts.box("rjw-grid", *others),
+            self._inputs_offer,
             parts.box("rjw-row rjw-indent", *(section.opener for section in self._sections)),
             *self._sections,
             parts.box("rjw-row rjw-indent", self._feedback, self._cancel_button),
@@ -269,7 +280,16 @@ class SubmitForm(JobWidget):
             )
             field.show_problems(list(dict.fromkeys(own)))
         await self._show_code()
+        await self._offer_volumes(spec)
         return has_local or any(problem.is_error or problem.field == "pip" for problem in problems)
+
+    async def _offer_volumes(self, spec: JobSpec | None) -> None:
+        claims: Mapping[str, str] = {}
+        is_at_risk = spec and spec.checkpoints and not spec.output_volume and self._makes_cluster
+        if is_at_risk and isinstance(client := self._client, KubeRayClient):
+            with ignoring(RayJobError):
+                claims = await async_kuberay(client).claims()
+        self._volume_offer.offer(claims)
 
     async def _show_code(self) -> None:
         try:
@@ -291,9 +311,11 @@ class SubmitForm(JobWidget):
         self._act(save)
 
     async def _local_problems(self, spec: JobSpec) -> list[Problem]:
-        settings = setting(spec, "working_dir"), setting(spec, "excludes"), spec.includes
+        patterns = setting(spec, "excludes"), spec.includes
+        settings = setting(spec, "working_dir"), patterns, spec.inputs, spec.checkpoints
         if settings != self._surveyed[0]:
-            preview, problems = await asyncio.to_thread(preview_of, spec)
+            preview, problems, large = await asyncio.to_thread(preview_of, spec)
+            self._inputs_offer.offer(large)
             self._fields.by_name["working_dir"].note.value = preview
             self._surveyed = settings, problems
         others = await asyncio.to_thread(find_problems, spec, Path.cwd(), walks_folder=False)
@@ -361,6 +383,8 @@ class SubmitForm(JobWidget):
             self._unfold(field)
 
     def _unfold(self, field: Field) -> None:
-        for section in self._sections:
-            if field in section.fields:
-                section.opener.value = True
+        if field not in self._fields.main:
+            self._section_of(field).opener.value = True
+
+    def _section_of(self, field: Field) -> Section:
+        return next(section for section in self._sections if field in section.fields)

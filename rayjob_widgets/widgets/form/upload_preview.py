@@ -1,5 +1,6 @@
 """Shows what a folder's upload holds, and what it leaves out by which rule."""
 
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
@@ -10,21 +11,30 @@ from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.runtime_env import folder_of
-from rayjob_widgets.spec.upload.survey import Survey, survey
+from rayjob_widgets.spec.upload.source import MAX_PACKAGE_BYTES
+from rayjob_widgets.spec.upload.survey import FolderTooLargeError, Survey, survey
 
 _MAX_RULES = 20
 _EARLIER_FILES = 'The files that the job had. Write "." to upload this folder as it is now.'
 
 
-def preview_of(spec: JobSpec) -> tuple[str, list[Problem]]:
-    """The preview as HTML, and what is wrong with the upload. It walks the folder."""
+def preview_of(spec: JobSpec) -> tuple[str, list[Problem], Sequence[str]]:
+    """Walks the folder. Returns the preview, the problems, and what had better be inputs."""
     try:
         if folder := folder_of(spec, Path.cwd()):
             found = survey(folder)
-            return _preview_html(found), list(upload_warnings(found))
+            return (
+                _preview_html(found),
+                list(upload_warnings(found)),
+                (found.large_items if found.size > MAX_PACKAGE_BYTES else ()),
+            )
     except InvalidInputError as error:
-        return "", [as_problem(error)]
-    return _EARLIER_FILES if str(setting(spec, "working_dir")).startswith("gcs://") else "", []
+        return (
+            "",
+            [as_problem(error)],
+            error.items if isinstance(error, FolderTooLargeError) else (),
+        )
+    return _EARLIER_FILES if str(setting(spec, "working_dir")).startswith("gcs://") else "", [], ()
 
 
 def _preview_html(found: Survey) -> str:

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
 from html import escape
+from typing import Literal
 
 import ipywidgets
 import traitlets
@@ -29,12 +31,15 @@ from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.sign_in import TokenRow
 from rayjob_widgets.widgets.status import pictures
 from rayjob_widgets.widgets.status.held_cluster import HeldCluster
+from rayjob_widgets.widgets.status.kept_checkpoint import KeptCheckpoint
 from rayjob_widgets.widgets.status.rerun_question import RerunQuestion
 from rayjob_widgets.widgets.status.stacks import StacksView
 
+_How = Literal["again", "retry", "resume"]
+
 
 class StatusPanel(JobWidget):
-    """A job's live phase, with Stop, Delete and Run again. Run again changes ``job``.
+    """A job's live phase, with Stop, Delete, Resume and Run again. The last two change ``job``.
 
     Args:
         job: The job to show, or None for now.
@@ -63,18 +68,18 @@ class StatusPanel(JobWidget):
         self._stop = Confirmation("Stop", "Stop job", self._request_stop, "rjw-stop")
         self._delete = Confirmation("Delete", "Delete job", self._request_delete)
         self._suspend = Confirmation("Suspend", "Suspend job", partial(self._set_suspended, True))
-        self._resume = parts.button("Resume", partial(self._set_suspended, False))
+        self._resume = parts.button("Resume", self._on_resume)
         self._again: ipywidgets.Button = parts.button("Run again", partial(self._run_again, None))
-        self._retry = parts.button("Retry failed", partial(self._run_again, None, is_retry=True))
+        self._retry = parts.button("Retry failed", partial(self._run_again, None, "retry"))
         self._to_sweep = parts.button("All trials", self._open_sweep)
-        self._is_retry = False
-        self._which_files = RerunQuestion(
-            lambda files: self._run_again(files, is_retry=self._is_retry)
-        )
+        self._how: _How = "again"
+        self._which_files = RerunQuestion(lambda files: self._run_again(files, self._how))
         self._changed = ""
         self._token_row = self._console.token_row if self._console else TokenRow()
         self._token_row.signed_in.connect(self._clear_error)
         self._held = HeldCluster()
+        self._checkpoint = KeptCheckpoint(self._download_checkpoint, self._cancel_transfer)
+        self._transfer: Future[None] | None = None
         self._remedy = parts.button("", self._on_remedy)
         self._stacks = StacksView()
         self._show_stacks = parts.button("Show stacks", self._read_stacks)
@@ -102,6 +107,7 @@ class StatusPanel(JobWidget):
             self._which_files,
             parts.box("rjw-row", self._reason, self._remedy, self._show_stacks),
             self._stacks,
+            self._checkpoint,
             self._held,
             self._details,
             parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
@@ -116,6 +122,8 @@ class StatusPanel(JobWidget):
         self._cancel("watch")
         self._cancel("cluster")
         self._held.reset()
+        self._cancel("checkpoint")
+        self._checkpoint.reset()
         self._cancel("stacks")
         self._stacks.hide()
         for question in self._questions:
@@ -127,7 +135,8 @@ class StatusPanel(JobWidget):
             self._render(job := async_job(self.job))
             self._run("watch", partial(self._watch, job))
             redraw = partial(self._render, job)
-            self._run("cluster", partial(self._held.follow, job, self._clicks.visibility, redraw))
+            for name, part in (("cluster", self._held), ("checkpoint", self._checkpoint)):
+                self._run(name, partial(part.follow, job, self._clicks.visibility, redraw))
 
     async def _watch(self, job: AsyncJob) -> None:
         wakeup, visibility = Wakeup(), self._clicks.visibility
@@ -201,9 +210,10 @@ class StatusPanel(JobWidget):
         self._stop.offer(not has_ended, f"Stop {what}? {job.stop_warning}")
         self._suspend.offer(
             status.phase in {Phase.STARTING, Phase.RUNNING} and job.can_suspend,
-            f"Suspend {status.job_id}? Its cluster is removed, and resuming starts the job afresh.",
+            f"Suspend {status.job_id}? Its cluster is removed, and its command starts anew.",
         )
         is_resumable = status.phase is Phase.SUSPENDED and job.can_suspend
+        is_resumable |= self._checkpoint.allows_resuming(status) and not job.is_deleted
         parts.set_visible(self._resume, is_resumable)
         self._delete.offer(
             has_ended and not (job.is_deleted or status.trial),
@@ -262,8 +272,33 @@ class StatusPanel(JobWidget):
         if self.job:
             self._act(async_job(self.job).delete)
 
-    def _run_again(self, files: Files | None, *, is_retry: bool = False) -> None:
-        self._is_retry = is_retry
+    def _on_resume(self) -> None:
+        if self.job and async_job(self.job).status.phase is Phase.SUSPENDED:
+            self._set_suspended(False)
+        else:
+            self._run_again(None, "resume")
+
+    def _download_checkpoint(self) -> None:
+        async def download(job: AsyncJob) -> None:
+            warnings: list[str] = []
+            try:
+                done = await self._checkpoint.download(
+                    job, Feedback(self._show_progress, warnings.append)
+                )
+            except asyncio.CancelledError:
+                self._feedback.value = "Cancelled. Downloading again goes on where it was."
+                raise
+            self._feedback.value = escape(done) + "".join(map(parts.warning_html, warnings))
+
+        if self.job:
+            self._transfer = self._act(partial(download, async_job(self.job)))
+
+    def _cancel_transfer(self) -> None:
+        if self._transfer:
+            self._transfer.cancel()
+
+    def _run_again(self, files: Files | None, how: _How = "again") -> None:
+        self._how = how
         self._which_files.dismiss()
         if self.job:
             self._submit_again(partial(self._resubmit, async_job(self.job), files))
@@ -273,14 +308,15 @@ class StatusPanel(JobWidget):
     ) -> AsyncJob | None:
         """Runs the job again, or returns None after asking the user which files to run."""
         rerun = AsyncRerun(job)
-        find_changes = rerun.changed_files if self._is_retry else rerun.changes_to_ask_about
+        find_changes = rerun.changed_files if self._how == "retry" else rerun.changes_to_ask_about
         if files is None and (changed := await find_changes(feedback)):
             self._changed = changed
             self._which_files.ask(changed)
             return None
         try:
-            run = AsyncSweep(job).retry_failed if self._is_retry else rerun.resubmit
-            return await run(files, feedback)
+            if self._how == "retry":
+                return await AsyncSweep(job).retry_failed(files, feedback)
+            return await rerun.resubmit(files, feedback, resume=self._how == "resume")
         except UploadGoneError:
             if files != "original":
                 raise

@@ -86,7 +86,7 @@ def test_json_with_tabs_and_escapes(tmp_path):
     [
         ("", "not a job file"),
         ("entrypoint: x", "begins with `version: 1`"),
-        ("version: 3\nentrypoint: x", "Upgrade"),
+        ("version: 4\nentrypoint: x", "Upgrade"),
         ("version: 1", "Give a command"),
         ("version: 1\nentrypoint: x\nworkdir: .", "Did you mean working_dir"),
         ("version: 1\nentrypoint: x\nentrypoint: y", "twice"),

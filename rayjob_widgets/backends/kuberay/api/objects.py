@@ -15,6 +15,8 @@ NAME_ANNOTATION = "rayjob-widgets/name"
 # Distinguishes the RayJob that our request made from another of the same name.
 SUBMIT_ANNOTATION = "rayjob-widgets/submit-id"
 SECRET_ANNOTATION = "rayjob-widgets/has-secret"
+# Marks a job with checkpoints. It holds the volume that has them, or is empty.
+CHECKPOINTS_ANNOTATION = "rayjob-widgets/checkpoints"
 # Distinguishes a stop from a suspension, since both leave a RayJob Suspended.
 STOPPED_ANNOTATION = "rayjob-widgets/stopped"
 # Why a job that KubeRay still took for running was ended.

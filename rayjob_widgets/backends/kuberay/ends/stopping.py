@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from rayjob_widgets.backends.base import PendingStop
+from rayjob_widgets.backends.base import SAVING, PendingStop, stop_effect
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchKindError, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.api.objects import STOPPED_ANNOTATION, Json, dig, name_of
@@ -27,6 +27,7 @@ EXPIRED = 1
 _ASK_SECONDS = 3
 _ASK_AGAIN_SECONDS = 1
 _OPERATOR_SECONDS = 60
+_CONFIRMING = "Waiting for Ray and KubeRay to confirm the stop."
 _NO_EFFECT = "The stop has not taken effect. Ask an administrator whether the operators run."
 _BY_SUSPENSION = PendingStop("KubeRay is removing the cluster.", _NO_EFFECT, _OPERATOR_SECONDS)
 _BY_KUEUE = PendingStop("Kueue is withdrawing the job.", _NO_EFFECT, _OPERATOR_SECONDS)
@@ -54,13 +55,16 @@ def warning(status: JobState) -> str:
             return "Its RayJob is deleted, with any cluster that was made for it."
         if status.phase is Phase.QUEUED:
             return "It leaves the queue. If you may not deactivate its Workload, it is deleted."
+        if status.checkpoints and status.phase is Phase.RUNNING:
+            return f"{stop_effect(status)} Then its cluster is removed. {saved}"
         return f"Its cluster is removed, with all files on it. {saved}"
     stays = "stays"
     if facts.has_own_cluster:
         stays = f"is kept for {format_duration(timedelta(seconds=facts.ttl_seconds))}"
+    effect = f"{stop_effect(status)} The"
     until = "" if facts.existing_cluster else ", unless you delete the job"
     return (
-        f"Its work in progress is lost, and the cluster {status.cluster or ''} {stays}{until}. "
+        f"{effect} cluster {status.cluster or ''} {stays}{until}. "
         f"If Ray has not taken the stop after {OVERDUE_SECONDS} s, {_last_resort(status)}. {saved}"
     )
 
@@ -105,16 +109,17 @@ class Stopper:
                 await self.stop_leftovers(rayjob, status)
             return None
         uid, is_running = status.rayjob.uid, status.ray_state is RayState.RUNNING
-        if loop_time() > self._memory.stops_accepted.get(uid, float("inf")) + OVERDUE_SECONDS:
+        patience = SAVING.timeout if status.checkpoints else OVERDUE_SECONDS
+        if loop_time() > self._memory.stops_accepted.get(uid, float("inf")) + patience:
             return await self._force(rayjob, status)
         if (is_running or not _removes_cluster(status)) and await self._ask_ray(status):
             if not is_running:
                 return _AT_ITS_START
             self._memory.stops_accepted.setdefault(uid, loop_time())
             return PendingStop(
-                "Waiting for Ray and KubeRay to confirm the stop.",
+                SAVING.waiting if status.checkpoints else _CONFIRMING,
                 f"The job has not ended. If you stop it again, {_last_resort(status)}.",
-                OVERDUE_SECONDS,
+                patience,
             )
         if _removes_cluster(status):
             return await self._force(rayjob, status)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import yaml
 
 from rayjob_widgets.backends.kuberay.api.objects import (
+    CHECKPOINTS_ANNOTATION,
     CLUSTER_LABEL,
     NAME_ANNOTATION,
     PRIORITY_LABEL,
@@ -24,12 +25,15 @@ from rayjob_widgets.backends.kuberay.manifest import (
     as_submitted,
     cluster_hold,
     cluster_manifest,
+    eviction_hook,
     submitter_pod,
 )
 from rayjob_widgets.backends.kuberay.manifest.cluster_manifest import without_empty
 from rayjob_widgets.backends.kuberay.manifest.submitter_pod import REQUEST_KEY
+from rayjob_widgets.backends.ray.job_info import inputs_of
 from rayjob_widgets.backends.ray.job_request import job_request
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.remote.rayjob_runner.protocol import LINEAGE_KEY
 from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
@@ -91,6 +95,10 @@ def plan(
     rayjob: Json = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
     secret_name = secret_name_of(rayjob)
     request = job_request(spec, packed.files.runtime_env)
+    if spec.checkpoints:
+        metadata["annotations"][CHECKPOINTS_ANNOTATION] = str(spec.output_volume or "")
+    if is_lasting := bool(spec.checkpoints or spec.output_volume):
+        request["metadata"][LINEAGE_KEY] = secret_name  # Ray's id changes with each attempt.
     shown = mask_data(request, job_secrets(spec), secret_marks(spec))
     body = without_empty(
         entrypoint=shown["entrypoint"],
@@ -107,6 +115,10 @@ def plan(
             ttlSecondsAfterFinished=placement.ttl_seconds,
             backoffLimit=placement.retries,
         )
+        if packed.files.runner:
+            eviction_hook.add(
+                body["rayClusterSpec"], request, has_checkpoints=bool(spec.checkpoints)
+            )
     else:
         body["clusterSelector"] = {CLUSTER_LABEL: placement.cluster}
 
@@ -121,7 +133,8 @@ def plan(
     size = len(json.dumps([request, inline])) + sum(map(len, entries.values()))
     if size > _MAX_SECRET_BYTES:
         raise InvalidInputError("The job's settings are over the limit of 1 MB. Use files.", "env")
-    if size + sum(package.stat().st_size for package in packages) <= _MAX_SECRET_BYTES:
+    size += sum(package.stat().st_size for package in packages)
+    if size <= _MAX_SECRET_BYTES and (existing or not inputs_of(request)):
         file_route = FileRoute.WITH_THE_RAYJOB
     else:
         file_route, packages = FileRoute.UPLOAD_FIRST if existing else FileRoute.UPLOAD_LATER, []
@@ -147,6 +160,8 @@ def plan(
             None if REQUEST_KEY in entries else payload,
             secret_name,
         )
+        if is_lasting:
+            submitter_pod.name_lineage(body, secret_name)
     if entries:
         metadata["annotations"][SECRET_ANNOTATION] = "true"
     secret = _secret(secret_name, namespace, entries) if entries else None
@@ -161,8 +176,8 @@ def plan(
 def _interactive_settings(name: str, placement: Placement) -> Json:
     if placement.retries:
         raise InvalidInputError(
-            "KubeRay cannot retry a job whose files are over 1 MB when compressed, since they "
-            "are uploaded from here. Leave out retries, or make the folder smaller.",
+            "KubeRay cannot retry a job with inputs, or with files of over 1 MB when compressed, "
+            "since they are uploaded from here. Leave out retries: restarts covers a lost node.",
             "retries",
         )
     ttl = placement.ttl_seconds

@@ -110,6 +110,11 @@ def variables_in(rayjob: Json) -> list[Json]:
     return dig(rayjob, "spec", "submitterPodTemplate", "spec", "containers", 0, "env") or []
 
 
+def name_lineage(rayjob_spec: Json, secret_name: str) -> None:
+    """A copy of the RayJob gets a new name here, by which it starts with no checkpoints."""
+    variables_in({"spec": rayjob_spec}).append({"name": "RAYJOB_LINEAGE", "value": secret_name})
+
+
 def stamp(rayjob: Json, now: datetime) -> None:
     """On an existing cluster a deadline counts from now, however late the pod starts."""
     variables = variables_in(rayjob)

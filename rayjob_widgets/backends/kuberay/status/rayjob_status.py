@@ -5,6 +5,7 @@ import re
 from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.kuberay.api.objects import (
+    CHECKPOINTS_ANNOTATION,
     CLUSTER_LABEL,
     LOST_ANNOTATION,
     NAME_ANNOTATION,
@@ -18,13 +19,18 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     parse_time,
 )
 from rayjob_widgets.backends.kuberay.manifest import as_submitted, submitter_pod
-from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import has_secret, is_ours
+from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import (
+    has_secret,
+    is_ours,
+    secret_name_of,
+)
 from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
 from rayjob_widgets.backends.ray.job_info import failure_reason, secrets_of
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.state import (
     PLAINLY_RUNNING,
+    CheckpointHome,
     Deployment,
     JobState,
     RayJobFacts,
@@ -32,6 +38,7 @@ from rayjob_widgets.model.state import (
     SubmissionMode,
 )
 from rayjob_widgets.model.status import Phase
+from rayjob_widgets.remote.rayjob_runner.protocol import on_volume
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.spec.wrappers import has_runner, shown_command, sweep_facts
 
@@ -111,7 +118,14 @@ def status_of(
         has_runner=has_runner(spec.get("entrypoint") or ""),
         rayjob=facts,
         sweep=sweep_facts(spec.get("entrypoint") or ""),
+        checkpoints=_checkpoint_home(rayjob),
     )
+
+
+def _checkpoint_home(rayjob: Json) -> CheckpointHome | None:
+    if (volume := annotation(rayjob, CHECKPOINTS_ANNOTATION)) is None:
+        return None
+    return CheckpointHome(on_volume(volume, secret_name_of(rayjob)) if volume else None)
 
 
 def _attempts(rayjob: Json) -> int:
@@ -250,7 +264,10 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
         case "Suspending", _:
             return Phase.STOPPING, "Suspending: KubeRay is removing the cluster."
         case "Suspended", _ if spec.get("suspend"):
-            return Phase.SUSPENDED, "Suspended. Resuming starts it again from the beginning."
+            start = (
+                "its checkpoint" if annotation(rayjob, CHECKPOINTS_ANNOTATION) else "the beginning"
+            )
+            return Phase.SUSPENDED, f"Suspended. Resuming starts it again from {start}."
         case "", _ if not state.get("startTime"):
             return Phase.STARTING, _awaiting_operator(rayjob, now)
         case "", _ if state.get("failed"):

@@ -4,6 +4,7 @@ import json
 
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from rayjob_widgets.backends.kuberay.api.objects import (
+    CHECKPOINTS_ANNOTATION,
     NAME_ANNOTATION,
     QUEUE_LABEL,
     SECRET_ANNOTATION,
@@ -19,6 +20,8 @@ from rayjob_widgets.backends.kuberay.manifest.job_secrets import owned_secret
 from rayjob_widgets.backends.kuberay.status import wait_reason
 from rayjob_widgets.model.errors import RayJobError, UploadGoneError
 from rayjob_widgets.tracing import ignoring
+
+_KEPT_ANNOTATIONS = (NAME_ANNOTATION, SECRET_ANNOTATION, CHECKPOINTS_ANNOTATION)
 
 
 async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
@@ -50,14 +53,14 @@ def _metadata(original: Json) -> Json:
     labels = dict(dig(original, "metadata", "labels") or {})
     if dig(original, "spec", "clusterSelector"):
         labels.pop(QUEUE_LABEL, None)  # Kueue's webhook added it.
-    kept = {key: annotation(original, key) for key in (NAME_ANNOTATION, SECRET_ANNOTATION)}
+    kept = {key: annotation(original, key) for key in _KEPT_ANNOTATIONS}
     return {
         "name": rayjob_manifest.rayjob_name(
             shown_name or stem, original["spec"].get("entrypoint", "")
         ),
         "labels": labels,
         "annotations": {
-            **{key: text for key, text in kept.items() if text},
+            **{key: text for key, text in kept.items() if text is not None},
             SUBMIT_ANNOTATION: rayjob_manifest.new_submit_id(),
         },
     }

@@ -201,6 +201,12 @@ class DeferredUpload:
     async def _submit_to(self, cluster: str) -> None:
         self.step = "Reaching the dashboard…"
         submitter = (await self._dashboards.find(cluster)).submitter
+        postponing = asyncio.create_task(self._keep_postponing())
+        try:
+            inputs = self._packed.files.inputs.values()
+            await submitter.inputs.send(self._plan.request, inputs, self._note_step)
+        finally:
+            postponing.cancel()
         names = uploads_in(self._packed.files.runtime_env)
         await submitter.upload(names, self._packed.packages, self._note_step)
         sent_before, self._sent_to = self._sent_to, cluster
@@ -211,6 +217,13 @@ class DeferredUpload:
                 self._sent_to = sent_before
             raise
         self._is_confirmed = True
+
+    async def _keep_postponing(self) -> None:
+        """Large inputs can take longer than the upload's deadline."""
+        while True:
+            await asyncio.sleep(_RENEWAL_SECONDS)
+            with ignoring(RayJobError):
+                await self._postpone_deadline(await self._api.get("rayjobs", self._name))
 
     async def _restore_deadline(self) -> None:
         if self._has_upload_deadline:

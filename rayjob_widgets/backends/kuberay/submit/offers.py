@@ -25,7 +25,7 @@ _NOISY_LABEL = re.compile(
 async def list_offers(api: KubeApi) -> Offers:
     """Returns the choices for a new cluster's settings, without those that we may not list."""
     claims, secrets, pull_secrets, accounts, nodes = await asyncio.gather(
-        _if_allowed(api.list("persistentvolumeclaims")),
+        list_claims(api),
         _if_allowed(api.list_metadata("secrets", fieldSelector="type=Opaque")),
         _if_allowed(
             api.list_metadata("secrets", fieldSelector="type=kubernetes.io/dockerconfigjson")
@@ -36,9 +36,7 @@ async def list_offers(api: KubeApi) -> Offers:
     # A Secret with an owner is some controller's own, as those of our jobs are.
     secrets = [secret for secret in secrets if not dig(secret, "metadata", "ownerReferences")]
     return {
-        "volumes": {
-            _claim_label(claim): f"{name_of(claim)}:/mnt/{name_of(claim)}" for claim in claims
-        },
+        "volumes": claims,
         "env_from_secrets": _by_label(sorted(secrets, key=_is_connection, reverse=True)),
         "pull_secrets": _by_label(pull_secrets),
         "service_account": _by_label(accounts),
@@ -46,6 +44,12 @@ async def list_offers(api: KubeApi) -> Offers:
         "tolerations": {taint: taint for taint in _taints(nodes)},
         "node_selector": {label: label for label in _node_labels(nodes)},
     }
+
+
+async def list_claims(api: KubeApi) -> dict[str, str]:
+    """Each claim as the form's Volumes takes it, by its label."""
+    claims = await _if_allowed(api.list("persistentvolumeclaims"))
+    return {_claim_label(claim): f"{name_of(claim)}:/mnt/{name_of(claim)}" for claim in claims}
 
 
 async def _if_allowed(listing: Awaitable[Sequence[Json]]) -> Sequence[Json]:

@@ -2,7 +2,7 @@
 
 import base64
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -29,8 +29,10 @@ from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.model.errors import InvalidInputError, NoListenerError, RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
+from rayjob_widgets.remote.rayjob_runner.protocol import INPUT_SCHEME, RESUME_KEY
 from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.job_files import JobFiles, Packed, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.tracing import ignoring
@@ -69,6 +71,10 @@ class RayJobSubmitter:
             scratch = Path(stack.enter_context(scratch_folder()))
             plan, packed = await self._plan(spec, files, placement, existing, scratch, progress)
             await self._dry_run(plan.rayjob, plan.secret, progress)
+            if existing:
+                await self._send_inputs(
+                    plan.request, files.inputs.values(), name_of(existing), progress
+                )
             if plan.file_route is FileRoute.UPLOAD_FIRST:
                 ray = await self._dashboards.find(placement.existing_cluster)
                 names = uploads_in(packed.files.runtime_env)
@@ -104,6 +110,10 @@ class RayJobSubmitter:
                 await self._upload_from(secret, payload, cluster, progress)
                 spec = job_info.spec_of(request)
                 return await self._direct.run_uploaded(spec, placement, progress, on_sending)
+        if cluster:
+            await self._send_inputs(
+                {"metadata": request["metadata"] | {RESUME_KEY: ""}}, (), cluster, progress
+            )
         if payload:
             needed = uploads_in(request["runtime_env"])
             brought = [*payload["packages"], *payload["inline"]]
@@ -135,6 +145,14 @@ class RayJobSubmitter:
     async def _dry_run(self, rayjob: Json, secret: Json | None, progress: Progress) -> None:
         await _with_retries(partial(creation.dry_run, self._api, rayjob, secret), progress)
 
+    async def _send_inputs(
+        self, request: Json, inputs: Iterable[Input], cluster: str, progress: Progress
+    ) -> None:
+        if job_info.inputs_of(request):
+            await (await self._dashboards.find(cluster)).submitter.inputs.send(
+                request, inputs, progress
+            )
+
     async def _upload_from(
         self, secret: Json | None, payload: Json | None, cluster: str, progress: Progress
     ) -> None:
@@ -159,6 +177,13 @@ class RayJobSubmitter:
         if not existing and set(uploads_in(files.runtime_env)) - local:
             raise InvalidInputError(
                 "These files were uploaded to another cluster. Give their folder.", "working_dir"
+            )
+        given = {found.uri for found in files.inputs.values()}
+        if not existing and any(
+            uri.startswith(INPUT_SCHEME) for uri in {*spec.inputs.values()} - given
+        ):
+            raise InvalidInputError(
+                "These inputs were sent to another cluster. Give their paths.", "inputs"
             )
         skip = await self._already_uploaded(files, placement.existing_cluster, progress)
         packed = await pack_files(files, scratch, progress, skip)
@@ -201,7 +226,7 @@ class RayJobSubmitter:
         self._memory.upload_steps[uid] = upload.explain
         files.callback(self._memory.upload_steps.pop, uid)
         upload.start(uid, files, give_up)
-        _logger.warning("%s has over 1 MB of files. %s", status.job_id, KEEP_RUNNING)
+        _logger.warning("%s has inputs, or over 1 MB of files. %s", status.job_id, KEEP_RUNNING)
 
 
 async def _with_retries(step: Callable[[], Awaitable[_T]], progress: Progress) -> _T:

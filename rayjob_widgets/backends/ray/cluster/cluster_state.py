@@ -95,6 +95,8 @@ class ClusterState:
         return (await self._request(f"/api/v0/logs?{query}"))[1] is None
 
     async def driver(self, status: JobState) -> Driver:
+        if status.attempt_node_id:
+            return Driver(status.ray_job_id, status.attempt_node_id)
         if status.driver_node_id or not (status.is_rayjob and status.submission_id):
             return Driver(status.ray_job_id, status.driver_node_id)
         info = await self._require(job_route(status.submission_id))

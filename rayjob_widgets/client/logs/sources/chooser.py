@@ -10,6 +10,7 @@ from rayjob_widgets.client.logs.sources.pieces import PieceSource
 from rayjob_widgets.client.logs.sources.pod import PodSource
 from rayjob_widgets.client.logs.sources.sink import LogSink
 from rayjob_widgets.client.logs.sources.websocket import WebsocketSource
+from rayjob_widgets.logs.storage.markers import NEW_ATTEMPT
 from rayjob_widgets.logs.storage.merging import Read
 from rayjob_widgets.model.errors import (
     CertificateError,
@@ -25,7 +26,6 @@ _logger = logging.getLogger(__name__)
 
 LASTING_ERRORS = (NoListenerError, UnauthorizedError, CertificateError)
 FAILING_SECONDS_TO_FALL_BACK = 60.0
-_NEW_ATTEMPT = "A new attempt starts here. The last lines of the one before may be missing."
 _RESTARTED = "The log on the cluster started again here. Lines before this may be missing."
 # Falling back loses exactness for good, so one odd answer is not enough.
 _REFUSALS_TO_FALL_BACK = 3
@@ -100,7 +100,7 @@ class SourceChooser:
         if attempt is None or attempt == saved.record.attempt:
             return
         if saved.record.attempt is not None:
-            saved.begin_segment(_NEW_ATTEMPT)
+            saved.begin_segment(NEW_ATTEMPT)
         saved.save(replace(saved.record, attempt=attempt, is_exact=True))
         self._start_over()
 

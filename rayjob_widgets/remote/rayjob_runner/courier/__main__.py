@@ -14,35 +14,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from ..faults import ignoring, log_to
+from ..layout import Layout
 from ..outputs import Outputs
 from ..protocol import FAULT_LOG
-from ..workspace import Layout
 from . import GATHER
 from .delivery import Delivery
 from .gathering import Gathering
-from .home import HomeClient
+from .home import connect
 from .transport import cause_of
 
-# Ray's list of jobs leaves out the drivers of such a namespace.
-_NAMESPACE = "_ray_internal_rayjob_widgets"
-# Ray would load these at its first call, to serialize their types, while a short job waits to end.
-_UNUSED_LIBRARIES = ("pyarrow", "pydantic", "starlette")
 _TICK_SECONDS, _ROUND_SECONDS = 1.0, 5.0
+# The log of an attempt is read only from the head's copy.
+_ATTEMPT_TICK_SECONDS = 0.2
 
 _logger = logging.getLogger(__name__)
 
 
 class Service:
     def __init__(
-        self, gathering: Gathering, delivery: Delivery | None, line: socket.socket
+        self, gathering: Gathering, delivery: Delivery | None, line: socket.socket, tick: float
     ) -> None:
         self._gathering, self._delivery, self._line = gathering, delivery, line
         self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._round_at = time.monotonic() + _ROUND_SECONDS
-        self._is_awaited = False
+        self._is_awaited, self._tick = False, tick
 
     def run(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -65,7 +61,7 @@ class Service:
     def _next_request(self) -> dict[str, Any] | None:
         while True:
             try:
-                return self._requests.get(timeout=_TICK_SECONDS)
+                return self._requests.get(timeout=self._tick)
             except queue.Empty:
                 self._do_rounds()
 
@@ -77,6 +73,7 @@ class Service:
             _attempt(self._gathering.look_for_nodes)
             if self._delivery:
                 _attempt(self._delivery.send_live_files)
+                _attempt(self._delivery.pass_on_eviction)
         _attempt(partial(self._gathering.visit_idle_nodes, self._on_gathering))
 
     def _answer(self, request: dict[str, Any]) -> object:
@@ -115,22 +112,14 @@ def _attempt(step: Callable[[], object]) -> None:
 
 def main(order: str) -> None:
     fields, log, package, submission_id, is_away, descriptor = json.loads(order)
-    layout = Layout(*fields)
+    layout = Layout.of(fields)
     log_to(layout.folders.public / FAULT_LOG)
-    for name in _UNUSED_LIBRARIES:
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    ray.init(
-        namespace=_NAMESPACE,
-        runtime_env={"py_modules": [package], "config": {"eager_install": False}},
-        log_to_driver=False,
-        logging_level=logging.WARNING,
-        _skip_env_hook=True,
-    )
-    home = HomeClient(package)
+    home = connect(package)
     delivery = Delivery(layout, Path(log), home) if is_away else None
-    Service(
-        Gathering(layout, home, submission_id), delivery, socket.socket(fileno=descriptor)
-    ).run()
+    is_attempt = layout.staging and layout.staging.attempt
+    tick = _ATTEMPT_TICK_SECONDS if is_attempt else _TICK_SECONDS
+    line = socket.socket(fileno=descriptor)
+    Service(Gathering(layout, home, submission_id), delivery, line, tick).run()
 
 
 if __name__ == "__main__":

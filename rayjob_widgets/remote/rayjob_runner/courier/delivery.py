@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..layout import Layout
 from ..outputs import Stamp, some_of, stamp_of
 from ..protocol import FAULT_LOG, LOG_COPY, REPORT, urgency
 from ..storage import SMALL_BYTES, write_whole
-from ..workspace import Layout
 from . import transport
 from .home import HomeClient
 from .transport import OnProgress, Span, batches, size_of
@@ -24,7 +24,7 @@ _WITNESS_BYTES = 64
 class Delivery:
     def __init__(self, layout: Layout, log: Path, home: HomeClient) -> None:
         self._folder, self._public = layout.folder, layout.folders.public
-        self._log, self._home = log, home
+        self._log, self._home, self._mark = log, home, layout.folders.eviction_mark
         # How much of the log the head has, how that ends, and how much it has made room for.
         self._sent, self._witness, self._allowed = 0, b"", SMALL_BYTES
         self._log_refusal: str | None = None
@@ -52,6 +52,11 @@ class Delivery:
             if path.name != REPORT and (stamp := stamp_of(path)) != self._stamps.get(path):
                 self._send_content(path.name, path.read_bytes())
                 self._stamps[path] = stamp
+
+    def pass_on_eviction(self) -> None:
+        """The job cannot outlive an evicted head, so it saves as if its own pod were."""
+        if self._home.call("is_evicted", self._folder):
+            self._mark.touch()
 
     def finish(self, on_progress: OnProgress) -> None:
         """Send the rest. The report goes last, so a head that has it has all that it lists."""

@@ -14,11 +14,12 @@ from typing import Any
 
 import ray
 
+from ..layout import Layout
 from ..limits import over_the_limit, within_limits
 from ..outputs import Outputs, Stamp, join_outputs, some_of, stamp_of
 from ..ranks import first_ranks
 from ..storage import SMALL_BYTES, SPARE_BYTES, write_whole
-from ..workspace import OUTPUTS, Layout, Workspace
+from ..workspace import OUTPUTS, Workspace
 from . import OTHER_NODES, transport
 from .home import HomeClient
 from .transport import OnProgress, Span, batches, cause_of, on_node, result_of, size_of

@@ -5,18 +5,15 @@ from __future__ import annotations
 import json
 import os
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..faults import guarding, ignoring, log_error
+from ..detached import is_away_from_head, last_line_of, may_have_neighbours, start_detached
+from ..faults import guarding, log_error
 from ..job_config import JobConfig
-from ..protocol import CONFIG_VARIABLE
-from ..workers import nodes_own_paths
-from ..workspace import Layout
+from ..layout import Layout
 
 COURIER_LOG = "courier.log"
 # Longer than the courier's own limit for one call, so that its account of a fault arrives.
@@ -31,16 +28,20 @@ class CourierError(Exception):
 class Courier:
     def __init__(self, layout: Layout, log: Path, config: JobConfig) -> None:
         self._layout, self._log, self._config = layout, log, config
-        host = os.environ.get("RAY_ADDRESS", "localhost:").rpartition(":")[0]
-        # No other host can join a Ray that listens on loopback.
-        self._may_have_neighbours = host not in {"localhost", "127.0.0.1", "[::1]"}
-        self.is_away = self._may_have_neighbours and not (log.parent / "gcs_server.out").exists()
+        address = os.environ.get("RAY_ADDRESS", "")
+        self._may_have_neighbours = may_have_neighbours(address)
+        self.is_away = is_away_from_head(log.parent, address)
+        self._output = layout.folders.public / COURIER_LOG
         # Whether the job may have used other nodes.
         self.has_driver = False
-        self._drivers, self._look_at = self._driver_logs(), 0.0
+        self._drivers, self._look_at = self._driver_logs(), time.monotonic() + _LOOK_SECONDS
         self._line: Any = None
         self._pid = 0
         self._fault: str | None = None
+
+    def disregard_drivers(self) -> None:
+        """The drivers so far are our own programs, since the command has not begun."""
+        self._drivers = self._driver_logs()
 
     def start_if_needed(self, *, is_last: bool = False) -> None:
         """Start the courier on a worker at once, and on the head once the job connects to Ray."""
@@ -72,8 +73,8 @@ class Courier:
             raise
         except Exception as error:  # Such as half a line from a courier that was killed.
             log_error(error, "hear from the courier")
-            self._fault = self._last_log_line() or str(error) or type(error).__name__
-        raise CourierError(self._fault or self._last_log_line() or "its process was killed")
+            self._fault = last_line_of(self._output) or str(error) or type(error).__name__
+        raise CourierError(self._fault or last_line_of(self._output) or "its process was killed")
 
     def _driver_logs(self) -> set[str]:
         names = os.listdir(self._log.parent) if self._may_have_neighbours else []  # noqa: PTH208
@@ -83,24 +84,7 @@ class Courier:
         ours, theirs = socket.socketpair()
         run = [self._layout, str(self._log), self._config.package, self._config.id]
         order = [*run, self.is_away, theirs.fileno()]
-        env = {name: value for name, value in os.environ.items() if name != CONFIG_VARIABLE}
-        env["PYTHONPATH"] = os.pathsep.join(nodes_own_paths(env))
-        command = [sys.executable, "-m", __package__, json.dumps(order)]
-        with ours, theirs, (self._layout.folders.public / COURIER_LOG).open("w") as output:
-            # At a stop Ray kills each descendant of the job's shell, so this must be none.
-            pid = subprocess.check_output(
-                ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
-                cwd=Path(__file__).parents[2],
-                env=env,
-                stderr=output,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        with ours, theirs:
+            self._pid = start_detached(str(__package__), order, self._output, theirs.fileno())
             ours.settimeout(_SILENCE_SECONDS)
-            self._line, self._pid = ours.makefile("rw"), int(pid)
-
-    def _last_log_line(self) -> str:
-        with ignoring(OSError):
-            text = (self._layout.folders.public / COURIER_LOG).read_text(errors="replace")
-            return text.strip().rpartition("\n")[2][:200]
-        return ""
+            self._line = ours.makefile("rw")

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import logging
 import os
-import shutil
+import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from ..faults import log_to
-from ..storage import LARGE_SHARE, SMALL_BYTES, SPARE_BYTES, RunFolders, kept_bytes, prune
+from ..protocol import HEAD_RESOURCE
+from ..storage import RunFolders, admit
 from . import transport
 from .transport import Span, on_node, result_of
 
+# Ray's list of jobs leaves out the drivers of such a namespace.
+_NAMESPACE = "_ray_internal_rayjob_widgets"
+# Ray would load these at its first call, to serialize their types, while a short job waits to end.
+_UNUSED_LIBRARIES = ("pyarrow", "pydantic", "starlette")
 _IDLE_SECONDS = 600
 _CALLS_AT_ONCE = 8
 _FAULT_LOG = "rayjob-widgets-home.log"
@@ -35,24 +42,22 @@ class Home:
 
     def admit(self, folder: str, sizes: list[int], *, are_outputs: bool) -> list[str | None]:
         """Make room for files. Returns for each why there is none, or None if there is."""
-        run, limit = self._open(folder), kept_bytes()
-        large_limit = limit * LARGE_SHARE if are_outputs else limit
-        refusals: list[str | None] = []
+        self._open(folder)
         with self._admitting:
-            wanted = min(sum(size for size in sizes if size <= large_limit), large_limit)
-            kept, admitted = prune(self._logs, folder, wanted), 0
-            free = shutil.disk_usage(self._logs).free
-            for size in sizes:
-                is_small = size <= SMALL_BYTES
-                if kept + admitted + size > (limit if is_small else large_limit):
-                    refusals.append(f"the head keeps at most {limit / 1e9:g} GB for all runs")
-                elif admitted + size > free - (SMALL_BYTES if is_small else SPARE_BYTES):
-                    refusals.append("the head's disk is nearly full")
-                else:
-                    refusals.append(None)
-                    admitted += size
-            run.note_size(admitted)
-        return refusals
+            return admit(self._logs, folder, sizes, are_outputs=are_outputs)
+
+    def is_evicted(self, folder: str) -> bool:
+        return self._open(folder).eviction_mark.exists()
+
+    def read(self, batch: list[Span]) -> list[bytes]:
+        """The spans' sources start at the head's log folder."""
+        self._used.set()
+        return transport.read([s._replace(source=str(self._logs / s.source)) for s in batch])
+
+    def run(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Calls a function of the runner's package, with the head's log folder first."""
+        self._used.set()
+        return function(self._logs, *arguments)
 
     def write(self, folder: str, batch: list[Span], contents: list[bytes]) -> None:
         transport.write(self._open(folder).public, batch, contents)
@@ -108,6 +113,20 @@ class Home:
         ray.kill(own_handle)
 
 
+def connect(package: str) -> HomeClient:
+    """Connects this process to Ray. ``package`` is the URI of the runner's upload."""
+    for name in _UNUSED_LIBRARIES:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    ray.init(
+        namespace=_NAMESPACE,
+        runtime_env={"py_modules": [package], "config": {"eager_install": False}},
+        log_to_driver=False,
+        logging_level=logging.WARNING,
+        _skip_env_hook=True,
+    )
+    return HomeClient(package)
+
+
 class HomeClient:
     """``package`` names the runner's release, each of which has a home of its own."""
 
@@ -127,7 +146,7 @@ class HomeClient:
             head = next(
                 node["NodeID"]
                 for node in ray.nodes()
-                if node["Alive"] and "node:__internal_head__" in node["Resources"]
+                if node["Alive"] and HEAD_RESOURCE in node["Resources"]
             )
             actor: Any = ray.remote(Home)
             self._actor = actor.options(

@@ -89,4 +89,4 @@ def cause_of(error: BaseException) -> str:
     """Ray wraps an exception from another process in its traceback."""
     inner = getattr(error, "cause", None) or error
     text = getattr(inner, "strerror", None) or str(inner).strip() or type(inner).__name__
-    return text.partition("\n")[0][:200].rstrip(".")
+    return text.partition("\n")[0][:300].rstrip(".")

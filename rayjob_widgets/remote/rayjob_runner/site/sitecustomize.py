@@ -74,10 +74,35 @@ class _RayWatcher:
             worker._merge_runtime_env = merge_with_hook  # noqa: SLF001
 
 
+class _WorkerWatcher:
+    """Has a worker wait for its inputs after it has registered, for which Ray allows a minute."""
+
+    def __init__(self, stager: "Any") -> None:
+        self._stager = stager
+
+    def find_spec(self, *_arguments: object) -> None:
+        module = sys.modules.get("ray._private.worker")
+        worker: Any = vars(module).get("Worker") if module else None
+        if worker and self in sys.meta_path:
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+            main_loop = worker.main_loop
+
+            def main_loop_when_staged(*arguments: object) -> object:
+                try:
+                    self._stager.wait()
+                except OSError as error:
+                    sys.stderr.write("rayjob_widgets: " + str(error) + "\n")
+                return main_loop(*arguments)
+
+            worker.main_loop = main_loop_when_staged
+
+
 def _prepare() -> None:
     if _LAYOUT in os.environ and getattr(sys, "argv", [""])[0].endswith("default_worker.py"):
         try:
-            _runner_module("workers").enter_workspace()
+            stager = _runner_module("workers").enter_workspace()
+            if stager:
+                sys.meta_path.insert(0, _WorkerWatcher(stager))
         except Exception as error:
             _warn(error)
     elif _HOOK in os.environ:

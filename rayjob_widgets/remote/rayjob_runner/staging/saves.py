@@ -1,0 +1,163 @@
+"""Tells from outside when a job has finished saving into a folder."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+import zipfile
+from collections import deque
+from pathlib import Path
+
+from ..faults import ignoring
+from ..storage import number_in
+
+QUIET_VARIABLE, QUIET_SECONDS = "RAYJOB_WIDGETS_CHECKPOINT_QUIET_S", 8
+# After this many times the quiet, the job is taken to save more often than it is quiet.
+_OVERDUE = 2.5
+# These grow all the time beside the checkpoints, and any start of one is of use.
+_LOG = re.compile(r"tfevents|\.(?:log|csv|jsonl)$")
+# Hugging Face's Trainer has this in a checkpoint that it has not finished.
+_INCOMPLETE = "checkpoint-is-incomplete.txt"
+_REMEMBERED_CHANGES = 1000
+
+# A file's size, its time, and two more numbers that change when it is written or replaced.
+Stamp = tuple[int, int, int, int]
+
+
+def is_log(name: str) -> bool:
+    return bool(_LOG.search(name))
+
+
+def stamps_in(folder: Path, prefix: str = "") -> dict[str, Stamp]:
+    """By name, for files and links. An empty folder's name ends in a slash."""
+    stamps: dict[str, Stamp] = {}
+    with ignoring(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            name = prefix + entry.name
+            with ignoring(FileNotFoundError):
+                if entry.is_dir(follow_symlinks=False):
+                    inside = stamps_in(Path(entry.path), f"{name}/")
+                    stamps.update(inside or {f"{name}/": (0, 0, 0, 0)})
+                elif entry.is_symlink() or entry.is_file():
+                    at = entry.stat(follow_symlinks=False)
+                    stamps[name] = at.st_size, at.st_mtime_ns, at.st_ctime_ns, at.st_ino
+    return stamps
+
+
+def differences(one: dict[str, Stamp], other: dict[str, Stamp]) -> set[str]:
+    return {name for name, _ in one.items() ^ other.items()}
+
+
+def open_for_writing(folder: Path) -> dict[int, str]:
+    """The processes of this node that are writing into the folder, each with a file's name."""
+    prefix, writers = f"{folder.resolve()}/", {}
+    for descriptors in Path("/proc").glob("[0-9]*/fd"):
+        with ignoring(OSError), os.scandir(descriptors) as links:
+            for link in links:
+                with ignoring(OSError):
+                    path = os.readlink(link.path)  # noqa: PTH115 - There may be many.
+                    is_ours = path.startswith(prefix) and not is_log(path)
+                    if is_ours and link.stat(follow_symlinks=False).st_mode & 0o200:
+                        writers[int(descriptors.parent.name)] = path[len(prefix) :]
+    return writers
+
+
+class SaveWatcher:
+    """A save is over when no file is open for writing, and the folder has been quiet a while."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._quiet = folder, number_in(QUIET_VARIABLE, QUIET_SECONDS)
+        self.stamps = stamps_in(folder)
+        # The folder as it was when last copied.
+        self.kept = self.stamps
+        self._now = time.monotonic()
+        self._since: float | None = None
+        # When each change was seen, after how long a pause, and which files it touched.
+        self._changes: deque[tuple[float, float, set[str]]] = deque(maxlen=_REMEMBERED_CHANGES)
+        self._writers: dict[int, str] = {}
+        self._looks = self._open_looks = 0
+        self._has_dead_writer = False
+
+    @property
+    def has_changes(self) -> bool:
+        return self._since is not None
+
+    @property
+    def is_saving(self) -> bool:
+        """Whether more than a log has changed since the last copy."""
+        return self.has_changes and not all(map(is_log, differences(self.stamps, self.kept)))
+
+    @property
+    def pending_seconds(self) -> float:
+        return 0 if self._since is None else self._now - self._since
+
+    def look(self) -> None:
+        before, pause = self.stamps, self._pause
+        self.stamps, self._now = stamps_in(self._folder), time.monotonic()
+        changed = {name for name in differences(before, self.stamps) if not is_log(name)}
+        if changed:
+            self._changes.append((self._now, pause, changed))
+        if self.stamps == self.kept:
+            self._since = None
+            return
+        if self._since is None:
+            self._since, self._looks, self._open_looks = self._now, 0, 0
+        were_writing = self._writers
+        self._writers = open_for_writing(self._folder) if self.is_saving else {}
+        has_died = any(not Path(f"/proc/{pid}/exe").exists() for pid in were_writing)
+        self._has_dead_writer = has_died or (self._has_dead_writer and not changed)
+        self._looks += 1
+        self._open_looks += bool(self._writers)
+
+    def note_copy(self, stamps: dict[str, Stamp]) -> None:
+        self.kept, self._since, self._has_dead_writer = stamps, None, False
+
+    def is_settled(self) -> bool:
+        if self._since is None or self.obstacle():
+            return False
+        if min(self._pause, self.pending_seconds) >= self._quiet:
+            return True
+        # One long save keeps its files open most of the time, and many short ones do not.
+        is_frequent = self.pending_seconds > _OVERDUE * self._quiet and (
+            2 * self._open_looks < self._looks
+        )
+        return is_frequent and self._pause >= self._pause_between_saves(self._since)
+
+    def obstacle(self) -> str | None:
+        """What shows for certain that a save is not over."""
+        if self._writers:
+            return f"{min(self._writers.values())} is open for writing"
+        marks = (name for name in self.stamps if name.rpartition("/")[2] == _INCOMPLETE)
+        return next((f"{name} marks an unfinished save" for name in marks), None)
+
+    def may_be_cut(self) -> bool:
+        """Whether the last save seems to have been ended by a signal, and not by the job."""
+        changed = differences(self.stamps, self.kept) & self.stamps.keys()
+        *earlier, last = self._files_in_each_save() or [0]
+        is_short = bool(earlier) and last < min(earlier) and self._pause < self._quiet / 4
+        return self._has_dead_writer or is_short or any(map(self._is_cut_file, changed))
+
+    @property
+    def _pause(self) -> float:
+        return self._now - self._changes[-1][0] if self._changes else float("inf")
+
+    def _pause_between_saves(self, since: float) -> float:
+        return max((pause for at, pause, _ in self._changes if at > since), default=0) / 2
+
+    def _files_in_each_save(self) -> list[int]:
+        least = self._pause_between_saves(self._changes[0][0]) if self._changes else 0
+        saves: list[set[str]] = []
+        for _, pause, names in self._changes:
+            if not saves or (pause and pause >= least):
+                saves.append(set())
+            saves[-1] |= {name for name in names if not name.endswith("/")}
+        return [len(names) for names in saves if names]
+
+    def _is_cut_file(self, name: str) -> bool:
+        """An emptied file, or a zip with no end. PyTorch, NumPy and Keras all save zips."""
+        if not self.stamps[name][0]:
+            return bool(self.kept.get(name, (0,))[0])
+        with ignoring(OSError), (self._folder / name).open("rb") as file:
+            return file.read(4) == b"PK\3\4" and not zipfile.is_zipfile(file)
+        return False
