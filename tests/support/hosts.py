@@ -131,7 +131,8 @@ class Host:
     def start_prestop_hook(self, seconds):
         """Runs the hook that our pods have, as a kubelet does first when it evicts one."""
         hook = [self._cluster.ray[0], "-I", prestop.__file__, str(seconds)]
-        return subprocess.Popen(hook, env={"RAY_TMPDIR": str(self.disk)})
+        inside = ["nsenter", f"--mount=/proc/{self._process.pid}/ns/mnt"]
+        return subprocess.Popen([*inside, *hook], env=self._cluster.env)
 
     def drain(self, reason, message):
         """Tells Ray that the host is about to go. Returns whether Ray has accepted that."""

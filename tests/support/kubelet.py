@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
@@ -14,6 +16,7 @@ from tests.support.pip_index import server_tls
 from tests.support.proxy import Proxy
 
 NODE = "loopback"
+_PATH = str(Path(sys.executable).parent) + os.pathsep + os.defpath
 # A container's first process gets no signal for which it has no handler.
 _AS_PROCESS_1 = ["sh", "-c", 'trap "" TERM; exec "$@"', "sh"]
 
@@ -51,7 +54,7 @@ class Kubelet(Proxy):
             folder.mkdir(exist_ok=True)
             for key, content in files.items():
                 (folder / key).write_bytes(content)
-        env = {"PATH": str(Path(sys.executable).parent) + os.pathsep + os.defpath}
+        env = {"PATH": _PATH}
         for variable in container.get("env", []):
             if source := variable.get("valueFrom", {}).get("secretKeyRef"):
                 if (entries := _entries(objects, source["name"])) is None:
@@ -82,6 +85,24 @@ class Kubelet(Proxy):
                 await asyncio.sleep(0.05)
             await response.write(log.read().replace(b"\r\n", b"\n"))  # As containerd does.
         return response
+
+
+def run_prestop_hook(pod_spec, session, runs):
+    """Returns when the pod's hook has ended, or its grace period has. Then its processes may go.
+
+    The stand-in clusters share one Ray, so the hook is shown only the `runs` of its own.
+    """
+    [container] = pod_spec["containers"]
+    if not (command := container.get("lifecycle", {}).get("preStop", {}).get("exec", {})):
+        return
+    with tempfile.TemporaryDirectory() as folder, suppress(subprocess.TimeoutExpired):
+        (view := Path(folder, "ray/session_latest")).joinpath("rayjob_widgets").mkdir(parents=True)
+        (view / "logs").symlink_to(session / "logs")
+        for run in runs:
+            (view / run).symlink_to(session / run)
+        env = {"PATH": _PATH, "RAY_TMPDIR": folder}
+        grace = pod_spec.get("terminationGracePeriodSeconds", 30)
+        subprocess.run(command["command"], env=env, timeout=grace, check=True)
 
 
 def _files_of(objects, volume):

@@ -16,6 +16,9 @@ import pytest
 from aiohttp import web
 
 import rayjob_widgets as rw
+from rayjob_widgets.remote.rayjob_runner.protocol import STOP_VARIABLE, run_folder
+from rayjob_widgets.remote.rayjob_runner.staging.tickets import PACKAGE_PREFIX
+from tests.support.jobs import SCRIPTS
 from tests.support.proxy import Proxy
 from tests.support.scripted_ray import ScriptedRay
 
@@ -27,6 +30,9 @@ class Node(ScriptedRay):
         super().__init__()
         self.folder, self.logs = folder, folder / "logs"
         self.logs.mkdir()
+        # The packages of inputs that are in the head's memory, and the size of each that came.
+        self.memory, self.received = folder / "memory", []
+        self.memory.mkdir()
         # What the node's own environment adds to each job's.
         self.env = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
         self._processes = {}
@@ -36,6 +42,19 @@ class Node(ScriptedRay):
         for process in self._processes.values():
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+    def evict(self, job_id):
+        """Marks one job's run, as a pod's preStop hook marks all."""
+        (self.folder / run_folder(job_id, "") / "evicted").touch()
+
+    async def _answer(self, request, route):
+        response = await super()._answer(request, route)
+        if request.method == "PUT" and route[-1].startswith(PACKAGE_PREFIX):
+            self.received.append(
+                (draft := self.folder / "draft").write_bytes(self.packages.pop(route[-1]))
+            )
+            draft.replace(self.memory / route[-1])
+        return response
 
     def _create(self, body):
         response = super()._create(body)
@@ -53,6 +72,8 @@ class Node(ScriptedRay):
         env["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(
             {"runtime_env": runtime_env, "metadata": metadata}
         )
+        if "staging.intake" in body["entrypoint"]:
+            env |= {"RAY_ADDRESS": str(self.memory), "PYTHONPATH": str(SCRIPTS / "stand_in_gcs")}
         if python_path := [*paths, *filter(None, [env.get("PYTHONPATH")])]:
             env["PYTHONPATH"] = os.pathsep.join(python_path)
         with (self.logs / f"job-driver-{job_id}.log").open("a") as log:
@@ -88,11 +109,13 @@ class Node(ScriptedRay):
 
     def _stop(self, job_id):
         leader = psutil.Process(self._processes[job_id].pid)
+        variables = self.jobs[job_id].info["runtime_env"].get("env_vars", {})
+        seconds = int(variables.get(STOP_VARIABLE, STOP_SECONDS))
         processes = [leader, *leader.children(recursive=True)]
         for process in processes:
             with suppress(psutil.Error):
                 process.terminate()
-        for process in psutil.wait_procs(processes, STOP_SECONDS)[1]:
+        for process in psutil.wait_procs(processes, seconds)[1]:
             with suppress(psutil.Error):
                 process.kill()
         self.jobs[job_id].end("STOPPED", None)

@@ -69,11 +69,13 @@ class Workspace:
         if self.layout.has_own_directory:
             _copy_upload(self.layout.upload, cwd := root / _WORK)
             for entry in Path.cwd().iterdir() if self.layout.links_image else ():
-                (cwd / entry.name).symlink_to(entry)
+                if not root.resolve().is_relative_to(entry.resolve()):  # That link would loop.
+                    (cwd / entry.name).symlink_to(entry)
             watched = list(files_in(cwd))
         else:
-            cwd = Path.cwd()
-            watched = [path for pattern in self.layout.patterns for path in matches(cwd, pattern)]
+            cwd, watched = Path.cwd(), []
+        if self.layout.links_image or not self.layout.has_own_directory:
+            watched += [path for pattern in self.layout.patterns for path in matches(cwd, pattern)]
         files = {str(path): stamp_of(path) for path in watched}
         write_json(root / _START, {"cwd": str(cwd), "files": files})
 

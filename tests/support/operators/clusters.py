@@ -3,6 +3,7 @@
 import base64
 import re
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.control_plane import RefusedError, now
 from tests.support.kubelet import NODE
@@ -26,7 +27,9 @@ class Clusters:
         # New pods stay at this step of their start: ContainerCreating or ContainersNotReady.
         self.stage = None
         self._objects, self._ray = objects, ray
-        self._uids, self._pods = {}, {}
+        self._uids, self._pods, self._head_pods = {}, {}, {}
+        # A cluster's pods go in the background, so its next attempt can start meanwhile.
+        self._pool, self._evictions = ThreadPoolExecutor(), []
 
     def reconcile(self):
         clusters = {
@@ -50,6 +53,9 @@ class Clusters:
     def close(self):
         for name in list(self._uids):
             self._remove(name)
+        for eviction in self._evictions:
+            eviction.result()
+        self._pool.shutdown()
 
     def _start(self, cluster):
         name, auth = cluster["metadata"]["name"], cluster["spec"].get("authOptions", {})
@@ -66,6 +72,7 @@ class Clusters:
             route = {"host": f"127.0.0.1:{head.port}"}
             self._objects.create("Route", f"{name}-head-route", spec=route)
         self.heads[name] = head
+        self._head_pods[name] = cluster["spec"]["headGroupSpec"]["template"]["spec"]
 
     def _start_pods(self, cluster):
         name, spec = cluster["metadata"]["name"], cluster["spec"]
@@ -130,7 +137,7 @@ class Clusters:
         self._objects.delete("Secret", token_secret(name))
         if head := self.heads.get(name):
             head.__exit__()
-            head.forget_jobs()
+            self._evictions.append(self._pool.submit(head.evict, self._head_pods.pop(name)))
             del self.heads[name]
 
 

@@ -1,10 +1,13 @@
 """One cluster's dashboard: the shared real Ray, as if it had only this cluster's jobs."""
 
 import re
+from pathlib import Path
 
 import requests
 from aiohttp import web
 
+from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
+from tests.support.kubelet import run_prestop_hook
 from tests.support.proxy import Proxy
 
 
@@ -28,6 +31,20 @@ class Head(Proxy):
 
     def stop_job(self, job_id):
         self._ray.post(f"{self.upstream}/api/jobs/{job_id}/stop")
+
+    def evict(self, pod_spec):
+        """As when its pod is deleted: the preStop hook runs, and then all jobs end."""
+        if self._jobs:
+            infos = self._ray.get(f"{self.upstream}/api/jobs/").json()
+            ids = [info["submission_id"] or "" for info in infos if not info["end_time"]]
+            runs = [run_folder(job_id, "") for job_id in ids if job_id.startswith((*self._jobs,))]
+            run_prestop_hook(pod_spec, self._session_folder(), runs)
+        self.forget_jobs()
+
+    def _session_folder(self):
+        """Ray's session folder holds the socket of each raylet."""
+        [node] = self._ray.get(f"{self.upstream}/nodes?view=summary").json()["data"]["summary"]
+        return Path(node["raylet"]["rayletSocketName"]).parents[1]
 
     def forget_jobs(self):
         forgotten, self._jobs = self._jobs, set()

@@ -19,13 +19,12 @@ from ..protocol import (
     EVICTED_CODE,
     LINEAGE_KEY,
     NEW_ATTEMPT,
-    NONCE_KEY,
     RESERVATIONS,
     VERSION,
 )
 from ..stops import Stops, say
 from ..storage import RunFolders, write_json
-from .losses import find_loss
+from .losses import find_loss, host_names
 from .relay import Relay
 
 _TICK_SECONDS, _ASK_SECONDS = 0.05, 0.3
@@ -41,6 +40,7 @@ class Coordinator:
         self._log.update()
         self._dashboard = Dashboard()
         self._own = self._dashboard.own_job(config.id)
+        self._names: dict[str, str] = {}
         self._stops = Stops(self._folders.eviction_mark)
 
     def run(self) -> int:
@@ -73,13 +73,15 @@ class Coordinator:
         first_id = f"{self._config.id}-attempt-{number}"
         attempt = ChildJob(self._dashboard, first_id, self._request(number), ATTEMPT_KEY, [])
         attempt.start()
-        nonce = self._own["metadata"].get(NONCE_KEY, "")
-        relay = Relay(self._dashboard, attempt, nonce, self._logs, self._folders.public)
-        published, ask_at = None, 0.0
+        relay = Relay(self._dashboard, attempt, self._own, self._logs, self._folders.public)
+        published = named = None
+        ask_at = 0.0
         while not attempt.has_ended:
             if time.monotonic() > ask_at:
                 ask_at = time.monotonic() + _ASK_SECONDS
                 attempt.follow()
+                if (node := attempt.info.get("driver_node_id")) and node != named:
+                    named, self._names = node, {**self._names, **host_names(self._dashboard)}
                 is_waiting = attempt.status == "PENDING"
                 # The preStop hook signals an attempt that runs.
                 if self._stops.deadline or (is_waiting and self._is_ending()):
@@ -113,7 +115,7 @@ class Coordinator:
     def _loss_of(self, attempt: ChildJob, relay: Relay) -> str | None:
         if attempt.status != "FAILED" or self._is_ending():
             return None
-        loss = find_loss(self._dashboard, attempt.info, relay, self._is_ending)
+        loss = find_loss(self._dashboard, attempt.info, relay, self._names, self._is_ending)
         return None if self._is_ending() else loss
 
     def _say_why(self, attempt: ChildJob) -> None:

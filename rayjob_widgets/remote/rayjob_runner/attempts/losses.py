@@ -31,7 +31,11 @@ _TERMINATED = {-15, 143}
 
 
 def find_loss(
-    dashboard: Dashboard, info: Json, relay: Relay, is_stopped: Callable[[], bool]
+    dashboard: Dashboard,
+    info: Json,
+    relay: Relay,
+    names: dict[str, str],
+    is_stopped: Callable[[], bool],
 ) -> str | None:
     """Returns a sentence that names the lost node, or None if the job itself has failed."""
     output = relay.end.decode(errors="replace")
@@ -44,7 +48,7 @@ def find_loss(
             nodes = retrying(lambda: dashboard.listed("nodes"), PATIENCE_SECONDS)
             ours = [node for node in nodes if node["node_id"] in suspects]
             if dead := [node for node in ours if node["state"] == "DEAD"]:
-                return f"The node {_name_of(dashboard, dead[0])} was lost."
+                return f"The node {names.get(dead[0]['node_id']) or dead[0]['node_ip']} was lost."
             waited = time.monotonic() - began
             if waited > _VERDICT_SECONDS:
                 break
@@ -88,9 +92,11 @@ def _answers(dashboard: Dashboard, node: Json) -> bool:
     return False
 
 
-def _name_of(dashboard: Dashboard, node: Json) -> str:
-    """The state API has only its address."""
+def host_names(dashboard: Dashboard) -> dict[str, str]:
+    """By node id. Ray forgets a node's name when it dies."""
     with ignoring(OSError, LookupError):
-        detail = dashboard.get(f"/nodes/{node['node_id']}")["data"]["detail"]
-        return str(detail["raylet"]["nodeManagerHostname"])
-    return str(node["node_ip"])
+        raylets = [
+            node["raylet"] for node in dashboard.get("/nodes", view="summary")["data"]["summary"]
+        ]
+        return {raylet["nodeId"]: raylet.get("nodeManagerHostname", "") for raylet in raylets}
+    return {}

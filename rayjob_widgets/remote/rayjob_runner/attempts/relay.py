@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..child_job import ChildJob
-from ..dashboard import Dashboard
+from ..dashboard import Dashboard, Json
 from ..faults import guarding, ignoring
 from ..outputs import Stamp, some_of, stamp_of
 from ..protocol import (
     LOG_COPY,
+    NONCE_KEY,
     PARTIAL,
     PROGRESS,
     RANKS,
@@ -36,9 +37,11 @@ _NO_REPORT = "No outputs came from the last attempt, which lost its node or neve
 
 class Relay:
     def __init__(
-        self, dashboard: Dashboard, attempt: ChildJob, nonce: str, logs: Path, public: Path
+        self, dashboard: Dashboard, attempt: ChildJob, own: Json, logs: Path, public: Path
     ) -> None:
-        self._dashboard, self._attempt, self._nonce = dashboard, attempt, nonce
+        """``own`` is Ray's record of the job that coordinates."""
+        self._dashboard, self._attempt = dashboard, attempt
+        self._nonce, self._head = own["metadata"].get(NONCE_KEY, ""), own["driver_node_id"]
         self._logs, self._public = logs, public
         self._offset = 0
         self._stamps: dict[str, Stamp] = {}
@@ -70,7 +73,7 @@ class Relay:
     def finish(self) -> None:
         """If the attempt's runner could not send its log's end, its node may still have that."""
         self.update()
-        is_whole = any(path.exists() for path in self._log_files()[:2])
+        is_whole = self._log_files()[0].exists()
         info = self._attempt.info
         # With no exit code it has lost its node, which would be slow to say so.
         has_ended_there = (
@@ -78,8 +81,7 @@ class Relay:
         )
         if not is_whole and has_ended_there and info.get("driver_node_id"):
             with ignoring(OSError):
-                name = self._log_files()[0].name
-                self._pass_on(self._dashboard.file(info["driver_node_id"], name), 0)
+                self._pass_on(self._dashboard.file(info["driver_node_id"], self._rays_file), 0)
 
     def adopt_report(self) -> None:
         """Publishes the attempt's outputs as this job's."""
@@ -103,10 +105,15 @@ class Relay:
             self._public / REPORT, {**report, "version": VERSION, "files": files, "notes": notes}
         )
 
+    @property
+    def _rays_file(self) -> str:
+        return f"job-driver-{self._attempt.id}.log"
+
     def _log_files(self) -> list[Path]:
-        """Ray's own if the attempt runs here, the whole copy, and the copy that still grows."""
-        copies = [self.folder / LOG_COPY, self.folder / f"{LOG_COPY}{PARTIAL}"]
-        return [self._logs / f"job-driver-{self._attempt.id}.log", *copies]
+        """Ray's own if the attempt runs here. Else the whole copy, and the one that still grows."""
+        if self._attempt.info.get("driver_node_id") == self._head:
+            return [self._logs / self._rays_file]
+        return [self.folder / LOG_COPY, self.folder / f"{LOG_COPY}{PARTIAL}"]
 
     def _read_log(self) -> None:
         if path := next(filter(os.path.exists, self._log_files()), None):

@@ -24,6 +24,8 @@ def split(file: IO[bytes]) -> Iterator[tuple[str, bytes]]:
     """Yields each part's hash and content."""
     while content := file.read(PART_BYTES):
         yield hashlib.sha256(content).hexdigest(), content
+        if len(content) < PART_BYTES:  # A log may have grown meanwhile, and never end.
+            return
 
 
 def digest_of(entries: list[Entry]) -> str:
