@@ -3,6 +3,7 @@
 It needs the tests' environment, and root. docs/internals/performance.md describes each measure.
 """
 
+import hashlib
 import os
 import re
 import statistics
@@ -120,7 +121,8 @@ def saving(hosts):
         job.wait()
         return float(job.logs().split()[-1]), job.status().duration.total_seconds()
 
-    steps = round(30 * 3.5 * 6 / seconds(6)[0])
+    weights = os.urandom(200_000_000)
+    steps = round(30 / min(seconds_for(lambda: hashlib.md5(weights)) for _ in range(3)))
     without, kept = seconds(steps), seconds(steps, checkpoints="ckpt")
     for what, ours, theirs in zip(("the work", "the job"), kept, without, strict=True):
         yield f"{what} takes {ours:.1f} s against {theirs:.1f} s: {ours / theirs - 1:+.1%}"

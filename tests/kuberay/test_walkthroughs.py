@@ -19,6 +19,7 @@ EXPECTED = {
     "04-openshift-ai": ["SUCCEEDED  train-", "Epoch  2/2"],
     "05-compare-and-debug": ["0.02 SUCCEEDED 0.", "Error: math", "I am 1 of 2"],
     "06-results": ["'weights.json': ", "The loaded model gets 39", "<polyline"],
+    "07-long-training": ["The mean error is 0.0", "The resumed job ran 20 more epochs."],
 }
 
 

@@ -103,8 +103,9 @@ class Node(ScriptedRay):
     async def _answer_for_job(self, request, method, job_id, action):
         if action != ["stop"] or (job_id in self.jobs and "end_time" in self.jobs[job_id].info):
             return await super()._answer_for_job(request, method, job_id, action)
-        self._stopped.add(job_id)
-        threading.Thread(target=self._stop, args=(job_id,), daemon=True).start()
+        if job_id not in self._stopped:
+            self._stopped.add(job_id)
+            threading.Thread(target=self._stop, args=(job_id,), daemon=True).start()
         return web.json_response({"stopped": True})
 
     def _stop(self, job_id):

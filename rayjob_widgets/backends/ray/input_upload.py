@@ -6,12 +6,13 @@ few are under way at once, so that memory does not grow with the input.
 
 import asyncio
 import gzip
+import itertools
 import json
 import secrets
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from contextlib import aclosing
 from functools import partial
-from typing import IO, Any
+from typing import Any, NamedTuple
 
 from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.backends.http.clock import loop_time
@@ -36,7 +37,7 @@ from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.wrappers import sweep_facts
 from rayjob_widgets.tracing import ignoring
 
-_PACKAGES_AT_ONCE = 3
+_PACKAGES_AT_ONCE = 6
 _POLL_SECONDS, _JOB_POLL_SECONDS, _SILENCE_SECONDS = 0.05, 2, 300
 _INTAKE = "python3 -m rayjob_runner.staging.intake "
 
@@ -112,14 +113,15 @@ class _Transfer:
         await self._await(tickets.state_file(self._ticket), lambda _: True)
         await self._put(tickets.ORDER, order, lambda _: None)
         places = await self._await(tickets.lacking_file(self._ticket), lambda _: True)
-        with _PartReader(inputs) as reader:
-            lacking = [reader.parts[place] for place in places]
-            done, total = 0, sum(size for _, size in lacking)
-            for number, bundle in enumerate(tickets.bundles(lacking), 1):
-                content = await reader.read(bundle)
+        parts = await asyncio.to_thread(_distinct_parts, inputs)
+        lacking = [parts[place] for place in places]
+        number, total = 0, sum(part.size for part in lacking)
+        async with aclosing(_packages(lacking)) as packages:
+            async for content in packages:
+                show = partial(self._show, number * tickets.PACKAGE_BYTES, total)
+                number += 1
                 await self._await_taken(number - _PACKAGES_AT_ONCE)
-                await self._put(number, content, partial(self._show, done, total))
-                done += len(content)
+                await self._put(number, content, show)
         await self._await(tickets.state_file(self._ticket), lambda state: state.get("is_done"))
 
     def _show(self, done: int, total: int, sent: int) -> None:
@@ -134,7 +136,7 @@ class _Transfer:
         except InvalidInputError:
             raise InvalidInputError(
                 f"{self._api.address} refuses a request of {format_size(len(content))}, and inputs "
-                "travel in requests of up to 32 MiB. Ask for its proxy's limit to be raised.",
+                "travel in requests of up to 8 MiB. Ask for its proxy's limit to be raised.",
                 "inputs",
             ) from None
 
@@ -165,34 +167,46 @@ class _Transfer:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-class _PartReader(ExitStack):
-    """Reads parts from the files that have them, and keeps the last of those open."""
+class _Part(NamedTuple):
+    input: Input
+    name: str
+    offset: int
+    size: int
 
-    def __init__(self, inputs: list[Input]) -> None:
-        super().__init__()
-        self._places: dict[str, tuple[Input, str, int]] = {}
-        # Each distinct part's hash and size, in the order in which the helper job counts them.
-        self.parts: list[tuple[str, int]] = []
-        for found in inputs:
-            for entry in found.entries:
-                offset = 0
-                for digest, size in entry.get("parts", ()):
-                    if digest not in self._places:
-                        self._places[digest] = found, entry["name"], offset
-                        self.parts.append((digest, size))
-                    offset += size
-        self._open: tuple[Input, str, IO[bytes]] | None = None
 
-    async def read(self, bundle: list[tuple[str, int]]) -> bytes:
-        contents = []
-        for digest, size in bundle:
-            found, name, offset = self._places[digest]
-            if not (self._open and self._open[0] is found and self._open[1] == name):
-                self.close()
-                self._open = found, name, self.enter_context(await found.open(name))
-            (file := self._open[2]).seek(offset)
-            contents.append(await asyncio.to_thread(file.read, size))
-        return b"".join(contents)
+def _distinct_parts(inputs: list[Input]) -> list[_Part]:
+    """In the order in which the helper job counts them."""
+    parts: dict[str, _Part] = {}
+    for found in inputs:
+        for entry in found.entries:
+            offset = 0
+            for digest, size in entry.get("parts", ()):
+                parts.setdefault(digest, _Part(found, entry["name"], offset, size))
+                offset += size
+    return list(parts.values())
+
+
+async def _packages(parts: list[_Part]) -> AsyncGenerator[bytearray, None]:
+    package = bytearray()
+    for _, group in itertools.groupby(parts, lambda part: (part.input.digest, part.name)):
+        of_one_file = list(group)
+        with await of_one_file[0].input.open(of_one_file[0].name) as file:
+            for _, name, offset, left in of_one_file:
+                file.seek(offset)
+                while left:
+                    wanted = min(left, tickets.PACKAGE_BYTES - len(package))
+                    if len(chunk := await asyncio.to_thread(file.read, wanted)) < wanted:
+                        raise InvalidInputError(
+                            f"{name or 'A file'} changed while it was sent. Submit the job again.",
+                            "inputs",
+                        )
+                    package += chunk
+                    left -= wanted
+                    if len(package) == tickets.PACKAGE_BYTES:
+                        yield package
+                        package = bytearray()
+    if package:
+        yield package
 
 
 def _raise_refusal(state: object) -> None:

@@ -28,6 +28,7 @@ class ChildJob:
         self.id: str | None = None
         self.info: Json = {}
         self._submits = 0
+        self._stopped_id: str | None = None
         # When Ray has denied having the job, since it last had it.
         self._misses: list[float] = []
         self._timed_out: list[str] = []
@@ -69,8 +70,11 @@ class ChildJob:
                 self._note(info)
 
     def stop(self) -> None:
+        """A request that fails is made again at the next call."""
         with ignoring(OSError):
-            self._dashboard.stop(self.id or "")
+            if self.id and self.id != self._stopped_id:
+                self._dashboard.stop(self.id)
+                self._stopped_id = self.id
 
     def _is_ours(self, info: Json) -> bool:
         key = self._owner_key

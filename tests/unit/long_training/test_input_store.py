@@ -15,14 +15,18 @@ def store(tmp_path, monkeypatch):
     return InputStore(tmp_path)
 
 
+def digest_of(letter):
+    return hashlib.sha256(letter.encode() * 1000).hexdigest()
+
+
 def add(store, name, letters, *, age=1000, in_use=()):
     """An input with one part of 1,000 bytes for each letter."""
-    parts = {hashlib.sha256(c.encode()).hexdigest(): c.encode() * 1000 for c in letters}
+    parts = {digest_of(letter): letter.encode() * 1000 for letter in letters}
     store.reserve(
         {name: [{"name": "", "parts": [[sha, 1000] for sha in parts]}]}, 0, lambda: in_use
     )
     for digest, content in parts.items():
-        store.add(digest, content)
+        store.add(digest, [content])
     store.mark_whole(name)
     os.utime(path := store._path(name), (then := path.stat().st_mtime - age, then))
 
@@ -41,9 +45,7 @@ def test_the_oldest_goes_but_for_the_parts_that_it_shares(store):
 
 def test_a_changed_input_keeps_the_parts_of_the_one_that_it_replaces(store):
     add(store, "old", "abc")
-    store.reserve(
-        {"new": [{"parts": [[hashlib.sha256(c).hexdigest(), 1000] for c in (b"a", b"d")]}]}
-    )
+    store.reserve({"new": [{"parts": [[digest_of(letter), 1000] for letter in "ad"]}]})
     assert kept(store) == ["a"]
 
 

@@ -109,8 +109,8 @@ def test_neither_an_input_nor_a_file_of_the_image_is_an_output(node):
 
 
 def test_a_cut_upload_goes_on_where_it_was(node):
-    async def refuse_the_third(request):
-        if not (request.path.endswith("-3.zip") and PACKAGE_PREFIX in request.path):
+    async def refuse_the_third_part(request):
+        if not (request.path.endswith("-9.zip") and PACKAGE_PREFIX in request.path):
             return await node.handle(request)
         await asyncio.to_thread(wait_until, lambda: len(list(node.logs.glob(parts))) == 2)
         return web.Response(status=403)
@@ -118,7 +118,7 @@ def test_a_cut_upload_goes_on_where_it_was(node):
     parts = f"{STORE}/parts/{'?' * 64}"
 
     spec = rw.JobSpec("sha256sum < data", inputs={"data": large_file("large", 3)})
-    node.server.fault = refuse_the_third
+    node.server.fault = refuse_the_third_part
     with pytest.raises(rw.UnauthorizedError):
         node.client.submit(spec)
     assert rw.history() == []
@@ -126,7 +126,7 @@ def test_a_cut_upload_goes_on_where_it_was(node):
     assert hashlib.sha256(Path("large").read_bytes()).hexdigest() in output_of(
         node.client.submit(spec)
     )
-    assert node.received[1:] == [PART_BYTES]
+    assert sum(node.received[1:]) == PART_BYTES
 
 
 def test_a_cancelled_upload_has_shown_progress_and_leaves_nothing_running(node):
@@ -135,7 +135,7 @@ def test_a_cancelled_upload_has_shown_progress_and_leaves_nothing_running(node):
     async def submit_and_cancel():
         def note(step):
             steps.append(step)
-            if step.endswith(("4%", "5%", "6%")) and len(node.received) > 1:
+            if step.endswith("50%"):
                 task.cancel()
 
         task = asyncio.create_task(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -67,9 +68,18 @@ class InputStore:
     def fetching(self) -> AbstractContextManager[None]:
         return locked(self._root / "fetch-lock")
 
-    def add(self, digest: str, content: bytes | memoryview) -> None:
-        (draft := self.parts / f"{digest}.{os.getpid()}").write_bytes(content)
-        draft.replace(self.parts / digest)
+    def add(self, digest: str, chunks: Iterable[bytes | memoryview]) -> None:
+        found, draft = hashlib.sha256(), self.parts / f"{digest}.{os.getpid()}"
+        try:
+            with draft.open("wb") as file:
+                for chunk in chunks:
+                    found.update(chunk)
+                    file.write(chunk)
+            if found.hexdigest() != digest:
+                raise OSError("A file changed while it was sent. Submit the job again.")
+            draft.replace(self.parts / digest)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def mark_whole(self, digest: str) -> None:
         write_json(self._logs / whole_file(digest), {"version": VERSION})

@@ -7,13 +7,12 @@ deletes it there.
 from __future__ import annotations
 
 import gzip
-import hashlib
 import json
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 
@@ -54,6 +53,8 @@ class Intake:
         self._logs, self._ticket, self._uploads = logs, ticket, uploads
         self._store = InputStore(logs)
         self._digests: list[str] = []
+        # How many packages have come, and what is left of the last.
+        self._taken, self._rest = 0, memoryview(b"")
 
     def run(self) -> None:
         (folder := (self._logs / tickets.state_file(self._ticket)).parent).mkdir(exist_ok=True)
@@ -61,16 +62,17 @@ class Intake:
             with ignoring(OSError):
                 if time.time() > path.stat().st_mtime + 2 * tickets.PATIENCE_SECONDS:
                     path.unlink()
-        self._publish(taken=0)
+        self._publish()
         try:
             self._uploads.drop(lambda other: (self._logs / tickets.state_file(other)).exists())
-            self._publish(taken=self._take_in(), is_done=True)
+            self._take_in()
+            self._publish(is_done=True)
         except OSError as error:
             self._publish(error=str(error))
         finally:
             self._uploads.drop(lambda other: other != self._ticket)
 
-    def _take_in(self) -> int:
+    def _take_in(self) -> None:
         order = json.loads(gzip.decompress(self._await(tickets.ORDER)))
         inputs = order["inputs"]
         for digest, name in order["nearby"].items():
@@ -81,18 +83,21 @@ class Intake:
         parts = parts_of(entry for entries in inputs.values() for entry in entries)
         places = [place for place, digest in enumerate(parts) if digest in lacking]
         write_json(self._logs / tickets.lacking_file(self._ticket), places)
-        taken = 0
-        for taken, bundle in enumerate(tickets.bundles(lacking.items()), 1):
-            rest = memoryview(self._await(taken))
-            for digest, size in bundle:
-                part, rest = rest[:size], rest[size:]
-                if hashlib.sha256(part).hexdigest() != digest:
-                    raise OSError("A file changed while it was sent. Submit the job again.")
-                self._store.add(digest, part)
-            self._publish(taken=taken)
+        for digest, size in lacking.items():
+            self._store.add(digest, self._read(size))
         for digest in inputs:
             self._store.mark_whole(digest)
-        return taken
+
+    def _read(self, size: int) -> Iterator[memoryview]:
+        """Yields the next ``size`` bytes of the packages."""
+        while size:
+            if not self._rest:
+                self._rest = memoryview(self._await(self._taken + 1))
+                self._taken += 1
+                self._publish()
+            chunk, self._rest = self._rest[:size], self._rest[size:]
+            size -= len(chunk)
+            yield chunk
 
     def _await(self, step: object) -> bytes:
         give_up_at = time.monotonic() + tickets.PATIENCE_SECONDS
@@ -107,7 +112,10 @@ class Intake:
         raise OSError("The upload stood still for too long. Submit the job again.")
 
     def _publish(self, **state: object) -> None:
-        write_json(self._logs / tickets.state_file(self._ticket), {"version": VERSION, **state})
+        write_json(
+            self._logs / tickets.state_file(self._ticket),
+            {"version": VERSION, "taken": self._taken, **state},
+        )
 
 
 def _inputs_in_use() -> set[str]:

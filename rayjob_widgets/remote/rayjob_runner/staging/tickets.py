@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-
-from ..protocol import PART_BYTES
-
 # Below each node's log folder.
 STORE = "rayjob_inputs"
 PACKAGE_PREFIX = "rayjob-input-"
+# The parts that the head lacks are sent end to end, in packages of this size. Each of Ray's
+# processes on the way holds several copies of one.
+PACKAGE_BYTES = 8 * 1024**2
 # The first package of a transfer. Numbered ones follow it.
 ORDER = "order"
 # The job gives up on a client that has sent nothing for this long.
@@ -30,17 +29,3 @@ def lacking_file(ticket: str) -> str:
 def whole_file(digest: str) -> str:
     """It exists while the node has all parts of that input."""
     return f"{STORE}/manifests/{digest}.whole"
-
-
-def bundles(parts: Iterable[tuple[str, int]]) -> Iterator[list[tuple[str, int]]]:
-    """Groups the parts, as pairs of a hash and a size, into the packages that carry them."""
-    bundle: list[tuple[str, int]] = []
-    room = PART_BYTES
-    for digest, size in parts:
-        if size > room and bundle:
-            yield bundle
-            bundle, room = [], PART_BYTES
-        bundle.append((digest, size))
-        room -= size
-    if bundle:
-        yield bundle
