@@ -8,6 +8,8 @@ import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.logs.storage.export import export_log
 from rayjob_widgets.spec.job_files import scan
+from rayjob_widgets.widgets.core.fields import Field
+from rayjob_widgets.widgets.form.remedies import VolumeOffer
 from rayjob_widgets.widgets.form.submit_form import SubmitForm
 from tests.support.files import write_files
 from tests.support.waiting import wait_until
@@ -64,3 +66,14 @@ def test_one_button_in_the_form_makes_them_inputs(node):
     button.click()
     assert (form.spec.inputs, form.spec.check()) == ({"big.bin": "code/big.bin"}, [])
     form.close()
+
+
+@pytest.mark.parametrize(
+    ("typed", "mounts"), [("", "work:/mnt/work"), ("a:/a, work:/w", "a:/a, work:/w")]
+)
+def test_choosing_a_claim_mounts_it_and_keeps_the_checkpoints_there(typed, mounts):
+    volumes, output_volume = (Field(name, name, "") for name in ("name", "output_volume"))
+    volumes.text = typed
+    (menu := VolumeOffer(volumes, output_volume)).offer({"Shared (work)": "work:/mnt/work"})
+    menu.value = "Shared (work)"
+    assert (volumes.text, output_volume.text) == (mounts, mounts.rpartition(":")[2])

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import zipfile
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
@@ -11,6 +13,13 @@ from rayjob_widgets.backends.kuberay.status.rayjob_status import status_of
 from rayjob_widgets.backends.ray.job_info import spec_of
 from rayjob_widgets.metrics.parser import MetricParser
 from rayjob_widgets.metrics.tune import parse_record
+from rayjob_widgets.remote.rayjob_runner.staging.input_store import InputStore
+from rayjob_widgets.remote.rayjob_runner.staging.manifests import assemble, digest_of
+from rayjob_widgets.remote.rayjob_sweep.journal import Journal
+from rayjob_widgets.runs.saved_results import SavedResults
+from rayjob_widgets.spec.inputs import local
+from rayjob_widgets.spec.upload.written import written_files
+from rayjob_widgets.stored_json import load_json
 from tests.support.jobs import numbered
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -93,3 +102,37 @@ def test_a_tune_record_of_version_1():
     trials = parser.tune.trials(record).values()
     losses = [report["loss"] for trial in trials for report in trial.reports.values()]
     assert 0.1 / 3 in losses  # The log has fewer digits.
+
+
+def test_a_job_with_restarts_a_checkpoint_and_an_input_of_version_1(scripted, tmp_path):
+    sample = SAMPLES / "long_training_v1"
+    scripted.ray.logs = shutil.copytree(sample / "logs", tmp_path / "logs")
+    infos = json.loads((sample / "infos.json").read_text())
+    for info in infos:
+        scripted.ray.add(info["submission_id"], **info)
+    [job] = rw.RayJobClient(scripted.address).jobs()
+    assert (job.download(tmp_path / "out", checkpoint=True) / "state").read_text() == "7\n"
+    assert (job.spec.checkpoints, job.spec.restarts) == ("ckpt", 1)
+    store, digest = InputStore(scripted.ray.logs), job.spec.inputs["data"].partition("//")[2]
+    assemble(store.entries(digest), store.parts, tmp_path / "data", lambda _: None)
+    assert ((tmp_path / "data").read_text(), digest_of(store.entries(digest))) == ("cats", digest)
+
+
+def test_a_saved_checkpoint_of_version_1():
+    saved = SavedResults(SAMPLES / "long_training_v1/saved")
+    [file] = saved.checkpoint().files
+    assert (file.name, saved.path_of(file).read_text()) == ("state", "7\n")
+
+
+def test_written_files_and_hashes_of_inputs_of_version_1(home):
+    shutil.copytree(SAMPLES / "long_training_v1/data", home / "data")
+    assert written_files().files == {"/home/me/project/out/model.pt": (5, 1798780000000000000)}
+    cache = load_json(SAMPLES / "long_training_v1/hashes.json", local._HashCache, 1)
+    assert [size for _, size in cache.files[""].parts] == [4]
+
+
+def test_a_sweeps_finished_trial_on_a_volume_of_version_1(tmp_path):
+    trial = SimpleNamespace(number=1)
+    assert Journal(SAMPLES / "long_training_v1/journal", tmp_path).restore(trial)
+    assert (trial.id, trial.info["status"]) == ("sweep-abcde-trial-1", "SUCCEEDED")
+    assert zipfile.ZipFile(tmp_path / ".rayjob/trials/1.zip").read("log") == b"loss=0.1\n"
