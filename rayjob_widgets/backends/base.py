@@ -11,7 +11,7 @@ from rayjob_widgets.model.nodes import Node
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.workers import Driver, Roster, StackAnswers, Worker
 from rayjob_widgets.remote.rayjob_runner.protocol import SAVE_SECONDS
-from rayjob_widgets.remote.rayjob_runner.usage import Reading
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import Reading
 from rayjob_widgets.spec.cluster.capacity import Resources, Usage, WorkDone
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles

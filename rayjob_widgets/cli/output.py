@@ -21,7 +21,7 @@ from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import JobStatus, Phase
 from rayjob_widgets.model.vitals import UsageSeries, Vitals
-from rayjob_widgets.remote.rayjob_runner.usage import GPU, GPU_MEMORY, MEMORY
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import GPU, GPU_MEMORY, MEMORY
 
 # Control characters in a job's name or command must not reach the terminal.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
-from rayjob_widgets.remote.rayjob_runner.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
 from rayjob_widgets.tracing import ignoring
 
 _Number = Annotated[float, Field(ge=0, le=1e18)]

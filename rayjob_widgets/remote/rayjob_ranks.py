@@ -65,7 +65,7 @@ class RankSupervisor:
                     os.killpg(group, signal.SIGTERM)
 
     def usage(self) -> Any:
-        from rayjob_runner.rank_usage import RankMeter
+        from rayjob_runner.vitals.rank_usage import RankMeter
 
         self.meter = self.meter or RankMeter()
         return self.meter.latest
@@ -151,8 +151,8 @@ def rank_recorder(nodes: list[Any], processes: list[tuple[int, str]]) -> Callabl
     if "RAYJOB_OUTPUT_DIR" not in os.environ:
         return lambda _events: None
     from rayjob_runner.faults import guarding
-    from rayjob_runner.rank_usage import RankUsage
-    from rayjob_runner.ranks import RankRecord
+    from rayjob_runner.vitals.rank_usage import RankUsage
+    from rayjob_runner.vitals.ranks import RankRecord
 
     def note(events: Any) -> None:
         with guarding("record the ranks"):

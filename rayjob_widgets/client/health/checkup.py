@@ -14,7 +14,7 @@ from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.model.vitals import Peak, Quiet, Rank, Vitals, parse_ranks, parse_vitals
 from rayjob_widgets.remote.rayjob_runner.protocol import OWN_FOLDER, RANKS, VITALS
-from rayjob_widgets.remote.rayjob_runner.usage import Silence, UsageLog
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import Silence, UsageLog
 from rayjob_widgets.runs.checkpoint import MANIFEST, parse_checkpoint
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.tracing import ignoring

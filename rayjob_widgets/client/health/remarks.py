@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.model.vitals import Peak, Quiet, Rank, UsageSeries, Vitals
 from rayjob_widgets.model.workers import Worker, process_label
-from rayjob_widgets.remote.rayjob_runner.usage import MEMORY
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import MEMORY
 
 LEAST_SILENCE_SECONDS = 60
 IDLE_GPU_SECONDS = 300

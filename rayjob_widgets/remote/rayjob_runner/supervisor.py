@@ -19,8 +19,6 @@ from .faults import guarding, ignoring, log_error, log_to
 from .job_config import JobConfig
 from .layout import Layout, Staging
 from .log_pieces import LogPieces
-from .monitor import Monitor
-from .processes import living_processes
 from .protocol import (
     ENDED,
     EVICTED_CODE,
@@ -39,6 +37,8 @@ from .stager import Stager
 from .stops import Stops, say
 from .storage import RunFolders, log_path, prune_in_background
 from .tune import TuneRecorder
+from .vitals.monitor import Monitor
+from .vitals.processes import living_processes
 from .workspace import Workspace, is_upload
 
 _SHELL = "/bin/sh"

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from rayjob_widgets.formatting import format_size
 from rayjob_widgets.model.vitals import Peak, UsageSeries, Vitals
-from rayjob_widgets.remote.rayjob_runner.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import CPU, GPU, GPU_MEMORY, MEMORY, OWN
 from rayjob_widgets.widgets.core.hosted import Message
 
 # Each quantity's title, and what its values are divided by.

@@ -9,7 +9,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.backends.ray.stack_jobs import StackJobs
 from rayjob_widgets.cli import main
 from rayjob_widgets.model.workers import Stack
-from rayjob_widgets.remote.rayjob_runner.nodes import NodeMeter
+from rayjob_widgets.remote.rayjob_runner.vitals.nodes import NodeMeter
 from tests.support.files import write_files
 from tests.support.jobs import wait_for_output
 from tests.support.kernels import new_kernel

@@ -46,9 +46,9 @@ def run_with(node, monkeypatch, caplog):
 @pytest.mark.parametrize(
     ("step", "words"),
     [
-        ("monitor:Monitor.__init__", "measure the job"),
-        ("monitor:Monitor.start", "measure the job"),
-        ("monitor:Monitor.finish", "measure the job"),
+        ("vitals/monitor:Monitor.__init__", "measure the job"),
+        ("vitals/monitor:Monitor.start", "measure the job"),
+        ("vitals/monitor:Monitor.finish", "measure the job"),
         ("tune:TuneRecorder.__init__", "record Ray Tune's trials"),
         ("tune:TuneRecorder.update", "record Ray Tune's trials"),
         ("log_pieces:LogPieces._extend", "serve the log"),
@@ -88,13 +88,17 @@ def test_lost_outputs_are_blamed_on_the_runner(run_with, caplog, step, words):
 
 def test_a_fault_in_the_monitors_thread(run_with, caplog):
     command = "until grep -qs measure logs/*/*/runner.log; do sleep 0.02; done; " + COMMAND
-    files, _ = run_with("monitor:Monitor._sample", command=command, extra="_FIRST_SECONDS = 0")
+    files, _ = run_with(
+        "vitals/monitor:Monitor._sample", command=command, extra="_FIRST_SECONDS = 0"
+    )
     assert files == {"model.pt": 2}
     assert "failed to measure the job" in caplog.text
 
 
 def test_vitals_that_cannot_be_written(run_with):
-    assert run_with("monitor:Monitor.finish", "return {'now': object()}")[0] == {"model.pt": 2}
+    assert run_with("vitals/monitor:Monitor.finish", "return {'now': object()}")[0] == {
+        "model.pt": 2
+    }
 
 
 def test_a_fault_after_the_report_is_only_logged(run_with, caplog):

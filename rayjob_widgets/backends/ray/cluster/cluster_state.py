@@ -21,7 +21,7 @@ from rayjob_widgets.model.errors import RayJobError, UnreachableError
 from rayjob_widgets.model.nodes import Node
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.workers import Driver, Roster, StackAnswers, Worker
-from rayjob_widgets.remote.rayjob_runner.usage import Reading, node_readings, nodes_of_job
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import Reading, node_readings, nodes_of_job
 from rayjob_widgets.spec.cluster.capacity import Resources, Usage, WaitingGroup, WorkDone
 from rayjob_widgets.tracing import ignoring
 

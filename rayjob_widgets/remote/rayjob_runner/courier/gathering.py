@@ -17,8 +17,8 @@ import ray
 from ..layout import Layout
 from ..limits import over_the_limit, within_limits
 from ..outputs import Outputs, Stamp, join_outputs, some_of, stamp_of
-from ..ranks import first_ranks
 from ..storage import SMALL_BYTES, SPARE_BYTES, write_whole
+from ..vitals.ranks import first_ranks
 from ..workspace import OUTPUTS, Workspace
 from . import OTHER_NODES, transport
 from .home import HomeClient

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .dashboard import Dashboard
+from ..dashboard import Dashboard
 from .usage import Reading, node_readings, nodes_of_job, workers_use
 
 

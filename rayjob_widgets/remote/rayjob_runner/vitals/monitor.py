@@ -12,13 +12,13 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
-from .faults import guarding, ignoring
-from .job_config import JobConfig
+from ..faults import guarding, ignoring
+from ..job_config import JobConfig
+from ..protocol import VERSION, VITALS
+from ..storage import write_whole
 from .nodes import NodeMeter
 from .processes import OwnProcesses, pause_after
-from .protocol import VERSION, VITALS
 from .rank_usage import has_ranks, read_rank_usage
-from .storage import write_whole
 from .usage import CPU, MEMORY, OWN, Json, Reading, Silence, UsageLog
 
 _FIRST_SECONDS = 1.0

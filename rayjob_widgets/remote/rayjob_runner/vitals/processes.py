@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .faults import ignoring
+from ..faults import ignoring
 
 _DRIVER_LOG = re.compile(r"python-core-driver-([0-9a-f]{8})\w+_(\d+)\.log")
 _WORKER_LOG = re.compile(r"worker-\w+-([0-9a-f]{8})-(\d+)\.out")

@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .faults import guarding, ignoring
-from .layout import Layout
+from ..faults import guarding, ignoring
+from ..layout import Layout
+from ..protocol import LAYOUT_VARIABLE
+from ..storage import write_whole
 from .processes import Descendants, pause_after
-from .protocol import LAYOUT_VARIABLE
-from .storage import write_whole
 
 _FILE = "ranks-usage.json"
 _ASK_SECONDS, _STALE_SECONDS = 2.0, 60

@@ -7,9 +7,9 @@ import os
 import time
 from pathlib import Path
 
-from .faults import ignoring
-from .protocol import OUTPUT_VARIABLE, RANKS, VERSION
-from .storage import write_whole
+from ..faults import ignoring
+from ..protocol import OUTPUT_VARIABLE, RANKS, VERSION
+from ..storage import write_whole
 from .usage import Silence
 
 
