@@ -1,6 +1,7 @@
 """The head has one whole checkpoint for each run, whichever of its nodes dies when."""
 
 import hashlib
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,8 @@ from rayjob_widgets.remote.rayjob_runner.storage import KEPT_VARIABLE, read_json
 class Head:
     def __init__(self, logs, monkeypatch):
         self.logs, self.now = logs, 1000
+        # From when to when each node's folder has been as it has staged it.
+        self._spans = defaultdict(lambda: [0, 0])
         monkeypatch.setattr(depot, "time", SimpleNamespace(time=lambda: self.now))
         self.folder = logs / "rayjob_widgets/run-checkpoint"
 
@@ -23,12 +26,17 @@ class Head:
         (joined := Depot(self.logs, staging)).join()
         return joined
 
-    def tell(self, attempt, node, *, is_saving=False, has_ended=False, **files):
+    def tell(self, attempt, node, *, is_saving=False, has_ended=False, span=None, **files):
         self.now += 1
+        start, end = self._spans[node]
+        self._spans[node] = span or [self.now if files else start, end if is_saving else self.now]
+        ages = [self.now - moment for moment in self._spans[node]]
         changes = {
             name: text and self.send(attempt, node, name, text) for name, text in files.items()
         }
-        return attempt.tell(News(node, node == "a", is_saving, changes, None, has_ended, None))
+        return attempt.tell(
+            News(node, node == "a", is_saving, *ages, changes, None, has_ended, None)
+        )
 
     def send(self, attempt, node, name, text):
         digest = hashlib.sha256(text.encode()).hexdigest()
@@ -92,6 +100,16 @@ def test_shards_of_two_saves_are_never_mixed(head):
     head.tell(attempt, "a", has_ended=True)
     head.tell(head.attempt(2), "c")
     assert (head.kept, head.manifest["problem"]) == ({"shard0": "1", "shard1": "1"}, None)
+
+
+@pytest.mark.parametrize(
+    ("span", "kept"), [([992, 995], {"shard0": "1", "shard1": "1"}), ([994, 997], {})]
+)
+def test_nodes_that_save_again_already_count_if_they_copied_in_the_same_pause(head, span, kept):
+    head.tell(attempt := head.attempt(1), "b", is_saving=True)
+    head.tell(attempt, "a", shard0="1", is_saving=True, span=[990, 993])
+    head.tell(attempt, "b", shard1="1", is_saving=True, span=span)
+    assert head.kept == kept
 
 
 def test_a_node_that_has_never_saved_holds_nothing_up_for_long(head):

@@ -18,7 +18,8 @@ LOOK_SECONDS = 0.25
 class Folder:
     def __init__(self, path, monkeypatch):
         self.path, self.now, self._writes = path, 0, 0
-        monkeypatch.setattr(saves, "time", SimpleNamespace(monotonic=lambda: self.now))
+        clock = SimpleNamespace(monotonic=lambda: self.now, time=lambda: self.now)
+        monkeypatch.setattr(saves, "time", clock)
         self.watcher = SaveWatcher(path)
 
     def write(self, *names):
@@ -77,6 +78,21 @@ def test_a_job_that_saves_often_is_copied_between_two_saves_within_half_a_minute
         if folder.settles_within(3):
             return
     pytest.fail("It was never copied.")
+
+
+def test_nodes_that_save_often_come_to_copy_the_same_saves(tmp_path, monkeypatch):
+    def copied_saves(name, first):
+        (tmp_path / name).mkdir()
+        folder, copied = Folder(tmp_path / name, monkeypatch), []
+        for save in range(first, 40):
+            folder.now = 2 * save
+            folder.write("shard")
+            if folder.settles_within(2):
+                folder.watcher.note_copy(folder.watcher.stamps)
+                copied.append(save)
+        return copied
+
+    assert copied_saves("a", 0)[-3:] == copied_saves("b", 3)[-3:] == [16, 24, 32]
 
 
 def test_one_long_save_is_not_taken_for_many(folder):

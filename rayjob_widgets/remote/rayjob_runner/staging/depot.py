@@ -1,14 +1,16 @@
 """The head's side of staging: it hands out inputs, and keeps one whole checkpoint for each run.
 
-Each node of a run stages its changes here. They become the checkpoint only when no other node is
-in mid-save. All state is on the disk, so any process on the head may make these calls.
+Each node of a run stages its changes here. They become the checkpoint only if there was a moment
+at which all nodes were between two saves, and had just what they have staged. All state is on
+the disk, so any process on the head may make these calls.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +40,9 @@ class News(NamedTuple):
     node: str
     is_leader: bool
     is_saving: bool
+    # How many seconds ago its folder began, and was last seen, to be as it has staged it.
+    settled_ago: float
+    unchanged_ago: float
     changes: Changes
     # Why its changes cannot be kept.
     problem: str | None
@@ -113,10 +118,10 @@ class Depot:
                 path = self._staged_file(news.node)
                 write_json(path, {**(read_json(path) or {}), **news.changes})
                 self._coming_file(news.node).unlink(missing_ok=True)
-                state["staged_at"], state["waiting_since"] = now, state["waiting_since"] or now
+                state["waiting_since"] = state["waiting_since"] or now
             if news.is_leader and news.has_ended:
                 state["ending"] = [news.exit_code]
-            if state["waiting_since"] and all(self._agrees(n, state, now) for n in nodes.values()):
+            if state["waiting_since"] and _have_a_common_moment(nodes.values(), now):
                 self._promote(state)
             self._note_problem(state, now)
             return self._answer(state, now)
@@ -136,7 +141,7 @@ class Depot:
         with locked(self._run.private / "state-lock"):
             first = {"attempt": self._staging.attempt, "nodes": {}, "ending": None, "problem": None}
             path = self._run.private / "state.json"
-            yield (state := read_json(path) or {**first, "staged_at": 0, "waiting_since": None})
+            yield (state := read_json(path) or {**first, "waiting_since": None})
             write_json(path, state)
 
     def _staged_file(self, node: str) -> Path:
@@ -161,16 +166,6 @@ class Depot:
 
     def _entries(self) -> list[Entry]:
         return list((read_json(self._manifest) or {"entries": []})["entries"])
-
-    def _agrees(self, node: Json, state: Json, now: float) -> bool:
-        """Whether this node has no reason to hold back what is staged."""
-        writers = [other for other in state["nodes"].values() if other["is_writer"]]
-        patience = WRITER_PATIENCE_SECONDS if node["is_writer"] else _BYSTANDER_PATIENCE_SECONDS
-        if writers == [node] or now > node["seen_at"] + patience:
-            return True
-        return not node["is_saving"] and (
-            node["has_ended"] or node["seen_at"] >= state["staged_at"]
-        )
 
     def _promote(self, state: Json) -> None:
         entries: Changes = {entry["name"]: entry for entry in self._entries()}
@@ -228,6 +223,18 @@ class Depot:
         for path in self._parts.iterdir():
             if path.name.removesuffix(PARTIAL) not in used:
                 path.unlink()
+
+
+def _have_a_common_moment(nodes: Iterable[Json], now: float) -> bool:
+    """The nodes' clocks may differ, so each has given its times as seconds ago."""
+    start, end = -math.inf, math.inf
+    for node in nodes:
+        patience = WRITER_PATIENCE_SECONDS if node["is_writer"] else _BYSTANDER_PATIENCE_SECONDS
+        is_final = node["has_ended"] and not node["is_saving"]
+        start = max(start, node["seen_at"] - node["settled_ago"])
+        if not (is_final or now > node["seen_at"] + patience):
+            end = min(end, node["seen_at"] - node["unchanged_ago"])
+    return start <= end
 
 
 def _mtime(entry: Entry | None) -> int:

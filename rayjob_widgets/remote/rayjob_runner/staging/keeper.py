@@ -138,11 +138,13 @@ class Keeper:
             self._tell()
 
     def _tell(self, *, has_ended: bool = False, exit_code: int | None = None) -> None:
-        self._news_at = time.monotonic() + _NEWS_SECONDS
+        self._news_at = (now := time.monotonic()) + _NEWS_SECONDS
         news = News(
             self._node,
             self._is_leader,
             self._saves.is_saving,
+            now - self._saves.settled_at,
+            now - self._saves.unchanged_at,
             self._unsent,
             self._problem,
             has_ended,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -15,6 +16,8 @@ from ..storage import number_in
 QUIET_VARIABLE, QUIET_SECONDS = "RAYJOB_WIDGETS_CHECKPOINT_QUIET_S", 8
 # After this many times the quiet, the job is taken to save more often than it is quiet.
 _OVERDUE = 2.5
+# Such a job is then copied this often, by the wall clock, so that all nodes choose the same pause.
+_PERIOD = 2
 # These grow all the time beside the checkpoints, and any start of one is of use.
 _LOG = re.compile(r"tfevents|\.(?:log|csv|jsonl)$")
 # Hugging Face's Trainer has this in a checkpoint that it has not finished.
@@ -67,7 +70,7 @@ class SaveWatcher:
     """A save is over when no file is open for writing, and the folder has been quiet a while."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._quiet = folder, number_in(QUIET_VARIABLE, QUIET_SECONDS)
+        self._folder, self._quiet = folder, max(number_in(QUIET_VARIABLE, QUIET_SECONDS), 0.1)
         self.stamps = stamps_in(folder)
         # The folder as it was when last copied.
         self.kept = self.stamps
@@ -77,7 +80,10 @@ class SaveWatcher:
         self._changes: deque[tuple[float, float, set[str]]] = deque(maxlen=_REMEMBERED_CHANGES)
         self._writers: dict[int, str] = {}
         self._looks = self._open_looks = 0
-        self._has_dead_writer = False
+        self._has_dead_writer = self._saves_often = False
+        # The last copy's period, and from when to when the folder was known to be as it has it.
+        self._copied_in = 0.0
+        self.settled_at, self.unchanged_at = -math.inf, self._now
 
     @property
     def has_changes(self) -> bool:
@@ -98,6 +104,8 @@ class SaveWatcher:
         changed = {name for name in differences(before, self.stamps) if not is_log(name)}
         if changed:
             self._changes.append((self._now, pause, changed))
+        if all(map(is_log, differences(self.stamps, self.kept))):
+            self.unchanged_at = self._now
         if self.stamps == self.kept:
             self._since = None
             return
@@ -111,18 +119,23 @@ class SaveWatcher:
         self._open_looks += bool(self._writers)
 
     def note_copy(self, stamps: dict[str, Stamp]) -> None:
+        """``stamps`` are those of the last look."""
+        self._saves_often = self._pause < self._quiet
         self.kept, self._since, self._has_dead_writer = stamps, None, False
+        self._copied_in, self.settled_at, self.unchanged_at = self._period, self._now, self._now
 
     def is_settled(self) -> bool:
         if self._since is None or self.obstacle():
             return False
         if min(self._pause, self.pending_seconds) >= self._quiet:
             return True
+        if self._saves_often:  # One change alone shows nothing of its pauses.
+            is_due = self._period > self._copied_in and self._changes[-1][0] > self._since
+        else:
+            is_due = self.pending_seconds > _OVERDUE * self._quiet
         # One long save keeps its files open most of the time, and many short ones do not.
-        is_frequent = self.pending_seconds > _OVERDUE * self._quiet and (
-            2 * self._open_looks < self._looks
-        )
-        return is_frequent and self._pause >= self._pause_between_saves(self._since)
+        is_mostly_closed = 2 * self._open_looks < self._looks
+        return is_due and is_mostly_closed and self._pause >= self._pause_between_saves(self._since)
 
     def obstacle(self) -> str | None:
         """What shows for certain that a save is not over."""
@@ -141,6 +154,12 @@ class SaveWatcher:
     @property
     def _pause(self) -> float:
         return self._now - self._changes[-1][0] if self._changes else float("inf")
+
+    @property
+    def _period(self) -> float:
+        """The number of the period in which the last change was seen."""
+        changed_at = time.time() - (time.monotonic() - self._changes[-1][0]) if self._changes else 0
+        return changed_at // (_PERIOD * self._quiet)
 
     def _pause_between_saves(self, since: float) -> float:
         return max((pause for at, pause, _ in self._changes if at > since), default=0) / 2
