@@ -3,7 +3,10 @@
 from rayjob_widgets.diagnosis.diagnose import Diagnosis
 from rayjob_widgets.remote.rayjob_runner.protocol import ENDED, EVICTED, NEW_ATTEMPT, NOTICE
 
-_NO_SUCCESS = "Whatever it then returned, it had not finished."
+_NO_SUCCESS = (
+    "Whatever it then returned, it had not finished. A job goes on by itself with restarts if that "
+    "pod is a worker, and with a RayJob's retries if it is the head."
+)
 
 
 def last_attempt(output: str) -> tuple[str, Diagnosis | None]:

@@ -69,13 +69,13 @@ class InputUploader:
                     )
                 missing.append(local[digest])
         if missing:
-            progress("Asking which inputs the cluster lacks…")
             ticket = secrets.token_hex(8)
             intake = {
                 "entrypoint": _INTAKE + ticket,
                 "runtime_env": await self._send_runner(progress),
                 "entrypoint_resources": ON_THE_HEAD["resources"],
             }
+            progress("Asking which inputs the cluster lacks…")
             copied = sum(size_of(found.entries) for found in local.values())
             async with self._helpers.running("inputs", intake) as job_id:
                 transfer = _Transfer(self._api, self._read, job_id, ticket, progress)

@@ -53,6 +53,11 @@ def require_entries(checkpoint: Checkpoint, status: JobState) -> Checkpoint:
     if checkpoint.files:
         return checkpoint
     fix = "Does it save into its folder of checkpoints?"
+    if checkpoint.volume and status.phase.is_final:
+        raise FilesGoneError(
+            f"The cluster does not list a checkpoint of {status.job_id!r}. What it has saved is in "
+            f"{checkpoint.volume} on its volume, and a resumed job starts from there."
+        )
     if not status.phase.is_final:
         fix = "One is kept within half a minute of each save."
     raise FilesGoneError(f"No checkpoint of {status.job_id!r} is kept. {checkpoint.warning or fix}")

@@ -102,6 +102,10 @@ class Board:
             return replace(status, phase=Phase.LOST, reason=reason, connection_error=None)
         if error := (str(problem) if problem else sweep.connection_error):
             return replace(status, connection_error=error)
+        if sweep.phase in {Phase.QUEUED, Phase.STARTING, Phase.SUSPENDED} and status.submission_id:
+            reason = "Its sweep has lost its cluster. It runs again when that has another."
+            self._states.pop(status.trial.number if status.trial else 0, None)
+            return replace(status, phase=Phase.QUEUED, reason=reason, connection_error=None)
         if sweep.has_ended and status.submission_id:
             return await self._left_behind(status, sweep)
         if sweep.phase is Phase.SUCCEEDED:  # So every trial has run, whatever its state says.

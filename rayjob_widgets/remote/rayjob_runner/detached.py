@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .faults import ignoring
+from .orphans import not_adopting
 from .protocol import CONFIG_VARIABLE
 
 
@@ -36,7 +37,7 @@ def start_detached(module: str, order: object, output: Path, descriptor: int) ->
     env = {name: value for name, value in os.environ.items() if name != CONFIG_VARIABLE}
     env["PYTHONPATH"] = os.pathsep.join(nodes_own_paths(env))
     command = [sys.executable, "-m", module, json.dumps(order)]
-    with output.open("w") as file:
+    with output.open("w") as file, not_adopting():
         # At a stop Ray kills each descendant of the job's shell, so this must be none.
         pid = subprocess.check_output(
             ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],

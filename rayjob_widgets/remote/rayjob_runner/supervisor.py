@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
+from . import orphans
 from .collection import Collection
 from .courier.handle import Courier
 from .faults import guarding, ignoring, log_error, log_to
@@ -28,6 +29,7 @@ from .protocol import (
     PROGRESS,
     RANKS,
     RESTORED,
+    STOP_VARIABLE,
     SWEEP_COMMAND,
     SWEEP_STATE,
     TUNE_RECORD,
@@ -90,6 +92,9 @@ class Supervisor:
 
     def start(self, command: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
         self._stops.catch_signals()
+        if STOP_VARIABLE in env:
+            with guarding("adopt the job's orphans"):
+                orphans.adopt()
         env = {**env, **self._workspace.variables(env)}
         with guarding("pass the run's folders on to the job's workers"):
             env = self._config.with_hook(env, self._workspace.layout)
@@ -124,6 +129,7 @@ class Supervisor:
             self._log.update(has_ended=True)
             os.close(self._hold)
             self._folders.finish([*collected, *self._workspace.unchanged_files()])
+        orphans.reap(None)
         return EVICTED_CODE if self._stops.is_eviction else process.returncode
 
     def _follow(self, process: subprocess.Popen[bytes]) -> None:
@@ -134,6 +140,7 @@ class Supervisor:
         ):
             if stops.has_new_eviction():
                 _signal_others(signal.SIGTERM)
+            orphans.reap(process.pid)
             began = time.thread_time()
             self._log.update(self._progress())
             pause = (time.thread_time() - began) / _CPU_SHARE

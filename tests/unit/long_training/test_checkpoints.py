@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 import rayjob_widgets as rw
@@ -189,3 +190,16 @@ def test_the_terminal_submits_downloads_and_resumes(node, gate, capfd):
     assert Path(f"{job_id}-checkpoint/state").read_text() == "2"
     run(f"stop {job_id} --wait")
     assert re.search("starts at 11 on .* with cats", run(f"resume {job_id} --follow"))
+
+
+def test_the_runner_reaps_what_the_shell_leaves_at_a_stop(node, gate):
+    """A pod's first process reaps nothing, and Ray would wait for the zombie."""
+    spec = resumable_spec("code", gate, "python resumable.py; true", env={"SAVE_SECONDS": "2"})
+    wait_for_output(job := node.client.submit(spec), "loss=9.5")
+    runner = psutil.Process(node._processes[job.id].pid)
+    [script] = [
+        child for child in runner.children(recursive=True) if child.cmdline()[0] == "python"
+    ]
+    job.stop()
+    wait_until(lambda: script.ppid() == runner.pid, 10)
+    assert job.wait().phase is rw.Phase.STOPPED

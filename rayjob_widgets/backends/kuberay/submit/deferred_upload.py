@@ -249,7 +249,7 @@ class DeferredUpload:
             )
 
     def _note_step(self, step: str) -> None:
-        self.step = step
+        self.step = f"{step}." if step.endswith("%") else step
 
 
 async def _relay(changes: AsyncIterator[object], wakeup: asyncio.Event) -> None:

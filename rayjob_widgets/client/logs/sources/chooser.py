@@ -26,6 +26,7 @@ _logger = logging.getLogger(__name__)
 
 LASTING_ERRORS = (NoListenerError, UnauthorizedError, CertificateError)
 FAILING_SECONDS_TO_FALL_BACK = 60.0
+_UNFOLLOWED = "A new attempt starts here. The one before was not followed, and its lines are lost."
 _RESTARTED = "The log on the cluster started again here. Lines before this may be missing."
 # Falling back loses exactness for good, so one odd answer is not enough.
 _REFUSALS_TO_FALL_BACK = 3
@@ -100,7 +101,7 @@ class SourceChooser:
         if attempt is None or attempt == saved.record.attempt:
             return
         if saved.record.attempt is not None:
-            saved.begin_segment(NEW_ATTEMPT)
+            saved.begin_segment(NEW_ATTEMPT if saved.file.size else _UNFOLLOWED)
         saved.save(replace(saved.record, attempt=attempt, is_exact=True))
         self._start_over()
 
