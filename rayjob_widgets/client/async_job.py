@@ -232,7 +232,10 @@ class AsyncJob:
     async def set_suspended(self, is_suspended: bool) -> JobState:
         status = await self.binding.open().refresh()
         if status.phase.is_final:
-            raise RayJobError(f"Job {status.job_id!r} has ended. resubmit() runs it again.")
+            fix = "resubmit() runs it again"
+            if status.checkpoints:
+                fix = "resubmit(resume=True) goes on from its checkpoint"
+            raise RayJobError(f"Job {status.job_id!r} has ended. {fix}.")
         if not ((kuberay := self._backend.kuberay) and kuberay.can_suspend(status)):
             raise RayJobError(
                 "Only a RayJob with its own cluster, outside a queue and with at most 1 MB of "

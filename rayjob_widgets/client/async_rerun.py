@@ -35,7 +35,7 @@ class AsyncRerun:
     ) -> AsyncJob:
         again = self._binding.resubmitter()
         if resume:
-            resumed = await read_resumed(again.watcher, self._job.results.open())
+            resumed = await read_resumed(again.watcher, self._job.results.open(), feedback.warn)
             again = replace(again, resumed=resumed)
         running = again.run_with(params, files, feedback) if params else again.run(files, feedback)
         return self._handle(await running)

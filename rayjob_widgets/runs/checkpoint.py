@@ -67,7 +67,7 @@ class Checkpoint:
     def warning(self) -> str:
         if not self.problem:
             return ""
-        what = "cannot be listed" if self.volume else "is not kept"
+        what = "may be missing or incomplete on its volume" if self.volume else "is not kept"
         return f"The job's latest save {what}, since {self.problem}."
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from rayjob_widgets.remote.rayjob_runner.staging.saves import QUIET_VARIABLE
+from rayjob_widgets.remote.rayjob_runner.protocol import QUIET_VARIABLE
 from tests.browser.test_console import button, submit
 from tests.support.jobs import SCRIPTS
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rayjob_widgets import JobSpec, Phase
 from rayjob_widgets.model.errors import FilesGoneError
-from rayjob_widgets.remote.rayjob_runner.staging.saves import QUIET_VARIABLE
+from rayjob_widgets.remote.rayjob_runner.protocol import QUIET_VARIABLE
 from tests.support.waiting import wait_until
 
 SCRIPTS = Path(__file__).parent.parent / "jobs"

@@ -109,10 +109,12 @@ class Node(ScriptedRay):
         return web.json_response({"stopped": True})
 
     def _stop(self, job_id):
-        leader = psutil.Process(self._processes[job_id].pid)
         variables = self.jobs[job_id].info["runtime_env"].get("env_vars", {})
         seconds = int(variables.get(STOP_VARIABLE, STOP_SECONDS))
-        processes = [leader, *leader.children(recursive=True)]
+        processes = []
+        with suppress(psutil.NoSuchProcess):
+            leader = psutil.Process(self._processes[job_id].pid)
+            processes = [leader, *leader.children(recursive=True)]
         for process in processes:
             with suppress(psutil.Error):
                 process.terminate()

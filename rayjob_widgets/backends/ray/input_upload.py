@@ -86,7 +86,8 @@ class InputUploader:
         try:
             with ignoring(NoSuchFileError):
                 content = await retry(partial(self._logs.head_file, filename), progress)
-                return json.loads(content)
+                # Ray may answer with nothing for a file that appears just then.
+                return json.loads(content or "null")
         except (LogBlockedError, ValueError):
             raise RayJobError(
                 f"Inputs need the routes /api/v0/nodes and /api/v0/logs of {self._api.address}, "

@@ -53,7 +53,7 @@ def require_entries(checkpoint: Checkpoint, status: JobState) -> Checkpoint:
     if checkpoint.files:
         return checkpoint
     fix = "Does it save into its folder of checkpoints?"
-    if checkpoint.volume and status.phase.is_final:
+    if checkpoint.volume and status.phase.is_final and not checkpoint.problem:
         raise FilesGoneError(
             f"The cluster does not list a checkpoint of {status.job_id!r}. What it has saved is in "
             f"{checkpoint.volume} on its volume, and a resumed job starts from there."

@@ -23,6 +23,7 @@ from rayjob_widgets.remote.rayjob_runner.staging.manifests import Entry, split
 from rayjob_widgets.runs.report import OutputFile
 from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.inputs.names import JOB_SCHEME
+from rayjob_widgets.tracing import ignoring
 
 
 async def read_outputs(
@@ -45,14 +46,21 @@ async def read_outputs(
     return inputs
 
 
-async def read_resumed(watcher: Watcher, results: Results) -> Input | str:
+async def read_resumed(
+    watcher: Watcher, results: Results, warn: Callable[[str], None]
+) -> Input | str:
     """Returns a run's checkpoint, or its folder if that is on a volume."""
     home = require_checkpoints(status := await watcher.refresh())
     if not status.phase.is_final:
         raise JobActiveError(f"Job {status.job_id!r} has not ended. Stop it, and wait for that.")
     if home.volume:
+        with ignoring(RayJobError):  # The volume outlives the cluster that could say more.
+            if warning := (await results.checkpoint()).warning:
+                warn(warning)
         return home.volume
     checkpoint = require_entries(await results.checkpoint(), status)
+    if checkpoint.warning:
+        warn(f"{checkpoint.warning} The new job starts from the one before.")
     entries = [entry.as_json() for entry in checkpoint.entries]
     return _input_of(entries, checkpoint.files, status, results)
 

@@ -17,6 +17,8 @@ ATTEMPT_KEY = "rayjob_widgets_attempt"
 INPUT_SCHEME = "input://"
 SWEEP_COMMAND = "python -m rayjob_sweep "
 OUTPUT_VARIABLE = "RAYJOB_OUTPUT_DIR"
+# The seconds without a change after which a save counts as finished.
+QUIET_VARIABLE = "RAYJOB_WIDGETS_CHECKPOINT_QUIET_S"
 # Ray's setting for the seconds between a stop and the kill, and ours for a job with checkpoints.
 STOP_VARIABLE, SAVE_SECONDS = "RAY_JOB_STOP_WAIT_TIME_S", 60
 # The least time to save at an eviction. It fits in Kubernetes' default grace period.

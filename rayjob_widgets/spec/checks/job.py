@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.remote import rayjob_call
+from rayjob_widgets.remote.rayjob_runner.protocol import INPUT_SCHEME, QUIET_VARIABLE
 from rayjob_widgets.secrets.masking import has_mask, mask_text
 from rayjob_widgets.spec.calls import notebook
 from rayjob_widgets.spec.calls.function import function_problems
@@ -35,7 +36,7 @@ from rayjob_widgets.spec.job_fields import (
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.params import unfilled_names
 from rayjob_widgets.spec.problem import Problem, as_problem
-from rayjob_widgets.spec.runtime_env import folder_of, package_lines, settings_of
+from rayjob_widgets.spec.runtime_env import folder_of, local_folder, package_lines, settings_of
 from rayjob_widgets.spec.upload.rules import CHECKPOINTS, OWN_CHECKPOINTS, WRITTEN
 from rayjob_widgets.spec.upload.survey import Survey, survey
 from rayjob_widgets.spec.wrappers import uses_runner
@@ -154,9 +155,16 @@ def _lasting(spec: JobFields, base: Path) -> Iterator[Problem]:
     if not uses_runner(spec) or "PYTHONHOME" in job_variables(spec):
         fix = "Leave out runner=False, image_uri, container and PYTHONHOME."
         yield Problem(f"A job with {field} needs the runner. {fix}", field, is_error=True)
+    root = local_folder(spec, base)
     for name, origin in spec.inputs.items():
-        if is_local(origin):
-            path_of(name, origin, base)
+        path = path_of(name, origin, base) if is_local(origin) else None
+        if origin.startswith(INPUT_SCHEME) or not (root and os.path.lexists(root / name)):
+            continue
+        if not (path and os.path.realpath(path) == os.path.realpath(root / name)):
+            text = f"The input {name} takes the place of the {name} in the job's folder."
+            yield Problem(f"{text} If the job needs both, give the input another name.", "inputs")
+    if not re.fullmatch(r"\d*\.?\d+", job_variables(spec).get(QUIET_VARIABLE, "0")):
+        yield Problem(f"{QUIET_VARIABLE} takes seconds as a number, such as 30.", "env", True)
     if spec.restarts and not spec.checkpoints:
         text = "With no folder of checkpoints, each restart begins the work again."
         yield Problem(text, "restarts")

@@ -47,6 +47,10 @@ def name_in_job(value: object, field: str) -> str:
         raise InvalidInputError(
             f"A name in {field} is over {_LONGEST_NAME} bytes, or not printable. Change it.", field
         )
+    if field == "checkpoints" and "*" in given:
+        raise InvalidInputError(
+            f"checkpoints takes a folder, such as ckpt, and not the pattern {given!r}.", field
+        )
     return str(name)
 
 

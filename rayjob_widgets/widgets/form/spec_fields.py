@@ -264,7 +264,7 @@ def _files_section() -> Section:
 def _inputs_section() -> Section:
     return Section(
         "Inputs",
-        "Data of any size, one name=path on each line. The job finds it under that name in its "
+        "Up to 50 GB of data, one name=path on each line. The job finds it under that name in its "
         "folder, and only what the cluster lacks is sent. For an earlier job's outputs, write "
         "name=job://ID.",
         Field(

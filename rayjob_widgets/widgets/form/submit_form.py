@@ -93,20 +93,19 @@ class SubmitForm(JobWidget):
         self._failed_at = self._unread_until = 0.0
         # The settings for which the folder was last walked, and what was wrong with it.
         self._surveyed: tuple[object, list[Problem]] = None, []
-        entrypoint, *others = self._fields.main
+        entrypoint, folder, *others = self._fields.main
         named = {
             field.name: field for field in [*self._fields.by_name.values(), *self._cluster.fields]
         }
         opener = self._section_of(named["inputs"]).opener
-        self._inputs_offer = InputsOffer(named["working_dir"], named["inputs"], opener)
+        self._inputs_offer = InputsOffer(folder, named["inputs"], opener)
         self._volume_offer = VolumeOffer(named["volumes"], named["output_volume"])
         section = self._section_of(named["checkpoints"])
         section.children = [*section.children[:-1], self._volume_offer, section.hint]
         self._lay_out(
             self._picker,
             parts.box("rjw-row rjw-top", entrypoint, self._submit),
-            parts.box("rjw-grid", *others),
-            self._inputs_offer,
+            parts.box("rjw-grid", folder, self._inputs_offer, *others),
             parts.box("rjw-row rjw-indent", *(section.opener for section in self._sections)),
             *self._sections,
             parts.box("rjw-row rjw-indent", self._feedback, self._cancel_button),

@@ -100,7 +100,7 @@ def test_a_job_that_is_killed_in_mid_save_keeps_the_one_before(node, gate, caplo
     gate.open()
     assert job.wait().phase is rw.Phase.FAILED
     assert checkpoint_of(job) == {"w": "1\n"}
-    assert "latest save is not kept, since the job was ended in mid-save" in caplog.text
+    assert "latest save is not kept, since the job seems to have ended in mid-save" in caplog.text
 
 
 def test_a_checkpoint_that_the_head_refuses_is_said_not_to_be_kept(node):
@@ -203,3 +203,32 @@ def test_the_runner_reaps_what_the_shell_leaves_at_a_stop(node, gate):
     job.stop()
     wait_until(lambda: script.ppid() == runner.pid, 10)
     assert job.wait().phase is rw.Phase.STOPPED
+
+
+def test_a_save_that_an_error_cuts_is_not_resumed_from(node, gate, caplog):
+    command = (
+        "[ -e ckpt/w ] && exec wc -c ckpt/w; yes | head -c 9000 > ckpt/w; "
+        "until [ -e $GATE/open ]; do sleep 0.1; done; echo half > ckpt/w; exit 1"
+    )
+    job = node.client.submit(resumable_spec("code", gate, command))
+    wait_for_checkpoint(job, {"w": "y\n" * 4500})
+    gate.open()
+    assert job.wait().phase is rw.Phase.FAILED
+    assert "9000 ckpt/w" in log_of(job.resubmit(resume=True))
+    assert "mid-save. The new job starts from the one before." in caplog.text
+
+
+def test_a_job_that_replaces_the_link_to_its_volume_is_told_so(node, tmp_path):
+    command = "rm -r ckpt; mkdir ckpt; echo 1 > ckpt/w"
+    job = node.client.submit(rw.JobSpec(command, checkpoints="ckpt", output_volume=tmp_path / "v"))
+    job.wait()
+    with pytest.raises(rw.RayJobError, match="has replaced the link to the volume"):
+        job.download("out", checkpoint=True)
+
+
+def test_a_pattern_and_a_quiet_that_is_no_number_are_refused(node):
+    with pytest.raises(rw.InvalidInputError, match="not the pattern"):
+        rw.JobSpec("true", checkpoints="ckpt/*.pt")
+    spec = rw.JobSpec("true", checkpoints="ckpt", env={"RAYJOB_WIDGETS_CHECKPOINT_QUIET_S": "30s"})
+    with pytest.raises(rw.InvalidInputError, match="seconds as a number"):
+        node.client.submit(spec)

@@ -279,3 +279,28 @@ def test_the_fields_survive_a_job_file_and_code(tmp_path):
     exec(spec.to_python(), made := {})
     assert made["spec"] == spec == copy.deepcopy(replace(spec))
     assert "~/corpus/tokens.bin" in repr(spec)
+
+
+def test_an_input_that_hides_a_file_of_the_folder_is_warned_of(node, caplog):
+    write_files(Path(), {"code/data": "old", "code/own": "own", "cats": "new"})
+    spec = rw.JobSpec("cat data", working_dir="code", inputs={"data": "cats", "own": "code/own"})
+    assert output_of(node.client.submit(spec)) == "new"
+    assert "input data takes the place" in caplog.text
+    assert "input own takes the place" not in caplog.text
+
+
+def test_an_empty_answer_for_a_file_that_has_just_appeared_is_asked_again(node):
+    async def answer_empty_once(request):
+        name = request.query.get("filename")
+        response = await node.handle(request)
+        if name and name not in seen and response.status == 200:
+            seen.add(name)
+            return web.Response(body=b"")
+        return response
+
+    Path("cats").write_text("cats")
+    seen, node.server.fault = set(), answer_empty_once
+    job = node.client.submit(rw.JobSpec("cat data", inputs={"data": "cats"}))
+    node.server.fault = node.handle
+    assert seen
+    assert output_of(job) == "cats"

@@ -138,3 +138,33 @@ def test_a_snapshot_is_dropped_if_the_job_saves_meanwhile(folder):
     folder.write("a", "b")
     stamps = saves.stamps_in(folder.path)
     assert take_snapshot(folder.path, stamps, {}, lambda *_: folder.write("a")) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "is_cut"),
+    [
+        ("shard-1-of-5.pkl", 90_000, True),
+        ("shard-1-of-5.pkl", 99_900, False),
+        ("shard-3-of-5.pkl", 20_000, True),
+        ("shard-3-of-5.pkl", 50_000, False),
+        ("best.json", 3, False),
+        ("_SUCCESS", 0, False),
+    ],
+)
+def test_a_file_is_cut_if_it_is_smaller_than_it_or_its_like_was(folder, name, size, is_cut):
+    sizes = {"shard-1-of-5.pkl": 100_000, "shard-2-of-5.pkl": 50_000, "best.json": 30}
+    write_files(folder.path, {name: "x" * size for name, size in sizes.items()})
+    folder.settles_within(QUIET_SECONDS + 1)
+    folder.watcher.note_copy(folder.watcher.stamps)
+    (folder.path / name).write_bytes(bytes(size))
+    folder.settles_within(0.25)
+    assert folder.watcher.has_a_cut_file() is is_cut
+
+
+@pytest.mark.parametrize("before", [[], ["config.json", "last.pt"]])
+def test_an_empty_file_is_cut_though_nothing_was_copied_yet(folder, before):
+    folder.write(*before)
+    folder.settles_within(1)
+    (folder.path / "last.pt").write_bytes(b"")
+    folder.settles_within(0.25)
+    assert folder.watcher.has_a_cut_file()

@@ -43,8 +43,9 @@ def test_inputs_and_local_checkpoints_stay_out(node):
     write_files(Path(), {"train.py": "", "cats/a": "", "data/b": "", "ckpt/state": ""})
     fields = {"inputs": {"data": "cats"}, "checkpoints": "ckpt"}
     assert uploaded(**fields) == ["train.py"]
-    [warning] = rw.JobSpec("true", working_dir=".", **fields).check()
-    assert warning.message.startswith("ckpt/ is not uploaded")
+    hidden, left_out = rw.JobSpec("true", working_dir=".", **fields).check()
+    assert hidden.message.startswith("The input data takes the place")
+    assert left_out.message.startswith("ckpt/ is not uploaded")
 
 
 def test_a_folder_that_is_too_large_names_its_data_but_not_its_code(node):

@@ -38,7 +38,8 @@ def _describe(name: str, folder: Path) -> str | None:
     if all(is_log(file) or file.endswith("/") for file in stamps):
         return None
     files = f"{len(sizes):,} file{'s' * (len(sizes) > 1)}"
-    return f"{name} holds {files} from before, with {sum(sizes):,} bytes."
+    size = f"{sum(sizes) / 1e6:,.1f} MB" if sum(sizes) >= 10**5 else f"{sum(sizes):,} B"
+    return f"{name} holds {files} from before, with {size}."
 
 
 def _stage(

@@ -21,7 +21,8 @@ from .snapshots import Changes, take_snapshot
 
 _LOOK_SECONDS, _LONGEST_LOOK_SECONDS, _CPU_SHARE = 0.2, 3, 0.02
 _NEWS_SECONDS, _RETRY_SECONDS, _COMPLAINT_SECONDS = 1, 10, 60
-_CUT = "the job was ended in mid-save"
+_CUT = "the job seems to have ended in mid-save"
+_UNLINKED = "the job has replaced the link to the volume. Empty that folder, and do not remove it"
 
 
 class Keeper:
@@ -78,12 +79,9 @@ class Keeper:
 
     def _finish(self) -> None:
         code = read_json(self._private / EXIT_CODE) if self._is_leader else self._answer.exit_code
-        # On another node, a failure may have had the job's processes killed.
-        is_orderly = code == 0 or (self._is_leader and code is not None and 0 < code < 128)
         self._saves.look()
         if self._saves.has_changes:
-            is_cut = not is_orderly and self._saves.may_be_cut()
-            if obstacle := _CUT if is_cut else self._saves.obstacle():
+            if obstacle := _CUT if self._is_cut_by(code) else self._saves.obstacle():
                 self._problem = obstacle
             else:
                 self._copy()
@@ -95,11 +93,20 @@ class Keeper:
             with ignoring(OSError):
                 self._link.depot.close()
 
+    def _is_cut_by(self, code: int | None) -> bool:
+        if code == 0:
+            return False
+        # On another node, a failure may have had the job's processes killed.
+        has_raised = self._is_leader and code is not None and 0 < code < 128
+        return self._saves.has_a_cut_file() if has_raised else self._saves.may_be_cut()
+
     def _copy(self) -> None:
         stamps, spool = self._saves.stamps, self._spool
         try:
             if spool:
                 spool.mkdir(exist_ok=True)
+            elif not self._folder.is_symlink():
+                raise OSError(_UNLINKED)
             known = parts_of(self._entries.values())
             keep = partial(self._spool_part, spool, known) if spool else None
             changes = take_snapshot(self._folder, stamps, self._saves.kept, keep)

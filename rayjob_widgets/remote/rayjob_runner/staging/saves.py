@@ -11,9 +11,10 @@ from collections import deque
 from pathlib import Path
 
 from ..faults import ignoring
+from ..protocol import QUIET_VARIABLE
 from ..storage import number_in
 
-QUIET_VARIABLE, QUIET_SECONDS = "RAYJOB_WIDGETS_CHECKPOINT_QUIET_S", 8
+QUIET_SECONDS = 8
 # After this many times the quiet, the job is taken to save more often than it is quiet.
 _OVERDUE = 2.5
 # Such a job is then copied this often, by the wall clock, so that all nodes choose the same pause.
@@ -23,6 +24,9 @@ _LOG = re.compile(r"tfevents|\.(?:log|csv|jsonl)$")
 # Hugging Face's Trainer has this in a checkpoint that it has not finished.
 _INCOMPLETE = "checkpoint-is-incomplete.txt"
 _REMEMBERED_CHANGES = 1000
+# Whole saves of one model differ little in size, even compressed. Small files differ freely.
+_LEAST_SHARE, _SMALL_BYTES = 0.99, 4096
+_NUMBER = re.compile(r"\d+")
 
 # A file's size, its time, and two more numbers that change when it is written or replaced.
 Stamp = tuple[int, int, int, int]
@@ -79,6 +83,8 @@ class SaveWatcher:
         # When each change was seen, after how long a pause, and which files it touched.
         self._changes: deque[tuple[float, float, set[str]]] = deque(maxlen=_REMEMBERED_CHANGES)
         self._writers: dict[int, str] = {}
+        # Each changed file's greatest size since the last copy.
+        self._greatest: dict[str, int] = {}
         self._looks = self._open_looks = 0
         self._has_dead_writer = self._saves_often = False
         # The last copy's period, and from when to when the folder was known to be as it has it.
@@ -104,6 +110,8 @@ class SaveWatcher:
         changed = {name for name in differences(before, self.stamps) if not is_log(name)}
         if changed:
             self._changes.append((self._now, pause, changed))
+        for name in changed & before.keys():
+            self._greatest[name] = max(self._greatest.get(name, 0), before[name][0])
         if all(map(is_log, differences(self.stamps, self.kept))):
             self.unchanged_at = self._now
         if self.stamps == self.kept:
@@ -121,7 +129,7 @@ class SaveWatcher:
     def note_copy(self, stamps: dict[str, Stamp]) -> None:
         """``stamps`` are those of the last look."""
         self._saves_often = self._pause < self._quiet
-        self.kept, self._since, self._has_dead_writer = stamps, None, False
+        self.kept, self._since, self._has_dead_writer, self._greatest = stamps, None, False, {}
         self._copied_in, self.settled_at, self.unchanged_at = self._period, self._now, self._now
 
     def is_settled(self) -> bool:
@@ -146,10 +154,29 @@ class SaveWatcher:
 
     def may_be_cut(self) -> bool:
         """Whether the last save seems to have been ended by a signal, and not by the job."""
-        changed = differences(self.stamps, self.kept) & self.stamps.keys()
         *earlier, last = self._files_in_each_save() or [0]
         is_short = bool(earlier) and last < min(earlier) and self._pause < self._quiet / 4
-        return self._has_dead_writer or is_short or any(map(self._is_cut_file, changed))
+        return self._has_dead_writer or is_short or self.has_a_cut_file()
+
+    def has_a_cut_file(self) -> bool:
+        """Whether the files alone show that the last save has not come to its end."""
+        if not self.is_saving:
+            return False
+        is_blank = not any(stamp[0] for name, stamp in self.stamps.items() if not is_log(name))
+        changed = differences(self.stamps, self.kept) & self.stamps.keys()
+        files = [name for name in changed if not (is_log(name) or name.endswith("/"))]
+        # A new file is held against its like, as epoch-5.pt is against epoch-4.pt.
+        likes: dict[str, int] = {}
+        for name, (size, *_) in self.kept.items():
+            like = _NUMBER.sub("", name)
+            likes[like] = min(size, likes.get(like, size))
+        return any(
+            is_blank
+            or self._is_cut_file(
+                name, self._greatest.get(name) or likes.get(_NUMBER.sub("", name), 0)
+            )
+            for name in files
+        )
 
     @property
     def _pause(self) -> float:
@@ -173,10 +200,11 @@ class SaveWatcher:
             saves[-1] |= {name for name in names if not name.endswith("/")}
         return [len(names) for names in saves if names]
 
-    def _is_cut_file(self, name: str) -> bool:
-        """An emptied file, or a zip with no end. PyTorch, NumPy and Keras all save zips."""
-        if not self.stamps[name][0]:
-            return bool(self.kept.get(name, (0,))[0])
+    def _is_cut_file(self, name: str, usual_size: int) -> bool:
+        """A file that has shrunk, or a zip with no end. PyTorch, NumPy and Keras all save zips."""
+        least = usual_size * _LEAST_SHARE if usual_size > _SMALL_BYTES else min(usual_size, 1)
+        if self.stamps[name][0] < least:
+            return True
         with ignoring(OSError), (self._folder / name).open("rb") as file:
             return file.read(4) == b"PK\3\4" and not zipfile.is_zipfile(file)
         return False
