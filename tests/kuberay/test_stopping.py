@@ -39,7 +39,7 @@ def test_a_stop_outlasts_a_passing_503(kube, operator, puppet):
 def test_a_kept_cluster_stays_after_a_stop_and_is_shown_until_the_delete(kube, operator, puppet):
     job = kube.submit(rw.JobSpec(puppet.entrypoint), ttl_seconds=600)
     name = running(job).cluster
-    assert f"the cluster {name} is kept for 10m" in question(job)
+    assert f"The cluster {name} is kept for 10m" in question(job)
     job.stop()
     assert job.wait(30).phase is rw.Phase.STOPPED
     held = loop.run(job._async.held_cluster())
