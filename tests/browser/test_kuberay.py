@@ -84,7 +84,7 @@ def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, ope
     expect(console.get_by_label("Tolerations", exact=True)).to_have_value("nvidia.com/gpu=present")
     button(console, "Submit").click()
     expect(console.get_by_role("status")).to_have_text("Running")
-    [sent] = (rayjob for rayjob in objects.list("RayJob") if "present" in str(rayjob["spec"]))
+    [sent] = (rayjob for rayjob in objects.list("RayJob") if "'present'" in str(rayjob["spec"]))
     pod = sent["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["template"]["spec"]
     [container] = pod["containers"]
     assert pod["serviceAccountName"] == "trainer"
@@ -94,7 +94,7 @@ def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, ope
 
     panel, cluster = console.locator(".rjw-status"), sent["status"]["rayClusterName"]
     button(panel, "Stop").click()
-    expect(panel).to_contain_text(f"the cluster {cluster} is kept for 10m")
+    expect(panel).to_contain_text(f"The cluster {cluster} is kept for 10m")
     button(panel, "Stop job").click()
     expect(panel).to_contain_text(f"Its cluster {cluster} still holds 3 CPU")
     expect(console.get_by_role("table")).to_contain_text("cluster kept")

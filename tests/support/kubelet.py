@@ -12,6 +12,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from rayjob_widgets.remote import prestop
 from tests.support.pip_index import server_tls
 from tests.support.proxy import Proxy
 
@@ -94,6 +95,9 @@ def run_prestop_hook(pod_spec, session, runs):
     """
     [container] = pod_spec["containers"]
     if not (command := container.get("lifecycle", {}).get("preStop", {}).get("exec", {})):
+        return
+    # Another's hook would run on this machine, and codeflare's ends every Ray on it.
+    if Path(prestop.__file__).read_text("utf-8") not in command["command"]:
         return
     with tempfile.TemporaryDirectory() as folder, suppress(subprocess.TimeoutExpired):
         (view := Path(folder, "ray/session_latest")).joinpath("rayjob_widgets").mkdir(parents=True)

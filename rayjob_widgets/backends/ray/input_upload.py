@@ -86,8 +86,7 @@ class InputUploader:
         try:
             with ignoring(NoSuchFileError):
                 content = await retry(partial(self._logs.head_file, filename), progress)
-                # Ray may answer with nothing for a file that appears just then.
-                return json.loads(content or "null")
+                return json.loads(content)
         except (LogBlockedError, ValueError):
             raise RayJobError(
                 f"Inputs need the routes /api/v0/nodes and /api/v0/logs of {self._api.address}, "

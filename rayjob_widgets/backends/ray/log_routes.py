@@ -44,6 +44,8 @@ from rayjob_widgets.tracing import ignoring
 # The answer for a whole log as text is one JSON string, which must fit in memory.
 _MAX_TEXT_BYTES = 64 * 1024**2
 _BLOCKED = {0, 200, 400, 404, 405, 501}
+# Ray 2.47 fails with this where later versions send an empty answer.
+_EMPTY_IN_OLDER_RAY = "Server got itself in trouble"
 
 _logger = logging.getLogger(__name__)
 
@@ -107,8 +109,16 @@ class RayLogRoutes:
 
     async def head_file(self, filename: str) -> bytes:
         """A small file below the head's log folder. Raises ``NoSuchFileError`` without one."""
-        async with self._open_head_file(filename) as chunks:
-            return b"".join([chunk async for chunk in chunks])
+
+        async def read() -> bytes:
+            async with self._open_head_file(filename) as chunks:
+                return b"".join([chunk async for chunk in chunks])
+
+        # A file that appears just after the dashboard has missed it reads as empty, or as an error.
+        with ignoring(RefusedRequestError):
+            if content := await read():
+                return content
+        return await read()
 
     async def _head(self) -> str | None:
         self._head_id = self._head_id or await _find_head(self._dashboard)
@@ -150,7 +160,9 @@ class RayLogRoutes:
             except RefusedRequestError as error:
                 if "Agent for node" in error.text:
                     raise _NodeGoneError("The node that ran this job is gone.") from None
-                if "file is not found" in error.text:
+                if "file is not found" in error.text or (
+                    _EMPTY_IN_OLDER_RAY in error.text and await self._is_missing(node_id, filename)
+                ):
                     raise _missing(filename) from None
                 raise (LogBlockedError(str(error)) if error.status in _BLOCKED else error) from None
             first_byte, chunks = await peek(response.content.iter_any(), 1)

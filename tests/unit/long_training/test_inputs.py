@@ -289,13 +289,14 @@ def test_an_input_that_hides_a_file_of_the_folder_is_warned_of(node, caplog):
     assert "input own takes the place" not in caplog.text
 
 
-def test_an_empty_answer_for_a_file_that_has_just_appeared_is_asked_again(node):
+@pytest.mark.parametrize("empty", [{}, {"status": 500, "text": "Server got itself in trouble"}])
+def test_an_empty_answer_for_a_file_that_has_just_appeared_is_asked_again(node, empty):
     async def answer_empty_once(request):
         name = request.query.get("filename")
         response = await node.handle(request)
         if name and name not in seen and response.status == 200:
             seen.add(name)
-            return web.Response(body=b"")
+            return web.Response(**empty)
         return response
 
     Path("cats").write_text("cats")
