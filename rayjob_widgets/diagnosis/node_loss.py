@@ -9,17 +9,16 @@ from rayjob_widgets.diagnosis.tracebacks import Chain, own_lines
 from rayjob_widgets.formatting import format_count, shorten
 from rayjob_widgets.model.nodes import Fate, NodeLoss, Role
 from rayjob_widgets.remote.rayjob_runner.attempts.signs import (
+    LAST_LINES,
     LOST_OBJECT,
     LOST_OWNER,
-    LOST_PEER,
     LOST_RANK,
-    OWN_CAUSE,
     SUPERVISOR_DIED,
     TRAIN_FAILED,
+    suggests_loss,
 )
 
-_LAST_LINES, _NAMED = 120, 4
-_TERMINATED = {-15, 143}
+_NAMED = 4
 _DEAD_NODE = re.compile(
     r"its node has died\. Node Id: (\w+)|is dead or unavailable\. Node IP: \S+, node ID: (\w+)"
 )
@@ -109,8 +108,7 @@ def find_signs(output: str, exit_code: int | None, chain: Chain | None) -> LossS
         fate = next((fate for fate in Fate if _HAPPENED[fate] == happened), Fate.UNKNOWN)
         return LossSigns("", NodeLoss(fate, Role.RANK, node_name, ranks=(int(rank),)))
     account = _last_error(output, chain)
-    has_signs = any(pattern.search(account) for pattern in (LOST_PEER, LOST_OBJECT, LOST_OWNER))
-    if OWN_CAUSE.search(account) or not (has_signs or exit_code in _TERMINATED):
+    if not suggests_loss(account, exit_code):
         return None
     workers = [*_TRAIN_WORKER.findall(output), *_FAILED_TRAIN_WORKER.findall(account)]
     latest = {int(rank): ip for ip, rank in workers if TRAIN_FAILED in account}
@@ -126,7 +124,7 @@ def _last_error(output: str, chain: Chain | None) -> str:
         starts += [text.rfind(HEADER), text.rfind(chain.root.line)]
     if found := [start for start in starts if start >= 0]:
         return text[min(found) :]
-    return "\n".join(lines[-(chain.lines_after if chain else _LAST_LINES) :][-_LAST_LINES:])
+    return "\n".join(lines[-(chain.lines_after if chain else LAST_LINES) :][-LAST_LINES:])
 
 
 def describe_loss(loss: NodeLoss) -> str:

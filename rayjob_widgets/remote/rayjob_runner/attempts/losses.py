@@ -11,23 +11,13 @@ from ..faults import ignoring
 from ..protocol import EVICTED, NOTICE
 from ..storage import read_json
 from .relay import Relay
-from .signs import (
-    LOST_OBJECT,
-    LOST_OWNER,
-    LOST_PEER,
-    LOST_RANK,
-    OWN_CAUSE,
-    SUPERVISOR_DIED,
-    TRAIN_FAILED,
-)
+from .signs import LAST_LINES, LOST_RANK, SUPERVISOR_DIED, TRAIN_FAILED, suggests_loss
 
 # A job can fail at once, and Ray declares its node dead only after missed heartbeats.
 _VERDICT_SECONDS, _LOOK_SECONDS = 120, 0.5
 # A node that is shut down answers for a moment after the job's processes on it have gone.
 _LEAST_SECONDS = 3
-_LAST_LINES = 120
 _NODE_ID = re.compile(r"\b[0-9a-f]{56}\b")
-_TERMINATED = {-15, 143}
 
 
 def find_loss(
@@ -65,9 +55,7 @@ def _suspects(dashboard: Dashboard, info: Json, relay: Relay, output: str) -> se
         has_died = info["message"].startswith(SUPERVISOR_DIED)
         named = set(_NODE_ID.findall(info["message"]))
         return own_node | named if has_died or named else set()
-    error = _last_error(output)
-    has_signs = any(sign.search(error) for sign in (LOST_PEER, LOST_OBJECT, LOST_OWNER, LOST_RANK))
-    if OWN_CAUSE.search(error) or not (has_signs or code in _TERMINATED):
+    if not suggests_loss(_last_error(output), code, LOST_RANK):
         return set()
     if record := read_json(relay.folder / "ranks.json"):
         return {rank["node_id"] for rank in record["ranks"] if rank["exit_code"] != 0}
@@ -82,7 +70,7 @@ def _last_error(output: str) -> str:
     """An earlier error may have been handled."""
     starts = [output.rfind(TRAIN_FAILED), output.rfind("Traceback (most recent call last)")]
     found = [start for start in starts if start >= 0]
-    return output[min(found) :] if found else "\n".join(output.splitlines()[-_LAST_LINES:])
+    return output[min(found) :] if found else "\n".join(output.splitlines()[-LAST_LINES:])
 
 
 def _answers(dashboard: Dashboard, node: Json) -> bool:
