@@ -105,7 +105,7 @@ def _add_submit_options(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=PATH",
-        help="data of any size, or NAME=job://ID for an earlier job's outputs",
+        help="up to 50 GB of data, or NAME=job://ID for an earlier job's outputs",
     )
     parser.add_argument("--checkpoints", metavar="FOLDER", help="a folder that outlives the node")
     parser.add_argument("--restarts", metavar="N", help="how often to start again on a lost node")

@@ -35,7 +35,7 @@ class JobSpec(JobFields):
             job writes into the folder ``$RAYJOB_OUTPUT_DIR`` comes back as well.
         output_volume: A folder on the cluster, such as a mounted volume, that gets a copy of them.
             Checkpoints are kept there too.
-        inputs: Data of any size, by its name in the job's folder: the path of a file or a folder,
+        inputs: Up to 50 GB of data, by name in the job's folder: the path of a file or a folder,
             or an earlier ``Job`` for its outputs. ``"job://ID"`` names one by its id.
         checkpoints: A folder in the job's folder that outlives its node, and is there again at
             the next attempt, or after ``job.resubmit(resume=True)``.
