@@ -36,7 +36,7 @@ from rayjob_widgets.remote.rayjob_runner.protocol import (
     LOG_COPY,
     PARTIAL,
     PIECES,
-    checkpoint_folder,
+    path_in_logs,
     run_folder,
 )
 from rayjob_widgets.tracing import ignoring
@@ -84,9 +84,8 @@ class RayLogRoutes:
         async with AsyncExitStack() as stack:
             chunks = None
             if name.startswith(f"{CHECKPOINT_FOLDER}/"):
-                folder = checkpoint_folder(run_folder(status.job_id, status.nonce))
-                filename = folder + name.removeprefix(CHECKPOINT_FOLDER)
-                chunks = await stack.enter_async_context(self._open_head_file(filename))
+                opening = self._open_head_file(_in_run(status, name))
+                chunks = await stack.enter_async_context(opening)
             elif status.phase.is_final and name != HEAD and not name.startswith(f"{PIECES}/"):
                 with ignoring(LogGoneError):
                     chunks = await stack.enter_async_context(
@@ -218,7 +217,7 @@ class RayLogRoutes:
 
 
 def _in_run(status: JobState, name: str) -> str:
-    return f"{run_folder(status.job_id, status.nonce)}/{name}"
+    return path_in_logs(run_folder(status.job_id, status.nonce), name)
 
 
 def _missing(filename: str) -> LogGoneError:

@@ -14,9 +14,8 @@ from rayjob_widgets.model.errors import InvalidInputError, JobActiveError, RayJo
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import (
-    CHECKPOINT_FOLDER,
     PART_BYTES,
-    checkpoint_folder,
+    path_in_logs,
     run_folder,
 )
 from rayjob_widgets.remote.rayjob_runner.staging.manifests import Entry, split
@@ -98,9 +97,7 @@ def _input_of(
 ) -> Input:
     run, by_name = run_folder(status.submission_id or "", status.nonce), {f.name: f for f in files}
     nearby = {
-        part.sha256: checkpoint_folder(run) + part.name.removeprefix(CHECKPOINT_FOLDER)
-        if file.is_checkpoint
-        else f"{run}/{part.name}"
+        part.sha256: path_in_logs(run, part.name)
         for file in files
         for part in file.parts
         if part.sha256 and part.size <= PART_BYTES

@@ -77,6 +77,13 @@ def checkpoint_folder(run: str) -> str:
     return f"{run}-{CHECKPOINT_FOLDER}"
 
 
+def path_in_logs(run: str, name: str) -> str:
+    """Where a run's file is, below a log folder. Only the head has those of its checkpoint."""
+    if name.startswith(f"{CHECKPOINT_FOLDER}/"):
+        return checkpoint_folder(run) + name.removeprefix(CHECKPOINT_FOLDER)
+    return f"{run}/{name}"
+
+
 def lineage_of(submission_id: str, metadata: "dict[str, str]") -> str:
     return metadata.get(LINEAGE_KEY) or "-".join(
         filter(None, [submission_id, metadata.get(NONCE_KEY)])
