@@ -37,7 +37,7 @@ from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.wrappers import sweep_facts
 from rayjob_widgets.tracing import ignoring
 
-_PACKAGES_AT_ONCE = 6
+_PACKAGES_AT_ONCE, _LAST_PACKAGE_SECONDS = 6, 2
 _POLL_SECONDS, _JOB_POLL_SECONDS, _SILENCE_SECONDS = 0.05, 2, 300
 _INTAKE = "python3 -m rayjob_runner.staging.intake "
 
@@ -131,14 +131,21 @@ class _Transfer:
         self, step: object, content: bytes | bytearray, on_sent: Callable[[int], None]
     ) -> None:
         upload = Upload.of_bytes(tickets.package_name(self._ticket, step), content, on_sent)
+        sending = asyncio.create_task(retry(partial(self._api.upload, upload), self._progress))
         try:
-            await retry(partial(self._api.upload, upload), self._progress)
+            await asyncio.shield(sending)
+        except asyncio.CancelledError:
+            # A package that arrives after the helper job has ended would stay in the head's memory.
+            await asyncio.wait([sending], timeout=_LAST_PACKAGE_SECONDS)
+            raise
         except InvalidInputError:
             raise InvalidInputError(
                 f"{self._api.address} refuses a request of {format_size(len(content))}, and inputs "
                 "travel in requests of up to 8 MiB. Ask for its proxy's limit to be raised.",
                 "inputs",
             ) from None
+        finally:
+            sending.cancel()
 
     async def _await_taken(self, count: int) -> None:
         if self._taken < count:
