@@ -30,6 +30,11 @@ def format_time(moment: datetime) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
+def format_time_of_day(moment: datetime) -> str:
+    """For a time within a day of now. A kernel's zone is often not its user's."""
+    return moment.astimezone().strftime("%H:%M %Z")
+
+
 def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -9,6 +9,7 @@ from rayjob_widgets.backends.http.clock import ClusterClock
 from rayjob_widgets.model.errors import UnauthorizedError
 from rayjob_widgets.model.nodes import Node
 from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.warm_cluster import WarmCluster
 from rayjob_widgets.model.workers import Driver, Roster, StackAnswers, Worker
 from rayjob_widgets.remote.rayjob_runner.protocol import SAVE_SECONDS
 from rayjob_widgets.remote.rayjob_runner.vitals.usage import Reading
@@ -16,6 +17,7 @@ from rayjob_widgets.spec.cluster.capacity import Resources, Usage, WorkDone
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import Problem
 
 # Is called with one short sentence at each step of a slow call.
 Progress = Callable[[str], None]
@@ -169,8 +171,24 @@ class LogRoutes(Protocol):
         """Raises unless the job's dashboard answers on its other routes."""
 
 
+class WarmClusters(Protocol):
+    """A ``name`` is a warm cluster's own, or that of the RayCluster which it has or had."""
+
+    async def mine(self) -> list[WarmCluster]: ...
+
+    async def describe(self, name: str) -> WarmCluster | None:
+        """Returns None once it has ended."""
+
+    async def extend(self, name: str, seconds: int) -> None: ...
+
+    async def end(self, name: str) -> None: ...
+
+
 class KubeRay(Protocol):
     """What only a namespace with KubeRay can do. There, a stop may remove a job's log."""
+
+    @property
+    def warm_clusters(self) -> WarmClusters: ...
 
     def changes(self) -> AsyncGenerator[str | None, None]:
         """Yields the id of a job that has changed, or None if any may have."""
@@ -183,6 +201,9 @@ class KubeRay(Protocol):
 
     async def held_cluster(self, status: JobState) -> str | None:
         """Describes an ended job's own cluster, if that is still there."""
+
+    async def review(self, placement: Placement) -> tuple[Placement, list[Problem]]:
+        """Returns ``placement`` with its profile filled in, and the warnings about its queue."""
 
     async def claims(self) -> list[str]:
         """Names the namespace's volume claims that we may list."""

@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from rayjob_widgets.backends.base import Progress
+from rayjob_widgets.backends.base import OnSending, Progress, Submission
 from rayjob_widgets.spec import job_files
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.inputs import local
 from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.inputs.names import is_local
@@ -29,6 +30,14 @@ class _CancelledError(Exception):
 
 async def scan_files(spec: JobSpec, base: Path, progress: Progress) -> JobFiles:
     return await _on_thread(partial(job_files.scan, spec, base), "Reading", progress)
+
+
+async def resubmission(
+    spec: JobSpec, placement: Placement | None, progress: Progress, on_sending: OnSending
+) -> Submission:
+    """For a job whose files its cluster has, so that none are read here."""
+    files = await scan_files(spec, Path.cwd(), progress)
+    return Submission(spec, files, placement, progress, lambda job_id, _: on_sending(job_id, None))
 
 
 async def scan_inputs(spec: JobSpec, base: Path, progress: Progress) -> dict[str, Input]:

@@ -110,7 +110,11 @@ def _add_submit_options(parser: ArgumentParser) -> None:
     parser.add_argument("--checkpoints", metavar="FOLDER", help="a folder that outlives the node")
     parser.add_argument("--restarts", metavar="N", help="how often to start again on a lost node")
     parser.add_argument("--max-parallel", metavar="N", help="the most trials to run at once")
-    parser.add_argument("--cluster", help="a RayCluster to run on, in place of a new one")
+    parser.add_argument("--cluster", help="a RayCluster or a warm cluster to run on")
+    parser.add_argument("--profile", help="the hardware profile for a new cluster")
+    parser.add_argument(
+        "--keep-warm", metavar="TIME", help="keep a new cluster for further jobs, such as 20m"
+    )
     parser.add_argument("--queue", help="the Kueue queue for a new cluster")
     parser.add_argument(
         "--local", action="store_true", help="start a Ray on this machine, and wait for the job"

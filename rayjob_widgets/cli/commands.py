@@ -24,6 +24,7 @@ from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.formatting import format_count, shorten
 from rayjob_widgets.model.errors import InvalidInputError, LogGoneError, WaitTimeoutError
 from rayjob_widgets.model.state import SubmissionMode
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import is_call
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -94,9 +95,18 @@ async def _submit(
     client: JobClient, spec: JobSpec, trials: Trials | None, options: Namespace, output: Output
 ) -> ExitCode:
     is_kuberay = isinstance(client, KubeRayClient)
-    placement = Placement(options.cluster, options.queue) if is_kuberay else None
+    placement = _placement(options) if is_kuberay else None
     job = await async_client(client).submit(spec, Path.cwd(), output.feedback, placement, trials)
     return await _announce(job, options, output)
+
+
+def _placement(options: Namespace) -> Placement:
+    if options.cluster and (options.profile or options.keep_warm):
+        raise InvalidInputError(
+            "--profile and --keep-warm are for a new cluster. Leave out --cluster."
+        )
+    new = ClusterSpec(profile=options.profile, idle_minutes=options.keep_warm)
+    return Placement(options.cluster or new, options.queue)
 
 
 async def _resume(job: AsyncJob, options: Namespace, output: Output) -> ExitCode:
@@ -118,7 +128,8 @@ async def _announce(job: AsyncJob, options: Namespace, output: Output) -> ExitCo
         output.remark(f"Submitted {job.status.job_id}.")
     if not (options.follow or (is_waiting and options.json)):
         output.answer(status_data(job.status), job.status.job_id)
-    if job.status.rayjob.mode is SubmissionMode.INTERACTIVE:
+    facts = job.status.rayjob
+    if job.status.awaits_cluster and (facts.is_warm or facts.mode is SubmissionMode.INTERACTIVE):
         output.remark(_UPLOADING)
         await _reaching_ray(job)
     if not is_waiting:

@@ -13,11 +13,14 @@ from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError, JobNotFoundError
 from rayjob_widgets.runs.store import RunStore
 
+_FOR_KUBERAY = ("cluster", "queue", "profile", "keep_warm")
+
 
 def named_client(options: Namespace) -> JobClient | None:
-    wants_kuberay = getattr(options, "cluster", None) or getattr(options, "queue", None)
+    wants_kuberay = [name for name in _FOR_KUBERAY if getattr(options, name, None)]
     if wants_kuberay and options.address:
-        raise InvalidInputError("--cluster and --queue are for KubeRay. Leave out --address.")
+        option = wants_kuberay[0].replace("_", "-")
+        raise InvalidInputError(f"--{option} is for KubeRay. Leave out --address.")
     if options.namespace or wants_kuberay:
         return KubeRayClient(options.namespace, verify=options.verify)
     if options.address or options.verify:

@@ -25,7 +25,6 @@ from rayjob_widgets.runs.request import Request
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.cluster.capacity import Usage
-from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import scratch_folder
 from rayjob_widgets.spec.job_id import check_job_id
@@ -150,8 +149,9 @@ class AsyncClient(Generic[Backend_co]):
         ]
 
     async def capacity_problems(
-        self, spec: JobSpec, cluster: str | ClusterSpec | None
+        self, spec: JobSpec, placement: Placement | None = None
     ) -> list[Problem]:
+        cluster = placement.cluster if placement else None
         backend = connection.backend if (connection := self.connection()) else None
         return [
             *await preflight.capacity_problems(spec, backend, cluster),

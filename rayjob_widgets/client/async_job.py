@@ -22,6 +22,7 @@ from rayjob_widgets.client.status.watcher import Interest, Watcher
 from rayjob_widgets.client.submit.submitting import Submitted
 from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.client.tracking.job_metrics import JobMetrics
+from rayjob_widgets.client.warm_handle import WarmHandle
 from rayjob_widgets.diagnosis.diagnose import Diagnosis
 from rayjob_widgets.metrics.readings import Row
 from rayjob_widgets.model.errors import (
@@ -209,6 +210,16 @@ class AsyncJob:
         self.binding.use()
         watcher = await sign_ins.open_job(self._connection, job_id)
         return self.on(self._connection, watcher, replace(self.binding.origin, request=None))
+
+    def warm_cluster(self) -> WarmHandle | None:
+        facts = self.status.rayjob
+        name = self.status.cluster or facts.existing_cluster
+        return WarmHandle(self._connection, name) if facts.is_warm and name else None
+
+    def unfetched(self) -> list[str]:
+        """Names an ended job's files that are on its cluster alone."""
+        results = self._connection.tracker.results(self._watcher)
+        return results.unfetched() if self.status.has_ended else []
 
     async def held_cluster(self) -> str | None:
         """Describes an ended job's own cluster, if that is still there."""

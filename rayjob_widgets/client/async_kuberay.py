@@ -1,6 +1,7 @@
 """What only a client of a Kubernetes namespace can do."""
 
 import asyncio
+import logging
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,7 +10,9 @@ from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from rayjob_widgets.backends.kuberay.api.login import LoginSource
 from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayBackend, KubeRayEndpoint
-from rayjob_widgets.backends.kuberay.submit import admission, offers
+from rayjob_widgets.backends.kuberay.queues.local_queues import list_queues
+from rayjob_widgets.backends.kuberay.submit import admission, offers, profiles
+from rayjob_widgets.backends.kuberay.warm.manifest import name_in
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.client.async_client import AsyncClient, require_spec
@@ -18,17 +21,22 @@ from rayjob_widgets.client.clusters.saved_targets import SavedTarget
 from rayjob_widgets.client.clusters.sign_ins import sign_ins_at
 from rayjob_widgets.client.clusters.target import FixedTarget
 from rayjob_widgets.client.connection import Connection
+from rayjob_widgets.client.warm_handle import WarmHandle
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError, UnreachableError
 from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.warm_cluster import WarmCluster
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Offers, Placement, Queues
+from rayjob_widgets.spec.cluster.profile import Profile
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.lowering import as_command
-from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.problem import Problem, as_problem
 
 _DELETION_SECONDS = 120
+
+_logger = logging.getLogger(__name__)
 
 
 class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
@@ -54,9 +62,18 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
         return self._api.source
 
     async def capacity_problems(
-        self, spec: JobSpec, cluster: str | ClusterSpec | None
+        self, spec: JobSpec, placement: Placement | None = None
     ) -> list[Problem]:
-        return await super().capacity_problems(spec, cluster or ClusterSpec())
+        placement, found = placement or Placement(), list[Problem]()
+        try:
+            placement, found = await self._backend.review(placement)
+        except InvalidInputError as error:
+            return [as_problem(error)]
+        except RayJobError as error:
+            _logger.debug("The job's place was not checked: %s", error)
+            if isinstance(placement.cluster, ClusterSpec) and placement.cluster.profile:
+                return [Problem(f"The profile was not checked. {error}", "profile")]
+        return [*await super().capacity_problems(spec, placement), *found]
 
     async def manifest(self, spec: JobSpec, base: Path, placement: Placement) -> dict[str, Any]:
         with packages_in_use():
@@ -67,14 +84,30 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
                     "inputs",
                 )
             files = await scan_files(spec, base, ignore_progress)
-            return await self._backend.submitter.manifest(spec, files, placement)
+            return await self._backend.manifest(spec, files, placement)
 
     async def clusters(self) -> dict[str, str | None]:
         """Each with what keeps it from taking a job now."""
         return await admission.list_clusters(self._backend.api)
 
+    async def warm_clusters(self) -> list[WarmCluster]:
+        """This user's own."""
+        return await self._backend.warm_clusters.mine()
+
+    def warm_cluster(self, name: str) -> WarmHandle:
+        return WarmHandle(self._connection, name)
+
+    async def end_warm_cluster(self, name: str) -> None:
+        if not name_in(name):
+            names = ", ".join(warm.name for warm in await self.warm_clusters()) or "none"
+            raise InvalidInputError(f"{name!r} is no warm cluster. You have: {names}.", "cluster")
+        await self.warm_cluster(name).end()
+
     async def queues(self) -> Queues:
-        return await admission.list_queues(self._backend.api)
+        return await list_queues(self._backend.api)
+
+    async def profiles(self) -> list[Profile]:
+        return await profiles.list_profiles(self._backend.api)
 
     async def offers(self) -> Offers:
         return await offers.list_offers(self._backend.api)
@@ -83,7 +116,7 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
         return await offers.list_claims(self._backend.api)
 
     async def dashboard(self, cluster: str) -> AsyncClient[RayBackend]:
-        return AsyncClient(FixedTarget((await self._backend.dashboards.find(cluster)).endpoint))
+        return AsyncClient(FixedTarget((await self._backend.dashboard(cluster)).endpoint))
 
     async def find(self, name: str, cluster: str | None) -> AsyncJob | None:
         """The RayJob that has this name now, or else such a job on that existing ``cluster``."""

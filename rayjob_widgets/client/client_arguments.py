@@ -12,6 +12,7 @@ from rayjob_widgets.client.clusters.codeflare_cluster import (
 from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient, client_for, resolve
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem
 
@@ -35,6 +36,6 @@ def capacity_problems(spec: JobSpec, given: object, cluster: Any) -> list[Proble
         return []
     client, name = client_and_cluster(given or cluster, "check")
     if not isinstance(client, KubeRayClient):
-        return loop.run(async_client(client).capacity_problems(spec, cluster))
+        return loop.run(async_client(client).capacity_problems(spec))
     kube, place = resolve(client, cluster or name)
-    return loop.run(kube.capacity_problems(spec, place))
+    return loop.run(kube.capacity_problems(spec, Placement(place)))

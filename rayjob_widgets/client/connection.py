@@ -41,7 +41,7 @@ class Connection(Generic[Backend_co]):
         self.backend = backend
         self.loop = asyncio.get_running_loop()
         self.followers = Followers()
-        self.tracker = JobTracker(self.followers, self._keep_trials)
+        self.tracker = JobTracker(self.followers, self.keep_trials)
         # Whether the cluster ends with this process.
         self.owns_cluster = False
         # The warnings that are given only once.
@@ -49,10 +49,14 @@ class Connection(Generic[Backend_co]):
         self._poller = Poller(backend)
         self._post_mortem = PostMortem()
         self._watchers: WeakValueDictionary[tuple[str, Run], Watcher] = WeakValueDictionary()
+        self._looked_up: set[tuple[str, Run]] = set()
         self._catching_up: asyncio.Task[None] | None = None
 
     def find(self, status: JobState) -> Watcher | None:
         return self._watchers.get((status.job_id, status.run))
+
+    def watchers(self) -> list[Watcher]:
+        return list(self._watchers.values())
 
     def watcher_for(self, status: JobState, asked_at: float | None = None) -> Watcher:
         """``asked_at`` is given for a status that has just come from the cluster."""
@@ -81,7 +85,9 @@ class Connection(Generic[Backend_co]):
         return self._sweep_of(watcher.status) or watcher
 
     async def statuses(self, max_age: float = 0) -> tuple[list[JobState], float]:
-        return await self._poller.statuses(max_age)
+        statuses, asked_at = await self._poller.statuses(max_age)
+        self._keep_warm_jobs(statuses, asked_at)
+        return statuses, asked_at
 
     async def sign_in(self, token: str) -> None:
         await self.backend.sign_in(token)
@@ -149,7 +155,7 @@ class Connection(Generic[Backend_co]):
         """Save an ended sweep with its trials, and warn of those that remain."""
         with ignoring(TimeoutError):  # A stopped sweep's trials take a moment longer.
             async with asyncio.timeout(_STRAGGLER_SECONDS):
-                while not await self._keep_trials(sweep, max_age=0):  # noqa: ASYNC110 - It polls.
+                while not await self.keep_trials(sweep, max_age=0):  # noqa: ASYNC110 - It polls.
                     await asyncio.sleep(self.trials(sweep).board.usual_age)
         with ignoring(TimeoutError):
             async with asyncio.timeout_at(deadline):
@@ -173,14 +179,25 @@ class Connection(Generic[Backend_co]):
                     with ignoring(RayJobError):
                         await self.statuses()
                 sweeps = [watcher for watcher in self.tracker.unsaved() if watcher.status.sweep]
-                await asyncio.gather(*map(self._keep_trials, sweeps))
+                await asyncio.gather(*map(self.keep_trials, sweeps))
                 await self.tracker.save(self._unsaved(), is_last=self.owns_cluster)
         if unsaved := self._unsaved():
             _logger.warning("%s", _unsaved_note(unsaved, is_lost=self.owns_cluster))
         if self.owns_cluster:
             self.owns_cluster = False
-            for watcher in list(self._watchers.values()):
+            for watcher in self.watchers():
                 watcher.observe_shutdown(death)
+
+    def _keep_warm_jobs(self, statuses: list[JobState], asked_at: float) -> None:
+        """Takes up this user's jobs from a terminal, whose outputs would go with their cluster."""
+        for status in statuses:
+            if (
+                status.rayjob.is_warm
+                and (key := (status.job_id, status.run)) not in self._looked_up
+            ):
+                self._looked_up.add(key)
+                if (record := RunStore().get(status)) and not record.is_settled:
+                    self.tracker.keep(self.watcher_for(status, asked_at))
 
     def _sweep_of(self, status: JobState) -> Watcher | None:
         if status.trial is None:
@@ -201,7 +218,7 @@ class Connection(Generic[Backend_co]):
                 return next((w for w in trials.watchers() if w.status.job_id == job_id), None)
         return None
 
-    async def _keep_trials(self, sweep: Watcher, max_age: float | None = None) -> bool:
+    async def keep_trials(self, sweep: Watcher, max_age: float | None = None) -> bool:
         """Tracks a sweep's trials, and returns whether all of them have ended."""
         trials = self.trials(sweep)
         await trials.board.refresh(trials.board.usual_age if max_age is None else max_age)
@@ -224,7 +241,7 @@ class Connection(Generic[Backend_co]):
     def _unsaved(self) -> list[Watcher]:
         """A job that goes on without this process is not among them."""
         found = [job for job in self.tracker.unsaved() if self.owns_cluster or job.status.has_ended]
-        for watcher in list(self._watchers.values()):
+        for watcher in self.watchers():
             status = watcher.status
             is_seen_ended = status.has_ended and not (status.is_saved_copy or watcher.is_deleted)
             if status.sweep and is_seen_ended and watcher in self.tracker:

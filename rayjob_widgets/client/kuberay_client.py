@@ -73,11 +73,11 @@ class KubeRayClient(JobClient):
         cluster: str | ClusterSpec | CodeFlareCluster | None = None,
         queue: str | None = None,
         priority: str | None = None,
-        ttl_seconds: int | None = None,
-        deadline_seconds: int | None = None,
+        ttl_seconds: int | str | None = None,
+        deadline_seconds: int | str | None = None,
         retries: int | None = None,
     ) -> Job:
-        """Create a RayJob, or use an existing cluster's dashboard where Kueue would block one.
+        """Create a RayJob, or use the dashboard of a warm cluster or where Kueue would block one.
 
         Args:
             spec: What to run.
@@ -86,6 +86,7 @@ class KubeRayClient(JobClient):
             queue: A Kueue LocalQueue: by default the namespace's default, and "" for none.
             priority: A Kueue WorkloadPriorityClass.
             ttl_seconds: How long the job's own cluster stays after the end, outside any quota.
+                This and the next also take text, such as ``"10m"`` or ``"2h"``.
             deadline_seconds: How long each attempt may take, with the start of its cluster.
                 It starts again after a retry or a preemption, and time in a queue is free.
             retries: How often a failed job runs again, each time on a new cluster.
@@ -97,7 +98,8 @@ class KubeRayClient(JobClient):
             UnauthorizedError: The sign-in has expired, or lacks a right.
         """
         client, place = resolve(self, cluster)
-        placement = Placement(place, queue, priority, ttl_seconds, deadline_seconds, retries)
+        times: dict[str, Any] = {"ttl_seconds": ttl_seconds, "deadline_seconds": deadline_seconds}
+        placement = Placement(place, queue, priority, retries=retries, **times)
         base = Path.cwd()
         return Job(run_with_progress(lambda told: client.submit(spec, base, told, placement)))
 
@@ -153,6 +155,20 @@ class KubeRayClient(JobClient):
         """
         client, place = resolve(self, cluster)
         return loop.run(client.manifest(spec, Path.cwd(), Placement(place, **options)))
+
+    def end_warm_cluster(self, cluster: str) -> None:
+        """End a warm cluster now, and stop its jobs. Their logs and outputs are saved first.
+
+        Args:
+            cluster: Its name, or the ``cluster`` in the status of one of its jobs.
+
+        Raises:
+            InvalidInputError: That is not the name of a warm cluster.
+
+        Example:
+            >>> client.end_warm_cluster(job.status().cluster)
+        """
+        loop.run(self._async.end_warm_cluster(kube_names.object_name(cluster, "cluster")))
 
     def dashboard(self, cluster: str | CodeFlareCluster) -> RayJobClient:
         """Return a client for a RayCluster's dashboard, by the first way that works.

@@ -89,6 +89,8 @@ class RayJobFacts:
     may_still_run: bool = False
     admitted_at: datetime | None = None
     reached_ray_at: datetime | None = None
+    # The job went to a warm cluster, which ``existing_cluster`` names.
+    is_warm: bool = False
 
     @property
     def has_own_cluster(self) -> bool:
@@ -119,6 +121,16 @@ class CheckpointHome:
     volume: str | None = None
 
 
+@dataclass(frozen=True)
+class Remedy:
+    """A change of place with which a waiting job could start."""
+
+    label: str
+    # Arguments of its ClusterSpec.
+    cluster: dict[str, Any] = field(default_factory=dict, hash=False)
+    queue: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class JobState(JobStatus):
     cause: Cause | None = None
@@ -133,6 +145,7 @@ class JobState(JobStatus):
     rayjob: RayJobFacts = RayJobFacts()
     # The node taints that keep its pods waiting, each as key or key=value.
     taints: tuple[str, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
     # Whether the job has ended and its own cluster still exists. Only a listing sets this.
     holds_cluster: bool = False
     # Set for the job that coordinates a sweep, and for each of its trials.
@@ -164,6 +177,12 @@ class JobState(JobStatus):
     @property
     def is_rayjob(self) -> bool:
         return bool(self.namespace) and not self.is_direct
+
+    @property
+    def awaits_cluster(self) -> bool:
+        """Whether the job is in a namespace, and has not reached Ray."""
+        has_own_start = self.is_rayjob or (self.rayjob.is_warm and not self.trial)
+        return has_own_start and self.ray_state is None
 
     @property
     def attempt(self) -> str | None:

@@ -24,7 +24,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .rayjob_runner.protocol import LINEAGE_KEY, LOG_COPY, REPORT, RESUME_KEY, run_folder, urgency
+from .rayjob_runner.protocol import (
+    LINEAGE_KEY,
+    LOG_COPY,
+    REPORT,
+    RESUME_KEY,
+    run_folder,
+    takes_pip_options,
+    urgency,
+    with_pip_cache,
+)
 
 BANNER = b"rayjob_widgets: the job's output follows.\n"
 RESULTS_START = b"\x1erayjob_widgets: the job's results follow.\n"
@@ -121,6 +130,10 @@ def submit(job_id: str, payload: Any, files: Path) -> None:
     metadata, lineage = request.get("metadata", {}), os.environ.get("RAYJOB_LINEAGE")
     if lineage and metadata.get(LINEAGE_KEY, lineage) != lineage:  # This RayJob is a copy.
         metadata.update({LINEAGE_KEY: lineage, RESUME_KEY: ""})
+    if (cached := with_pip_cache(request)) != request:
+        with call("GET", "/api/version") as answer:
+            if takes_pip_options(json.load(answer).get("ray_version", "")):
+                request = cached
     call("POST", "/api/jobs/", json.dumps(request).encode()).close()
 
 

@@ -138,7 +138,9 @@ def _stored_placement(placement: Placement) -> dict[str, Any]:
     fields = asdict(placement)
     if isinstance(cluster := placement.cluster, ClusterSpec):
         fields["cluster"]["annotations"] = mask_data(cluster.annotations)
-        fields["cluster"] = with_each_env(fields["cluster"], _stored_env)
+        # Without its empty fields, an earlier release can read a cluster that it could have made.
+        settings = {name: value for name, value in fields["cluster"].items() if value is not None}
+        fields["cluster"] = with_each_env(settings, _stored_env)
     return fields
 
 

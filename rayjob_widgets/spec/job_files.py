@@ -121,7 +121,7 @@ def scan(spec: JobFields, base: Path, on_progress: FileProgress = ignore_file_pr
 
 def runner_source(*, is_whole: bool) -> Source:
     """Without its parts for long training, it fits in a RayJob that has no Secret."""
-    excludes = () if is_whole else ("/staging", "/attempts")
+    excludes = ("/idle_timer.py", *(() if is_whole else ("/staging", "/attempts")))
     return scan_source(RUNNER, "py_modules", excludes, (), ignore_file_progress)
 
 

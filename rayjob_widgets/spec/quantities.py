@@ -15,6 +15,10 @@ _BYTES_PER_UNIT = {"": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("", 1000), ("i", 1024))
 }
+_SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_TIME_PART = re.compile(
+    r"(\d{1,9}(?:\.\d{1,9})?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+)
 _LEAST_MEMORY = 1000**2
 _LARGEST = 10**20
 
@@ -42,6 +46,30 @@ def parse_whole(value: object, field: str, least: int = 0) -> int:
             f"{field} takes a whole number from {least} up, not {_quoted(value)}.", field
         )
     return int(number)
+
+
+def parse_seconds(value: object, field: str, *, least: int = 0, bare_unit: str = "s") -> int:
+    """Read ``"10m"``, ``"1h 30m"`` or a number, which counts in ``bare_unit``."""
+    text = value.strip().lower() if isinstance(value, str) else ""
+    seconds = Decimal(-1)
+    if (bare := _split(value)) and not bare[1]:
+        seconds = bare[0] * _SECONDS_PER_UNIT[bare_unit]
+    elif text and not _TIME_PART.sub("", text):
+        parts = _TIME_PART.findall(text)
+        seconds = Decimal(sum(Decimal(n) * _SECONDS_PER_UNIT[unit[0]] for n, unit in parts))
+    if not least <= seconds < 2**31:
+        raise InvalidInputError(
+            f"{_quoted(value)} is not a time{' above zero' if least else ''}. "
+            "Write one such as 90s, 10m or 2h.",
+            field,
+        )
+    return round(seconds)
+
+
+def format_seconds(seconds: float) -> str:
+    """Writes a time exactly, as ``parse_seconds`` reads it."""
+    whole, units = round(seconds), {"h": 3600, "m": 60, "s": 1}
+    return next(f"{whole // size}{unit}" for unit, size in units.items() if not whole % size)
 
 
 def parse_bytes(value: object, field: str) -> int:

@@ -55,3 +55,26 @@ def test_a_self_signed_index_needs_its_host_trusted(client):
 
         trusted = rw.JobSpec(python(SHOW_BUILD), pip_trusted_hosts=["127.0.0.1"], **fields)
         assert own_output(collect(client.submit(trusted).tail())) == "secure\n"
+
+
+def test_a_package_is_downloaded_once_and_never_for_another_index(client, tmp_path):
+    def build_from(index, *packages):
+        spec = rw.JobSpec(
+            python(SHOW_BUILD),
+            pip=["rjwprivate", *packages],
+            pip_index_url=index.address,
+            pip_trusted_hosts=["127.0.0.1"],
+            output_volume=str(tmp_path),
+        )
+        job = client.submit(spec)
+        assert "pip_install_options" not in client.get_job_info(job.id).runtime_env["pip"]
+        return own_output(collect(job.tail()))
+
+    with pip_index("rjwprivate", "first", others=["rjwsmall"]) as index:
+        assert build_from(index) == "first\n"
+        size = index.downloads.pop("rjwprivate")
+        assert build_from(index, "rjwsmall") == "first\n"
+        assert (size > 0, list(index.downloads)) == (True, ["rjwsmall"])
+    with pip_index("rjwprivate", "second") as index:
+        assert build_from(index) == "second\n"
+    assert len(list((tmp_path / "pip-cache").iterdir())) == 2

@@ -8,7 +8,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest
-from rayjob_widgets.backends.kuberay.submit import deferred_upload
+from rayjob_widgets.backends.kuberay.submit import deferred_upload, delivery
 from tests.support.jobs import own_output, running
 from tests.support.kernels import new_kernel
 from tests.support.waiting import wait_until
@@ -92,7 +92,8 @@ def test_waiting_for_nodes_does_not_use_up_the_uploads_deadline(
 ):
     for module in (rayjob_manifest, deferred_upload):
         monkeypatch.setattr(module, "UPLOAD_DEADLINE_SECONDS", 6)
-    monkeypatch.setattr(deferred_upload, "_RENEWAL_SECONDS", 0.5)
+    for module in (deferred_upload, delivery):
+        monkeypatch.setattr(module, "RENEWAL_SECONDS", 0.5)
     operator.clusters.taint = ("provisioning", "true")
     job = kube.submit(rw.JobSpec(puppet.entrypoint, working_dir=large_folder))
     wait_until(lambda: job.status().duration.total_seconds() > 8)

@@ -124,7 +124,7 @@ def test_a_head_of_ray_2_61_that_is_told_nothing_crashes(kube, operator):
 def test_a_taint_is_offered_and_tolerated(kube, operator):
     operator.clusters.taint = ("nvidia.com/gpu", "present")
     job = kube.submit(rw.JobSpec("true"))
-    wait_for_reason(job, "untolerated taint")
+    wait_for_reason(job, "3 with a taint that it does not tolerate")
     [taint] = job._async.status.taints
     again = loop.run(AsyncRerun(job._async).submit_variant(Variant(taint=taint), Feedback()))
     assert kube.job(again.status.job_id).wait(60).phase is rw.Phase.SUCCEEDED

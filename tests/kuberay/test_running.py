@@ -4,7 +4,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.ends import stopping
-from rayjob_widgets.backends.kuberay.submit import deferred_upload
+from rayjob_widgets.backends.kuberay.submit import delivery
 from tests.support.jobs import numbered, own_output, python, running, wait_for_output
 from tests.support.kernels import new_kernel
 from tests.support.kubelet import NODE
@@ -165,7 +165,7 @@ def test_a_large_folder_is_handed_to_a_new_cluster(kube, operator, large_folder)
 
 
 def test_a_deferred_upload_that_fails_leaves_nothing(kube, operator, large_folder, monkeypatch):
-    monkeypatch.setattr(deferred_upload, "DASHBOARD_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(delivery, "DASHBOARD_TIMEOUT_SECONDS", 0)
     operator.clusters.makes_routes = False
     status = kube.submit(rw.JobSpec("true", working_dir=large_folder)).wait(60)
     assert status.phase is rw.Phase.FAILED

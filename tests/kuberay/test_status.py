@@ -172,7 +172,10 @@ def test_kueues_message_is_the_reason_and_a_queued_job_stops(kube, objects, oper
     job = kube.submit(rw.JobSpec("true"))
     wait_until(lambda: job.status().raw.get("jobDeploymentStatus") == "Suspended")
     status = job.status()
-    assert (status.phase, status.reason) == ("QUEUED", f"Waiting in the queue default. {NO_QUOTA}.")
+    assert (
+        status.reason == "Waiting in the queue default. It can start once other jobs free 2 CPUs."
+    )
+    assert (status.phase, status.message) == ("QUEUED", f"{NO_QUOTA}.")
     with pytest.raises(rw.RayJobError, match="outside a queue"):
         job.suspend()
     job.stop()

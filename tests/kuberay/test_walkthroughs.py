@@ -16,7 +16,7 @@ EXPECTED = {
     "01-first-job": ["SUCCEEDED  short-", "Epoch  4/4"],
     "02-existing-cluster": ["Did you mean train.py?", "Needs 1000 CPU", "SUCCEEDED  hello-"],
     "03-private-index": ["Hello from the private index.", "${env:INDEX_PASSWORD}"],
-    "04-openshift-ai": ["SUCCEEDED  train-", "Epoch  2/2"],
+    "04-openshift-ai": ["SUCCEEDED  train-", "Epoch  3/3", "Epoch  2/2"],
     "05-compare-and-debug": ["0.02 SUCCEEDED 0.", "Error: math", "I am 1 of 2"],
     "06-results": ["'weights.json': ", "The loaded model gets 39", "<polyline"],
     "07-long-training": ["The mean error is 0.0", "The resumed job ran 20 more epochs."],

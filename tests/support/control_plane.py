@@ -28,6 +28,7 @@ GROUPS = {
     "HTTPRoute": ("httproutes", "gateway.networking.k8s.io/v1"),
     "Gateway": ("gateways", "gateway.networking.k8s.io/v1"),
     "GatewayConfig": ("gatewayconfigs", "services.platform.opendatahub.io/v1alpha1"),
+    "HardwareProfile": ("hardwareprofiles", "infrastructure.opendatahub.io/v1"),
     "LocalQueue": ("localqueues", "kueue.x-k8s.io/v1beta1"),
     "Workload": ("workloads", "kueue.x-k8s.io/v1beta1"),
     "WorkloadPriorityClass": ("workloadpriorityclasses", "kueue.x-k8s.io/v1beta1"),

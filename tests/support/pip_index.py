@@ -4,6 +4,8 @@ import base64
 import io
 import ssl
 import zipfile
+import zlib
+from collections import Counter
 
 import trustme
 from aiohttp import web
@@ -13,12 +15,13 @@ from tests.support.proxy import Proxy
 _WHEEL = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def wheel(name, build, version="1.0"):
+def wheel(name, build, version="1.0", *, padding=0):
     """The file name and bytes of a wheel whose one module has `BUILD == build`."""
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}/__init__.py": f"BUILD = {build!r}\n__version__ = {version!r}\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{name}/padding": bytes(padding),
         f"{info}/WHEEL": _WHEEL,
         f"{info}/RECORD": "",
     }
@@ -44,20 +47,27 @@ def server_tls(authority=None):
     return context
 
 
-def pip_index(name, build, *, tls=None, login=None):
-    filename, content = wheel(name, build)
+def pip_index(name, build, *, tls=None, login=None, padding=0, others=()):
+    """`others` names further packages. Like most indexes, it gives each file an ETag."""
+    wheels = {name: wheel(name, build, padding=padding)} | {n: wheel(n, build) for n in others}
 
     async def answer(request):
         expected = login and f"Basic {base64.b64encode(login.encode()).decode()}"
         if expected and request.headers.get("Authorization") != expected:
             return web.Response(status=401)
-        if request.path == f"/simple/{name}/":
+        package, _, wanted = request.path.removeprefix("/simple/").partition("/")
+        if package not in wheels:
+            return web.Response(status=404)
+        filename, content = wheels[package]
+        if not wanted:
             link = f'<a href="{filename}">{filename}</a>'
             return web.Response(text=link, content_type="text/html")
-        if request.path.endswith(filename):
-            return web.Response(body=content)
-        return web.Response(status=404)
+        tag = f'"{zlib.crc32(content)}"'
+        if request.headers.get("If-None-Match") == tag:
+            return web.Response(status=304, headers={"ETag": tag})
+        server.downloads[package] += len(content)
+        return web.Response(body=content, headers={"ETag": tag})
 
     server = Proxy(prefix="/simple", tls=tls)
-    server.fault = answer
+    server.fault, server.downloads = answer, Counter()
     return server

@@ -17,6 +17,8 @@ class ScriptedKube:
         self.objects = defaultdict(dict)
         # For each token, the (verb, kind) pairs that it may not use.
         self.forbidden = defaultdict(set)
+        # What Kueue's visibility API lists.
+        self.line = []
         self._watches = []
         self._created = 0
 
@@ -42,6 +44,10 @@ class ScriptedKube:
     async def handle(self, request):
         if "/proxy/" in request.path:
             return await self.ray.handle(request)
+        if request.path.endswith("/selfsubjectaccessreviews"):
+            return web.json_response({"status": {"allowed": True}})
+        if request.path.startswith("/apis/visibility."):
+            return web.json_response({"items": self.line}) if self.line else _failure(503)
         kind, _, name = request.path.partition("/namespaces/")[2].partition("/")[2].partition("/")
         verb = request.method.lower() if name or request.method != "GET" else "list"
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")

@@ -1,10 +1,10 @@
-"""The jobs of one namespace: its RayJobs, and those that had to go to a dashboard instead."""
+"""The jobs of one namespace: its RayJobs, and those that went to a dashboard instead."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Hashable
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Self
 from urllib.parse import quote
 
@@ -25,12 +25,30 @@ from rayjob_widgets.backends.kuberay.logs.log_routes import KubeRayLogRoutes
 from rayjob_widgets.backends.kuberay.manifest import cluster_hold
 from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.queues import known_limits
 from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
-from rayjob_widgets.backends.kuberay.submit import offers
+from rayjob_widgets.backends.kuberay.status.cluster_health import is_shared
+from rayjob_widgets.backends.kuberay.submit import offers, profiles
 from rayjob_widgets.backends.kuberay.submit.submission import RayJobSubmitter
-from rayjob_widgets.model.errors import JobNotFoundError, SignInExpiredError, UnauthorizedError
+from rayjob_widgets.backends.kuberay.warm import manifest
+from rayjob_widgets.backends.kuberay.warm.clusters import WarmClusters
+from rayjob_widgets.backends.kuberay.warm.jobs import WarmJobs
+from rayjob_widgets.backends.kuberay.warm.submission import WarmSubmitter, is_for_a_warm_cluster
+from rayjob_widgets.backends.kuberay.warm.warm_rayjob import is_warm
+from rayjob_widgets.backends.packing import resubmission
+from rayjob_widgets.backends.ray.backend import RayBackend
+from rayjob_widgets.model.errors import (
+    JobNotFoundError,
+    SignInExpiredError,
+    UnauthorizedError,
+    UnreachableError,
+)
 from rayjob_widgets.model.state import JobState
+from rayjob_widgets.spec.cluster.placement import Placement, placement_of
+from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.tracing import ignoring
 
 # Separates the server from the namespace in an address.
 NAMESPACE_PATH = "/namespaces/"
@@ -70,8 +88,11 @@ class KubeRayBackend:
         secrets, address = JobSecrets(api, memory.secrets), endpoint.address
         self._rayjobs = RayJobs(api, dashboards, secrets, memory, address)
         self._direct = DirectJobs(api, dashboards, address)
-        self.submitter = RayJobSubmitter(api, dashboards, secrets, memory, self._direct, address)
-        self.logs = KubeRayLogRoutes(api, dashboards, secrets, memory)
+        self._warm = WarmJobs(api, dashboards, secrets, memory, address)
+        self.warm_clusters = WarmClusters(api, dashboards)
+        self._submitter = RayJobSubmitter(api, dashboards, secrets, memory, self._direct, address)
+        self._warm_submitter = WarmSubmitter(api, dashboards, memory, self._warm)
+        self.logs = KubeRayLogRoutes(api, dashboards, secrets, memory, self._warm.cluster_secrets)
 
     @property
     def kuberay(self) -> Self:
@@ -87,25 +108,34 @@ class KubeRayBackend:
         await asyncio.to_thread(self.api.sign_in, token)
 
     async def submit(self, submission: Submission) -> JobState:
-        return await self.submitter.submit(submission)
+        if is_for_a_warm_cluster(submission.placement):
+            return await self._warm_submitter.submit(submission)
+        return await self._submitter.submit(submission)
+
+    async def manifest(self, spec: JobSpec, files: JobFiles, placement: Placement) -> Json:
+        placement = await profiles.resolved(self.api, placement)
+        if is_for_a_warm_cluster(placement):
+            return await self._warm_submitter.manifest(spec, placement)
+        return await self._submitter.manifest(spec, files, placement)
 
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
         if status.is_direct:
-            return await self._direct.rerun(status, progress, on_sending)
+            spec, placement = await self.spec_of(status), placement_of(status)
+            return await self.submit(await resubmission(spec, placement, progress, on_sending))
         rayjob, _ = await self._rayjobs.read(status)
-        return await self.submitter.submit_copy(rayjob, progress, on_sending)
+        return await self._submitter.submit_copy(rayjob, progress, on_sending)
 
     async def status(self, job_id: str, known: JobState | None = None) -> JobState:
         if known and known.is_direct:
-            return await self._direct.explain(known)
+            return await self.explain(known)
         try:
             return await self._rayjobs.status(job_id)
         except JobNotFoundError as error:
             if known and known.is_rayjob:
                 raise
-            if status := await self._direct.find(job_id, await self._clusters() or []):
-                return status
-            if unasked := ", ".join(self._direct.unanswered()):
+            if status := await self._find_direct(job_id):
+                return await self.explain(status)
+            if unasked := ", ".join([*self._direct.unanswered(), *self._warm.unanswered()]):
                 hint = f"It could be on a dashboard that does not answer: that of {unasked}."
                 raise JobNotFoundError(f"{error} {hint}") from None
             raise
@@ -120,15 +150,18 @@ class KubeRayBackend:
         return await self._direct.named(name, cluster)
 
     def is_listed(self, status: JobState) -> bool:
-        return self._direct.is_listed(status) if status.is_direct else status.is_confirmed
+        if not status.is_direct:
+            return status.is_confirmed
+        return (self._warm if status.rayjob.is_warm else self._direct).is_listed(status)
 
     async def statuses(self) -> list[JobState]:
         # In this order, a cluster that a listed RayJob runs on is listed too.
         rayjobs, clusters = await self.api.list("rayjobs"), await self._clusters()
         kinds = await asyncio.gather(
-            self._rayjobs.statuses(rayjobs, clusters), self._direct.statuses(clusters or [])
+            self._rayjobs.statuses(list(filterfalse(is_warm, rayjobs)), clusters),
+            self._direct_statuses(rayjobs, clusters or []),
         )
-        return sorted(chain(*kinds), key=lambda status: status.run[0], reverse=True)
+        return _newest_first(chain(*kinds))
 
     async def explain(self, status: JobState) -> JobState:
         return await self._kind_of(status).explain(status)
@@ -156,6 +189,10 @@ class KubeRayBackend:
 
     @asynccontextmanager
     async def holding_cluster(self, status: JobState) -> AsyncIterator[None]:
+        if status.rayjob.is_warm and (warm := await self.warm_clusters.live(status.cluster or "")):
+            async with (await self.warm_clusters.timer(warm)).holding():
+                yield
+            return
         if not status.rayjob.has_own_cluster:
             yield
             return
@@ -170,6 +207,10 @@ class KubeRayBackend:
             rayjob, _ = await self._rayjobs.read(status)
             await cluster_hold.release(self.api, rayjob)
 
+    async def review(self, placement: Placement) -> tuple[Placement, list[Problem]]:
+        placement = await profiles.resolved(self.api, placement)
+        return placement, await known_limits.warnings(self.api, placement)
+
     async def claims(self) -> list[str]:
         return list(await offers.list_claims(self.api))
 
@@ -183,7 +224,16 @@ class KubeRayBackend:
         await self._kind_of(status).delete(status, even_if_active=even_if_active)
 
     async def cluster_view(self, cluster: str | None) -> ClusterView:
-        return await (await self.dashboards.find(cluster)).cluster_view(None)
+        return await (await self.dashboard(cluster)).cluster_view(None)
+
+    async def dashboard(self, cluster: str | None) -> RayBackend:
+        """``cluster`` is a RayCluster's name, or a warm cluster's."""
+        if cluster and cluster == manifest.name_in(cluster):
+            warm = await self.warm_clusters.live(cluster)
+            if not (warm and warm.is_ready):
+                raise UnreachableError(f"The warm cluster {cluster} is not running.")
+            cluster = warm.cluster
+        return await self.dashboards.find(cluster)
 
     def job_url(self, status: JobState) -> str | None:
         link = self.dashboards.links.get(status.cluster or "")
@@ -191,8 +241,26 @@ class KubeRayBackend:
             return None
         return f"{link}/#/jobs/{quote(status.submission_id or '', safe='')}"
 
-    def _kind_of(self, status: JobState) -> RayJobs | DirectJobs:
+    def _kind_of(self, status: JobState) -> RayJobs | DirectJobs | WarmJobs:
+        if status.rayjob.is_warm:
+            return self._warm
         return self._direct if status.is_direct else self._rayjobs
+
+    async def _find_direct(self, job_id: str) -> JobState | None:
+        rayjobs = []
+        with ignoring(UnauthorizedError):
+            rayjobs = await self.api.list("rayjobs", labelSelector=manifest.NAME_LABEL)
+        listed = await self._direct_statuses(rayjobs, await self._clusters() or [], is_urgent=True)
+        return next((status for status in _newest_first(listed) if status.job_id == job_id), None)
+
+    async def _direct_statuses(
+        self, rayjobs: list[Json], clusters: list[Json], *, is_urgent: bool = False
+    ) -> list[JobState]:
+        shared, warm = await asyncio.gather(
+            self._direct.statuses(list(filter(is_shared, clusters)), is_urgent=is_urgent),
+            self._warm.statuses(list(filter(is_warm, rayjobs)), clusters, is_urgent=is_urgent),
+        )
+        return shared + warm
 
     async def _clusters(self) -> list[Json] | None:
         try:
@@ -201,3 +269,7 @@ class KubeRayBackend:
             if self.is_lack_of_a_right(error):
                 return None
             raise
+
+
+def _newest_first(statuses: Iterable[JobState]) -> list[JobState]:
+    return sorted(statuses, key=lambda status: status.run[0], reverse=True)

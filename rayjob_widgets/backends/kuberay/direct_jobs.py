@@ -1,4 +1,4 @@
-"""Jobs that went straight to a RayCluster's dashboard, since Kueue would block their RayJobs.
+"""Jobs that went straight to a RayCluster's dashboard, and have no RayJob.
 
 Kubernetes knows nothing of them, so they are found by asking each cluster.
 """
@@ -7,10 +7,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from rayjob_widgets.backends.base import (
-    OnSending,
     PendingStop,
     Progress,
     Submission,
@@ -24,7 +22,6 @@ from rayjob_widgets.backends.kuberay.api.objects import Json, name_of
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards, NoSuchClusterError
 from rayjob_widgets.backends.kuberay.status import cluster_health
 from rayjob_widgets.backends.kuberay.status.rayjob_status import deadline_passed
-from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray import job_info
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.backends.ray.job_info import DIRECT_KEY, JobInfo
@@ -37,7 +34,7 @@ from rayjob_widgets.model.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from rayjob_widgets.model.state import JobState, RayJobFacts, SubmissionMode
+from rayjob_widgets.model.state import JobState, SubmissionMode
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import command_of
@@ -62,21 +59,25 @@ class _ClusterListing:
     task: asyncio.Task[None] | None = None
 
 
+def as_direct(spec: JobSpec, deadline: int | None) -> JobSpec:
+    command = command_of(spec)
+    return replace(
+        spec,
+        entrypoint=with_time_limit(command, deadline) if deadline else command,
+        metadata={**spec.metadata, DIRECT_KEY: str(deadline or 0)},
+    )
+
+
 class DirectJobs:
     def __init__(self, api: KubeApi, dashboards: Dashboards, address: str) -> None:
         self._api, self._dashboards, self._address = api, dashboards, address
         self._listings: dict[str, _ClusterListing] = {}
 
     async def submit(self, submission: Submission) -> JobState:
-        placement, spec = submission.placement or Placement(), submission.spec
+        placement = submission.placement or Placement()
         name, deadline = placement.existing_cluster or "", placement.deadline_seconds
-        command = command_of(spec)
-        spec = replace(
-            spec,
-            entrypoint=with_time_limit(command, deadline) if deadline else command,
-            metadata={**spec.metadata, DIRECT_KEY: str(deadline or 0)},
-        )
-        await self.require_dashboard(name)
+        spec = as_direct(submission.spec, deadline)
+        await self.require_dashboard(name, submission.progress)
         async with self._dashboards.using(name) as ray:
             try:
                 status = await ray.submit(replace(submission, spec=spec))
@@ -88,9 +89,9 @@ class DirectJobs:
         self._listings.pop(name, None)
         return self._in_namespace(status, name, deadline)
 
-    async def require_dashboard(self, name: str) -> RayBackend:
+    async def require_dashboard(self, name: str, progress: Progress) -> RayBackend:
         try:
-            return await self._dashboards.find(name, afresh=True)
+            return await self._dashboards.await_start(name, progress)
         except UnreachableError as error:
             trouble = cluster_health.trouble(
                 await cluster_health.find_cluster(self._api, name), name
@@ -102,44 +103,23 @@ class DirectJobs:
                 f"{trouble or error}"
             ) from None
 
-    async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
-        deadline = status.rayjob.deadline_seconds
-        placement = Placement(status.cluster or "", deadline_seconds=deadline)
-        return await self.run_uploaded(await self.spec_of(status), placement, progress, on_sending)
-
-    async def run_uploaded(
-        self, spec: JobSpec, placement: Placement, progress: Progress, on_sending: OnSending
-    ) -> JobState:
-        """Submit a job whose files the cluster has."""
-        files = await scan_files(spec, Path.cwd(), progress)
-        return await self.submit(
-            Submission(spec, files, placement, progress, lambda job_id, _: on_sending(job_id, None))
-        )
-
-    async def find(self, job_id: str, clusters: list[Json]) -> JobState | None:
-        listed = await self.statuses(clusters, is_urgent=True)
-        status = next((status for status in listed if status.job_id == job_id), None)
-        return await self.explain(status) if status else None
-
     async def named(self, job_id: str, cluster: str) -> JobState | None:
         with ignoring(NoSuchClusterError, JobNotFoundError):
             await self._dashboards.find(cluster, afresh=True)
             async with self._dashboards.using(cluster) as ray:
                 info = await ray.api.info(job_id)
             if DIRECT_KEY in (info.get("metadata") or {}):
-                return await self.explain(self._listed(info, cluster))
+                return await self.explain(self.status_of(info, cluster))
         return None
 
     async def statuses(self, clusters: list[Json], *, is_urgent: bool = False) -> list[JobState]:
         """Lists the jobs. Those on a cluster that does not answer are as they were last seen."""
-        shared = {
-            name_of(cluster): cluster for cluster in clusters if cluster_health.is_shared(cluster)
-        }
-        self._listings = {name: self._listings.get(name) or _ClusterListing() for name in shared}
+        by_name = {name_of(cluster): cluster for cluster in clusters}
+        self._listings = {name: self._listings.get(name) or _ClusterListing() for name in by_name}
         awaited = []
         for name, listing in (listings := self._listings).items():
             if (is_urgent or loop_time() >= listing.due_at) and not listing.task:
-                listing.task = asyncio.create_task(self._list(shared[name], listing))
+                listing.task = asyncio.create_task(self._list(by_name[name], listing))
             # A dashboard that has failed must not hold up each list.
             if listing.task and (is_urgent or not listing.error):
                 awaited.append(asyncio.shield(listing.task))
@@ -150,6 +130,11 @@ class DirectJobs:
             for listing in listed
             for status in listing.statuses
         ]
+
+    def forget_listings(self) -> None:
+        """Ask every cluster at the next listing, however lately it was asked."""
+        for listing in self._listings.values():
+            listing.due_at = -float("inf")
 
     def is_listed(self, status: JobState) -> bool:
         listing = self._listings.get(status.cluster or "")
@@ -209,7 +194,7 @@ class DirectJobs:
                 infos = await ray.api.infos()
             ours = [info for info in infos if DIRECT_KEY in (info.get("metadata") or {})]
             listing.statuses = await asyncio.to_thread(
-                lambda: [self._listed(info, name) for info in ours]
+                lambda: [self.status_of(info, name) for info in ours]
             )
             listing.error, pause = None, 0 if ours else _EMPTY_SECONDS
         except (RayJobError, TimeoutError) as error:
@@ -219,14 +204,17 @@ class DirectJobs:
             listing.task = None
         listing.due_at = loop_time() + pause
 
-    def _listed(self, info: JobInfo, cluster: str) -> JobState:
+    def status_of(self, info: JobInfo, cluster: str) -> JobState:
         status = job_info.status_of(info, self._address, self._api.clock.now())
         mark = str(info["metadata"][DIRECT_KEY])
         return self._in_namespace(status, cluster, int(mark) if mark.isdecimal() else None)
 
     def _in_namespace(self, status: JobState, cluster: str, deadline: int | None) -> JobState:
-        facts = RayJobFacts(
-            mode=SubmissionMode.DIRECT, existing_cluster=cluster, deadline_seconds=deadline or None
+        facts = replace(
+            status.rayjob,
+            mode=SubmissionMode.DIRECT,
+            existing_cluster=cluster,
+            deadline_seconds=deadline or None,
         )
         status = replace(
             status,
@@ -236,7 +224,8 @@ class DirectJobs:
             rayjob=facts,
             raw={**status.raw, "submissionMode": "the cluster's dashboard"},
         )
-        lasted = status.duration.total_seconds() if status.duration else 0
+        began = facts.reached_ray_at or status.started_at
+        lasted = ((status.ended_at or status.seen_at) - began).total_seconds() if began else 0
         was_cut = status.phase is Phase.FAILED and status.exit_code in _TIME_LIMIT_CODES
         if was_cut and deadline and lasted >= deadline:
             return replace(status, reason=deadline_passed(deadline), message="", exit_code=None)

@@ -23,7 +23,8 @@ class ReportedEnd(NamedTuple):
 class NamespaceMemory:
     """State that all identities share. Its dicts are keyed by the RayJob's uid."""
 
-    # An account that may create Secrets but not read them knows only these secrets.
+    # An account that may create Secrets but not read them knows only these secrets. A warm
+    # cluster's are also under its name.
     secrets: dict[str, list[str]] = field(default_factory=dict)
     # The final status of each RayJob that we had to delete, which would otherwise seem lost.
     endings: dict[str, JobState] = field(default_factory=dict)

@@ -22,6 +22,7 @@ from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets, own
 from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import is_ours
 from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.queues.workloads import may_deactivate
 from rayjob_widgets.backends.kuberay.status import cluster_health, rayjob_status
 from rayjob_widgets.backends.kuberay.status.wait_reason import with_wait_reason
 from rayjob_widgets.backends.ray import job_info
@@ -53,6 +54,8 @@ class RayJobs:
         self._losses = Losses(api, memory.losses)
         self._outcomes = Outcomes(api, memory, self._ray_status)
         self._stopper = stopping.Stopper(api, dashboards, memory, self.read)
+        # For each token that was asked about.
+        self._may_deactivate: dict[str | None, bool] = {}
 
     async def status(self, job_id: str) -> JobState:
         return await self._explained(await self._rayjob(job_id))
@@ -113,7 +116,9 @@ class RayJobs:
         return job_info.spec_of(request_in(rayjob, await owned_secret(self._api, rayjob)))
 
     def stop_warning(self, status: JobState) -> str:
-        return stopping.warning(status)
+        return stopping.warning(
+            status, may_deactivate=self._may_deactivate.get(self._api.login.token)
+        )
 
     async def stop(self, status: JobState) -> PendingStop | None:
         return await self._stopper.stop(status)
@@ -180,6 +185,9 @@ class RayJobs:
             with ignoring(RayJobError, TimeoutError):
                 async with asyncio.timeout(_DASHBOARD_TIMEOUT_SECONDS):
                     await self._stopper.stop_leftovers(rayjob, status)
+        if status.phase is Phase.QUEUED and self._api.login.token not in self._may_deactivate:
+            with ignoring(RayJobError):
+                self._may_deactivate[self._api.login.token] = await may_deactivate(self._api)
         status = await with_wait_reason(self._api, status)
         with_upload_step = self._memory.upload_steps.get(status.rayjob.uid)
         return with_upload_step(status, self._api, self._dashboards) if with_upload_step else status

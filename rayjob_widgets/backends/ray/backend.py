@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from urllib.parse import quote
 
 from rayjob_widgets.backends.base import (
@@ -16,7 +15,7 @@ from rayjob_widgets.backends.base import (
     stop_effect,
 )
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.packing import scan_files
+from rayjob_widgets.backends.packing import resubmission
 from rayjob_widgets.backends.ray import attempts, job_info
 from rayjob_widgets.backends.ray.cluster.cluster_state import ClusterState
 from rayjob_widgets.backends.ray.dashboard import Dashboard
@@ -29,9 +28,11 @@ from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
 from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError
 from rayjob_widgets.model.state import JobState, RayState
 from rayjob_widgets.model.status import Phase
+from rayjob_widgets.remote.rayjob_runner.protocol import PIP_CACHE
 from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.tracing import ignoring
+from rayjob_widgets.user_folders import cache_folder
 
 STOP_TIMEOUT_SECONDS = 10.0
 _SETTLING_SECONDS = 3.0
@@ -68,7 +69,9 @@ class RayBackend:
         self.api = JobsApi(endpoint.dashboard)
         self._known_jobs = KnownJobs(self.api)
         self.logs = RayLogRoutes(endpoint.dashboard, self._known_jobs)
-        self.submitter = DashboardSubmitter(self.api, self.logs, endpoint.default_env)
+        # A local cluster's own folder goes with it.
+        pip_cache = str(cache_folder().absolute() / "pip") if endpoint.is_ephemeral else PIP_CACHE
+        self.submitter = DashboardSubmitter(self.api, self.logs, endpoint.default_env, pip_cache)
         self._state = ClusterState(endpoint.dashboard)
         self._ended: dict[tuple[str, int], JobState] = {}
 
@@ -88,10 +91,7 @@ class RayBackend:
 
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
         spec = await self.spec_of(status)
-        files = await scan_files(spec, Path.cwd(), progress)
-        return await self.submit(
-            Submission(spec, files, None, progress, lambda job_id, _: on_sending(job_id, None))
-        )
+        return await self.submit(await resubmission(spec, None, progress, on_sending))
 
     async def status(self, job_id: str, known: JobState | None = None) -> JobState:
         return await self.explained(await self.api.info(job_id))

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from rayjob_widgets.backends.ray.job_info import HELPER_KEY
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.model.errors import JobActiveError, RayJobError
+from rayjob_widgets.remote.rayjob_runner.protocol import HELPER_KEY
 from rayjob_widgets.tracing import ignoring
 
 # Ray watches a job for a moment after its end, and would bring it back if deleted sooner.

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -11,13 +12,22 @@ from rayjob_widgets.diagnosis.node_loss import describe_loss, find_signs
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.model.state import PLAINLY_RUNNING, CheckpointHome, JobState, RayState
+from rayjob_widgets.model.state import (
+    PLAINLY_RUNNING,
+    CheckpointHome,
+    JobState,
+    RayJobFacts,
+    RayState,
+)
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import (
     ATTEMPT_KEY,
+    HELPER_KEY,
     INPUT_SCHEME,
     LINEAGE_KEY,
     NONCE_KEY,
+    PIP_CACHE_PREFIX,
+    PIP_OPTIONS,
     PREFIX,
     RESERVATIONS,
     RESUME_KEY,
@@ -40,6 +50,7 @@ from rayjob_widgets.spec.wrappers import (
     shown_command,
     sweep_facts,
 )
+from rayjob_widgets.tracing import ignoring
 
 _logger = logging.getLogger(__name__)
 
@@ -48,8 +59,9 @@ JobInfo = Mapping[str, Any]
 NAME_KEY = "job_name"
 # Marks a job that a KubeRayClient sent here in place of a RayJob. It holds its deadline, or 0.
 DIRECT_KEY = "rayjob_widgets_direct"
-# Marks a short job of our own, which is deleted again.
-HELPER_KEY = "rayjob_widgets_helper"
+# Marks a job that waited for its warm cluster. As JSON: its "uid", its "queue", and when it was
+# "submitted", in milliseconds.
+WAITED_KEY = "rayjob_widgets_waited"
 SIZE_FIELDS = (*RESERVATIONS, "nodes", "processes_per_node")
 # The fields stored under SETTINGS_KEY, which Ray does not report and the runner or a rerun needs.
 STORED_FIELDS = (
@@ -60,7 +72,16 @@ STORED_FIELDS = (
     "output_volume",
     *LASTING_FIELDS,
 )
-_OUR_KEYS = (SETTINGS_KEY, DIRECT_KEY, NONCE_KEY, SWEEP_KEY, LINEAGE_KEY, RESUME_KEY, ATTEMPT_KEY)
+_OUR_KEYS = (
+    SETTINGS_KEY,
+    DIRECT_KEY,
+    WAITED_KEY,
+    NONCE_KEY,
+    SWEEP_KEY,
+    LINEAGE_KEY,
+    RESUME_KEY,
+    ATTEMPT_KEY,
+)
 # What a job with checkpoints gets, unless it sets that variable.
 TIME_TO_SAVE = {STOP_VARIABLE: str(SAVE_SECONDS)}
 
@@ -72,6 +93,7 @@ _PHASES = {
     "STOPPED": Phase.STOPPED,
 }
 _START_TIMEOUT = re.compile(r"Job supervisor actor failed to start within (\d{1,9}(?:\.\d+)?) s")
+_OUR_PIP_CACHE = re.compile(rf"/{PIP_CACHE_PREFIX}[0-9a-f]{{16}}$")
 _RAW_KEYS = ("status", "type", "error_type", "job_id", "driver_node_id")
 
 
@@ -112,7 +134,7 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
     info = masked(info)
     job_id = info.get("submission_id") or info["job_id"]
     phase = _PHASES.get(info["status"], Phase.UNKNOWN)
-    return JobState(
+    status = JobState(
         job_id=job_id,
         name=(info["metadata"] or {}).get(NAME_KEY) or job_id,
         address=address,
@@ -134,6 +156,16 @@ def status_of(info: JobInfo, address: str, now: datetime) -> JobState:
         sweep=sweep_facts(entrypoint),
         checkpoints=checkpoint_home(job_id, metadata),
     )
+    return _with_wait(status, metadata[WAITED_KEY]) if WAITED_KEY in metadata else status
+
+
+def _with_wait(status: JobState, mark: str) -> JobState:
+    """Such a job is the same run before and after it reaches Ray."""
+    with ignoring(ValueError, LookupError, TypeError):
+        wait = json.loads(mark)
+        facts = RayJobFacts(uid=wait["uid"], queue=wait["queue"], reached_ray_at=status.started_at)
+        return replace(status, started_at=_moment(wait["submitted"]), rayjob=facts)
+    return status
 
 
 def checkpoint_home(job_id: str, metadata: dict[str, str]) -> CheckpointHome | None:
@@ -167,7 +199,7 @@ def spec_of(info: JobInfo) -> JobSpec:
     for key in _OUR_KEYS:
         metadata.pop(key, None)
     settings = settings_of(info)
-    runtime_env = _without_our_modules(info, our_module_count(info["entrypoint"]))
+    runtime_env = _users_runtime_env(info, our_module_count(info["entrypoint"]))
     if settings.get("checkpoints") and runtime_env.get("env_vars"):
         given = runtime_env["env_vars"].items()
         runtime_env["env_vars"] = dict(pair for pair in given if pair not in TIME_TO_SAVE.items())
@@ -185,16 +217,24 @@ def spec_of(info: JobInfo) -> JobSpec:
 def without_runner(info: JobInfo) -> JobInfo:
     """The record as it would be for the user's command alone."""
     if not has_runner(entrypoint := info.get("entrypoint") or ""):
-        return info
+        return (
+            {**info, "runtime_env": _users_runtime_env(info, 0)}
+            if info.get("runtime_env")
+            else info
+        )
     metadata = {key: text for key, text in info["metadata"].items() if key != NONCE_KEY}
     own = {"entrypoint": entrypoint.removeprefix(PREFIX), "metadata": metadata}
-    return {**info, **own, "runtime_env": _without_our_modules(info, 1)}
+    return {**info, **own, "runtime_env": _users_runtime_env(info, 1)}
 
 
-def _without_our_modules(info: JobInfo, count: int) -> dict[str, Any]:
+def _users_runtime_env(info: JobInfo, count: int) -> dict[str, Any]:
     runtime_env = dict(info.get("runtime_env") or {})
     if count and (theirs := runtime_env.pop("py_modules", [])[:-count]):
         runtime_env["py_modules"] = theirs
+    if isinstance(pip := runtime_env.get("pip"), dict) and _OUR_PIP_CACHE.search(
+        " ".join(pip.get(PIP_OPTIONS) or ())
+    ):
+        runtime_env["pip"] = {key: value for key, value in pip.items() if key != PIP_OPTIONS}
     return runtime_env
 
 

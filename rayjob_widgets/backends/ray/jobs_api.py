@@ -40,6 +40,10 @@ class JobsApi:
         infos = await self._dashboard.call("GET", "/api/jobs/")
         return [self._checked(info) for info in (infos if isinstance(infos, list) else [None])]
 
+    async def log_text(self, job_id: str) -> str:
+        """For a job of our own, whose log is short."""
+        return str((await self._call_job("GET", job_id, "/logs"))["logs"])
+
     async def stop(self, job_id: str) -> bool:
         return bool((await self._call_job("POST", job_id, "/stop"))["stopped"])
 
@@ -51,6 +55,9 @@ class JobsApi:
         if not isinstance(answer, dict) or "version" not in answer:
             raise RayJobError(not_a_dashboard(self.address))
         return str(answer["version"])
+
+    async def ray_version(self) -> str:
+        return str((await self._dashboard.call("GET", "/api/version")).get("ray_version", ""))
 
     async def has_live_node(self) -> bool:
         answer = await self._dashboard.call("GET", "/api/v0/nodes")

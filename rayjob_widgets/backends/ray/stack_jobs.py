@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.helper_jobs import HelperJobs
-from rayjob_widgets.backends.ray.jobs_api import JobsApi, job_route
+from rayjob_widgets.backends.ray.jobs_api import JobsApi
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.workers import Stack, StackAnswers
@@ -25,7 +25,7 @@ _logger = logging.getLogger(__name__)
 
 class StackJobs:
     def __init__(self, dashboard: Dashboard) -> None:
-        self._dashboard, self._api = dashboard, JobsApi(dashboard)
+        self._api = JobsApi(dashboard)
         self._helpers = HelperJobs(self._api)
 
     async def collect(self, run: str, nodes: list[str]) -> StackAnswers:
@@ -49,7 +49,7 @@ class StackJobs:
             async with asyncio.timeout(_TIMEOUT_SECONDS), helper as job_id:
                 while not (info := await self._api.info(job_id)).get("end_time"):  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
-                log = (await self._dashboard.call("GET", f"{job_route(job_id)}/logs"))["logs"]
+                log = await self._api.log_text(job_id)
             for error in sorted({*re.findall(rf"{rayjob_stacks.ERROR_MARK}(\w.*)", log)}):
                 _logger.debug("The job that reads stacks went on after %s", error)
             answer = log.rpartition(f"\n{rayjob_stacks.MARK}")[2].partition("\n")[0]

@@ -29,7 +29,11 @@ from rayjob_widgets.model.errors import (
     RayJobError,
     UploadGoneError,
 )
-from rayjob_widgets.remote.rayjob_runner.protocol import NONCE_KEY
+from rayjob_widgets.remote.rayjob_runner.protocol import (
+    NONCE_KEY,
+    takes_pip_options,
+    with_pip_cache,
+)
 from rayjob_widgets.spec.job_fields import command_of
 from rayjob_widgets.spec.job_files import JobFiles, runner_source, scratch_folder, uploads_in
 from rayjob_widgets.spec.job_id import new_job_id
@@ -53,8 +57,10 @@ class _Unanswered:
 
 
 class DashboardSubmitter:
-    def __init__(self, api: JobsApi, logs: RayLogRoutes, default_env: Mapping[str, str]) -> None:
-        self._api = api
+    def __init__(
+        self, api: JobsApi, logs: RayLogRoutes, default_env: Mapping[str, str], pip_cache: str
+    ) -> None:
+        self._api, self._pip_cache = api, pip_cache
         self.inputs = InputUploader(api, logs, self._send_runner)
         self._default_env = default_env
         # The keys are requests. A repeated request reuses its id, so it cannot make a second job.
@@ -117,9 +123,10 @@ class DashboardSubmitter:
 
         async def attempt() -> JobInfo:
             nonlocal may_exist
+            sent = await self._with_pip_cache({**request, "submission_id": job_id})
             may_have_existed, may_exist = may_exist, True
             try:
-                await self._api.create({**request, "submission_id": job_id})
+                await self._api.create(sent)
             except TURNED_AWAY:
                 may_exist = may_have_existed
                 raise
@@ -138,6 +145,11 @@ class DashboardSubmitter:
         except RayJobError as error:
             error.left_no_job = not may_exist
             raise
+
+    async def _with_pip_cache(self, request: dict[str, Any]) -> dict[str, Any]:
+        cached = with_pip_cache(request, self._pip_cache)
+        is_possible = cached != request and takes_pip_options(await self._api.ray_version())
+        return cached if is_possible else request
 
     def _request(self, spec: JobSpec, files: JobFiles) -> dict[str, Any]:
         return job_request(spec, files.runtime_env, self._default_env)

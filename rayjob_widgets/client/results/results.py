@@ -44,7 +44,7 @@ from rayjob_widgets.model.errors import (
     UnreadableReportError,
 )
 from rayjob_widgets.model.state import RayState
-from rayjob_widgets.remote.rayjob_runner.protocol import ENVELOPE, REPORT
+from rayjob_widgets.remote.rayjob_runner.protocol import ENVELOPE, REPORT, VALUE
 from rayjob_widgets.remote.submitter import CARRIED_BYTES, CARRIED_FILES
 from rayjob_widgets.runs.checkpoint import Checkpoint
 from rayjob_widgets.runs.report import (
@@ -107,6 +107,17 @@ class Results:
 
     def is_saved(self, file: OutputFile) -> bool:
         return self._saved.has(file)
+
+    def unfetched(self) -> list[str]:
+        """Names the files that would go with the cluster, as far as the report has been read."""
+        report = self._report or self._saved.report() or Report()
+        names = [
+            shown_name(file)
+            for file in (() if report.volume else report.files)
+            if (file.is_users or file.name == VALUE) and not self.is_saved(file)
+        ]
+        has_checkpoint = all(map(self.is_saved, self._checkpoint_files))
+        return names if has_checkpoint else [*names, "the checkpoint"]
 
     async def report(self) -> Report:
         status = self._watcher.status
@@ -218,7 +229,7 @@ class Results:
 
     async def release_cluster(self) -> None:
         """Let the job's own cluster go, unless someone may still want a file from it."""
-        if not ((kuberay := self._watcher.backend.kuberay) and self._is_own_clusters_job()):
+        if not ((kuberay := self._watcher.backend.kuberay) and self._goes_with_cluster()):
             return
         async with self._fetching:
             report, status = self._report or Report(), self._watcher.status
@@ -232,12 +243,11 @@ class Results:
                     )
         self.changed.notify()  # `open` waits for the turn to end.
 
-    def _is_own_clusters_job(self) -> bool:
-        """Whether this user submitted the job, to a cluster that goes with it."""
-        record = RunStore().get(status := self._watcher.status)
-        return status.rayjob.has_own_cluster and bool(
-            record and record.request and record.request.base
-        )
+    def _goes_with_cluster(self) -> bool:
+        """Whether this user submitted the job, to a cluster that ends after it."""
+        facts = (status := self._watcher.status).rayjob
+        request = RunStore().request(status) if facts.has_own_cluster or facts.is_warm else None
+        return bool(request and request.base)
 
     async def _fetch_report(self) -> Report:
         status = self._watcher.status
@@ -286,7 +296,7 @@ class Results:
         status = self._watcher.status
         if status.checkpoints and (checkpoint := await self.checkpoint()).entries:
             self.save(checkpoint)
-            goes = self._is_own_clusters_job() or (self._watcher.is_ephemeral and not status.trial)
+            goes = self._goes_with_cluster() or (self._watcher.is_ephemeral and not status.trial)
             is_small = checkpoint.size <= SMALL_BYTES and len(checkpoint.entries) <= SMALL_FILES
             if is_small or (goes and not checkpoint.volume):
                 self._checkpoint_files = checkpoint.files
@@ -295,7 +305,7 @@ class Results:
         for value in list(self._unwritten.values()):
             self._saved.save(value)
             del self._unwritten[type(value)]
-        cap, takes_all = self._saved.cap, self._is_own_clusters_job() and not report.volume
+        cap, takes_all = self._saved.cap, self._goes_with_cluster() and not report.volume
         chosen = files_to_keep(
             report, takes_all, self.is_saved, self._saved.room(), cap.size, self._checkpoint_files
         )

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.bug_reports import explained
 from rayjob_widgets.client.status.watcher import Interest, Watcher
 from rayjob_widgets.client.tasks.recovery import recovering
@@ -100,6 +101,8 @@ class Poller:
     def _pause(self, watcher: Watcher) -> float:
         """Returns the seconds between requests, which grow while the answers stay the same."""
         interest, usual = watcher.interest or Interest.BACKGROUND, self._backend.poll_seconds
+        if watcher.status.is_direct:  # No watch tells of its changes.
+            usual = RayBackend.poll_seconds
         least = _BACKGROUND_SECONDS if interest is Interest.BACKGROUND else usual / 4
         is_failing = watcher.status.connection_error or watcher.status.phase is Phase.LOST
         most = _LONGEST_FAILING_SECONDS[interest] if is_failing else max(usual, least)

@@ -54,10 +54,12 @@ def _stage_of(status: JobState) -> str | None:
             return QUEUE
         case Phase.SUSPENDED:
             return "suspended"
-        case Phase.STARTING if rayjob.queue and rayjob.deployment is Deployment.NEW:
+        case Phase.STARTING if (
+            status.is_rayjob and rayjob.queue and rayjob.deployment is Deployment.NEW
+        ):
             return QUEUE  # Kueue has not looked at it yet.
         case Phase.STARTING:
-            return CLUSTER if status.is_rayjob and status.ray_state is None else ENVIRONMENT
+            return CLUSTER if status.awaits_cluster else ENVIRONMENT
         case Phase.RUNNING:
             return RUN
         case Phase.STOPPED if status.driver_node_id or rayjob.reached_ray_at:
@@ -68,7 +70,7 @@ def _stage_of(status: JobState) -> str | None:
 
 def _recorded_marks(status: JobState) -> list[tuple[str, float]]:
     """The stages whose starts the back end has recorded."""
-    if not status.is_rayjob:
+    if not status.rayjob.uid:
         return [(ENVIRONMENT, 0)]
 
     def since_start(moment: datetime) -> float:
@@ -76,7 +78,9 @@ def _recorded_marks(status: JobState) -> list[tuple[str, float]]:
 
     rayjob = status.rayjob
     marks = [(QUEUE if rayjob.queue else CLUSTER, 0.0)]
-    if rayjob.queue and rayjob.admitted_at and status.phase is not Phase.QUEUED:
+    if rayjob.queue and rayjob.is_warm and rayjob.reached_ray_at:
+        marks = [(f"{QUEUE} and {CLUSTER}", 0.0)]
+    elif rayjob.queue and rayjob.admitted_at and status.phase is not Phase.QUEUED:
         marks.append((CLUSTER, since_start(rayjob.admitted_at)))
     if rayjob.reached_ray_at:
         marks.append((ENVIRONMENT, since_start(rayjob.reached_ray_at)))

@@ -212,6 +212,8 @@ def _with_known_reason(state: WatchState, listed: JobState) -> JobState:
     ray_job_id = listed.ray_job_id or known.ray_job_id
     reason = state.bare_reason if known.phase is Phase.RUNNING else known.reason
     listed = replace(listed, attempt_node_id=listed.attempt_node_id or known.attempt_node_id)
+    if known.cause is Cause.HELD_UP:
+        listed = replace(listed, message=known.message, remedies=known.remedies)
     return replace(
         listed, reason=reason, cause=known.cause, taints=known.taints, ray_job_id=ray_job_id
     )

@@ -26,7 +26,7 @@ from rayjob_widgets.runs.request import Request, has_secrets, restored
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.checks.job import ALREADY_PACKED, unused_params
-from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.cluster.placement import placement_of
 from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.job_fields import CALL_COMMAND, command_of, setting
 from rayjob_widgets.spec.job_files import input_label
@@ -68,10 +68,7 @@ class Resubmitter:
                     async with asyncio.timeout(_TIMEOUT_SECONDS):
                         on_cluster = await backend.spec_of(status)
             request = restored(on_record, on_cluster)
-        if request.placement is None and (cluster := status.rayjob.existing_cluster):
-            deadline = status.rayjob.deadline_seconds
-            return replace(request, placement=Placement(cluster, deadline_seconds=deadline))
-        return request
+        return replace(request, placement=request.placement or placement_of(status))
 
     async def _spec_on_cluster(self) -> JobSpec:
         try:

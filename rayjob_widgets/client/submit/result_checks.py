@@ -24,6 +24,10 @@ _KEEP_RUNNING = (
     "The job's cluster is removed at its end. Outputs and a result of over 1 MB in all come back "
     "only if this kernel is running then. To be safe, mount a volume and give it as output_volume."
 )
+_WARM_NEEDS_KERNEL = (
+    "Outputs and a result come back only if a kernel of yours is running before the warm cluster "
+    "ends. To be safe, mount a volume and give it as output_volume."
+)
 _NO_VOLUME = (
     "With no volume, the checkpoints are kept on the cluster's head. They outlive a worker, but a "
     "preemption removes the head, and the job then starts from the beginning. At its end they are "
@@ -53,7 +57,7 @@ async def problems(
             found.append(
                 Problem(f"{_NO_VOLUME} {await _claims_of(backend)}".strip(), "checkpoints")
             )
-        if spec.inputs:
+        if spec.inputs and not cluster.idle_minutes:
             found.append(Problem(_INPUTS_NEED_KERNEL, "inputs"))
     with ignoring(InvalidInputError):  # The spec's own checks say this.
         found += await asyncio.to_thread(_notebook_problems, spec, base, is_local)
@@ -67,16 +71,19 @@ async def problems(
     return sorted(found, key=lambda problem: not problem.is_error)
 
 
+def is_standing(problem: Problem) -> bool:
+    return problem.field == "pip" or problem.message == _WARM_NEEDS_KERNEL
+
+
 def _own_cluster_problems(spec: JobSpec, cluster: ClusterSpec) -> Iterator[Problem]:
     if spec.output_volume:
         mounts = [mount.get("mountPath") or "/dev/null" for mount in cluster.volume_mounts]
         if not any(map(PurePosixPath(spec.output_volume).is_relative_to, mounts)):
             text = f"No volume is mounted at {spec.output_volume}, so it goes with the cluster."
             yield Problem(f"{text} Mount one there.", "output_volume", is_error=True)
-    elif spec.outputs:
-        yield Problem(_KEEP_RUNNING, "outputs")
-    elif is_call(spec):
-        yield Problem(_KEEP_RUNNING, "entrypoint")
+    elif spec.outputs or is_call(spec):
+        text = _WARM_NEEDS_KERNEL if cluster.idle_minutes else _KEEP_RUNNING
+        yield Problem(text, "outputs" if spec.outputs else "entrypoint")
 
 
 async def _claims_of(backend: Backend | None) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rayjob_widgets.backends.base import Backend, OnSending, Progress, Submission, ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.packing import scan_files, scan_inputs
+from rayjob_widgets.backends.packing import resubmission, scan_files, scan_inputs
 from rayjob_widgets.client.clusters.target import Target, is_on_this_machine
 from rayjob_widgets.client.connection import Connection, connection_to
 from rayjob_widgets.client.status.watcher import Watcher
@@ -27,7 +27,7 @@ from rayjob_widgets.secrets.masking import EXPOSURE, mask_text
 from rayjob_widgets.spec.calls.package import packages_in_use
 from rayjob_widgets.spec.checks.job import upload_warnings
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
-from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.cluster.placement import placement_of
 from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets, setting
 from rayjob_widgets.spec.job_files import RESUMED, JobFiles
@@ -91,6 +91,9 @@ async def _submit(target: Target[Backend], request: Request, feedback: Feedback)
     inputs = await scan_inputs(spec, base, progress)
     reading_seconds = loop_time() - began
     connection = connection_to(await target.connect(progress))
+    if placement and (kuberay := connection.backend.kuberay):
+        placement, of_the_queue = await kuberay.review(placement)
+        warnings += of_the_queue
     cluster = placement.cluster if placement else None
     if not isinstance(cluster, ClusterSpec):
         lacks = await preflight.capacity_problems(work, connection.backend, cluster)
@@ -104,7 +107,7 @@ async def _submit(target: Target[Backend], request: Request, feedback: Feedback)
         if isinstance(files.working_dir, Source):
             warnings += upload_warnings(files.working_dir.survey)
         # These hold for a cluster, and need not come with each submit.
-        standing = {problem.message for problem in found if problem.field == "pip"}
+        standing = {problem.message for problem in found if result_checks.is_standing(problem)}
         exposures = [] if is_local else _exposures(work)
         for text in [*(problem.message for problem in warnings), *exposures]:
             if text not in connection.warned_of:
@@ -165,11 +168,8 @@ async def rerun(
         label = status.entrypoint.removeprefix(SweepFacts.LABEL)
         command = replace(status.sweep, retry=retry).command(label)
         spec = replace(await backend.spec_of(status), entrypoint=command)
-        files = await scan_files(spec, Path.cwd(), progress)
-        deadline = status.rayjob.deadline_seconds
-        place = Placement(status.cluster, deadline_seconds=deadline) if status.cluster else None
         return await backend.submit(
-            Submission(spec, files, place, progress, lambda job_id, _: on_sending(job_id, None))
+            await resubmission(spec, placement_of(status), progress, on_sending)
         )
 
     draft = _Draft(name, status.entrypoint, store.request(status), hashes)

@@ -17,7 +17,6 @@ from rayjob_widgets.spec.calls.function import check_fit
 from rayjob_widgets.spec.calls.package import write_package
 from rayjob_widgets.spec.checks.job import ALREADY_PACKED, unused_params
 from rayjob_widgets.spec.cluster.capacity import reservation
-from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.export.references import param_variables
 from rayjob_widgets.spec.job_fields import (
     CALL_COMMAND,
@@ -56,7 +55,7 @@ def lowered(request: Request, base: Path, *, is_local: bool) -> tuple[JobSpec, J
         "max_parallel": trials.max_parallel,
         "needs": reservation(first),
         "span": (first.nodes or 1) if is_distributed(first) else 0,
-        "gathers": bool(placement and isinstance(placement.cluster, ClusterSpec)),
+        "gathers": bool(placement and not (placement.existing_cluster or placement.keeps_warm)),
     }
     package = write_package(rayjob_sweep.FOLDER, {rayjob_sweep.PLAN: json.dumps(plan).encode()})
     variables = {rayjob_sweep.SECRET_VARIABLE.format(n): secret for n, secret in enumerate(secrets)}

@@ -77,7 +77,11 @@ def status_of(trial: TrialState, sweep: JobState) -> JobState:
 
 def as_trial(status: JobState, sweep: JobState, facts: TrialFacts) -> JobState:
     """Returns a status as a trial's. In a namespace, that is like any direct job's."""
-    direct = RayJobFacts(mode=SubmissionMode.DIRECT, existing_cluster=sweep.rayjob.existing_cluster)
+    direct = RayJobFacts(
+        mode=SubmissionMode.DIRECT,
+        existing_cluster=sweep.rayjob.existing_cluster,
+        is_warm=sweep.rayjob.is_warm,
+    )
     job_id, home = trial_id(sweep.job_id, facts.number), sweep.checkpoints
     return replace(
         status,

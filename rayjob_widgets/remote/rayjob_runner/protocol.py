@@ -1,7 +1,9 @@
 """The names that our programs and their clients share. See docs/internals/formats.md."""
 
 import hashlib
+import json
 import re
+from typing import Any
 
 VERSION = 1
 # Stands before the user's command. If it prints nothing, the shell goes on to that command.
@@ -13,6 +15,12 @@ NONCE_KEY = "rayjob_widgets_run"
 LINEAGE_KEY, RESUME_KEY = "rayjob_widgets_lineage", "rayjob_widgets_resume"
 # Marks an attempt of a job with restarts. As JSON: that job's id and folder, and a number.
 ATTEMPT_KEY = "rayjob_widgets_attempt"
+# Marks a short job of our own, and says what it is for.
+HELPER_KEY = "rayjob_widgets_helper"
+# Two such purposes: a warm cluster's timer, and asking it to wait until the time after the dash.
+IDLE_TIMER, HOLD = "idle-timer", "hold-"
+# Stands before each state that the timer prints, and before the ends of the jobs that it saw.
+TIMER_MARK = "rayjob_widgets idle timer: "
 # Stands before the hash of an input that the cluster has.
 INPUT_SCHEME = "input://"
 SWEEP_COMMAND = "python -m rayjob_sweep "
@@ -31,6 +39,9 @@ RESERVATIONS = ("num_cpus", "num_gpus", "memory", "resources", "label_selector")
 HEAD_RESOURCE = "node:__internal_head__"
 # Ray's description of the job, and ours of the run's folders.
 CONFIG_VARIABLE, LAYOUT_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAYJOB_WIDGETS_LAYOUT"
+
+# Ray's key for pip's options, and where pip keeps its downloads on a node.
+PIP_OPTIONS, PIP_CACHE, PIP_CACHE_PREFIX = "pip_install_options", "/tmp/ray/pip-cache", "rayjob-"
 
 HEAD = "head"
 PIECES = "log"
@@ -71,6 +82,30 @@ NOTICE = re.compile(r"\[rayjob_widgets (attempt|checkpoint|evicted|ended): ([^\n
 
 def notice(kind: str, text: str) -> str:
     return f"\n[rayjob_widgets {kind}: {' '.join(text.split())[:1000]}]\n"
+
+
+def with_pip_cache(request: "dict[str, Any]", folder: str = PIP_CACHE) -> "dict[str, Any]":
+    """Returns a job's request with a cache for pip, unless it has pip options of its own.
+
+    Each set of indexes has a cache of its own, so that none can give another's build.
+    """
+    runtime_env = request.get("runtime_env") or {}
+    pip, variables = runtime_env.get("pip"), runtime_env.get("env_vars") or {}
+    if not isinstance(pip, dict) or PIP_OPTIONS in pip or "PIP_NO_CACHE_DIR" in variables:
+        return request
+    settings = json.loads(request.get("metadata", {}).get(SETTINGS_KEY) or "{}")
+    if volume := settings.get("output_volume"):
+        folder = f"{volume.rstrip('/')}/pip-cache"
+    indexes = [line for line in pip["packages"] if re.match(r"-[if]|--\S*(url|links)", line)]
+    indexes += sorted(f"{name}={variables[name]}" for name in variables if name[:4] == "PIP_")
+    digest = hashlib.sha256(json.dumps(indexes).encode()).hexdigest()[:16]
+    cache = f"{variables.get('PIP_CACHE_DIR') or folder}/{PIP_CACHE_PREFIX}{digest}"
+    pip = {**pip, PIP_OPTIONS: ["--disable-pip-version-check", "--cache-dir", cache]}
+    return {**request, "runtime_env": {**runtime_env, "pip": pip}}
+
+
+def takes_pip_options(ray_version: str) -> bool:
+    return [int(number) for number in re.findall(r"\d+", ray_version)[:2]] >= [2, 49]
 
 
 def checkpoint_folder(run: str) -> str:

@@ -1,4 +1,4 @@
-"""The description of a Ray cluster that KubeRay makes for one job."""
+"""The description of a Ray cluster that KubeRay makes for a job."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec import values
 from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.spec.cluster.default_image import IMAGE_VARIABLE, default_image
-from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_whole
+from rayjob_widgets.spec.quantities import parse_bytes, parse_count, parse_seconds, parse_whole
 
 # One amount, or a request and a limit.
 Amount = float | str | tuple[float | str, float | str]
@@ -24,6 +24,9 @@ RAY_NAMES = {
     "huawei.com/Ascend910": "NPU",
 }
 MAIN_GROUP = "workers"
+USUAL_AMOUNTS = {"cpu": 1, "memory": "4Gi", "head_cpu": 2, "head_memory": "8Gi"}
+# A warm cluster ends this long after the last submit, whatever runs on it.
+WARM_LIMIT_SECONDS = 12 * 3600
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
 # An additional worker group does not inherit these settings from the cluster.
@@ -41,24 +44,28 @@ _GROUP_FIELDS = [
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ClusterSpec:
-    """A Ray cluster that KubeRay makes for one job: a head, and workers.
+    """A Ray cluster that KubeRay makes for a job: a head, and workers.
 
     An amount is one value, or a pair of a request and a limit.
 
     Args:
+        profile: The name of one of OpenShift AI's hardware profiles. It gives the workers, or a
+            head alone, the amounts that are left out here, and their queue and nodes.
+        idle_minutes: Keeps the cluster warm. Your later jobs with an equal spec and queue go to
+            it, and it ends itself after this long with no job. It also takes text, as ``"2h"``.
         image: By default ``RAYJOB_WIDGETS_IMAGE``, else OpenShift AI's Ray image for this Python.
         workers: How many workers there are at first.
         min_workers: The fewest that autoscaling leaves. By default ``workers``.
         max_workers: The most that autoscaling adds up to. By default ``workers``.
-        cpu: Each worker's CPUs, such as ``2`` or ``"500m"``.
-        memory: Each worker's memory, such as ``"4Gi"``.
+        cpu: Each worker's CPUs, such as ``2`` or ``"500m"``. By default 1.
+        memory: Each worker's memory. By default ``"4Gi"``.
         accelerators: Each worker's, such as ``{"nvidia.com/gpu": 1}``.
         tolerations: The workers', as dicts or Kubernetes objects.
         node_selector: Labels that the workers' nodes must have.
         worker_groups: Further kinds of worker. Each is a dict with a ``name``, and any of the
             arguments above, ``env`` and ``labels``.
-        head_cpu: The head's CPUs.
-        head_memory: The head's memory.
+        head_cpu: The head's CPUs. By default 2.
+        head_memory: The head's memory. By default ``"8Gi"``.
         head_accelerators: The head's accelerators.
         head_tolerations: The head's tolerations.
         head_node_selector: Labels that the head's node must have.
@@ -82,18 +89,20 @@ class ClusterSpec:
         >>> job = KubeRayClient().submit(spec, cluster=cluster)
     """
 
+    profile: str | None = None
+    idle_minutes: float | str | None = None
     image: str | None = None
     workers: int = 1
     min_workers: int | None = None
     max_workers: int | None = None
-    cpu: Amount = 1
-    memory: Amount = "4Gi"
+    cpu: Amount | None = None
+    memory: Amount | None = None
     accelerators: Mapping[str, int] = field(default_factory=dict, hash=False)
     tolerations: Sequence[Any] = field(default=(), hash=False)
     node_selector: Mapping[str, str] = field(default_factory=dict, hash=False)
     worker_groups: Sequence[Mapping[str, Any]] = field(default=(), hash=False)
-    head_cpu: Amount = 2
-    head_memory: Amount = "8Gi"
+    head_cpu: Amount | None = None
+    head_memory: Amount | None = None
     head_accelerators: Mapping[str, int] = field(default_factory=dict, hash=False)
     head_tolerations: Sequence[Any] = field(default=(), hash=False)
     head_node_selector: Mapping[str, str] = field(default_factory=dict, hash=False)
@@ -110,7 +119,9 @@ class ClusterSpec:
 
     def __post_init__(self) -> None:
         for name in (spec_field.name for spec_field in fields(self)):
-            object.__setattr__(self, name, clean_cluster_field(name, getattr(self, name)))
+            if (value := getattr(self, name)) is None and not self.profile:
+                value = USUAL_AMOUNTS.get(name)
+            object.__setattr__(self, name, clean_cluster_field(name, value))
         _check_mounts(self)
         _check_workers(self)
         groups_of(self)
@@ -124,6 +135,21 @@ class ClusterSpec:
                 given[name] = mask_data(value)
         shown = [f"{name}={value!r}" for name, value in given.items()]
         return f"ClusterSpec({', '.join(shown)})"
+
+
+def given_settings(cluster: ClusterSpec) -> dict[str, Any]:
+    """Returns the arguments that make ``cluster``, without those that could be left out."""
+    bare = ClusterSpec(profile=cluster.profile)
+    return {
+        spec_field.name: value
+        for spec_field in fields(cluster)
+        if (value := getattr(cluster, spec_field.name)) != getattr(bare, spec_field.name)
+        or (value and spec_field.name == "profile")
+    }
+
+
+def idle_seconds(cluster: ClusterSpec) -> int:
+    return round(float(cluster.idle_minutes or 0) * 60)
 
 
 def image_of(cluster: ClusterSpec) -> str:
@@ -167,7 +193,8 @@ def with_each_env(settings: Mapping[str, Any], change: Callable[[Any], Any]) -> 
     return changed
 
 
-def request_and_limit(amount: Amount) -> tuple[float, float]:
+def request_and_limit(amount: Amount | None) -> tuple[float, float]:
+    assert amount is not None, "The cluster's profile fills this in first."
     request, limit = amount if isinstance(amount, tuple) else (amount, amount)
     return float(request), float(limit)
 
@@ -193,6 +220,12 @@ def clean_cluster_field(name: str, value: Any) -> Any:
             return _image(value or "", name) or None
         case "min_workers" | "max_workers" | "service_account" | "restricted" if value is None:
             return None
+        case "profile" | "idle_minutes" | "cpu" | "memory" if value is None:
+            return None
+        case "profile":
+            return values.text(value, name).strip() or None
+        case "idle_minutes":
+            return _idle_minutes(value, name)
         case "service_account":
             return kube_names.object_name(value, name)
         case "restricted":
@@ -262,6 +295,17 @@ def _image(value: object, name: str = "image") -> str:
             "image",
         )
     return image
+
+
+def _idle_minutes(value: object, name: str) -> float:
+    seconds = parse_seconds(value, name, least=1, bare_unit="m")
+    if seconds > WARM_LIMIT_SECONDS:
+        raise InvalidInputError(
+            f"A cluster stays warm for at most {WARM_LIMIT_SECONDS // 3600} hours. For one that "
+            "stays for good, use codeflare-sdk's Cluster.",
+            name,
+        )
+    return seconds / 60 if seconds % 60 else seconds // 60
 
 
 def _worker_group(value: object) -> dict[str, Any]:

@@ -4,14 +4,19 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
-from rayjob_widgets.spec.quantities import parse_whole
+from rayjob_widgets.spec.quantities import parse_seconds, parse_whole
 
 # The choices that a namespace has for each argument of ClusterSpec, as form text by label.
 Offers = dict[str, dict[str, str]]
 
 _ONLY_FOR_A_NEW_CLUSTER = ("queue", "priority", "ttl_seconds", "retries")
+_NOT_FOR_A_WARM_CLUSTER = {
+    "ttl_seconds": "Leave it out: the cluster stays until it has been idle for its time.",
+    "retries": "Leave it out: a job's restarts cover a lost node.",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,15 @@ class Placement:
                     "Leave it out, or give cluster=ClusterSpec(...).",
                     name,
                 )
+            if self.keeps_warm and name in _NOT_FOR_A_WARM_CLUSTER and getattr(self, name):
+                raise InvalidInputError(
+                    f"{name} does not apply to a warm cluster. {_NOT_FOR_A_WARM_CLUSTER[name]}",
+                    name,
+                )
+
+    @property
+    def keeps_warm(self) -> bool:
+        return isinstance(self.cluster, ClusterSpec) and self.cluster.idle_minutes is not None
 
     @property
     def existing_cluster(self) -> str | None:
@@ -53,8 +67,10 @@ def clean_placement_field(name: str, value: Any) -> Any:
             return kube_names.object_name(value, name)
         case "queue" | "priority":
             return kube_names.label_value(kube_names.object_name(value, name), name)
+        case "retries":
+            return parse_whole(value, name)
         case _:
-            return parse_whole(value, name, least=1 if name == "deadline_seconds" else 0)
+            return parse_seconds(value, name, least=1 if name == "deadline_seconds" else 0)
 
 
 @dataclass(frozen=True)
@@ -64,3 +80,12 @@ class Queues:
     names: list[str] | None
     default: str | None = None
     note: str = ""
+    # Kueue puts every job that names no queue into the one named default.
+    is_required: bool = False
+
+
+def placement_of(status: JobState) -> Placement | None:
+    """Returns the place of a job that did not have a cluster of its own."""
+    facts = status.rayjob
+    cluster = facts.existing_cluster or (status.cluster if status.is_direct else None)
+    return Placement(cluster, deadline_seconds=facts.deadline_seconds) if cluster else None

@@ -3,12 +3,12 @@
 import json
 import math
 import re
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from rayjob_widgets.secrets.detection import holds_secret
 from rayjob_widgets.secrets.masking import has_mask
-from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, with_each_env
+from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, given_settings, with_each_env
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
 from rayjob_widgets.spec.job_fields import JobFields, function_name, shown_params
@@ -55,7 +55,7 @@ def to_script(
         arguments.append(_source(_shown_grid(spec, trials), 1))
         if trials.max_parallel:
             arguments.append(f"max_parallel={trials.max_parallel}")
-    arguments += _changed_arguments(placement, Placement()) if placement else []
+    arguments += _placement_arguments(placement) if placement else []
     submit = _wrapped(f"client.{method}(", arguments, ")", 0)
     client = client.replace("rayjob_widgets.", "rw.", 1)
     code = f"{to_python(spec)}client = {client}\n{name} = {submit}\n"
@@ -77,12 +77,16 @@ def _shown_grid(spec: JobFields, trials: Trials) -> dict[str, object]:
     return grid
 
 
-def _changed_arguments(value: Any, default: Any) -> list[str]:
-    given = {field.name: getattr(value, field.name) for field in fields(value)}
-    changed = {name: item for name, item in given.items() if item != getattr(default, name)}
-    if "annotations" in changed:
-        changed["annotations"] = _env(changed["annotations"])
-    return [f"{name}={_source(item, 1)}" for name, item in with_each_env(changed, _env).items()]
+def _placement_arguments(placement: Placement) -> list[str]:
+    given, usual = vars(placement), vars(Placement())
+    return [f"{name}={_source(item, 1)}" for name, item in given.items() if item != usual[name]]
+
+
+def _cluster_arguments(cluster: ClusterSpec) -> list[str]:
+    given = given_settings(cluster)
+    if "annotations" in given:
+        given["annotations"] = _env(given["annotations"])
+    return [f"{name}={_source(item, 1)}" for name, item in with_each_env(given, _env).items()]
 
 
 def _env(variables: dict[str, str]) -> dict[str, str]:
@@ -101,7 +105,7 @@ def _source(value: Any, depth: int) -> str:
         case float() if not math.isfinite(value):
             return f'float("{value}")'
         case ClusterSpec():
-            return _wrapped("rw.ClusterSpec(", _changed_arguments(value, ClusterSpec()), ")", depth)
+            return _wrapped("rw.ClusterSpec(", _cluster_arguments(value), ")", depth)
         case dict():
             pairs = [f"{_source(k, 0)}: {_source(item, depth + 1)}" for k, item in value.items()]
             return _wrapped("{", pairs, "}", depth)

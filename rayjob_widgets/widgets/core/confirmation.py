@@ -13,7 +13,7 @@ class Confirmation(ipywidgets.Box):
     user can confirm while a cell blocks the kernel."""
 
     def __init__(
-        self, opener: str, confirm: str, action: Callable[[], None], css_class: str = ""
+        self, opener: str, confirm: str, action: Callable[[], object], css_class: str = ""
     ) -> None:
         self.opener = parts.toggle(opener)
         self._action = action

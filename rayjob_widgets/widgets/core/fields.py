@@ -136,6 +136,12 @@ class Section(parts.Box):
         self._link = ipywidgets.jslink((self.opener, "value"), (twin, "value"))
         super().__init__([twin, *content, self.hint], _dom_classes=["rjw-section"])
 
+    def lay_out(self, *content: ipywidgets.Widget) -> None:
+        self.children = [self.children[0], *content, self.hint]
+
+    def reveal(self, field: Field) -> None:
+        self.opener.value = True
+
     def close(self) -> None:
         super().close()
         self._link.close()

@@ -1,6 +1,6 @@
 """Small stock widgets with our classes on them. ``static/widgets.css`` gives the look."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from html import escape
 from typing import ParamSpec, TypeVar
@@ -33,7 +33,8 @@ class _NoLayout(traitlets.HasTraits):
     style = traitlets.Instance(ipywidgets.Style, allow_none=True).tag(sync=True, **_SERIALIZERS)
 
 
-class Box(_NoLayout, ipywidgets.Box): ...
+class Box(_NoLayout, ipywidgets.Box):
+    children: Sequence[ipywidgets.Widget]
 
 
 class Text(_NoLayout, ipywidgets.Text): ...
@@ -73,7 +74,7 @@ def markup(css_class: str = "", html: str = "") -> ipywidgets.HTML:
     return _Markup(html, _dom_classes=["rjw-text", *css_class.split()])
 
 
-def button(name: str, action: Callable[[], None], css_class: str = "") -> ipywidgets.Button:
+def button(name: str, action: Callable[[], object], css_class: str = "") -> ipywidgets.Button:
     widget = _Button(description=name, _dom_classes=css_class.split())
     widget.on_click(lambda _: loop.call(action))
     return widget

@@ -3,7 +3,7 @@
 from html import escape
 
 from rayjob_widgets.formatting import format_count, format_duration, format_time
-from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.state import Cause, JobState
 from rayjob_widgets.model.status import JobStatus, Phase
 from rayjob_widgets.widgets.core import parts
 
@@ -60,8 +60,9 @@ def reason_html(status: JobStatus) -> str:
     return html
 
 
-def details_html(status: JobStatus) -> str:
-    if status.phase is not Phase.FAILED or not status.message:
+def details_html(status: JobState) -> str:
+    is_waiting = status.cause is Cause.HELD_UP and status.phase in {Phase.QUEUED, Phase.STARTING}
+    if not (status.message and (is_waiting or status.phase is Phase.FAILED)):
         return ""
     return (
         '<details><summary>Full message</summary><pre tabindex="0">'

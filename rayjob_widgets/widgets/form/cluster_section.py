@@ -1,26 +1,45 @@
 """The form's fields for a cluster that is made for the job."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import ipywidgets
 
 from rayjob_widgets.formatting import format_quantity
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, clean_cluster_field, image_of
+from rayjob_widgets.spec.cluster.cluster_spec import (
+    USUAL_AMOUNTS,
+    ClusterSpec,
+    clean_cluster_field,
+    given_settings,
+    image_of,
+)
 from rayjob_widgets.spec.cluster.placement import Offers, Placement, Queues, clean_placement_field
 from rayjob_widgets.spec.cluster.pod_text import NOTATIONS, Settings, items_in
+from rayjob_widgets.spec.cluster.profile import Profile
+from rayjob_widgets.spec.cluster.quota import USUAL_GPU, format_number_of
+from rayjob_widgets.spec.quantities import format_seconds
+from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.fields import Field, Section
 from rayjob_widgets.widgets.form.choice_field import ChoiceField
 from rayjob_widgets.widgets.form.more_field import MoreField
+from rayjob_widgets.widgets.form.profile_field import ProfileField
 
 _NO_QUEUE = "No queue"
-_USUAL_GPU = "nvidia.com/gpu"
 # These are offered to users who may not list nodes, as most may not.
-_USUAL_ACCELERATORS = (_USUAL_GPU, "amd.com/gpu", "intel.com/gpu", "habana.ai/gaudi")
+_USUAL_ACCELERATORS = (USUAL_GPU, "amd.com/gpu", "intel.com/gpu", "habana.ai/gaudi")
 _CLUSTER_FIELDS = [field.name for field in fields(ClusterSpec)]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    texts: list[str]
+    queues: Queues
+    profiles: Sequence[Profile]
+    queue: str | None
+    are_open: tuple[bool, bool]
 
 
 class ClusterSection(Section):
@@ -29,40 +48,65 @@ class ClusterSection(Section):
         self._queue = _field("queue", "Queue", "its name")
         self._queue.children = [self.queue_choice, *self._queue.children]
         self._queues = Queues(None)
+        self._default_queue: str | None = None
         self._more = MoreField(
-            "cluster_more", _CLUSTER_FIELDS, '{"max_workers": 4}', clean_cluster_field
+            "cluster_more", _CLUSTER_FIELDS, '{"labels": {"team": "vision"}}', clean_cluster_field
         )
-        super().__init__(
-            "New cluster",
-            "The cluster is removed when the job ends, or after Keep for. A cluster that is kept "
-            "is outside its queue's quota, and Kueue may suspend it. The deadline starts again at "
-            "each retry and preemption. "
-            "Commas separate the items of a list. More takes any argument of ClusterSpec.",
-            _field("image", "Image", _default_image()),
+        self.profile = ProfileField(self._on_profile)
+        self._amounts = [
+            ChoiceField("accelerators", "Worker GPUs", "", _clean, "Kind", _with_kind),
+            _field("cpu", "Worker CPUs", ""),
+            _field("memory", "Worker RAM", ""),
+        ]
+        self._main = [
             _field("workers", "Workers", "1"),
-            ChoiceField("accelerators", "Worker GPUs", "such as 1", _clean, "Kind", _with_kind),
-            _field("cpu", "Worker CPUs", "1"),
-            _field("memory", "Worker RAM", "4Gi"),
+            _list_field("volumes", "Volumes", "claim:/mount/path"),
+            _list_field("env_from_secrets", "Connections", "Secrets, as variables"),
+            _field("idle_minutes", "Keep warm", "such as 20m, for the next job"),
+        ]
+        # Keep warm has taken its place, so it is shown only for a job that has one.
+        self._ttl = _field("ttl_seconds", "Keep for", "after the end, outside the quota")
+        self._rest = [
+            _field("image", "Image", _default_image()),
+            self._queue,
+            _field("priority", "Priority", "a Kueue priority class"),
             _field("head_cpu", "Head CPUs", "2"),
             _field("head_memory", "Head RAM", "8Gi"),
-            _list_field("volumes", "Volumes", "claim:/mount/path, or claim:/path:ro"),
-            _list_field("env_from_secrets", "Connections", "Secrets, as variables"),
             _list_field("tolerations", "Tolerations", "taints, as key or key=value"),
             _list_field("node_selector", "Node labels", "key=value, for the workers' nodes"),
             _list_field("pull_secrets", "Pull secrets", "for a private image"),
             ChoiceField(
                 "service_account", "Run as", "a service account", _clean, "Pick", _replaced
             ),
-            self._queue,
-            _field("priority", "Priority", "a Kueue priority class"),
-            _field("deadline_seconds", "Deadline", "seconds for each attempt; none"),
+            _field("deadline_seconds", "Deadline", "such as 2h, for each attempt"),
             _field("retries", "Retries", "0"),
-            _field("ttl_seconds", "Keep for", "seconds after the end, outside the quota"),
+            self._ttl,
             self._more,
+        ]
+        self._advanced = Section(
+            "More cluster settings",
+            "Commas separate the items of a list. More takes any argument of ClusterSpec.",
+        )
+        self._advanced.add_class("rjw-whole-row")
+        self._advanced_row = parts.box("rjw-row rjw-indent rjw-whole-row", self._advanced.opener)
+        super().__init__(
+            "New cluster",
+            "The cluster is removed when the job ends. With Keep warm it takes your next jobs "
+            "too, and ends itself after that long with none.",
+            self.profile,
+            *self._amounts,
+            *self._main,
+            *self._rest,
         )
         self.add_class("rjw-cluster")
+        parts.on_edit(self._ttl.input, self._arrange)
         self._show_queue(None)
+        self._arrange()
         self.offer({})
+
+    def reveal(self, field: Field) -> None:
+        super().reveal(field)
+        self._advanced.opener.value |= field in self._advanced.children
 
     @property
     def placement(self) -> Placement:
@@ -79,13 +123,8 @@ class ClusterSection(Section):
         )
 
     def write(self, placement: Placement) -> None:
-        cluster, default = placement.cluster, ClusterSpec()
-        assert isinstance(cluster, ClusterSpec)
-        settings = {
-            name: value
-            for name in _CLUSTER_FIELDS
-            if (value := getattr(cluster, name)) != getattr(default, name)
-        }
+        assert isinstance(placement.cluster, ClusterSpec)
+        settings = given_settings(placement.cluster)
         lists = {name: _take_list(name, settings) for name in NOTATIONS}
         for field in self.fields:
             if field.name in lists:
@@ -98,15 +137,22 @@ class ClusterSection(Section):
                 field.write(_text_of(field.name, getattr(placement, field.name)))
         self._more.write(settings)
         self._show_queue(placement.queue)
+        hidden = (field for field in self.fields if field in self._advanced.children)
+        has_other_queue = placement.queue not in {None, self._default_queue or ""}
+        self._advanced.opener.value = has_other_queue or not all(field.is_blank for field in hidden)
 
-    def snapshot(self) -> tuple[list[str], Queues, str | None, bool]:
+    def snapshot(self) -> Snapshot:
         queue = self._chosen_queue if self._queues.names else None
-        return [field.text for field in self.fields], self._queues, queue, self.opener.value
+        are_open = self.opener.value, self._advanced.opener.value
+        texts = [field.text for field in self.fields]
+        return Snapshot(texts, self._queues, self.profile.profiles, queue, are_open)
 
-    def restore(self, snapshot: tuple[list[str], Queues, str | None, bool]) -> None:
-        texts, self._queues, queue, self.opener.value = snapshot
-        self._show_queue(queue)
-        for field, text in zip(self.fields, texts, strict=True):
+    def restore(self, snapshot: Snapshot) -> None:
+        self.opener.value, self._advanced.opener.value = snapshot.are_open
+        self.offer_places(snapshot.queues, snapshot.profiles)
+        self.profile.text = snapshot.texts[self.fields.index(self.profile)]
+        self._show_queue(snapshot.queue)
+        for field, text in zip(self.fields, snapshot.texts, strict=True):
             field.text = text
 
     def offer(self, offers: Offers) -> None:
@@ -115,12 +161,30 @@ class ClusterSection(Section):
             if isinstance(field, ChoiceField):
                 field.offer({**offers, "accelerators": kinds}.get(field.name, {}))
 
-    def offer_queues(self, queues: Queues) -> None:
-        if queues != self._queues:
-            is_default = self._queues.names and self._chosen_queue == (self._queues.default or "")
-            chosen = None if is_default else self._chosen_queue
+    def offer_places(self, queues: Queues, profiles: Sequence[Profile]) -> None:
+        if (queues, profiles) != (self._queues, self.profile.profiles):
+            queue = self._own_queue
             self._queues = queues
-            self._show_queue(chosen)
+            self.profile.offer(profiles)
+            self._show_queue(queue)
+            self._arrange()
+
+    def _on_profile(self) -> None:
+        self._show_queue(self._own_queue)
+        self._arrange()
+
+    def _arrange(self) -> None:
+        """Where there are profiles, their menu takes the place of the amounts."""
+        has_menu, chosen = bool(self.profile.profiles or self.profile.text), self.profile.chosen
+        first, rest = ([], self._amounts) if has_menu else (self._amounts, [])
+        self._advanced.lay_out(*rest, *self._rest)
+        self.lay_out(self.profile, *first, *self._main)
+        self.children = [*self.children, self._advanced_row, self._advanced]
+        self._advanced.opener.value |= not all(field.is_blank for field in rest)
+        parts.set_visible(self.profile, has_menu)
+        parts.set_visible(self._ttl, not self._ttl.is_blank)
+        for field in self._amounts:
+            field.input.placeholder = _amount_hint(field.name, chosen)
 
     def _joined(self, plain: Settings, more: Mapping[str, Any]) -> Settings:
         """Merges in the More field, which may add to a list, such as a volume that is no claim."""
@@ -140,16 +204,27 @@ class ClusterSection(Section):
             typed: str | None = self._queue.read()
             return typed
         chosen: str = self.queue_choice.value
-        is_offered = self._queues.names is None or len(self.queue_choice.options) > 1
+        is_offered = self._queues.names is None or self.queue_choice.options != (_NO_QUEUE,)
         return None if not is_offered else "" if chosen == _NO_QUEUE else chosen
+
+    @property
+    def _own_queue(self) -> str | None:
+        """The chosen queue, or None if that is only the default."""
+        with ignoring(InvalidInputError):
+            is_default = self._queues.names and self._chosen_queue == (self._default_queue or "")
+            return None if is_default else self._chosen_queue
+        return None
 
     def _show_queue(self, queue: str | None) -> None:
         """A queue that the namespace lacks stays on show, and Submit says what is wrong."""
-        names, label = self._queues.names, _NO_QUEUE if queue == "" else queue
-        self.queue_choice.options = list(
-            dict.fromkeys([*(names or []), label or _NO_QUEUE, _NO_QUEUE])
-        )
-        self.queue_choice.value = label or self._queues.default or _NO_QUEUE
+        names, profile = self._queues.names, self.profile.chosen
+        self._default_queue = (profile and profile.queue) or self._queues.default
+        no_queue = [] if self._queues.is_required else [_NO_QUEUE]
+        label = next(iter(no_queue), "default") if queue == "" else queue
+        shown = label or self._default_queue or _NO_QUEUE
+        self.queue_choice.options = list(dict.fromkeys([*(names or []), shown, *no_queue]))
+        self.queue_choice.value = shown
+        self._queue.input.placeholder = self._default_queue or "its name"
         self._queue.note.value = self._queues.note
         self._queue.input.value = (label or "") if names is None else ""
         parts.set_visible(self.queue_choice, names is not None)
@@ -169,6 +244,16 @@ def _default_image() -> str:
         return image_of(ClusterSpec())
     except InvalidInputError as error:
         return str(error)
+
+
+def _amount_hint(name: str, profile: Profile | None) -> str:
+    """Says what an empty field means, and what the profile allows."""
+    resource = (
+        next(iter(profile.accelerators), name) if profile and name == "accelerators" else name
+    )
+    if bounds := profile and profile.amounts.get(resource):
+        return f"{format_number_of(resource, bounds.default)} ({bounds.describe(resource)})"
+    return str(USUAL_AMOUNTS.get(name, "none"))
 
 
 def _with_item(text: str, item: str) -> str:
@@ -205,8 +290,10 @@ def _text_of(name: str, value: Any) -> str:
     if value is None or isinstance(value, tuple):
         return ""
     if name == "accelerators":
-        pairs = [f"{key}={count}".removeprefix(f"{_USUAL_GPU}=") for key, count in value.items()]
+        pairs = [f"{key}={count}".removeprefix(f"{USUAL_GPU}=") for key, count in value.items()]
         return pairs[0] if len(pairs) == 1 else ""
+    if name.endswith(("_seconds", "_minutes")):
+        return format_seconds(value * (60 if name == "idle_minutes" else 1)) if value else ""
     return format_quantity(value) if name.endswith("memory") else str(value)
 
 
@@ -219,5 +306,5 @@ def _clean(name: str, text: str) -> Any:
         resource, _, count = text.rpartition("=")
         if not count.strip().isdigit():
             raise InvalidInputError("Write a number of GPUs, or one such as amd.com/gpu=1.", name)
-        return clean_cluster_field(name, {resource.strip() or _USUAL_GPU: count})
+        return clean_cluster_field(name, {resource.strip() or USUAL_GPU: count})
     return (clean_cluster_field if name in _CLUSTER_FIELDS else clean_placement_field)(name, text)

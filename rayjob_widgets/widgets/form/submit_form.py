@@ -46,6 +46,7 @@ from rayjob_widgets.widgets.form.remedies import InputsOffer, VolumeOffer
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
 from rayjob_widgets.widgets.form.target_picker import TargetPicker
 from rayjob_widgets.widgets.form.upload_preview import preview_of
+from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
 _NO_GRID = "This sweep's trials are a list, which the form cannot hold. It has the first trial."
@@ -83,9 +84,13 @@ class SubmitForm(JobWidget):
         self._cluster = ClusterSection()
         self._code = CodeSection(self._review_soon, self._on_load, self._on_save)
         self._picker = TargetPicker(
-            first, self._on_target, offers_others=self._offers_other_clusters
+            first,
+            self._on_target,
+            WarmClusterBar(self._act),
+            offers_others=self._offers_other_clusters,
         )
         self._sections = [*self._fields.sections, self._cluster, self._code]
+        self._place_remarks = parts.markup("rjw-indent")
         self._submit = parts.button("Submit", self._on_submit, "mod-primary rjw-submit")
         self._cancel_button = parts.button("Cancel", self._on_cancel)
         parts.set_visible(self._cancel_button, False)
@@ -108,6 +113,7 @@ class SubmitForm(JobWidget):
             parts.box("rjw-grid", folder, self._inputs_offer, *others),
             parts.box("rjw-row rjw-indent", *(section.opener for section in self._sections)),
             *self._sections,
+            self._place_remarks,
             parts.box("rjw-row rjw-indent", self._feedback, self._cancel_button),
         )
         if spec is None:
@@ -143,17 +149,17 @@ class SubmitForm(JobWidget):
         request = await job.request()
         placement = variant.of_placement(request.placement)
         self._edit(spec, trials := request.trials)
-        cluster = status.rayjob.existing_cluster
+        cluster = placement.existing_cluster if placement else status.rayjob.existing_cluster
         warning = _NO_GRID if trials and trials.as_grid() is None else None
-        if not self._picker.choose_cluster(status.address, cluster, is_local=job.is_local):
+        if not self._picker.choose_cluster(status, cluster, is_local=job.is_local):
             warning = f"This job ran on {status.address}, which is not under Run on."
         elif self._makes_cluster:
             self._cluster.write(placement or Placement(queue=status.rayjob.queue))
             self._cluster.opener.value = True
             if placement is None:
                 warning = "This job's cluster settings are not on record. Fill in New cluster."
-            elif variant.taint:
-                warning = f"The toleration is added. Stop {status.job_id}, and then press Submit."
+            elif variant.taint or variant.remedy:
+                warning = f"The form has the change. Stop {status.job_id}, and then press Submit."
         self._feedback.value = parts.warning_html(warning) if warning else ""
 
     def _on_edit(self) -> None:
@@ -209,7 +215,7 @@ class SubmitForm(JobWidget):
             field.check()
         watch = partial(self._picker.watch_connection, self._clicks.visibility, self._on_answer)
         self._run("connection", watch)
-        self._run("queues", self._offer_queues)
+        self._run("places", self._offer_places)
         self._cluster.offer({})
         self._offer_choices_soon()
         self._review_soon()
@@ -220,10 +226,11 @@ class SubmitForm(JobWidget):
             self._clear_error()
             self._feedback.value = self._feedback.value or _ANSWERS_AGAIN
 
-    async def _offer_queues(self) -> None:
-        if isinstance(client := self._client, KubeRayClient):
+    async def _offer_places(self) -> None:
+        if isinstance(self._client, KubeRayClient):
+            client = async_kuberay(self._client)
             with ignoring(RayJobError):  # The picker shows that the connection fails.
-                self._cluster.offer_queues(await async_kuberay(client).queues())
+                self._cluster.offer_places(await client.queues(), await client.profiles())
 
     def _offer_choices_soon(self) -> None:
         async def offer(client: KubeRayClient) -> None:
@@ -270,14 +277,16 @@ class SubmitForm(JobWidget):
         has_local = bool(problems)
         if spec:
             with ignoring(InvalidInputError):  # The cluster's fields show their own errors.
-                cluster = placement.cluster if (placement := self._placement()) else None
                 if self._client:
-                    problems += await async_client(self._client).capacity_problems(spec, cluster)
+                    client = async_client(self._client)
+                    problems += await client.capacity_problems(spec, self._placement())
         for field in self._fields.by_name.values():
             own = (
                 problem for problem in problems if self._fields.field_for(problem.field) is field
             )
             field.show_problems(list(dict.fromkeys(own)))
+        self._cluster.profile.show_problems([p for p in problems if p.field == "profile"])
+        self._place_remarks.value = parts.problems_html(p for p in problems if p.field == "cluster")
         await self._show_code()
         await self._offer_volumes(spec)
         return has_local or any(problem.is_error or problem.field == "pip" for problem in problems)
@@ -383,7 +392,7 @@ class SubmitForm(JobWidget):
 
     def _unfold(self, field: Field) -> None:
         if field not in self._fields.main:
-            self._section_of(field).opener.value = True
+            self._section_of(field).reveal(field)
 
     def _section_of(self, field: Field) -> Section:
         return next(section for section in self._sections if field in section.fields)

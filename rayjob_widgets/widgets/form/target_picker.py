@@ -14,12 +14,14 @@ from rayjob_widgets.client.kuberay_client import KubeRayClient, async_kuberay
 from rayjob_widgets.client.local_cluster import LocalCluster
 from rayjob_widgets.client.ray_client import RayJobClient
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 from rayjob_widgets.widgets.core.sign_in import SignInRow, TokenRow
 from rayjob_widgets.widgets.form.cluster_choices import THIS_MACHINE, Choice, ClusterChoices
 from rayjob_widgets.widgets.status.cluster_usage import usage_html
+from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _OTHER_RAY = "Another Ray cluster…"
 _OTHER_KUBE = "OpenShift AI or Kubernetes…"
@@ -29,9 +31,14 @@ _REFRESH_SECONDS = 5
 
 class TargetPicker(ipywidgets.Box):
     def __init__(
-        self, given: Choice | None, on_change: Callable[[], None], *, offers_others: bool
+        self,
+        given: Choice | None,
+        on_change: Callable[[], None],
+        warm_bar: WarmClusterBar,
+        *,
+        offers_others: bool,
     ) -> None:
-        self._on_change = on_change
+        self._on_change, self._warm_bar = on_change, warm_bar
         self._offers_others = offers_others
         self._given = given.client if given else None
         self._clusters = ClusterChoices()
@@ -62,7 +69,9 @@ class TargetPicker(ipywidgets.Box):
         self._offer(first)
         parts.on_edit(self._dropdown, self._on_choice)
         top = parts.box("rjw-row", self._dropdown, self._connection)
-        super().__init__([top, *self._rows.values(), self.token_row], _dom_classes=["rjw-picker"])
+        super().__init__(
+            [top, warm_bar, *self._rows.values(), self.token_row], _dom_classes=["rjw-picker"]
+        )
 
     @property
     def choice(self) -> Choice | None:
@@ -83,9 +92,11 @@ class TargetPicker(ipywidgets.Box):
             clusters.add(self._given)
         self._choose(chosen if chosen in clusters.choices else next(iter(clusters.choices)))
 
-    def choose_cluster(self, address: str, cluster: str | None, *, is_local: bool) -> bool:
+    def choose_cluster(self, status: JobState, cluster: str | None, *, is_local: bool) -> bool:
         """Chooses the cluster where a job ran, and returns whether it is among the choices."""
-        if label := self._clusters.label_for(address, cluster, is_local=is_local):
+        if label := self._clusters.label_for(
+            status.address, cluster, is_local=is_local, is_warm=status.rayjob.is_warm
+        ):
             self._choose(label)
         return label is not None
 
@@ -93,6 +104,7 @@ class TargetPicker(ipywidgets.Box):
         self, visibility: PageVisibility, on_answer: Callable[[], None]
     ) -> None:
         self._connection.value, self.is_failing, is_saved = "", False, not self._offers_others
+        self._warm_bar.hide()
         if self._offers_others and self._clusters.kube is None and environment.is_in_kubernetes():
             with ignoring(RayJobError):
                 self._clusters.add(await asyncio.to_thread(KubeRayClient))
@@ -122,6 +134,8 @@ class TargetPicker(ipywidgets.Box):
         if choice.client is not self._clusters.kube:
             return _CONNECTED + usage_html(await client.usage())
         troubles = await self._list_clusters()
+        if choice.cluster in self._clusters.warm:
+            return self._warm_html(choice.cluster or "")
         absence = f"The {client.target.label} has no cluster {choice.cluster} now."
         if choice.cluster and (trouble := troubles.get(choice.cluster, absence)):
             return parts.warning_html(trouble)
@@ -130,11 +144,20 @@ class TargetPicker(ipywidgets.Box):
             html += usage_html(await client.usage(choice.cluster))
         return html
 
+    def _warm_html(self, name: str) -> str:
+        assert self._clusters.kube is not None
+        client, cluster = async_kuberay(self._clusters.kube), self._clusters.warm[name]
+        self._warm_bar.show(client.warm_cluster(name), cluster, [])
+        end = "" if cluster else " · It has ended, and Submit starts it again."
+        return f"{_CONNECTED} · {escape(client.target.label)}{end}"
+
     async def _list_clusters(self) -> dict[str, str | None]:
         assert self._clusters.kube is not None
-        troubles = await async_kuberay(self._clusters.kube).clusters()
-        chosen = self.choice.cluster if self.choice else None
-        self._clusters.cluster_names = sorted({*troubles, *filter(None, [chosen])})
+        client, warm = async_kuberay(self._clusters.kube), []
+        troubles = await client.clusters()
+        with ignoring(UnauthorizedError):  # An account may have RayClusters, and no RayJobs.
+            warm = await client.warm_clusters()
+        self._clusters.note_clusters(troubles, warm, self.choice.cluster if self.choice else None)
         self._offer(self._dropdown.value)
         return troubles
 
@@ -152,13 +175,14 @@ class TargetPicker(ipywidgets.Box):
 
     def _offer(self, chosen: str) -> None:
         others = (*self._earlier, *self._rows) if self._offers_others else ()
-        options = (*self._clusters.choices, *others)
+        labels = (*self._clusters.choices, *others)
+        options = tuple((self._clusters.text_of(label), label) for label in labels)
         self._is_rewriting = True
         try:
             with self._dropdown.hold_sync():
                 if options != self._dropdown.options:
                     self._dropdown.options = options
-                self._dropdown.value = chosen if chosen in options else options[0]
+                self._dropdown.value = chosen if chosen in labels else labels[0]
         finally:
             self._is_rewriting = False
 

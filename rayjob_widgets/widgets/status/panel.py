@@ -32,8 +32,10 @@ from rayjob_widgets.widgets.core.sign_in import TokenRow
 from rayjob_widgets.widgets.status import pictures
 from rayjob_widgets.widgets.status.held_cluster import HeldCluster
 from rayjob_widgets.widgets.status.kept_checkpoint import KeptCheckpoint
+from rayjob_widgets.widgets.status.remedy_buttons import RemedyButtons
 from rayjob_widgets.widgets.status.rerun_question import RerunQuestion
 from rayjob_widgets.widgets.status.stacks import StacksView
+from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _How = Literal["again", "retry", "resume"]
 
@@ -80,7 +82,8 @@ class StatusPanel(JobWidget):
         self._held = HeldCluster()
         self._checkpoint = KeptCheckpoint(self._download_checkpoint, self._cancel_transfer)
         self._transfer: Future[None] | None = None
-        self._remedy = parts.button("", self._on_remedy)
+        self._remedies = RemedyButtons(self._on_remedy, fills_a_form=bool(self._console))
+        self._warm = WarmClusterBar(self._act)
         self._stacks = StacksView()
         self._show_stacks = parts.button("Show stacks", self._read_stacks)
         self._edit = parts.button("Edit", partial(self._edit_job, Variant()))
@@ -105,11 +108,12 @@ class StatusPanel(JobWidget):
             ),
             *self._questions,
             self._which_files,
-            parts.box("rjw-row", self._reason, self._remedy, self._show_stacks),
+            parts.box("rjw-row", self._reason, self._remedies, self._show_stacks),
             self._stacks,
             self._checkpoint,
-            self._held,
             self._details,
+            self._held,
+            self._warm,
             parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
             self._feedback,
             *([] if self._console else [self._token_row]),
@@ -124,6 +128,8 @@ class StatusPanel(JobWidget):
         self._held.reset()
         self._cancel("checkpoint")
         self._checkpoint.reset()
+        self._cancel("warm")
+        self._warm.hide()
         self._cancel("stacks")
         self._stacks.hide()
         for question in self._questions:
@@ -134,6 +140,7 @@ class StatusPanel(JobWidget):
         if self.job:
             self._render(job := async_job(self.job))
             self._run("watch", partial(self._watch, job))
+            self._run("warm", partial(self._warm.follow, job, self._clicks.visibility))
             redraw = partial(self._render, job)
             for name, part in (("cluster", self._held), ("checkpoint", self._checkpoint)):
                 self._run(name, partial(part.follow, job, self._clicks.visibility, redraw))
@@ -200,7 +207,7 @@ class StatusPanel(JobWidget):
             (status.phase.capitalize(), status.reason) if status.phase.is_final else ("", "")
         )
         self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
-        self._offer_remedy(_remedy_for(job))
+        self._remedies.offer_for(job)
         self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
         has_ended = status.phase.is_final
         self._offer_for_sweeps(job)
@@ -240,21 +247,11 @@ class StatusPanel(JobWidget):
         if self.job and (trial := async_job(self.job).status.trial):
             self._act(partial(show, async_job(self.job), trial.sweep_id))
 
-    def _offer_remedy(self, remedy: Variant | None) -> None:
-        if remedy and not remedy.package:
-            change = f"Tolerate {remedy.taint}" if remedy.taint else f"Include {remedy.include}"
-            self._remedy.description = change + ("" if self._console else " and run again")
-        else:
-            action = "to the packages" if self._console else "and run again"
-            self._remedy.description = f"Add {remedy.package} {action}" if remedy else ""
-        parts.set_visible(self._remedy, remedy is not None)
-
-    def _on_remedy(self) -> None:
-        if self.job and (remedy := _remedy_for(async_job(self.job))):
-            if self._console:
-                self._edit_job(remedy)
-            else:
-                self._submit_again(partial(AsyncRerun(async_job(self.job)).submit_variant, remedy))
+    def _on_remedy(self, variant: Variant) -> None:
+        if self._console:
+            self._edit_job(variant)
+        elif self.job:
+            self._submit_again(partial(AsyncRerun(async_job(self.job)).submit_variant, variant))
 
     def _edit_job(self, variant: Variant) -> None:
         if self.job and self._console:
@@ -336,17 +333,6 @@ class StatusPanel(JobWidget):
         if not self._again.disabled:
             self._again.disabled = True
             self._act(run)
-
-
-def _remedy_for(job: AsyncJob) -> Variant | None:
-    if job.is_deleted:
-        return None
-    if job.status.taints and job.status.rayjob.has_own_cluster:
-        return Variant(taint=job.status.taints[0])
-    if job.diagnosis and job.diagnosis.left_out:
-        return Variant(include=job.diagnosis.left_out)
-    package = job.diagnosis.missing_package if job.diagnosis else None
-    return Variant(package=package) if package else None
 
 
 class PanelInConsole(StatusPanel):

@@ -24,6 +24,8 @@ class Clusters:
         self.makes_routes = True
         # Every node has it, as (key, value).
         self.taint = None
+        # From Kubernetes 1.34 the scheduler does not.
+        self.names_taints = True
         # New pods stay at this step of their start: ContainerCreating or ContainersNotReady.
         self.stage = None
         self._objects, self._ray = objects, ray
@@ -43,6 +45,11 @@ class Clusters:
         for name in awake.keys() - self._uids.keys():
             self._uids[name] = awake[name]
             self._start(clusters[name])
+
+    def finish_starting(self, name):
+        self.stage = None
+        self._remove_pods(name)
+        self._start(self._objects.get("RayCluster", name))
 
     def restart_head(self, name):
         """`status.state` stays `ready` throughout."""
@@ -103,7 +110,8 @@ class Clusters:
         is_ready = has_node and "no-" not in container["image"] and not (crashes or self.stage)
         status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(is_ready)}]}
         if not has_node:
-            words = "0/3 nodes are available: 3 node(s) had untolerated taint {{{}: {}}}."
+            taint = " {{{}: {}}}" if self.names_taints else "(s)"
+            words = f"0/3 nodes are available: 3 node(s) had untolerated taint{taint}."
             unplaced = {"type": "PodScheduled", "status": "False"}
             status = {"conditions": [{**unplaced, "message": words.format(*self.taint)}]}
         elif "no-bash" in container["image"]:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import requests
+import yaml
 from aiohttp import web
 
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
@@ -29,6 +30,18 @@ class Head(Proxy):
         answer = job_id in self._jobs and self._ray.get(f"{self.upstream}/api/jobs/{job_id}")
         return answer.json() if answer else None
 
+    def submit_for_kuberay(self, job_id, spec):
+        """As in HTTPMode. The job sees this dashboard, and not that of the shared Ray."""
+        request = {
+            "submission_id": job_id,
+            "entrypoint": f"RAY_API_SERVER_ADDRESS={self.address} {spec['entrypoint']}",
+            "runtime_env": yaml.safe_load(spec.get("runtimeEnvYAML", "{}")),
+            "metadata": spec.get("metadata"),
+        }
+        self._jobs.add(job_id)
+        if not self._ray.post(f"{self.upstream}/api/jobs/", json=request).ok:
+            self._ray.delete(f"{self.upstream}/api/jobs/{job_id}")  # A restarted head has none.
+
     def stop_job(self, job_id):
         self._ray.post(f"{self.upstream}/api/jobs/{job_id}/stop")
 
@@ -53,7 +66,12 @@ class Head(Proxy):
 
     async def forward(self, request, **options):
         given = request.headers.get("Authorization") or request.headers.get("X-Ray-Authorization")
-        if self.tokens and (given or "").removeprefix("Bearer ") not in self.tokens:
+        is_inside = given == self.upstream_headers["Authorization"]
+        if (
+            self.tokens
+            and not is_inside
+            and (given or "").removeprefix("Bearer ") not in self.tokens
+        ):
             return web.Response(status=401, text="Unauthorized: Missing authentication token")
         path = request.path.removeprefix(self.prefix)
         if path == "/api/jobs/" and request.method == "GET":

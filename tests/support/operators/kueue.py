@@ -74,6 +74,8 @@ def _objection(spec, *, is_old):
 class Kueue:
     def __init__(self, objects, submitters):
         self.has_quota = True
+        # What Kueue says of a job that has to wait.
+        self.message = NO_QUOTA
         # From 0.15.4, Kueue suspends the submitter's Job of a RayJob that has ended.
         self.suspends_leftovers = True
         self._objects, self._submitters = objects, submitters
@@ -95,8 +97,10 @@ class Kueue:
         is_admitted = self.has_quota and workload["spec"].get("active", True)
         if is_admitted != spec.get("suspend", False):
             return None
-        conditions = [_condition("QuotaReserved", is_admitted, NO_QUOTA)]
-        conditions.append(_condition("Evicted", not is_admitted, PREEMPTED))
+        conditions = [_condition("QuotaReserved", is_admitted, self.message)]
+        conditions.append(
+            _condition("Evicted", not is_admitted, PREEMPTED) | {"reason": "Preempted"}
+        )
         self._objects.set_status("Workload", name, conditions=conditions)
         changed = {**deepcopy(spec), "suspend": not is_admitted}
         for pod_set in workload["spec"]["podSets"]:
@@ -112,8 +116,10 @@ class Kueue:
             self._objects.set_status("Workload", name, conditions=[*conditions, end])
 
     def _new_workload(self, name, rayjob):
+        groups = rayjob["spec"]["rayClusterSpec"].get("workerGroupSpecs", [])
+        counts = {group["groupName"]: group["replicas"] for group in groups}
         pod_sets = [
-            {"name": key, "template": {"metadata": {}, **template}}
+            {"name": key, "count": counts.get(key, 1), "template": {"metadata": {}, **template}}
             for key, template in _templates(rayjob["spec"]).items()
         ]
         return self._objects.create(
@@ -121,7 +127,7 @@ class Kueue:
             name,
             labels={"kueue.x-k8s.io/job-uid": rayjob["metadata"]["uid"]},
             spec={"podSets": pod_sets},
-            status={"conditions": [_condition("QuotaReserved", False, NO_QUOTA)]},
+            status={"conditions": [_condition("QuotaReserved", False, self.message)]},
         )
 
 

@@ -71,7 +71,10 @@ class RayJobs:
         name, spec = rayjob["status"]["rayClusterName"], rayjob["spec"].get("rayClusterSpec")
         cluster = self._objects.get("RayCluster", name)
         return cluster or (
-            spec and self._objects.create("RayCluster", name, spec=spec, owner=rayjob)
+            spec
+            and self._objects.create(
+                "RayCluster", name, spec=spec, owner=rayjob, labels=rayjob["metadata"].get("labels")
+            )
         )
 
     def _start(self, rayjob):
@@ -80,6 +83,8 @@ class RayJobs:
             return None
         if spec.get("submissionMode") == "InteractiveMode":
             return {"jobDeploymentStatus": "Waiting"}
+        if spec.get("submissionMode") == "HTTPMode":
+            return {"jobDeploymentStatus": "Running"}
         template = _submitter(spec["submitterPodTemplate"], cluster, head, status["jobId"])
         retries = spec.get("submitterConfig", {}).get("backoffLimit", 2)
         self._submitters.create(rayjob["metadata"]["name"], template, retries)
@@ -93,6 +98,9 @@ class RayJobs:
         if outcome == "Failed":
             return _failure(rayjob, "SubmissionFailed", message="Job submission has failed.")
         head = self._heads.get(status["rayClusterName"])
+        mode = rayjob["spec"].get("submissionMode", "K8sJobMode")
+        if head and mode == "HTTPMode" and not head.job_info(status["jobId"]):
+            head.submit_for_kuberay(status["jobId"], rayjob["spec"])
         if not (info := head and not self.is_behind and head.job_info(status["jobId"])):
             return None
         times = {
@@ -101,8 +109,7 @@ class RayJobs:
             if info[f"{end}_time"]
         }
         changes = {"jobStatus": info["status"], "message": info["message"], "rayJobInfo": times}
-        is_interactive = rayjob["spec"].get("submissionMode") == "InteractiveMode"
-        if info["status"] not in _ENDED or not (outcome or is_interactive):
+        if info["status"] not in _ENDED or (mode == "K8sJobMode" and not outcome):
             return changes
         if info["status"] == "FAILED":
             return _failure(rayjob, "AppFailed", **changes)

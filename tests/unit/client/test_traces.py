@@ -31,11 +31,18 @@ SHARED_IS_READY = "STARTING: Waiting for the cluster main."
 SHARED_IS_STARTING = f"{SHARED_IS_READY} The head of the cluster main is not ready."
 SHARED = [NEW, SHARED_IS_STARTING, CRASH.format("worker pod has crashed"), SHARED_IS_STARTING]
 QUEUED = "QUEUED: Waiting in the queue default."
-NO_QUOTA = f"{QUEUED} couldn't assign flavors to pod set head: * more needed."
-NEVER_FITS = "* > maximum capacity (20Gi). That is more than the queue can ever give. Ask for *"
-DEACTIVATED = f"{QUEUED} Its Workload is deactivated, so it will not start."
-EVICTED = f"{QUEUED} It was evicted: Preempted to accommodate a workload *"
-PREEMPTION = [EVICTED, EVICTED, f"{EVICTED} more needed.", QUEUED]
+SHORT = "It can start once other jobs free {}."
+NO_QUOTA = f"{QUEUED} {SHORT.format('1.1 CPUs')}"
+NEVER_FITS = (
+    "QUEUED: It can never start in the queue default: it needs 10 CPUs and 40Gi of memory, and the "
+    "queue allows 4 and 20Gi. Ask for less, or choose another queue."
+)
+DEACTIVATED = "QUEUED: Its Workload is deactivated, so it will not start."
+EVICTED = (
+    "QUEUED: A job of higher priority took its place. It is back in the queue default, and will "
+    "run again from the start."
+)
+PREEMPTION = [EVICTED, f"{EVICTED} {SHORT.format('*')}", QUEUED]
 ADMITTED = "STARTING: The queue default has admitted it."
 RUNNING = "RUNNING: The entrypoint is running."
 SUCCEEDED = "SUCCEEDED: The entrypoint finished."
@@ -62,7 +69,7 @@ STEPS = {
     ],
     "interactive-mode": [NEW, *HEAD, CLUSTER, *UPLOAD, RUNNING, SUCCEEDED],
     "job-fails": [*SHARED, SHARED_IS_READY, *SUBMIT, RUNNING, BAD_RATE],
-    "larger-than-quota": [QUEUED, f"{QUEUED} {NEVER_FITS}", f"{DEACTIVATED} *", STOPPED],
+    "larger-than-quota": [QUEUED, NEVER_FITS, DEACTIVATED, STOPPED],
     "new-cluster": [NEW, *HEAD, WORKER, CLUSTER, *SUBMIT, RUNNING, SUCCEEDED],
     "own-head-deleted": [
         *(NEW, *HEAD, WORKER, CLUSTER, *SUBMIT, RUNNING),
@@ -83,7 +90,7 @@ STEPS = {
         *(*HEAD, CLUSTER, *SUBMIT, BAD_RATE),
     ],
     "stop-on-existing-cluster": [*SHARED, SHARED_IS_READY, *SUBMIT, RUNNING, STOPPED],
-    "stop-while-queued": [QUEUED, NO_QUOTA, f"{DEACTIVATED} *", STOPPED],
+    "stop-while-queued": [QUEUED, NO_QUOTA, DEACTIVATED, STOPPED],
     "stop-with-ttl": [QUEUED, ADMITTED, *HEAD, CLUSTER, *SUBMIT, RUNNING, STOPPED],
     "worker-deleted": [NEW, SHARED_IS_READY, *SUBMIT, RUNNING, "FAILED: *"],
 }

@@ -62,10 +62,10 @@ def test_a_place_comes_back_whole(queue, offered):
     place = Placement(CLUSTER, queue, deadline_seconds=60, retries=0, ttl_seconds=5)
     section, queues = ClusterSection(), Queues(["default", "gpu"], "default")
     if offered == "before":
-        section.offer_queues(queues)
+        section.offer_places(queues, [])
     section.write(place)
     if offered == "after":
-        section.offer_queues(queues)
+        section.offer_places(queues, [])
     (copy := ClusterSection()).restore(section.snapshot())
     assert (section.placement, copy.placement) == (place, place)
     assert "planted" not in texts(section.fields)

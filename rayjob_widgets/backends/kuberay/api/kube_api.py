@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -17,11 +17,19 @@ from yarl import URL
 
 from rayjob_widgets.backends.http import failures, network
 from rayjob_widgets.backends.http.clock import ClusterClock, loop_time
-from rayjob_widgets.backends.kuberay.api.login import HOW_TO_SIGN_IN, Login, LoginSource
+from rayjob_widgets.backends.http.retrying import retry
+from rayjob_widgets.backends.kuberay.api.login import (
+    HOW_TO_SIGN_IN,
+    Login,
+    LoginSource,
+    pod_namespace,
+)
 from rayjob_widgets.backends.kuberay.api.objects import Json, dig
 from rayjob_widgets.backends.ray.dashboard import REQUEST_TIME_LIMIT
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import (
+    InvalidInputError,
+    NoListenerError,
     RayJobError,
     SignInExpiredError,
     UnauthorizedError,
@@ -29,6 +37,7 @@ from rayjob_widgets.model.errors import (
 )
 from rayjob_widgets.secrets.masking import mask_text
 
+_T = TypeVar("_T")
 _logger = logging.getLogger(__name__)
 
 _GROUPS = {
@@ -40,6 +49,9 @@ _GROUPS = {
     "httproutes": "apis/gateway.networking.k8s.io/v1",
     "gateways": "apis/gateway.networking.k8s.io/v1",
     "gatewayconfigs": "apis/services.platform.opendatahub.io/v1alpha1",
+    "hardwareprofiles": "apis/infrastructure.opendatahub.io/v1",
+    "selfsubjectreviews": "apis/authentication.k8s.io/v1",
+    "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1",
 }
 _KUEUE_KINDS = {"localqueues", "workloads", "workloadpriorityclasses"}
 _KUEUE_GROUPS = ["apis/kueue.x-k8s.io/v1beta1", "apis/kueue.x-k8s.io/v1beta2"]
@@ -79,6 +91,7 @@ class KubeApi:
         self._kueue_groups = list(_KUEUE_GROUPS)
         self.dashboard_verify = source.verify if source.checks_dashboards else False
         self.clock = ClusterClock()
+        self._users: dict[str | None, str] = {}
 
     @property
     def namespace(self) -> str:
@@ -113,6 +126,31 @@ class KubeApi:
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         await self._call("DELETE", kind, name, body=options)
 
+    async def read(self, route: str) -> Json:
+        """Gets what is not an object of a kind."""
+        return await self._answer("GET", route)
+
+    async def user(self) -> str:
+        """Returns the name under which we are signed in, which anyone may ask."""
+        if self.login.token not in self._users:
+            review = await self._call("POST", "selfsubjectreviews", namespace="", body={})
+            self._users[self.login.token] = dig(review, "status", "userInfo", "username") or ""
+        return self._users[self.login.token]
+
+    async def may(self, verb: str, kind: str, *, namespace: str | None = None) -> bool:
+        """Whether we have a right, which anyone may ask. ``kind`` can be as services/proxy."""
+        resource, _, subresource = kind.partition("/")
+        asked = {
+            "namespace": namespace or self.namespace,
+            "verb": verb,
+            "group": "".join(self._group(resource).split("/")[1:-1]),
+            "resource": resource,
+            "subresource": subresource,
+        }
+        body = {"spec": {"resourceAttributes": asked}}
+        review = await self._call("POST", "selfsubjectaccessreviews", namespace="", body=body)
+        return bool(dig(review, "status", "allowed"))
+
     async def is_openshift(self) -> bool:
         """Whether the server has OpenShift's API group, which any signed-in user may ask."""
         try:
@@ -122,13 +160,12 @@ class KubeApi:
             return False
 
     async def watch(
-        self, kind: str, name: str | None = None, on_deletion: Callable[[Json], None] | None = None
+        self, kind: str, on_deletion: Callable[[Json], None] | None = None
     ) -> AsyncGenerator[str | None, None]:
         """Yields the name of each object that changes, and None where changes may have been missed.
 
         It goes on through dropped and expired watches. ``on_deletion`` gets the deleted object.
         """
-        selector = {"fieldSelector": f"metadata.name={name}"} if name else {}
         options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
         version = None
         while True:
@@ -138,10 +175,10 @@ class KubeApi:
             ):
                 with attempt:
                     if version is None or attempt.retry_state.attempt_number > 1:
-                        listing = await self._call("GET", kind, query={**selector, "limit": "1"})
+                        listing = await self._call("GET", kind, query={"limit": "1"})
                         version = listing["metadata"]["resourceVersion"]
                         yield None
-                    query = {**selector, **options, "resourceVersion": version}
+                    query = {**options, "resourceVersion": version}
                     async with self.open("GET", self._route(kind, "", None, query)) as response:
                         async for line in response.content:
                             event = json.loads(line)
@@ -205,12 +242,7 @@ class KubeApi:
     ) -> Json:
         async def attempt() -> Json:
             route = self._route(kind, name, namespace, query or {})
-            async with self.open(method, route, body, accept=accept) as response:
-                async with asyncio.timeout(REQUEST_TIME_LIMIT):
-                    answer = _parsed(await response.read())
-            if not answer:
-                raise RayJobError(self._not_kubernetes())
-            return answer
+            return await self._answer(method, route, body, accept)
 
         group = self._kueue_groups[0]
         try:
@@ -221,14 +253,26 @@ class KubeApi:
         self._kueue_groups.sort(key=group.__eq__)
         return await attempt()
 
+    async def _answer(
+        self, method: str, route: str, body: object = None, accept: str = "*/*"
+    ) -> Json:
+        async with self.open(method, route, body, accept=accept) as response:
+            async with asyncio.timeout(REQUEST_TIME_LIMIT):
+                answer = _parsed(await response.read())
+        if not answer:
+            raise RayJobError(self._not_kubernetes())
+        return answer
+
+    def _group(self, kind: str) -> str:
+        return self._kueue_groups[0] if kind in _KUEUE_KINDS else _GROUPS.get(kind, "api/v1")
+
     def _route(
         self, kind: str, name: str, namespace: str | None, query: Mapping[str, object]
     ) -> str:
-        group = self._kueue_groups[0] if kind in _KUEUE_KINDS else _GROUPS.get(kind, "api/v1")
         namespace = self.namespace if namespace is None else namespace
         steps = [*(["namespaces", namespace] if namespace else []), kind, *filter(None, [name])]
         path = "/".join(quote(step, safe="") for step in steps)
-        return f"/{group}/{path}" + (f"?{urlencode(query)}" if query else "")
+        return f"/{self._group(kind)}/{path}" + (f"?{urlencode(query)}" if query else "")
 
     async def _send(
         self, method: str, route: str, body: object, accept: str
@@ -266,7 +310,15 @@ class KubeApi:
             refusal = message.partition("forbidden: ")[2] or message
             is_workbench = '"system:serviceaccount:' in refusal
             fix = HOW_TO_SIGN_IN if is_workbench else f"Ask for that right. Or: {HOW_TO_SIGN_IN}"
+            # Kubernetes does not tell a stranger whether a namespace exists.
+            if '"ray.io"' in refusal and self.namespace != pod_namespace():
+                fix = f"Check the name of the namespace. If {self.namespace} is right: {fix}"
             return UnauthorizedError(f"{refusal}. {fix}")
+        if status == 404 and dig(answer, "details", "kind") == "namespaces":
+            name = dig(answer, "details", "name")
+            return InvalidInputError(
+                f"There is no namespace {name!r}. Check its name.", "namespace"
+            )
         if status == 404 and dig(answer, "details", "name"):
             return NoSuchObjectError(f"Kubernetes says: {message}.")
         if status == 404:
@@ -287,6 +339,11 @@ class KubeApi:
 
     def _not_kubernetes(self) -> str:
         return f"{self.login.server} does not answer like a Kubernetes API server. Check its port."
+
+
+async def with_retries(step: Callable[[], Awaitable[_T]], progress: Callable[[str], None]) -> _T:
+    """Retries a step that changes nothing. It fails at once if no API server is listening."""
+    return await retry(step, progress, "Kubernetes", give_up_on=NoListenerError)
 
 
 async def _retry_throttled(

@@ -58,7 +58,7 @@ class LoginSource:
         token = resolve_token(self.token)
         settings, context_namespace = self._settings(has_token=bool(token))
         server = _server_url(self.server or settings.host)
-        namespace = self.namespace or _pod_namespace() or context_namespace or "default"
+        namespace = self.namespace or pod_namespace() or context_namespace or "default"
         url = URL(server)
         proxy = URL(settings.proxy) if settings.proxy else None
         is_own_api = url.host == os.environ.get("KUBERNETES_SERVICE_HOST")
@@ -186,7 +186,7 @@ def _from_service_account(settings: Any) -> tuple[Any, None] | None:
     return settings, None
 
 
-def _pod_namespace() -> str | None:
+def pod_namespace() -> str | None:
     try:
         return (SERVICE_ACCOUNT / "namespace").read_text("utf-8").strip()
     except OSError as error:

@@ -8,6 +8,9 @@ from rayjob_widgets.secrets.masking import mask_text
 
 Json = dict[str, Any]
 
+# Where OpenShift AI, or else Open Data Hub, keeps what all projects share.
+PLATFORM_NAMESPACES = ("redhat-ods-applications", "opendatahub")
+
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 CLUSTER_LABEL = "ray.io/cluster"
@@ -25,6 +28,8 @@ LOST_ANNOTATION = "rayjob-widgets/lost"
 OUTCOME_ANNOTATION = "rayjob-widgets/outcome"
 # The submitted values of the fields that we or Kueue may change later.
 SUBMITTED_ANNOTATION = "rayjob-widgets/as-submitted"
+# Marks a warm cluster's RayJob, and holds its settings.
+WARM_ANNOTATION = "rayjob-widgets/warm"
 
 
 def dig(data: Any, *path: str | int) -> Any:
@@ -57,6 +62,13 @@ def parse_time(text: str | None) -> datetime | None:
         return datetime.fromisoformat(text or "")
     except ValueError:
         return None
+
+
+def quantity(amount: str | float) -> float:
+    """Reads an amount such as 500m or 4Gi. Raises ``ValueError``."""
+    from kubernetes.utils import parse_quantity  # This is slow to import.
+
+    return float(parse_quantity(amount))
 
 
 def created_at(kube_object: Json) -> str:

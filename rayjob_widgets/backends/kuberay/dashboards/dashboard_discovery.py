@@ -1,5 +1,6 @@
 """The addresses at which a RayCluster's dashboard may answer."""
 
+import asyncio
 import enum
 import logging
 from dataclasses import dataclass
@@ -8,12 +9,18 @@ from urllib.parse import quote
 from yarl import URL
 
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
-from rayjob_widgets.backends.kuberay.api.login import is_in_a_pod
-from rayjob_widgets.backends.kuberay.api.objects import CLUSTER_LABEL, Json, dig, name_of
+from rayjob_widgets.backends.kuberay.api.login import is_in_a_pod, pod_namespace
+from rayjob_widgets.backends.kuberay.api.objects import (
+    CLUSTER_LABEL,
+    PLATFORM_NAMESPACES,
+    Json,
+    dig,
+    name_of,
+)
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.tracing import ignoring
 
-_PLATFORM_NAMESPACES = ("redhat-ods-applications", "opendatahub")
+_PROXY_VERBS = ("get", "create", "update")
 
 _logger = logging.getLogger(__name__)
 
@@ -51,6 +58,18 @@ def in_order(api: KubeApi, cluster: Json, public: list[DashboardUrl]) -> list[Da
     return [*([inside] if is_in_a_pod() else []), *public, proxied]
 
 
+async def has_a_way(api: KubeApi) -> bool:
+    """Whether a new cluster's dashboard will be in reach, as far as can be told beforehand."""
+    if all(await asyncio.gather(*(api.may(verb, "services/proxy") for verb in _PROXY_VERBS))):
+        return True
+    if not await api.is_openshift():
+        return is_in_a_pod()
+    # OpenShift AI closes the Service to other namespaces, and gives each cluster a route.
+    rights = [api.may("get", "httproutes", namespace=name) for name in PLATFORM_NAMESPACES]
+    has_route = any(await asyncio.gather(api.may("list", "routes"), *rights))
+    return has_route or (is_in_a_pod() and pod_namespace() == api.namespace)
+
+
 async def public(api: KubeApi, cluster: str) -> list[DashboardUrl]:
     """Returns the dashboard's external URLs, from the kinds of object that we may read."""
     found: list[DashboardUrl] = []
@@ -70,7 +89,7 @@ async def _routes(api: KubeApi, cluster: str) -> list[DashboardUrl]:
 
 
 async def _http_routes(api: KubeApi, cluster: str) -> list[DashboardUrl]:
-    for namespace in (*_PLATFORM_NAMESPACES, api.namespace):
+    for namespace in (*PLATFORM_NAMESPACES, api.namespace):
         for route in await _http_routes_in(api, namespace, cluster):
             if host := dig(route, "spec", "hostnames", 0) or await _gateway_host(api, route):
                 url = _url(host, f"/ray/{api.namespace}/{cluster}", is_secure=True)

@@ -6,10 +6,13 @@ import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
+from rayjob_widgets.backends.base import Progress
 from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.backends.http.credentials import Credentials, Token
 from rayjob_widgets.backends.http.network import Verify
+from rayjob_widgets.backends.http.retrying import retry
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.api.objects import Json
 from rayjob_widgets.backends.kuberay.dashboards import dashboard_discovery
@@ -31,6 +34,7 @@ from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.tracing import ignoring
 
 _PROBE_SECONDS = 5
+_START_SECONDS, _START_POLL_SECONDS = 1800, 2
 # A search makes many requests, so a failed one is not repeated at once.
 _FAILURE_MEMORY_SECONDS = 5.0
 
@@ -65,6 +69,27 @@ class Dashboards:
             )
             search.task.add_done_callback(lambda task: _note_end(search))
         return await asyncio.shield(search.task)
+
+    async def await_start(self, name: str, progress: Progress) -> RayBackend:
+        """As ``find``, but it waits for a cluster that is in its queue or starting."""
+        give_up_at, has_waited = loop_time() + _START_SECONDS, False
+        while True:
+            try:
+                return await self.find(name, afresh=True)
+            except UnreachableError:
+                cluster = await cluster_health.find_cluster(self._api, name)
+                if not (is_starting := cluster_health.is_starting(cluster)) and not has_waited:
+                    raise
+                trouble = cluster_health.trouble(cluster, name) or ""
+                if loop_time() > give_up_at:
+                    raise UnreachableError(
+                        f"The cluster {name} has not started. {trouble} Submit again once it has."
+                    ) from None
+            if has_waited and not is_starting:  # Its Service and its route lag behind its head.
+                return await retry(partial(self.find, name, afresh=True), progress)
+            progress(f"Waiting for the cluster {name} to start… {trouble}".strip())
+            has_waited = True
+            await asyncio.sleep(_START_POLL_SECONDS)
 
     @asynccontextmanager
     async def using(self, cluster: str | None) -> AsyncIterator[RayBackend]:

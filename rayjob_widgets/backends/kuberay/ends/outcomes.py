@@ -16,6 +16,7 @@ from rayjob_widgets.backends.kuberay.ends import stopping
 from rayjob_widgets.backends.kuberay.logs import pod_log
 from rayjob_widgets.backends.kuberay.manifest.rayjob_manifest import is_ours
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.queues import workloads
 from rayjob_widgets.backends.kuberay.status.rayjob_status import is_ended_by_us, recorded_outcome
 from rayjob_widgets.model.errors import RayJobError, UnreachableError
 from rayjob_widgets.model.state import Deployment, JobState, RayState, SubmissionMode
@@ -161,7 +162,7 @@ class Outcomes:
             return True
         if not _was_interrupted(rayjob):
             return False
-        await stopping.deactivate_workloads(self._api, uid)
+        await workloads.deactivate(self._api, uid)
         await stopping.expire(self._api, rayjob, {"uid": uid})
         return True
 

@@ -8,14 +8,15 @@ from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.base import SAVING, PendingStop, stop_effect
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchKindError, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.api.objects import STOPPED_ANNOTATION, Json, dig, name_of
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards, NoSuchClusterError
 from rayjob_widgets.backends.kuberay.manifest import submitter_pod
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.queues import workloads
 from rayjob_widgets.backends.kuberay.status import wait_reason
 from rayjob_widgets.formatting import format_duration
-from rayjob_widgets.model.errors import JobNotFoundError, RayJobError, UnauthorizedError
+from rayjob_widgets.model.errors import JobNotFoundError, RayJobError
 from rayjob_widgets.model.state import Deployment, JobState, RayState, SubmissionMode
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.tracing import ignoring
@@ -29,6 +30,11 @@ _ASK_AGAIN_SECONDS = 1
 _OPERATOR_SECONDS = 60
 _CONFIRMING = "Waiting for Ray and KubeRay to confirm the stop."
 _NO_EFFECT = "The stop has not taken effect. Ask an administrator whether the operators run."
+_FATE_IN_A_QUEUE = {
+    True: ", and stays in the list as stopped",
+    False: ", and its RayJob is deleted. Its record stays on this machine",
+    None: "",
+}
 _BY_SUSPENSION = PendingStop("KubeRay is removing the cluster.", _NO_EFFECT, _OPERATOR_SECONDS)
 _BY_KUEUE = PendingStop("Kueue is withdrawing the job.", _NO_EFFECT, _OPERATOR_SECONDS)
 _BY_DELETION = PendingStop("The RayJob is being deleted.", _NO_EFFECT, _OPERATOR_SECONDS)
@@ -48,13 +54,14 @@ def can_suspend(status: JobState) -> bool:
     return status.rayjob.has_own_cluster and not status.rayjob.is_queued and not is_interactive
 
 
-def warning(status: JobState) -> str:
+def warning(status: JobState, *, may_deactivate: bool | None) -> str:
+    """``may_deactivate`` is whether we may deactivate a Workload, or None until that is known."""
     facts, saved = status.rayjob, "The log is saved first."
     if _removes_cluster(status):
         if facts.deployment in {Deployment.NEW, Deployment.WAITING}:
             return "Its RayJob is deleted, with any cluster that was made for it."
         if status.phase is Phase.QUEUED:
-            return "It leaves the queue. If you may not deactivate its Workload, it is deleted."
+            return f"It leaves the queue{_FATE_IN_A_QUEUE[may_deactivate]}."
         if status.checkpoints and status.phase is Phase.RUNNING:
             return f"{stop_effect(status)} Then its cluster is removed. {saved}"
         return f"Its cluster is removed, with all files on it. {saved}"
@@ -76,18 +83,6 @@ async def expire(api: KubeApi, rayjob: Json, metadata: Json) -> Json:
     """
     terms = {"activeDeadlineSeconds": EXPIRED, "ttlSecondsAfterFinished": 0}
     return await api.patch("rayjobs", name_of(rayjob), {"metadata": metadata, "spec": terms})
-
-
-async def deactivate_workloads(api: KubeApi, uid: str) -> bool:
-    """Take a RayJob out of its queue. Returns whether that could be done."""
-    try:
-        found = await wait_reason.workloads(api, uid)
-        for workload in found:
-            await api.patch("workloads", name_of(workload), {"spec": {"active": False}})
-    except (UnauthorizedError, NoSuchKindError) as error:
-        _logger.debug("No Workload was deactivated. %s", error)
-        return False
-    return bool(found)
 
 
 class Stopper:
@@ -188,7 +183,7 @@ class Stopper:
                     "rayjobs", status.job_id, {"metadata": mark, "spec": {"suspend": True}}
                 )
                 return _BY_SUSPENSION
-            if await deactivate_workloads(api, facts.uid):
+            if await workloads.deactivate(api, facts.uid):
                 await api.patch("rayjobs", status.job_id, {"metadata": mark})
                 return _BY_KUEUE
             if status.phase is not Phase.QUEUED:

@@ -1,6 +1,6 @@
 """Reads a job's log from whichever cluster has its present attempt, or from its pod."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 
@@ -25,10 +25,15 @@ _CLUSTER_GONE = "The job's cluster is gone, or has forgotten it."
 
 class KubeRayLogRoutes:
     def __init__(
-        self, api: KubeApi, dashboards: Dashboards, secrets: JobSecrets, memory: NamespaceMemory
+        self,
+        api: KubeApi,
+        dashboards: Dashboards,
+        secrets: JobSecrets,
+        memory: NamespaceMemory,
+        warm_secrets: Callable[[JobState], Awaitable[list[str] | None]],
     ) -> None:
         self._api, self._dashboards, self._secrets = api, dashboards, secrets
-        self._memory = memory
+        self._memory, self._warm_secrets = memory, warm_secrets
         self._ray_statuses: dict[str | None, JobState] = {}
 
     def exists(self, status: JobState) -> bool:
@@ -41,7 +46,9 @@ class KubeRayLogRoutes:
     async def secrets(self, status: JobState) -> list[str] | None:
         if status.is_direct:
             async with self._noting_failures(status):
-                return await (await self._dashboards.find(status.cluster)).logs.secrets(status)
+                own = await (await self._dashboards.find(status.cluster)).logs.secrets(status)
+            clusters = await self._warm_secrets(status) if status.rayjob.is_warm else []
+            return None if own is None or clusters is None else own + clusters
         if self._secrets.is_worth_asking(status.rayjob.uid):
             try:
                 rayjob = await self._api.get("rayjobs", status.job_id)

@@ -146,7 +146,7 @@ def _secret_key(group_name: str, variable: str) -> str:
     return f"env.{variable}" if group_name == MAIN_GROUP else f"env.{group_name}.{variable}"
 
 
-def _resources(cpu: Amount, memory: Amount, accelerators: Mapping[str, int]) -> Json:
+def _resources(cpu: Amount | None, memory: Amount | None, accelerators: Mapping[str, int]) -> Json:
     counts = {name: str(count) for name, count in accelerators.items() if count}
     amounts = zip(request_and_limit(cpu), request_and_limit(memory), strict=True)
     return {

@@ -79,20 +79,25 @@ def new_submit_id() -> str:
     return secrets.token_hex(4)
 
 
+def new_rayjob(name: str, namespace: str, placement: Placement) -> Json:
+    """Returns a RayJob that has no spec yet."""
+    metadata = without_empty(
+        name=name,
+        namespace=namespace,
+        labels=without_empty(**{QUEUE_LABEL: placement.queue, PRIORITY_LABEL: placement.priority}),
+        annotations={SUBMIT_ANNOTATION: new_submit_id()},
+    )
+    return {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
+
+
 def plan(
     spec: JobSpec, packed: Packed, placement: Placement, namespace: str, existing: Json | None
 ) -> Plan:
     """``existing`` is the RayCluster that ``placement`` names, if it names one."""
     name = spec.submission_id or rayjob_name(spec.name, command_of(spec))
-    metadata = without_empty(
-        name=kube_names.rayjob(name, "submission_id"),
-        namespace=namespace,
-        labels=without_empty(**{QUEUE_LABEL: placement.queue, PRIORITY_LABEL: placement.priority}),
-        annotations=without_empty(
-            **{NAME_ANNOTATION: spec.name, SUBMIT_ANNOTATION: new_submit_id()}
-        ),
-    )
-    rayjob: Json = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": metadata}
+    rayjob = new_rayjob(kube_names.rayjob(name, "submission_id"), namespace, placement)
+    metadata = rayjob["metadata"]
+    metadata["annotations"] |= without_empty(**{NAME_ANNOTATION: spec.name})
     secret_name = secret_name_of(rayjob)
     request = job_request(spec, packed.files.runtime_env)
     if spec.checkpoints:
@@ -162,9 +167,7 @@ def plan(
         )
         if is_lasting:
             submitter_pod.name_lineage(body, secret_name)
-    if entries:
-        metadata["annotations"][SECRET_ANNOTATION] = "true"
-    secret = _secret(secret_name, namespace, entries) if entries else None
+    secret = attach_secret(rayjob, entries)
     own_ttl = placement.ttl_seconds or 0
     if runner and not existing:  # Its outputs may be too large for the submitter's log.
         body["ttlSecondsAfterFinished"] = max(own_ttl, cluster_hold.GRACE_SECONDS)
@@ -192,11 +195,18 @@ def _interactive_settings(name: str, placement: Placement) -> Json:
     }
 
 
-def _secret(name: str, namespace: str, entries: Mapping[str, bytes]) -> Json:
+def attach_secret(rayjob: Json, entries: Mapping[str, bytes]) -> Json | None:
+    """Marks ``rayjob`` as having a Secret, and returns that, if there are ``entries``."""
+    if not entries:
+        return None
+    rayjob["metadata"]["annotations"][SECRET_ANNOTATION] = "true"
     return {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": name, "namespace": namespace},
+        "metadata": {
+            "name": secret_name_of(rayjob),
+            "namespace": dig(rayjob, "metadata", "namespace"),
+        },
         "immutable": True,
         "data": {key: base64.b64encode(value).decode() for key, value in entries.items()},
     }

@@ -17,7 +17,7 @@ _TERMINATION_LOG = "/dev/termination-log"
 # Linux starts no program with a variable of 128 KiB. The runner alone takes half of that.
 _MAX_VARIABLE_BYTES = 120 * 1024
 _MAX_SECRET_NAME = 50
-_PROTOCOL_IMPORT = re.compile(r"from \.rayjob_runner\.protocol import .*")
+_PROTOCOL_IMPORT = re.compile(r"from \.rayjob_runner\.protocol import \([^)]*\)")
 # Where KubeRay mounts a token for a cluster that lets Kubernetes check who is asking.
 _TOKEN_FOLDER = "/var/run/secrets/ray.io/serviceaccount"
 # The submitter copies these settings, which let the head run in this namespace.

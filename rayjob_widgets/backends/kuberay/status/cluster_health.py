@@ -7,6 +7,7 @@ from datetime import datetime
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.api.objects import (
     CLUSTER_LABEL,
+    QUEUE_LABEL,
     Json,
     annotation,
     conditions,
@@ -45,12 +46,23 @@ def is_up(cluster: Json | None) -> bool:
     return cluster is not None and not is_going
 
 
+def is_starting(cluster: Json | None) -> bool:
+    """Whether the cluster waits in its queue, or has never had all its pods ready."""
+    if cluster is None or dig(cluster, "metadata", "deletionTimestamp"):
+        return False
+    if dig(cluster, "spec", "suspend"):
+        return bool(dig(cluster, "metadata", "labels", QUEUE_LABEL))
+    found = conditions(cluster)
+    steps = (dig(found, kind, "status") for kind in ("HeadPodReady", "RayClusterProvisioned"))
+    return "True" not in steps
+
+
 def trouble(cluster: Json | None, name: str) -> str | None:
     """Why the cluster cannot take a job now."""
     if cluster is None or dig(cluster, "metadata", "deletionTimestamp"):
         return f"The cluster {name} no longer exists."
     if dig(cluster, "spec", "suspend"):
-        return f"The cluster {name} is suspended or queued."
+        return f"The cluster {name} is {'in its queue' if is_starting(cluster) else 'suspended'}."
     if (head := conditions(cluster).get("HeadPodReady")) and head["status"] != "True":
         return f"The head of the cluster {name} is not ready. {head_trouble(head)}".strip()
     return None

@@ -1,6 +1,7 @@
 """Says in plain words what keeps a pod from running."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from rayjob_widgets.backends.kuberay.api.objects import (
@@ -37,12 +38,23 @@ def taints_in(message: str) -> tuple[str, ...]:
     found = ((key, ours or kueues) for key, ours, kueues in _TAINT.findall(message))
     return tuple(
         dict.fromkeys(
-            f"{key}={value}" if value else key for key, value in found if is_for_users(key)
+            f"{key}={value}" if value else key for key, value in found if _is_for_users(key)
         )
     )
 
 
-def is_for_users(taint_key: str) -> bool:
+def taints_of(nodes: Sequence[Json]) -> list[str]:
+    taints = (taint for node in nodes for taint in dig(node, "spec", "taints") or [])
+    return sorted(
+        {
+            f"{taint['key']}={taint.get('value', '')}".removesuffix("=")
+            for taint in taints
+            if _is_for_users(taint["key"])
+        }
+    )
+
+
+def _is_for_users(taint_key: str) -> bool:
     return not _SYSTEM_TAINTS.match(taint_key)
 
 
@@ -57,10 +69,6 @@ def is_ready(pod: Json) -> bool:
 
 
 def from_status(pod: Json) -> str | None:
-    scheduled = conditions(pod).get("PodScheduled")
-    if scheduled and scheduled["status"] == "False":
-        cause = message_of(scheduled, LONG_MESSAGE) or scheduled.get("reason")
-        return f"{who(pod)} cannot be scheduled: {cause}"
     state = pod.get("status") or {}
     containers = [*state.get("initContainerStatuses", []), *state.get("containerStatuses", [])]
     return next(filter(None, (_from_container(pod, container) for container in containers)), None)

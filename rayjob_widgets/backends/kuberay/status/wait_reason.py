@@ -17,7 +17,15 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     name_of,
     newest,
 )
-from rayjob_widgets.backends.kuberay.status import cluster_health, pod_reasons, rayjob_status
+from rayjob_widgets.backends.kuberay.queues.local_queues import ASK_FOR_THE_ROLE
+from rayjob_widgets.backends.kuberay.queues.queue_reason import with_queue_reason
+from rayjob_widgets.backends.kuberay.queues.workloads import list_workloads
+from rayjob_widgets.backends.kuberay.status import (
+    cluster_health,
+    pod_reasons,
+    rayjob_status,
+    scheduling,
+)
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import Deployment, JobState
 from rayjob_widgets.model.status import Phase
@@ -37,7 +45,9 @@ async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
         if (end := conditions(workload).get("Finished")) and end["status"] == "True":
             reason = f"Kueue has given up on this job: {message_of(end)} Delete it."
             return replace(status, phase=Phase.FAILED, reason=reason)
-        reason = await search.in_queue(workload)
+        if workload:
+            return await with_queue_reason(api, status, workload)
+        reason = await search.in_queue()
     elif status.phase is Phase.STARTING and status.rayjob.deployment is Deployment.NEW:
         event = await search.warning(f"involvedObject.uid={status.rayjob.uid}")
         if event and str(event.get("reason")).startswith("InvalidRayJob"):
@@ -46,22 +56,20 @@ async def with_wait_reason(api: KubeApi, status: JobState) -> JobState:
                 status, phase=Phase.FAILED, reason=rayjob_status.rejection(message_of(event))
             )
     elif status.phase is Phase.STARTING and status.ray_state is None:
-        reason = await search.in_cluster()
+        pods = await search.pods()
+        if waiting := next(filter(scheduling.is_unscheduled, pods), None):
+            return await scheduling.with_scheduling_reason(api, status, waiting)
+        reason = await search.in_cluster(pods)
     elif status.rayjob.has_submitter_failed:
         reason = await search.in_submitter()
     if not reason and search.closed:
         reason = f"{status.reason} You may not read {' or '.join(search.closed)}, which say more."
-    if not reason:
-        return status
-    return replace(status, reason=reason, taints=pod_reasons.taints_in(reason))
+        reason += f" {ASK_FOR_THE_ROLE}" if "workloads" in search.closed else ""
+    return replace(status, reason=reason) if reason else status
 
 
 def submitter_pods(api: KubeApi, status: JobState) -> Awaitable[list[Json]]:
     return api.list("pods", labelSelector=f"batch.kubernetes.io/job-name={status.job_id}")
-
-
-def workloads(api: KubeApi, uid: str) -> Awaitable[list[Json]]:
-    return api.list("workloads", labelSelector=f"kueue.x-k8s.io/job-uid={uid}")
 
 
 class _ReasonSearch:
@@ -70,19 +78,20 @@ class _ReasonSearch:
         self.closed: dict[str, None] = {}
 
     async def workload(self) -> Json | None:
-        return newest(await self._read("workloads", workloads(self._api, self._status.rayjob.uid)))
+        return newest(
+            await self._read("workloads", list_workloads(self._api, self._status.rayjob.uid))
+        )
 
-    async def in_queue(self, workload: Json | None) -> str | None:
+    async def in_queue(self) -> str | None:
+        """Explains a job that has no Workload, or none that we may read."""
         cause = None
-        if workload:
-            cause = _queue_reason(workload)
-        elif event := await self.warning(f"involvedObject.uid={self._status.rayjob.uid}"):
+        if event := await self.warning(f"involvedObject.uid={self._status.rayjob.uid}"):
             cause = message_of(event)
         elif not self.closed and (self._status.duration or timedelta()) > _KUEUE_TIMEOUT:
             cause = "Kueue has made no Workload for it: check the queue's and the priority's names."
         return f"{self._status.reason} {cause}" if cause else None
 
-    async def in_cluster(self) -> str | None:
+    async def pods(self) -> list[Json]:
         cluster, pods = self._status.cluster, []
         if self._status.rayjob.deployment is Deployment.RUNNING:
             pods = await self._read("pods", submitter_pods(self._api, self._status))
@@ -90,7 +99,9 @@ class _ReasonSearch:
             listing = self._api.list("pods", labelSelector=f"{CLUSTER_LABEL}={cluster}")
             pods = await self._read("pods", listing)
         # Pods of a shared cluster, or of an attempt that is over, may be on their way out.
-        pods = [pod for pod in pods if not dig(pod, "metadata", "deletionTimestamp")]
+        return [pod for pod in pods if not dig(pod, "metadata", "deletionTimestamp")]
+
+    async def in_cluster(self, pods: list[Json]) -> str | None:
         if reason := next(filter(None, map(pod_reasons.from_status, pods)), None):
             return reason
         unready = sorted(filterfalse(pod_reasons.is_ready, pods), key=_is_worker)
@@ -148,7 +159,8 @@ class _ReasonSearch:
         """A warning about the cluster or the job that no pod has been made since."""
         made_at = max(map(created_at, pods), default="")
         for name in filter(None, [self._status.cluster, self._status.job_id]):
-            event = await self.warning(f"involvedObject.name={name}")
+            # The submitter's Job has the RayJob's name, and says this of an earlier attempt.
+            event = await self.warning(f"involvedObject.name={name}", but="BackoffLimitExceeded")
             if event and _last_seen(event) >= made_at:
                 return message_of(event)
         return None
@@ -182,29 +194,3 @@ def _is_from_a_stale_cache(event: Json) -> bool:
     # A name that something else has taken is refused again and again.
     is_rare = (event.get("count") or 1) < _LASTING_COUNT
     return reason.startswith("FailedToCreate") and message.endswith("already exists") and is_rare
-
-
-def _can_never_fit(message: str) -> bool:
-    """Kueue's message has a part for each set of pods, which names every flavor that it tried."""
-    parts = message.split("; ")
-    return any("> maximum capacity" in part and "more needed" not in part for part in parts)
-
-
-def _queue_reason(workload: Json) -> str | None:
-    found = conditions(workload)
-    causes = []
-    if dig(workload, "spec", "active") is False:
-        causes.append("Its Workload is deactivated, so it will not start.")
-    if dig(found, "Evicted", "status") == "True":
-        causes.append(f"It was evicted: {message_of(found['Evicted'])}")
-    if dig(found, "QuotaReserved", "status") == "False":
-        causes.append(message_of(found["QuotaReserved"], pod_reasons.LONG_MESSAGE))
-        if _can_never_fit(found["QuotaReserved"].get("message") or ""):
-            causes.append("That is more than the queue can ever give. Ask for a smaller cluster.")
-    elif not causes:
-        causes += [
-            f"The admission check {check['name']} is {check['state']}. {message_of(check)}".strip()
-            for check in dig(workload, "status", "admissionChecks") or []
-            if check["state"] != "Ready"
-        ]
-    return " ".join(causes)

@@ -6,31 +6,17 @@ from dataclasses import replace
 
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchKindError, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
+from rayjob_widgets.backends.kuberay.queues.local_queues import choose_queue
 from rayjob_widgets.backends.kuberay.status import cluster_health
-from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError
+from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError, UploadGoneError
+from rayjob_widgets.remote.rayjob_runner.protocol import INPUT_SCHEME
 from rayjob_widgets.spec.cluster.capacity import fixed_size_shortage
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
-from rayjob_widgets.spec.cluster.placement import Placement, Queues
+from rayjob_widgets.spec.cluster.placement import Placement
+from rayjob_widgets.spec.job_files import JobFiles, uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
 
 _logger = logging.getLogger(__name__)
-
-
-async def list_queues(api: KubeApi) -> Queues:
-    try:
-        queues = await api.list("localqueues")
-    except NoSuchKindError:
-        return Queues([], note="Kueue is not installed.")
-    except UnauthorizedError:
-        return Queues(None, note="You may not list this namespace's queues.")
-    names = [name_of(queue) for queue in queues]
-    marked = [
-        name_of(queue)
-        for queue in queues
-        if dig(queue, "metadata", "annotations", "kueue.x-k8s.io/default-queue") == "true"
-    ]
-    default = next(iter(marked), "default" if "default" in names else None)
-    return Queues(names, default, "" if names else "This namespace has no queues.")
 
 
 async def list_clusters(api: KubeApi) -> dict[str, str | None]:
@@ -52,12 +38,25 @@ async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Plac
     cluster = placement.cluster
     if cluster.restricted is None:
         cluster = replace(cluster, restricted=await _enforces_restricted(api))
-    placement = replace(placement, cluster=cluster, queue=await _queue(api, placement.queue))
+    placement = replace(placement, cluster=cluster, queue=await choose_queue(api, placement.queue))
     if placement.priority:
         if not placement.queue:
             raise InvalidInputError("A priority applies only in a queue. Give one.", "priority")
         await _require(api, "workloadpriorityclasses", placement.priority, "priority", namespace="")
     return placement, None
+
+
+def require_local_files(spec: JobSpec, files: JobFiles) -> None:
+    """A new cluster has nothing that was uploaded earlier."""
+    if set(uploads_in(files.runtime_env)) - {source.package_name for source in files.sources}:
+        raise UploadGoneError(
+            "These files were uploaded to another cluster. Give their folder.", "working_dir"
+        )
+    given = {found.uri for found in files.inputs.values()}
+    if any(uri.startswith(INPUT_SCHEME) for uri in {*spec.inputs.values()} - given):
+        raise UploadGoneError(
+            "These inputs were sent to another cluster. Give their paths.", "inputs"
+        )
 
 
 async def existing_cluster(api: KubeApi, name: str) -> Json:
@@ -72,10 +71,10 @@ async def existing_cluster(api: KubeApi, name: str) -> Json:
         raise InvalidInputError(
             f"The RayCluster {name} is being deleted. Choose another.", "cluster"
         )
-    if dig(cluster, "spec", "suspend"):
+    if dig(cluster, "spec", "suspend") and not cluster_health.is_starting(cluster):
         raise InvalidInputError(
-            f"The RayCluster {name} is suspended or queued, so the job could not start. "
-            "Wait for it, or choose another.",
+            f"The RayCluster {name} is suspended, so the job could not start. "
+            "Resume it, or choose another.",
             "cluster",
         )
     return cluster
@@ -89,19 +88,6 @@ async def _enforces_restricted(api: KubeApi) -> bool:
         return False
     level = dig(namespace, "metadata", "labels", "pod-security.kubernetes.io/enforce")
     return bool(level == "restricted")
-
-
-async def _queue(api: KubeApi, wanted: str | None) -> str:
-    if wanted == "":
-        return ""
-    queues = await list_queues(api)
-    if queues.names is None:
-        if not wanted:
-            _logger.warning("%s The job is not queued; name a queue if it must be.", queues.note)
-    elif wanted and wanted not in queues.names:
-        choice = queues.note or f"Choose one of: {', '.join(queues.names)}."
-        raise InvalidInputError(f"There is no queue {wanted!r}. {choice}", "queue")
-    return wanted or queues.default or ""
 
 
 def _references(cluster: ClusterSpec) -> Iterator[tuple[str, str, str]]:

@@ -9,6 +9,7 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     QUEUE_LABEL,
     SECRET_ANNOTATION,
     SUBMIT_ANNOTATION,
+    WARM_ANNOTATION,
     Json,
     annotation,
     dig,
@@ -17,21 +18,23 @@ from rayjob_widgets.backends.kuberay.api.objects import (
 )
 from rayjob_widgets.backends.kuberay.manifest import as_submitted, rayjob_manifest
 from rayjob_widgets.backends.kuberay.manifest.job_secrets import owned_secret
-from rayjob_widgets.backends.kuberay.status import wait_reason
+from rayjob_widgets.backends.kuberay.queues.workloads import list_workloads
 from rayjob_widgets.model.errors import RayJobError, UploadGoneError
 from rayjob_widgets.tracing import ignoring
 
-_KEPT_ANNOTATIONS = (NAME_ANNOTATION, SECRET_ANNOTATION, CHECKPOINTS_ANNOTATION)
+_KEPT_ANNOTATIONS = (NAME_ANNOTATION, SECRET_ANNOTATION, CHECKPOINTS_ANNOTATION, WARM_ANNOTATION)
 
 
-async def copy_of(api: KubeApi, original: Json) -> tuple[Json, Json | None]:
+async def copy_of(
+    api: KubeApi, original: Json, name: str | None = None
+) -> tuple[Json, Json | None]:
     """A RayJob and a Secret that run the same job again, under new names."""
     if original["spec"].get("submissionMode") == "InteractiveMode":
         raise UploadGoneError(
             "This job's files were uploaded to its own cluster. Submit it again from its folder."
         )
     rayjob = {key: original[key] for key in ("apiVersion", "kind")}
-    rayjob["metadata"] = _metadata(original)
+    rayjob["metadata"] = _metadata(original) | ({"name": name} if name else {})
     spec = {key: v for key, v in original["spec"].items() if key not in {"jobId", "suspend"}}
     old_secret, new_secret = map(rayjob_manifest.secret_name_of, (original, rayjob))
     rayjob["spec"] = spec = json.loads(json.dumps(spec).replace(old_secret, new_secret))
@@ -69,5 +72,5 @@ def _metadata(original: Json) -> Json:
 async def _workload(api: KubeApi, original: Json) -> Json | None:
     if dig(original, "metadata", "labels", QUEUE_LABEL) and not as_submitted.is_kept(original):
         with ignoring(RayJobError):
-            return newest(await wait_reason.workloads(api, original["metadata"]["uid"]))
+            return newest(await list_workloads(api, original["metadata"]["uid"]))
     return None

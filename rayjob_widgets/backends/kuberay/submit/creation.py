@@ -18,6 +18,7 @@ from rayjob_widgets.backends.kuberay.manifest import rayjob_manifest, submitter_
 from rayjob_widgets.model.errors import (
     TURNED_AWAY,
     DuplicateJobError,
+    InvalidInputError,
     RayJobError,
     UnreachableError,
 )
@@ -52,7 +53,7 @@ async def create(api: KubeApi, rayjob: Json, secret: Json | None, progress: Prog
         may_have_existed, may_exist = may_exist, True
         try:
             return await _create_rayjob(api, rayjob)
-        except (*TURNED_AWAY, RefusedObjectError, DuplicateJobError):
+        except (*TURNED_AWAY, RefusedObjectError, DuplicateJobError, InvalidInputError):
             may_exist = may_have_existed
             raise
 
@@ -101,6 +102,14 @@ async def _dry_run_rayjob(api: KubeApi, rayjob: Json) -> Json:
         return await api.create("rayjobs", rayjob, is_trial=True)
     except ConflictError:
         raise _duplicate(api, rayjob) from None
+    except RefusedObjectError as error:
+        if re.search(r"(?i)kueue.managed job.*autoscaling", str(error)):
+            raise InvalidInputError(
+                "A cluster in a queue cannot autoscale, since Kueue reserves a fixed size. "
+                "Leave out min_workers and max_workers, and give the number of workers.",
+                "max_workers",
+            ) from None
+        raise
 
 
 async def _create_rayjob(api: KubeApi, rayjob: Json) -> Json:

@@ -41,7 +41,7 @@ async def list_offers(api: KubeApi) -> Offers:
         "pull_secrets": _by_label(pull_secrets),
         "service_account": _by_label(accounts),
         "accelerators": {kind: kind for kind in _accelerators(nodes)},
-        "tolerations": {taint: taint for taint in _taints(nodes)},
+        "tolerations": {taint: taint for taint in pod_reasons.taints_of(nodes)},
         "node_selector": {label: label for label in _node_labels(nodes)},
     }
 
@@ -87,17 +87,6 @@ def _accelerators(nodes: Sequence[Json]) -> list[str]:
         pair for node in nodes for pair in (dig(node, "status", "allocatable") or {}).items()
     )
     return sorted({kind for kind, amount in amounts if is_accelerator(kind) and amount != "0"})
-
-
-def _taints(nodes: Sequence[Json]) -> list[str]:
-    taints = (taint for node in nodes for taint in dig(node, "spec", "taints") or [])
-    return sorted(
-        {
-            f"{taint['key']}={taint.get('value', '')}".removesuffix("=")
-            for taint in taints
-            if pod_reasons.is_for_users(taint["key"])
-        }
-    )
 
 
 def _node_labels(nodes: Sequence[Json]) -> list[str]:

@@ -2,17 +2,15 @@
 
 import base64
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from rayjob_widgets.backends.base import OnSending, Progress, Submission, ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
-from rayjob_widgets.backends.http.retrying import retry
-from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, with_retries
 from rayjob_widgets.backends.kuberay.api.objects import CLUSTER_LABEL, Json, dig, name_of
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
@@ -24,12 +22,12 @@ from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.status.rayjob_status import status_of
 from rayjob_widgets.backends.kuberay.submit import admission, copying, creation, ray_auth
 from rayjob_widgets.backends.kuberay.submit.deferred_upload import KEEP_RUNNING, DeferredUpload
-from rayjob_widgets.backends.packing import pack_files
+from rayjob_widgets.backends.packing import pack_files, resubmission
 from rayjob_widgets.backends.ray import job_info
-from rayjob_widgets.model.errors import InvalidInputError, NoListenerError, RayJobError
+from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
-from rayjob_widgets.remote.rayjob_runner.protocol import INPUT_SCHEME, RESUME_KEY
+from rayjob_widgets.remote.rayjob_runner.protocol import RESUME_KEY
 from rayjob_widgets.spec.cluster import kube_names
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.inputs.input import Input
@@ -40,7 +38,6 @@ from rayjob_widgets.tracing import ignoring
 # Smaller files are packed quickly, and may fit in a Secret, which needs no dashboard.
 _LARGE_BYTES = 10 * 1000**2
 
-_T = TypeVar("_T")
 _logger = logging.getLogger(__name__)
 
 
@@ -60,7 +57,7 @@ class RayJobSubmitter:
     async def submit(self, submission: Submission) -> JobState:
         spec, files, progress = submission.spec, submission.files, submission.progress
         admit = partial(self._admit, spec, submission.placement or Placement())
-        placement, existing = await _with_retries(admit, progress)
+        placement, existing = await with_retries(admit, progress)
         if existing:
             bare = rayjob_manifest.plan(
                 spec, Packed(files, []), placement, self._api.namespace, existing
@@ -76,17 +73,14 @@ class RayJobSubmitter:
                     plan.request, files.inputs.values(), name_of(existing), progress
                 )
             if plan.file_route is FileRoute.UPLOAD_FIRST:
-                ray = await self._dashboards.find(placement.existing_cluster)
+                ray = await self._dashboards.await_start(placement.existing_cluster or "", progress)
                 names = uploads_in(packed.files.runtime_env)
                 await ray.submitter.upload(names, packed.packages, progress)
             await submission.on_sending(name_of(plan.rayjob), packed.files)
             status = await self._create(plan.rayjob, plan.secret, plan.request, progress)
             if plan.file_route is not FileRoute.UPLOAD_LATER:
                 return status
-            deadline = placement.deadline_seconds
-            upload = DeferredUpload(self._api, self._dashboards, plan, packed, deadline)
-            self._start(upload, status, stack.pop_all())
-            return upload.explain(status, self._api, self._dashboards)
+            return self._defer(plan, packed, status, stack.pop_all())
 
     async def manifest(self, spec: JobSpec, files: JobFiles, placement: Placement) -> Json:
         placement, existing = await self._admit(spec, placement)
@@ -105,11 +99,13 @@ class RayJobSubmitter:
         if cluster:
             deadline = rayjob["spec"].get("activeDeadlineSeconds")
             placement = Placement(cluster, deadline_seconds=deadline)
-            await _with_retries(partial(admission.existing_cluster, self._api, cluster), progress)
+            await with_retries(partial(admission.existing_cluster, self._api, cluster), progress)
             if await self._is_blocked(rayjob, progress):
                 await self._upload_from(secret, payload, cluster, progress)
                 spec = job_info.spec_of(request)
-                return await self._direct.run_uploaded(spec, placement, progress, on_sending)
+                return await self._direct.submit(
+                    await resubmission(spec, placement, progress, on_sending)
+                )
         if cluster:
             await self._send_inputs(
                 {"metadata": request["metadata"] | {RESUME_KEY: ""}}, (), cluster, progress
@@ -133,31 +129,31 @@ class RayJobSubmitter:
         return await admission.admit(self._api, spec, placement)
 
     async def _is_blocked(self, rayjob: Json, progress: Progress) -> bool:
-        return await _with_retries(
+        return await with_retries(
             partial(creation.is_blocked_by_kueue, self._api, rayjob), progress
         )
 
     async def _fit(self, rayjob: Json, progress: Progress) -> None:
         """Change in ``rayjob`` what depends on the platform."""
         for step in (ray_auth.choose_mode, submitter_pod.fit_security):
-            await _with_retries(partial(step, self._api, rayjob), progress)
+            await with_retries(partial(step, self._api, rayjob), progress)
 
     async def _dry_run(self, rayjob: Json, secret: Json | None, progress: Progress) -> None:
-        await _with_retries(partial(creation.dry_run, self._api, rayjob, secret), progress)
+        await with_retries(partial(creation.dry_run, self._api, rayjob, secret), progress)
 
     async def _send_inputs(
         self, request: Json, inputs: Iterable[Input], cluster: str, progress: Progress
     ) -> None:
         if job_info.inputs_of(request):
-            await (await self._dashboards.find(cluster)).submitter.inputs.send(
-                request, inputs, progress
-            )
+            ray = await self._dashboards.await_start(cluster, progress)
+            await ray.submitter.inputs.send(request, inputs, progress)
 
     async def _upload_from(
         self, secret: Json | None, payload: Json | None, cluster: str, progress: Progress
     ) -> None:
         """Give the cluster the packages that would have travelled with the RayJob."""
-        ray, names = await self._direct.require_dashboard(cluster), dig(payload, "packages") or []
+        ray = await self._direct.require_dashboard(cluster, progress)
+        names = dig(payload, "packages") or []
         with scratch_folder() as scratch:
             packages = [Path(scratch, Path(name).name) for name in names]
             for number, package in enumerate(packages):
@@ -173,18 +169,8 @@ class RayJobSubmitter:
         scratch: Path,
         progress: Progress,
     ) -> tuple[Plan, Packed]:
-        local = {source.package_name for source in files.sources}
-        if not existing and set(uploads_in(files.runtime_env)) - local:
-            raise InvalidInputError(
-                "These files were uploaded to another cluster. Give their folder.", "working_dir"
-            )
-        given = {found.uri for found in files.inputs.values()}
-        if not existing and any(
-            uri.startswith(INPUT_SCHEME) for uri in {*spec.inputs.values()} - given
-        ):
-            raise InvalidInputError(
-                "These inputs were sent to another cluster. Give their paths.", "inputs"
-            )
+        if not existing:
+            admission.require_local_files(spec, files)
         skip = await self._already_uploaded(files, placement.existing_cluster, progress)
         packed = await pack_files(files, scratch, progress, skip)
         plan = rayjob_manifest.plan(spec, packed, placement, self._api.namespace, existing)
@@ -212,7 +198,7 @@ class RayJobSubmitter:
         clock.observe_creation(status_of(created, self._address, clock.now()).started_at, asked_at)
         return status_of(created, self._address, clock.now())
 
-    def _start(self, upload: DeferredUpload, status: JobState, files: ExitStack) -> None:
+    def _defer(self, plan: Plan, packed: Packed, status: JobState, files: ExitStack) -> JobState:
         uid = status.rayjob.uid
 
         def give_up(error: RayJobError) -> None:
@@ -223,12 +209,9 @@ class RayJobSubmitter:
                 ended_at=self._api.clock.now(),
             )
 
+        upload = DeferredUpload(self._api, self._dashboards, plan, packed, status, give_up)
         self._memory.upload_steps[uid] = upload.explain
         files.callback(self._memory.upload_steps.pop, uid)
-        upload.start(uid, files, give_up)
+        upload.start(files, status.job_id)
         _logger.warning("%s has inputs, or over 1 MB of files. %s", status.job_id, KEEP_RUNNING)
-
-
-async def _with_retries(step: Callable[[], Awaitable[_T]], progress: Progress) -> _T:
-    """Retries a step that changes nothing. It fails at once if no API server is listening."""
-    return await retry(step, progress, "Kubernetes", give_up_on=NoListenerError)
+        return upload.explain(status, self._api, self._dashboards)

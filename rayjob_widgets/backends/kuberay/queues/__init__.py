@@ -1,0 +1,1 @@
+"""Kueue: a namespace's queues, and why a job waits in one."""
