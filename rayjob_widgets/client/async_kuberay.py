@@ -7,11 +7,12 @@ from typing import Any, cast
 
 from rayjob_widgets.backends.base import ignore_progress
 from rayjob_widgets.backends.http.clock import loop_time
+from rayjob_widgets.backends.kuberay.api import profiles
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from rayjob_widgets.backends.kuberay.api.login import LoginSource
 from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayBackend, KubeRayEndpoint
 from rayjob_widgets.backends.kuberay.queues.local_queues import list_queues
-from rayjob_widgets.backends.kuberay.submit import admission, offers, profiles
+from rayjob_widgets.backends.kuberay.submit import admission, offers
 from rayjob_widgets.backends.kuberay.warm.manifest import name_in
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray.backend import RayBackend

@@ -16,6 +16,7 @@ from rayjob_widgets.backends.base import (
     Progress,
     Submission,
 )
+from rayjob_widgets.backends.kuberay.api import profiles
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from rayjob_widgets.backends.kuberay.api.objects import Json
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
@@ -28,7 +29,7 @@ from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.queues import known_limits
 from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
 from rayjob_widgets.backends.kuberay.status.cluster_health import is_shared
-from rayjob_widgets.backends.kuberay.submit import offers, profiles
+from rayjob_widgets.backends.kuberay.submit import offers
 from rayjob_widgets.backends.kuberay.submit.submission import RayJobSubmitter
 from rayjob_widgets.backends.kuberay.warm import manifest
 from rayjob_widgets.backends.kuberay.warm.clusters import WarmClusters

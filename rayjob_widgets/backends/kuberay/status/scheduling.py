@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.api.objects import Json, conditions, dig, message_of
+from rayjob_widgets.backends.kuberay.api.profiles import list_profiles
 from rayjob_widgets.backends.kuberay.status import pod_reasons
-from rayjob_widgets.backends.kuberay.submit.profiles import list_profiles
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import Cause, JobState, Remedy
 from rayjob_widgets.spec.cluster.quota import format_resource

@@ -18,7 +18,6 @@ from rayjob_widgets.backends.kuberay.api.objects import (
     newest,
 )
 from rayjob_widgets.backends.kuberay.queues.local_queues import ASK_FOR_THE_ROLE
-from rayjob_widgets.backends.kuberay.queues.queue_reason import with_queue_reason
 from rayjob_widgets.backends.kuberay.queues.workloads import list_workloads
 from rayjob_widgets.backends.kuberay.status import (
     cluster_health,
@@ -26,6 +25,7 @@ from rayjob_widgets.backends.kuberay.status import (
     rayjob_status,
     scheduling,
 )
+from rayjob_widgets.backends.kuberay.status.queue_reason import with_queue_reason
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import Deployment, JobState
 from rayjob_widgets.model.status import Phase
