@@ -94,7 +94,7 @@ class Endpoint(Hashable, Protocol[Backend_co]):
         """A back end for one event loop. ``sibling`` is an earlier one of the same address."""
 
     def client_code(self) -> str:
-        """A Python expression for a client of this cluster, with no credentials."""
+        """A Python expression for a client of this cluster, from ``rw`` and with no credentials."""
 
 
 class ClusterView(Protocol):
@@ -275,6 +275,9 @@ class Backend(JobBackend, Protocol):
 
     async def submit(self, submission: Submission) -> JobState:
         """Create exactly one job."""
+
+    async def has_files(self, status: JobState) -> bool:
+        """Whether ``rerun`` would find the job's files, as far as that can be known before."""
 
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
         """Run a job again with the files that it had, or raise ``UploadGoneError``."""

@@ -116,7 +116,8 @@ class AsyncJob:
     @property
     def reattach_code(self) -> str:
         method = "sweep" if self.status.sweep else "job"
-        return f"{self._backend.endpoint.client_code()}.{method}({self.status.job_id!r})"
+        client = self._backend.endpoint.client_code()
+        return f"import rayjob_widgets as rw; {client}.{method}({self.status.job_id!r})"
 
     def now(self) -> datetime:
         """Returns the time by the cluster's clock."""

@@ -25,6 +25,10 @@ class AsyncRerun:
         """The files that have changed, if ``resubmit`` would by default run the old ones."""
         return "" if self._binding.origin.request else await self.changed_files(feedback)
 
+    async def has_original_files(self, *, resume: bool) -> bool:
+        """False if the cluster is known to have lost the files that the job ran with."""
+        return await self._binding.resubmitter().has_original_files(resume=resume)
+
     async def resubmit(
         self,
         files: Files | None,

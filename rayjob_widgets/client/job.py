@@ -279,4 +279,4 @@ def async_job(job: Job) -> AsyncJob:
 
 def show_job(job: Job) -> None:
     # Widgets are a layer above, so they are found by name.
-    resolve_name("rayjob_widgets.widgets.job_view:show")(job)
+    resolve_name("rayjob_widgets.widgets.view.job_view:show")(job)

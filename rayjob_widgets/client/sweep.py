@@ -80,7 +80,8 @@ class Sweep:
 
         Args:
             metric: A name that the trials print, or a key of the dict that they return.
-            mode: Whether lower or higher is better. By default it is guessed from the name.
+            mode: Whether lower or higher is better. By default the name tells, or else it
+                is guessed from the curves, with a warning.
 
         Raises:
             RayJobError: No trial has that metric. The message lists those that they have.

@@ -22,43 +22,56 @@ _SPLIT = re.compile(
     re.IGNORECASE,
 )
 _LOSS = re.compile(
-    rf"loss|error|perplex|{_NO_LETTER_BEFORE}"
-    rf"(?:err|r?mse|rmsle|map?e|ppl|nll|[wc]er|fid|l[12]|cost|bp[cb]){_NO_LETTER_AFTER}",
+    rf"loss|error|perplex|entropy|brier|deviance|{_NO_LETTER_BEFORE}(?:err|n?r?mse|r?msle|"
+    rf"[sw]?map?e|mase|ppl|nll|b?ce|xent|[wc]er|eer|ece|crps|fid|lpips|l[12]|cost|bp[cb])"
+    rf"{_NO_LETTER_AFTER}",
     re.IGNORECASE,
 )
 _SCORE = re.compile(
-    rf"accuracy|score|reward|precision|recall|{_NO_LETTER_BEFORE}"
-    rf"(?:acc|f1|auc|auroc|map|m?iou|dice|bleu|rouge\w?|ndcg|r2|rew|return|psnr){_NO_LETTER_AFTER}",
+    rf"accuracy|score|reward|precision|recall|likelihood|{_NO_LETTER_BEFORE}(?:acc|f1|auc|auroc|"
+    rf"map|m?iou|dice|bleu|rouge\w?|ndcg|mrr|mcc|r2|rew|return|psnr|ssim){_NO_LETTER_AFTER}",
     re.IGNORECASE,
 )
 _COST = re.compile(
     rf"time|latency|memory|penalty|{_NO_LETTER_BEFORE}(?:kl|dur){_NO_LETTER_AFTER}", re.IGNORECASE
 )
+# As in scikit-learn's neg_mean_squared_error. Before a score, "neg" is the name of a class.
+_NEGATED = re.compile(rf"{_NO_LETTER_BEFORE}neg(?:ative)?[\W_](?!loss)", re.IGNORECASE)
+_CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
 
 
 def is_usual_metric(name: str) -> bool:
-    return bool(_LOSS.search(name) or _SCORE.search(name))
+    return importance(name) < 2
 
 
-def is_lower_better(name: str) -> bool:
-    """Guesses from its name whether a metric is better when lower."""
-    return bool(_LOSS.search(name) or (_COST.search(name) and not _SCORE.search(name)))
+def is_lower_better(name: str) -> bool | None:
+    """Returns None if the name does not tell."""
+    words = _words(name)
+    if _LOSS.search(words):
+        return not _NEGATED.search(words)
+    if _SCORE.search(words):
+        return bool(_NEGATED.search(words)) and "likelihood" in words.lower()
+    return True if _COST.search(words) else None
 
 
 def names_a_split(name: str) -> bool:
-    return bool(_SPLIT.search(name))
+    return bool(_SPLIT.search(_words(name)))
 
 
 def is_held_out(name: str) -> bool:
     """Whether it is measured on validation or test data."""
-    return bool((split := _SPLIT.search(name)) and not split["train"])
+    return bool((split := _SPLIT.search(_words(name))) and not split["train"])
 
 
 def without_split(name: str) -> str:
     """What ``train_loss`` and ``val loss`` have in common."""
-    return re.sub(r"[\W_]+", " ", _SPLIT.sub("", name)).strip().lower() or name
+    return re.sub(r"[\W_]+", " ", _SPLIT.sub("", _words(name))).strip().lower() or name
 
 
 def importance(name: str) -> int:
     """Returns a metric's rank for sorting, where lower comes first."""
-    return 0 if _LOSS.search(name) else 1 if _SCORE.search(name) else 2
+    return 0 if _LOSS.search(words := _words(name)) else 1 if _SCORE.search(words) else 2
+
+
+def _words(name: str) -> str:
+    return _CAMEL_CASE.sub(" ", name)

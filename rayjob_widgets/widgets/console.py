@@ -27,22 +27,26 @@ class _ConsoleForm(SubmitForm):
         return client
 
     def console_parts(self) -> ConsoleParts:
-        return ConsoleParts(self._edit_job, self._picker.token_row, lambda: self._picker.is_failing)
+        picker = self._picker
+        return ConsoleParts(
+            self._edit_job, picker.token_row, lambda: picker.is_failing, picker.has_chosen
+        )
 
     def clusters(self) -> tuple[ClusterChoices, str]:
         return self._picker.snapshot()
 
     def contents(self) -> tuple[Any, ...]:
-        return self._fields.snapshot(), self._cluster.snapshot()
+        return self._fields.snapshot(), self._cluster.snapshot(), self._options.place
 
     @parts.on_loop
     def restore_from(self, earlier: "_ConsoleForm", *, clusters: bool, contents: bool) -> None:
+        fields, cluster, place = earlier.contents()
         if contents:
-            fields, cluster = earlier.contents()
             self._fields.restore(fields)
             self._cluster.restore(cluster)
         if clusters:
             self._picker.restore(*earlier.clusters())
+        self._options.place = place
 
 
 class _ConsoleTable(JobTable):
@@ -100,7 +104,7 @@ class JobConsole(JobWidget):
         self._table = _ConsoleTable(self.client, self._form.console_parts())
         self.form: SubmitForm = self._form
         self.table: JobTable = self._table
-        self._lay_out(self.form, self.table, self._feedback)
+        self.children = [self.form, self.table, self._feedback]
         self.form.observe(lambda change: setattr(self, "job", change.new), "job")
         self.form.observe(self._on_client, "_client")
         traitlets.link((self, "job"), (self.table, "job"))

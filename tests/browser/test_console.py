@@ -21,6 +21,26 @@ def button(output, name):
     return output.get_by_role("button", name=name, exact=True)
 
 
+def option(console, name):
+    """Shows one section of the form's options."""
+    options = console.locator(".rjw-options")
+    options.wait_for(state="attached")
+    if not options.is_visible():
+        button(console, "Options").click()
+    button(options, name).click()
+    expect(button(options, name)).to_have_class(re.compile("rjw-open"))
+
+
+def tab(view, name):
+    found = view.locator(".rjw-view > .rjw-tabs").get_by_role("button", name=name)
+    found.click()
+    expect(found).to_have_class(re.compile("rjw-open"))
+
+
+def summary(console):
+    return console.locator(".rjw-settings")
+
+
 def submit(console, entrypoint):
     console.get_by_label("Entrypoint").fill(entrypoint)
     button(console, "Submit").click()
@@ -32,7 +52,7 @@ def test_from_no_cluster_to_a_finished_job(notebook):
     console = book.run(0)
     expect(console).to_contain_text("Ray starts at the first Submit")
     expect(console).to_contain_text(re.compile(r"\d files?, "))
-    button(console, "Environment").click()
+    option(console, "Environment")
     console.get_by_label("Variables").fill("EPOCHS=3")
     submit(console, "python train.py")
 
@@ -53,6 +73,7 @@ def test_from_no_cluster_to_a_finished_job(notebook):
 
 def test_a_failure_run_again_and_delete(notebook, client):
     console = notebook(CONSOLE).run(0)
+    option(console, "General")
     console.get_by_label("Name", exact=True).fill("<img src=x>")
     console.get_by_label("Entrypoint").fill(python("raise ValueError('<b>bad</b> value')"))
     console.get_by_label("Entrypoint").press("Enter")
@@ -99,13 +120,17 @@ def test_errors_stand_beside_their_fields_and_typing_stays(notebook):
         field = console.locator(".rjw-field").filter(has=console.page.get_by_label(label))
         return field.get_by_role("alert")
 
-    button(console, "Resources").click()
+    option(console, "Resources")
     console.get_by_label("Memory").fill("4")
-    button(console, "Resources").click()
+    button(console, "Options").click()
     button(console, "Submit").click()
     expect(beside("Entrypoint")).to_contain_text("Give a command")
+    expect(console.locator(".rjw-summary").get_by_role("alert")).to_contain_text("Memory: '4'")
+    button(console, "Memory 4").click()
+    expect(console.get_by_label("Memory")).to_be_focused()
     expect(beside("Memory")).to_contain_text("Add a unit")
     console.get_by_label("Memory").fill("")
+    option(console, "General")
     console.get_by_label("Packages").fill("missing.txt")
     submit(console, "python -m train")
     expect(beside("Packages")).to_contain_text("no requirements file at")
@@ -129,12 +154,13 @@ def test_another_cluster_a_private_index_and_no_secret_saved(notebook, proxy):
         {"show.py": "import os, rjwform; print(rjwform.BUILD, len(os.environ['API_KEY']))"},
     )
     with pip_index("rjwform", "from the form", login="me:planted-password") as index:
-        for section in ("Environment", "Package index"):
-            button(console, section).click()
+        option(console, "Environment")
         console.get_by_label("Variables").fill("export API_KEY='planted-key'")
+        option(console, "Package index")
         console.get_by_label("Index URL").fill(
             index.address.replace("//", "//me:planted-password@")
         )
+        option(console, "General")
         console.get_by_label("Packages").fill("rjwform")
         submit(console, "python show.py")
         expect(console.get_by_role("alert")).to_contain_text("connection was refused")
@@ -155,7 +181,7 @@ def test_a_busy_kernel_stops_neither_updates_nor_clicks(notebook, client, puppet
     with book.blocked_by(1):
         for typed in ("typed first", puppet.entrypoint):
             console.get_by_label("Entrypoint").fill(typed)
-            console.get_by_label("Name", exact=True).focus()
+            button(console, "Options").focus()
         button(console, "Submit").dblclick()
         # With subshells the click is handled at once.
         expect(console).to_contain_text(
@@ -166,6 +192,8 @@ def test_a_busy_kernel_stops_neither_updates_nor_clicks(notebook, client, puppet
     assert len(client.jobs()) == before + 1
 
     with book.blocked_by(1):
+        option(console, "Outputs")  # It is sent to the page only now.
+        expect(console.get_by_label("Bring back")).to_be_visible()
         puppet.say("while busy\n")
         expect(console.get_by_role("log")).to_contain_text("while busy")
 
@@ -187,9 +215,12 @@ def test_a_job_shown_by_a_cell_that_then_waits_for_it(notebook, puppet):
         lambda: "SUCCEEDED" in (text := book.save().cells[0].outputs[1].data["text/plain"]) and text
     )
     job_id = book.evaluate("job.id")
-    line = note.partition("Reattach with: ")[2].replace("rayjob_widgets", "rw")
     assert note.startswith(f"Job {job_id}: SUCCEEDED as of")
-    assert book.evaluate(f"{line}.id") == job_id
+    line = note.partition("Reattach with: ")[2]
+    assert book.evaluate(f"[exec({line + '.id'!r}, {{}}), eval({line.split('; ')[1]!r}).id]") == [
+        None,
+        job_id,
+    ]
     expect(view.get_by_text("Reattach with")).to_be_hidden()
 
 
@@ -245,6 +276,11 @@ def test_without_anywidget_a_plain_tail_shows_until_the_reload(page, cluster, pu
         expect(console.get_by_role("log")).to_contain_text("<b>99%</b>")
         expect(console).to_contain_text("Reload the page")
         assert "rror" not in console.inner_text()
+        option(console, "Outputs")
+        expect(console.get_by_label("Bring back")).to_be_visible()
+        tab(console, "Details")
+        expect(console.get_by_role("rowheader", name="Entrypoint")).to_be_visible()
+        tab(console, "Log")
 
         (lab.config / "labconfig/page_config.json").unlink()
         book.reload()

@@ -6,7 +6,7 @@ import pytest
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
-from tests.browser.test_console import CONSOLE, button, submit
+from tests.browser.test_console import CONSOLE, button, option, submit, tab
 from tests.browser.test_working_day import assert_accessible
 from tests.support.jobs import fit_spec
 
@@ -20,9 +20,9 @@ def leaders(output):
 def test_a_sweep_from_the_form_to_an_export(notebook, node, gate):
     book = notebook(CONSOLE, address=node.server.address)
     spec, console = fit_spec(book.folder), book.run(0)
-    for name in ("Parameters", "Environment"):
-        button(console, name).click()
+    option(console, "Environment")
     console.get_by_label("Variables").fill(f"GATE={gate.folder}\nAPI_TOKEN=planted-secret")
+    option(console, "Parameters")
     console.get_by_label("Values").fill("lr=0.5,-1,0.25")
     expect(console).to_contain_text("This is a sweep of 3 jobs")
     submit(console, f"echo $API_TOKEN; {spec.entrypoint}")
@@ -32,16 +32,18 @@ def test_a_sweep_from_the_form_to_an_export(notebook, node, gate):
     gate.open()
     expect(console).to_contain_text("Succeeded; 1 of 3 trials failed.")
     expect(leaders(console)).to_contain_text(["trial 3", "trial 1", "trial 2"])
-    button(console, "Switch whether the least or the greatest val_loss is best").click()
-    expect(leaders(console)).to_contain_text(["trial 2", "trial 1", "trial 3"])
+    button(console, "val_loss: lower is better. Switch").click()
+    expect(leaders(console)).to_contain_text(["trial 1", "trial 3", "trial 2"])  # It has failed.
     for number in (1, 3):
         console.get_by_label(f"Draw trial {number}").check()
     console.get_by_text("What differs").click()
     expect(console.locator(".rjw-difference")).to_contain_text("Parameter lr0.50.25")
+    expect(console.locator(".rjw-difference")).to_contain_text("Secrets are not compared")
 
     (gate.folder / "mended").touch()
     button(console, "Retry failed").click()
     expect(console.locator(".rjw-board")).to_contain_text("3 of 3 done.")
+    expect(console.locator(".rjw-status")).to_contain_text("3 trials, 1 run again")
     note = console.locator(".rjw-saved-note")
     expect(note).to_contain_text(re.compile("SUCCEEDED.*val_loss.*1 SUCCEEDED", re.DOTALL))
     expect(note).to_be_hidden()
@@ -64,6 +66,7 @@ def test_a_charts_tools_and_more_runs_than_are_drawn(notebook, scripted):
     console = book.run(0)
     console.get_by_label("Search jobs").fill("run-00")
     console.get_by_label("Select run-00").check()
+    tab(console, "Charts 2")
     chart = console.get_by_role("img", name="Chart of loss by step")
     expect(console.locator(".rjw-legend").first).to_contain_text("12,355.6")
     expect(chart).to_contain_text("thinned")
@@ -77,6 +80,10 @@ def test_a_charts_tools_and_more_runs_than_are_drawn(notebook, scripted):
 
     console.get_by_label("Search jobs").fill("")
     console.get_by_label("Select all shown").check()
+    button(console, "Compare 45").click()
+    console = console.locator(".rjw-comparison")
+    chart = console.get_by_role("img", name="Chart of loss by step")
+    console.get_by_label("Smoothing").fill("10")
     expect(console).to_contain_text("Of 45 runs, the best 40 by loss are drawn.")
     expect(chart.locator(".rjw-faint")).to_have_count(40)
     expect(console.locator(".rjw-chart-set > .rjw-legend")).to_contain_text("seed=39")

@@ -7,7 +7,7 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.test_console import CONSOLE, button, submit
+from tests.browser.test_console import CONSOLE, button, option, submit, summary
 from tests.support.files import write_files
 
 pytestmark = pytest.mark.extended
@@ -20,22 +20,25 @@ def test_from_a_typo_through_a_failure_to_code(notebook):
     script = "import atexit\natexit.register(print, '\\n' * 99)\nimport yamlx"
     write_files(book.folder, {"train.py": script, ".gitignore": "*.pkl", "model.pkl": ""})
     console = book.run(0)
+    expect(summary(console)).to_contain_text("Index URL https://me:••••••@pip.example.com/simple")
+    option(console, "Package index")
     expect(console.get_by_label("Index URL")).to_have_value(
         "https://me:••••••@pip.example.com/simple"
     )
     expect(console).to_contain_text("Filled in from this machine's pip settings")
-    console.get_by_text("left out").first.click()
+    option(console, "General")
+    console.locator("summary", has_text="left out").click()
     expect(console.get_by_text("Left out (*.pkl in .gitignore): model.pkl")).to_be_visible()
 
     entrypoint = console.get_by_label("Entrypoint")
     entrypoint.press_sequentially("python trian.py")
     expect(console.get_by_role("alert")).to_contain_text("Did you mean train.py?")
     expect(entrypoint).to_be_focused()
-    button(console, "Resources").click()
+    option(console, "Resources")
     console.get_by_label("GPUs", exact=True).press_sequentially("8")
     expect(console).to_contain_text("Needs 8 GPU where the cluster has none")
     console.get_by_label("GPUs", exact=True).fill("")
-    button(console, "Environment").click()
+    option(console, "Environment")
     console.get_by_label("Secrets", exact=True).fill("LICENCE=planted-licence")
     submit(console, "python train.py --api-key planted-key")
 
@@ -44,9 +47,9 @@ def test_from_a_typo_through_a_failure_to_code(notebook):
     button(console, "Show in log").click()
     expect(console.locator(".rjw-current")).to_contain_text("No module named 'yamlx'")
     button(console, "Add yamlx to the packages").click()
-    expect(console.get_by_label("Packages")).to_have_value("yamlx")
+    expect(summary(console)).to_contain_text("Packages yamlx")
 
-    button(console, "Code").click()
+    option(console, "Code")
     expect(console.get_by_role("region", name="Python")).to_contain_text('os.environ["LICENCE"]')
     console.get_by_label("Show as").select_option("RayJob manifest")
     expect(console.get_by_role("region", name="RayJob manifest")).to_contain_text("kind: RayJob")

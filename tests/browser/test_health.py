@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.test_console import button, submit
+from tests.browser.test_console import button, submit, summary, tab
 from tests.support.files import write_files
 from tests.support.jobs import SCRIPTS
 
@@ -27,10 +27,10 @@ def test_stacks_resources_and_a_workers_own_log(notebook):
     expect(view.locator(".rjw-stacks")).to_contain_text(
         re.compile(r"Worker.step \(pid \d+\) in step, deadlock.py:\d+.*# the deadlock", re.DOTALL)
     )
-    button(view, "Resource use").click()
+    tab(view, "Resources")
     expect(view).to_contain_text(re.compile(r"Peaks this job: \d+ MB"))
     expect(view.get_by_text("Memory in GB")).to_be_visible()
-    button(view, "Workers").click()
+    tab(view, "Workers")
     expect(view.get_by_role("cell", name="ValueError: bad <row>")).to_be_visible()
     view.get_by_role("button", name=re.compile("Log of Worker")).click()
     expect(view).to_contain_text("The log of Worker (pid")
@@ -50,6 +50,6 @@ def test_a_file_that_was_left_out_is_included_by_a_button(notebook, node):
     submit(console, "python train.py")
     expect(console.locator(".rjw-reason")).to_contain_text("(config.py in .gitignore)")
     button(console, "Include config.py").click()
-    expect(console.get_by_label("Include", exact=True)).to_have_value("/config.py")
+    expect(summary(console)).to_contain_text("Include /config.py")
     button(console, "Submit").click()
     expect(console.locator(".rjw-reason")).to_contain_text("The entrypoint finished.")

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.test_console import button, submit
+from tests.browser.test_console import button, option, submit, summary
 from tests.support.operators.kueue import QUEUE_LABEL
 from tests.support.profiles import add_profile
 from tests.support.waiting import wait_until
@@ -30,7 +30,7 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
     button(console, "Sign in").click()
     expect(console).to_contain_text(f"connected · namespace {objects.name}")
 
-    button(console, "New cluster").click()
+    option(console, "New cluster")
     button(console, "More cluster settings").click()
     expect(console.get_by_role("combobox", name="Queue")).to_have_value("default")
     expect(console.get_by_role("combobox", name="Queue")).not_to_contain_text("No queue")
@@ -40,6 +40,7 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
     console.get_by_label("Workers").fill("2")
     button(console, "Submit").click()
     expect(console.get_by_role("status")).to_have_text("Queued")
+    expect(summary(console)).to_contain_text("Workers 2 Queue default")
     expect(console).to_contain_text("It can start once other jobs free 2 CPUs.")
     console.get_by_text("Full message").click()
     expect(console.get_by_text("insufficient unused quota")).to_be_visible()
@@ -54,6 +55,7 @@ def test_sign_in_then_a_new_cluster_and_an_existing_one(
     assert sent["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["replicas"] == 2
 
     console.get_by_label("Run on").select_option(label="main")
+    option(console, "General")
     expect(button(console, "New cluster")).to_be_hidden()
     submit(console, "echo on $((1 + 1)) clusters")
     expect(console.get_by_role("log")).to_contain_text("on 2 clusters")
@@ -73,7 +75,7 @@ def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, ope
     operator.clusters.taint = ("nvidia.com/gpu", "present")
     config = plane.kubeconfig(tmp_path / "config", "scientist", objects.name)
     console = notebook(f"%env KUBECONFIG={config}\nrw.JobConsole(rw.KubeRayClient())").run(0)
-    button(console, "New cluster").click()
+    option(console, "New cluster")
     button(console, "More cluster settings").click()
     choices = {
         "Volumes": ("data", "data:/mnt/data"),
@@ -108,7 +110,7 @@ def test_a_cluster_that_is_kept_after_its_job(notebook, plane, objects, operator
     console.get_by_role("button", name=job).click()
     expect(console.get_by_role("status")).to_have_text("Running")
     button(console, "Edit").click()
-    expect(console.get_by_label("Keep for")).to_have_value("10m")
+    expect(summary(console)).to_contain_text("Keep for 10m")
     panel = console.locator(".rjw-status")
     cluster = objects.get("RayJob", job)["status"]["rayClusterName"]
     button(panel, "Stop").click()
@@ -142,13 +144,14 @@ def test_edit_restores_the_place_and_the_code_runs(notebook, plane, objects, ope
     console.get_by_role("button", name=first).click()
     button(console, "Edit").click()
     expect(console.get_by_label("Run on")).to_have_value("New cluster for this job")
+    option(console, "New cluster")
     shown = {"Image": "example.com/ray:1", "Workers": "3", "Worker GPUs": "2", "Worker RAM": "16Gi"}
     for label, value in {**shown, "Deadline": "10m"}.items():
         expect(console.get_by_label(label, exact=True)).to_have_value(value)
     expect(console.get_by_role("combobox", name="Queue")).to_have_value("gpu")
     button(console, "Submit").click()
     wait_until(lambda: len(objects.list("RayJob")) == 2)
-    button(console, "Code").click()
+    option(console, "Code")
     code = console.get_by_role("region", name="Python")
     expect(code).to_contain_text("deadline_seconds=600")
     book.evaluate(f"exec({code.text_content()!r}, {{}})")
@@ -173,7 +176,7 @@ def test_a_profile_and_a_warm_cluster(notebook, plane, objects, operator, tmp_pa
     config = plane.kubeconfig(tmp_path / "config", "scientist", objects.name)
     book = notebook(f"%env KUBECONFIG={config}\nrw.JobConsole(rw.KubeRayClient())")
     console = book.run(0)
-    button(console, "New cluster").click()
+    option(console, "New cluster")
     console.get_by_label("Size").select_option(label="Large GPU · 1 GPU, 4 CPUs, 16Gi of memory")
     expect(console.get_by_label("Worker CPUs")).to_be_hidden()
     console.get_by_label("Keep warm").fill("20m")

@@ -87,7 +87,7 @@ def test_terminal_output_is_rendered_and_markup_is_inert(open_pane, puppet):
     height = pane.line("(wide )+").bounding_box()["height"]
     pane.press("Wrap")
     wait_until(lambda: pane.line("(wide )+").bounding_box()["height"] > 2 * height)
-    pane.root.get_by_label("Worker").select_option(index=1)
+    pane.root.get_by_label("Worker", exact=True).select_option(index=1)
     expect(pane.log.locator(".rjw-line")).to_have_count(5)
 
 

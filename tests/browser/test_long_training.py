@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rayjob_widgets.remote.rayjob_runner.protocol import QUIET_VARIABLE
-from tests.browser.test_console import button, submit
+from tests.browser.test_console import button, option, submit, summary
 from tests.support.jobs import SCRIPTS
 
 pytestmark = pytest.mark.extended
@@ -21,12 +21,12 @@ def test_a_large_folder_is_sent_and_a_stopped_job_resumes(notebook, node, gate):
     console = book.run(0)
     expect(console.get_by_role("alert")).to_contain_text("holds over 500 MiB")
     button(console, "Send corpus.bin as an input").click()
-    expect(console.get_by_label("Data")).to_have_value("corpus.bin=corpus.bin")
+    expect(summary(console)).to_contain_text("Inputs corpus.bin=corpus.bin")
     for section, label, text in (
         ("Checkpoints", "Saves into", "ckpt"),
         ("Environment", "Variables", f"GATE={gate.folder}\n{QUIET_VARIABLE}=0.5"),
     ):
-        button(console, section).click()
+        option(console, section)
         console.get_by_label(label).fill(text)
     submit(console, "wc -c corpus.bin; python resumable.py")
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from playwright.sync_api import expect
 
-from tests.browser.test_console import CONSOLE, button, submit
+from tests.browser.test_console import CONSOLE, button, option, submit, summary
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.extended
@@ -50,7 +50,7 @@ def test_a_cluster_outlasts_a_wrong_token_a_cell_run_and_a_restart(notebook, scr
     connect(console, scripted.address, "planted")
     expect(console).to_contain_text("connected")
     expect(console.get_by_role("alert")).to_have_count(0)
-    button(console, "Environment").click()
+    option(console, "Environment")
     console.get_by_label("Variables").fill("HF_TOKEN=planted-2")
     submit(console, "echo first")
     expect(console.get_by_role("status")).to_have_text("Running")
@@ -63,16 +63,17 @@ def test_a_cluster_outlasts_a_wrong_token_a_cell_run_and_a_restart(notebook, scr
     _, second = wait_until(lambda: len(jobs := scripted.ray.jobs) == 2 and jobs.values())
     assert second.info["runtime_env"]["env_vars"] == {"HF_TOKEN": "planted-2"}
 
-    button(console, "Code").click()
+    option(console, "Code")
     expect(console.get_by_role("region", name="Python")).to_contain_text("first: HF_TOKEN")
-    console.get_by_label("Variables").fill("")
+    console.get_by_label("Entrypoint").fill("echo last")
     console.locator(".rjw-copy").click()
     expect(console.locator(".rjw-copy")).to_have_attribute("data-note", "done")
     button(console.locator(".rjw-form"), "Save").click()
     expect(console).to_contain_text("Saved to")
     copied = book.page.evaluate("navigator.clipboard.readText()")
     assert copied == (book.folder / "submit_job.py").read_text()
-    book.evaluate(f"exec({copied!r}, {{}})")
+    assert "echo last" in copied
+    book.evaluate(f"__import__('os').environ.update(HF_TOKEN='x') or exec({copied!r}, {{}})")
     assert len(scripted.ray.jobs) == 3
     assert "planted" not in json.dumps(book.save())
 
@@ -154,14 +155,20 @@ def test_after_a_restart_edit_shows_all_and_run_again_asks(notebook, scripted):
     button(console, "Run original files").click()
     expect(console).to_contain_text("no longer has the original files")
     assert len(scripted.ray.jobs) == 1
+    expect(button(console, "Run original files")).to_be_hidden()
+    button(console, "Cancel").click()
+    expect(button(console, "Run current files")).to_be_hidden()
+    button(console, "Run again").click()
+    expect(button(console, "Run current files")).to_be_visible()
+    expect(button(console, "Run original files")).to_be_hidden()
     button(console, "Run current files").click()
     wait_until(lambda: len(scripted.ray.jobs) == 2)
 
     button(console, "Edit").click()
+    expect(summary(console)).to_contain_text(re.compile(r"Folder \./ .*Variables MY_TOKEN=••••••"))
+    option(console, "More")
     more = console.locator(".rjw-field-more textarea")
     expect(more).to_have_value(re.compile(r'"team": "vision"'))
-    expect(console.get_by_label("Variables")).to_have_value("MY_TOKEN=••••••")
-    expect(console.get_by_label("Folder")).to_have_value(".")
     assert "planted" not in json.dumps(book.save()["metadata"])
     more.fill("")
     button(console, "Submit").click()

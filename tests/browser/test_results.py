@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.browser.test_console import button, submit
+from tests.browser.test_console import button, option, submit, tab
 from tests.support.files import write_files
 
 SCRIPT = """
@@ -25,9 +25,16 @@ def test_outputs_are_listed_previewed_and_downloaded(notebook, node):
         ("Parameters", "Values", "lr=0.01"),
         ("Outputs", "Bring back", "*.svg\nscores.csv\nmodel.pt"),
     ):
-        button(console, section).click()
+        option(console, section)
         console.get_by_label(label).fill(text)
     submit(console, "python train.py {lr}")
+    expect(console.locator(".rjw-tab.rjw-new")).to_have_text("Files 2 ⚠")
+    expect(console.get_by_role("log")).to_be_visible()
+    tab(console, "Files")
+    expect(console.locator(".rjw-new")).to_have_count(0)
+    expect(console.locator(".rjw-saved-note")).to_contain_text(
+        re.compile(r"Outputs loss.svg \(.*scores.csv")
+    )
     expect(console.get_by_role("img", name="loss.svg")).to_have_js_property("naturalWidth", 300)
     expect(console).to_contain_text("The output model.pt matched no file.")
     expect(console).to_contain_text(re.compile(r"2 files.*kept with the run"))

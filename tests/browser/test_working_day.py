@@ -9,7 +9,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import rayjob_widgets as rw
-from tests.browser.test_console import CONSOLE, button, submit
+from tests.browser.test_console import CONSOLE, button, option, submit, tab
 from tests.support.jobs import Puppet, python
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
@@ -41,6 +41,7 @@ def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, 
     book = notebook(CONSOLE)
     book.page.evaluate(NOTIFICATIONS)
     console = book.run(0)
+    option(console, "General")
     console.get_by_label("Name", exact=True).fill("daily mine")
     submit(console, puppet.entrypoint)
     puppet.say("step=1 loss=100\nstep=2 loss=10\nstep=3 loss=nan\nstep=4 loss=0.1\n")
@@ -48,6 +49,7 @@ def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, 
     chart = console.get_by_role("img", name="Chart of loss by step")
     expect(chart.locator(".rjw-stroke")).to_have_count(1)
     assert chart.locator(".rjw-stroke").get_attribute("d").count("M") == 2  # NaN is a gap.
+    tab(console, "Charts 1")
     chart.hover(position={"x": 52, "y": 50})
     expect(console.locator(".rjw-legend").first).to_contain_text("100 at step 1")
     button(console, "Log scale for loss").click()
@@ -58,10 +60,15 @@ def test_compare_stop_and_delete_several_then_restart(notebook, client, puppet, 
     console.get_by_label("Search jobs").fill("daily")
     expect(rows(console)).to_have_count(2)
     console.get_by_label(f"Select {theirs.id}").check()
-    expect(console.locator(".rjw-legend").first).to_contain_text("daily <b>theirs</b> 5")
+    expect(button(console, "Compare 1")).to_be_hidden()
+    console.get_by_label("Select all shown").check()
+    button(console, "Compare 2").click()
+    expect(console.locator(".rjw-comparison .rjw-legend").first).to_contain_text(
+        "daily <b>theirs</b>: 5"
+    )
+    expect(console.locator(".rjw-view")).not_to_contain_text("theirs")
     expect(console.locator("b")).to_have_count(0)
-    for name in ("Files", "Environment", "Package index", "Resources", "Code"):
-        button(console, name).click()
+    option(console, "Code")
     expect(console.get_by_role("region", name="Python")).to_be_visible()
     assert_accessible(book)
 
@@ -109,7 +116,8 @@ def test_a_bulk_delete_says_what_is_hidden_and_leaves_no_trace(notebook, scripte
     for name in ("run-29", "run-28"):
         table.get_by_label("Search jobs").fill(name)
         table.get_by_label(f"Select {name}").check()
-    chart = table.get_by_role("img", name="Chart of loss")
+    button(table, "Compare 2").click()
+    chart = table.locator(".rjw-comparison").get_by_role("img", name="Chart of loss")
     expect(chart.locator(".rjw-stroke")).to_have_count(2)
     assert scroller.bounding_box()["height"] > box["height"] + 250
     button(table, "Delete selected").click()

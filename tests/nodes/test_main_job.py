@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.test_console import button, submit
+from tests.browser.test_console import button, option, submit, tab
 from tests.support.jobs import SCRIPTS
 from tests.support.lab import Lab, chromium, new_page
 from tests.support.programs import missing
@@ -39,7 +39,7 @@ def test_ray_train_from_the_form_to_its_model(hosts, book, gate):
         ("Environment", "Variables", f"GATE={gate.folder}"),
         ("Outputs", "Bring back", "model.pt"),
     ):
-        button(console, section).click()
+        option(console, section)
         console.get_by_label(label).fill(text)
     submit(console, "python train_model.py")
 
@@ -52,6 +52,7 @@ def test_ray_train_from_the_form_to_its_model(hosts, book, gate):
 
     for worker in hosts.workers:
         worker.remove()
+    tab(console, "Files")
     console.get_by_label("Save to").fill("out")
     button(console, "Download all").click()
     expect(console).to_contain_text("Saved 1 file")

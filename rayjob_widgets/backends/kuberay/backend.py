@@ -44,7 +44,7 @@ from rayjob_widgets.model.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from rayjob_widgets.model.state import JobState
+from rayjob_widgets.model.state import JobState, SubmissionMode
 from rayjob_widgets.spec.cluster.placement import Placement, placement_of
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -75,7 +75,7 @@ class KubeRayEndpoint:
 
     def client_code(self) -> str:
         server = f", server={self.api.login.server!r}" if self.api.has_own_sign_in else ""
-        return f"rayjob_widgets.KubeRayClient(namespace={self.api.namespace!r}{server})"
+        return f"rw.KubeRayClient(namespace={self.api.namespace!r}{server})"
 
 
 class KubeRayBackend:
@@ -118,6 +118,10 @@ class KubeRayBackend:
         if is_for_a_warm_cluster(placement):
             return await self._warm_submitter.manifest(spec, placement)
         return await self._submitter.manifest(spec, files, placement)
+
+    async def has_files(self, status: JobState) -> bool:
+        await self.spec_of(status)  # It raises if the job has gone.
+        return status.rayjob.mode is not SubmissionMode.INTERACTIVE
 
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
         if status.is_direct:

@@ -30,6 +30,7 @@ from rayjob_widgets.model.state import JobState, RayState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import PIP_CACHE
 from rayjob_widgets.secrets.masking import mask_data
+from rayjob_widgets.spec.job_files import uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.user_folders import cache_folder
@@ -55,8 +56,8 @@ class RayEndpoint:
 
     def client_code(self) -> str:
         if self.is_ephemeral:
-            return "rayjob_widgets.LocalCluster.shared().client()"
-        return f"rayjob_widgets.RayJobClient({self.address!r})"
+            return "rw.LocalCluster.shared().client()"
+        return f"rw.RayJobClient({self.address!r})"
 
 
 class RayBackend:
@@ -88,6 +89,10 @@ class RayBackend:
         if is_new:
             self.clock.observe_creation(self._status_of(info).started_at, asked_at)
         return await self.explained(info)
+
+    async def has_files(self, status: JobState) -> bool:
+        packages = uploads_in((await self.api.info(status.job_id)).get("runtime_env") or {})
+        return all([await self.api.has_package(name) for name in packages])
 
     async def rerun(self, status: JobState, progress: Progress, on_sending: OnSending) -> JobState:
         spec = await self.spec_of(status)

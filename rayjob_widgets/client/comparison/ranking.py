@@ -9,8 +9,7 @@ from typing import Any
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.comparison.params import params_of
-from rayjob_widgets.metrics.figures import Summary
-from rayjob_widgets.metrics.vocabulary import is_lower_better
+from rayjob_widgets.metrics.figures import Direction, Summary, direction_of
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.model.status import Phase
 
@@ -59,6 +58,7 @@ async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
     """Returns a row for each job, all with the same keys. A parameter wins a clash of names."""
     found = await summaries(jobs)
     names = dict.fromkeys(name for summary in found for name in summary.metrics)
+    is_lower = {name: direction_of(name, found).is_lower_better for name in names}
     rows = []
     for job, summary in zip(jobs, found, strict=True):
         status = job.status
@@ -69,7 +69,7 @@ async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
                 continue
             figures = summary.metrics.get(name)
             row[name] = figures and figures.last
-            row[f"best_{name}"] = figures and figures.best(is_lower_better=is_lower_better(name))
+            row[f"best_{name}"] = figures and figures.best(is_lower_better=is_lower[name])
         duration = None if status.duration is None else status.duration.total_seconds()
         reason = f"{status.reason} {summary.note}".strip()
         rows.append(
@@ -87,8 +87,8 @@ def _as_number(value: Any) -> Any:
 async def best_of(jobs: Sequence[AsyncJob], metric: str, mode: str | None) -> AsyncJob:
     if mode not in {None, "min", "max"}:
         raise InvalidInputError('mode takes "min" or "max".', "mode")
-    is_lower = mode == "min" if mode else is_lower_better(metric)
     found = await summaries(jobs)
+    is_lower, guess = Direction(mode == "min") if mode else direction_of(metric, found)
     values = {
         job: figures.best(is_lower_better=is_lower) * (1 if is_lower else -1)
         for job, summary in zip(jobs, found, strict=True)
@@ -102,4 +102,6 @@ async def best_of(jobs: Sequence[AsyncJob], metric: str, mode: str | None) -> As
         if unread := [summary.note for summary in found if summary.note]:
             hint = f"{len(unread)} of {len(jobs)} could not be read whole. {unread[0]}"
         raise RayJobError(f"No trial has a finite value of {metric!r}. {hint}")
+    if guess:
+        _logger.warning('%s Pass mode="min" or mode="max" to be sure.', guess)
     return min(values, key=lambda job: (job.status.phase is Phase.FAILED, values[job]))

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from rayjob_widgets.client.comparison.live import Run
 from rayjob_widgets.client.comparison.params import differing
 from rayjob_widgets.formatting import format_params
-from rayjob_widgets.metrics.vocabulary import importance, is_held_out, is_lower_better
+from rayjob_widgets.metrics.figures import Direction, direction_of
+from rayjob_widgets.metrics.vocabulary import importance, is_held_out
 from rayjob_widgets.model.status import Phase
 
 _LABEL_PARAMS = 4
@@ -22,10 +23,17 @@ class Standings:
         ordered = sorted(
             names, key=lambda n: (importance(n) == 2, not is_held_out(n), importance(n))
         )
-        # For each metric, whether lower is better.
-        self.metrics = {
-            n: directions.get(n, is_lower_better(n)) for n in ordered if n not in self.params
+        summaries = [run.summary for run in runs]
+        found = {
+            name: Direction(directions[name])
+            if name in directions
+            else direction_of(name, summaries)
+            for name in ordered
+            if name not in self.params
         }
+        # For each metric, whether lower is better, and a sentence if that is a guess.
+        self.metrics = {name: direction.is_lower_better for name, direction in found.items()}
+        self.guessed = {name: direction.note for name, direction in found.items() if direction.note}
         self.runs = sorted(runs, key=self._rank)
         self.labels = {run.key: self._label(run) for run in runs}
         uses, namesakes = Counter(self.labels.values()), Counter(run.name for run in runs)

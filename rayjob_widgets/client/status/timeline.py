@@ -33,6 +33,9 @@ class Timeline:
             else:
                 self._marks.append((stage, max((self._seen + now) / 2, began)))
             self._stage = stage
+        elif status.phase is Phase.LOST and self._marks[-1][0] == ENVIRONMENT:
+            # Its start may be among what was lost with it.
+            self._marks[-1] = f"{ENVIRONMENT} and {RUN}", self._marks[-1][1]
         self._seen = now
 
     def stages(self, status: JobState) -> list[tuple[str, float]]:

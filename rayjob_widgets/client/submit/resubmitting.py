@@ -1,6 +1,7 @@
 """Runs a job again, with its files as they were or as they are."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from rayjob_widgets.model.errors import (
     RayJobError,
     UploadGoneError,
 )
+from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.sweep_facts import Retry
 from rayjob_widgets.runs.request import Request, has_secrets, restored
 from rayjob_widgets.runs.store import RunStore
@@ -40,6 +42,8 @@ Files = Literal["current", "original"]
 
 _TIMEOUT_SECONDS = 5
 _USE_CURRENT = 'resubmit(files="current") runs them as they are now.'
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -166,13 +170,23 @@ class Resubmitter:
             )
         return submitted
 
+    async def has_original_files(self, *, resume: bool) -> bool:
+        if resume and _has_own_cluster(self.watcher.status):
+            return False
+        try:
+            backend = connection_to(self.watcher.backend.endpoint).backend
+            return await backend.has_files(self.watcher.status.on_ray())
+        except RayJobError as error:
+            _logger.debug("The cluster did not give the job's files: %s", error)
+            return not (isinstance(error, UploadGoneError) or self.watcher.means_gone(error))
+
     async def _rerun(self, feedback: Feedback) -> Submitted:
         """Runs what the cluster has of the job."""
         status, backend = self.watcher.status, self.watcher.backend
         if not self.resumed:
             connection = connection_to(backend.endpoint)
             return await submitting.rerun(connection, status, feedback.progress, self.retry)
-        if status.namespace and not status.rayjob.existing_cluster:
+        if _has_own_cluster(status):
             raise UploadGoneError("The job's files went with its cluster.")
         request = replace(await self.request(), spec=await backend.spec_of(status), base=None)
         return replace(await self._submit(request, feedback), request=None)
@@ -223,6 +237,10 @@ def _chosen(files: Files | None, own_request: Request | None) -> Files:
     if files not in {None, "current", "original"}:
         raise InvalidInputError('files takes "current" or "original".', "files")
     return files or ("current" if own_request else "original")
+
+
+def _has_own_cluster(status: JobState) -> bool:
+    return bool(status.namespace and not status.rayjob.existing_cluster)
 
 
 def _has_uploads(spec: JobSpec) -> bool:

@@ -37,8 +37,8 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        # Any style but double quotes would turn these into plain line breaks.
-        style = '"' if {*data} & {*"\x85\u2028\u2029"} else "|" if "\n" in data else None
+        # In any style but double quotes, these would be read as plain line breaks or spaces.
+        style = '"' if {*data} & {*"\x85\xa0\u2028\u2029"} else "|" if "\n" in data else None
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 
@@ -55,7 +55,7 @@ def to_yaml(spec: JobFields) -> str:
             "A job file cannot hold a function. Put it in a script, and give that command.",
             "entrypoint",
         )
-    written = references.with_references(spec, references.as_text)
+    written = references.for_people(spec, references.as_text)
     version = max(_SINCE_VERSION.get(name, 1) for name in written)
     try:
         return dump_yaml({"version": version, **written})
@@ -81,7 +81,9 @@ def read_fields(path: Path, warn: Callable[[str], None]) -> dict[str, Any]:
                 f"{path} is not a job file, but {kind.value}, which has no command. "
                 f"Write JobSpec(COMMAND, runtime_env={value!r})."
             )
-    raise InvalidInputError(f"{path} is not a job file. One begins with `version: 1`.")
+    raise InvalidInputError(
+        f"{path} is not a job file. One begins with `version: {FORMAT_VERSION}`."
+    )
 
 
 def read_settings(path: Path) -> dict[str, Any] | None:

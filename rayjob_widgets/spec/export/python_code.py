@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from rayjob_widgets.formatting import format_quantity
 from rayjob_widgets.secrets.detection import holds_secret
 from rayjob_widgets.secrets.masking import has_mask
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec, given_settings, with_each_env
 from rayjob_widgets.spec.cluster.placement import Placement
-from rayjob_widgets.spec.export.references import Pieces, Variable, with_references
+from rayjob_widgets.spec.export.references import Pieces, Variable, for_people
 from rayjob_widgets.spec.job_fields import JobFields, function_name, shown_params
 from rayjob_widgets.spec.params import Opaque
 from rayjob_widgets.spec.sweep import Trials
@@ -32,7 +33,7 @@ def to_python(spec: JobFields) -> str:
         terms = [f"os.environ[{_text(p)}]" if isinstance(p, Variable) else _text(p) for p in pieces]
         return _Code(" + ".join(terms) or '""')
 
-    given = with_references(spec, expression)
+    given = for_people(spec, expression)
     if callable(spec.entrypoint):
         given["entrypoint"] = function_name(spec.entrypoint)
         for name, value in given.get("params", {}).items():
@@ -57,7 +58,6 @@ def to_script(
             arguments.append(f"max_parallel={trials.max_parallel}")
     arguments += _placement_arguments(placement) if placement else []
     submit = _wrapped(f"client.{method}(", arguments, ")", 0)
-    client = client.replace("rayjob_widgets.", "rw.", 1)
     code = f"{to_python(spec)}client = {client}\n{name} = {submit}\n"
     if secrets := ", ".join(dict.fromkeys(_VARIABLE.findall(code))):
         imports = "" if code.startswith("import os") else "import os\n\n"
@@ -84,6 +84,13 @@ def _placement_arguments(placement: Placement) -> list[str]:
 
 def _cluster_arguments(cluster: ClusterSpec) -> list[str]:
     given = given_settings(cluster)
+    for name in given.keys() & {"memory", "head_memory"}:
+        sizes = given[name]
+        given[name] = (
+            tuple(map(format_quantity, sizes))
+            if isinstance(sizes, tuple)
+            else format_quantity(sizes)
+        )
     if "annotations" in given:
         given["annotations"] = _env(given["annotations"])
     return [f"{name}={_source(item, 1)}" for name, item in with_each_env(given, _env).items()]

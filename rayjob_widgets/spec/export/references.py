@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from rayjob_widgets.formatting import format_quantity
 from rayjob_widgets.secrets.detection import Marks, is_secret, named_secrets
 from rayjob_widgets.secrets.masking import MASK, secret_spans, texts_in
 from rayjob_widgets.spec.job_fields import (
@@ -38,6 +39,12 @@ Pieces = list[str | Variable]
 def with_references(spec: JobFields, render: Callable[[Pieces], Any]) -> dict[str, Any]:
     """The fields that are set, with each text split at its secrets and given to ``render``."""
     return _converted(spec, _Names(spec), render)
+
+
+def for_people(spec: JobFields, render: Callable[[Pieces], Any]) -> dict[str, Any]:
+    """As ``with_references``, with a size in its unit."""
+    fields = with_references(spec, render)
+    return fields | ({"memory": format_quantity(fields["memory"])} if spec.memory else {})
 
 
 def param_variables(spec: JobFields) -> dict[str, str]:

@@ -15,6 +15,7 @@ import yaml
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
+from rayjob_widgets.spec.parsing.copied_yaml import with_plain_spaces, without_fence
 
 _MAX_DEPTH = 20
 _MAX_VALUES = 20_000
@@ -37,6 +38,7 @@ class _Pairs:
 
 def parse_documents(text: str, source: object, *, is_runtime_env: bool = False) -> list[Any]:
     """Returns the documents that are not empty. ``source`` names the text in errors."""
+    text = with_plain_spaces(without_fence(text, source))
     try:
         trees = [json.loads(text, object_pairs_hook=_Pairs, parse_int=_number, parse_float=_number)]
     except (ValueError, RecursionError):

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
 
-import traitlets
-
 from rayjob_widgets.client.comparison.difference import differences
 from rayjob_widgets.client.comparison.live import LiveRuns, Run
 from rayjob_widgets.client.comparison.ranking import incomplete_runs
@@ -31,10 +29,18 @@ _REDRAW_SECONDS, _PAUSE_PER_CPU_SECOND = 0.7, 30
 
 
 class Experiment(JobWidget):
-    def __init__(self, job: Job | None, open_job: Callable[[Job], None]) -> None:
+    """``on_label`` gets what a tab for it should say, or None while it has nothing."""
+
+    _stands_alone = False
+
+    def __init__(
+        self,
+        open_job: Callable[[Job], None],
+        on_label: Callable[[str | None], None] = lambda _label: None,
+    ) -> None:
         super().__init__("rjw-charts")
-        self._open_job = open_job
-        self._others: Sequence[Job] = ()
+        self._open_job, self._on_label = open_job, on_label
+        self._jobs: Sequence[Job] = ()
         self._wakeup, self._asked = Wakeup(), Wakeup()
         self._prompt_redraws = 0
         self._ticked: set[str] = set()
@@ -50,11 +56,10 @@ class Experiment(JobWidget):
         self._rows = RowSync(self._board)
         self._rich = Hosted("charts/static/charts.js", self._on_request)
         self.children = [self._plain, self._board, self._difference, self._rich, self._feedback]
-        self.job = job
         self._run("charts", self._keep_current)
 
-    def compare(self, others: Sequence[Job]) -> None:
-        self._others = others
+    def show(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
         self._answer_soon()
 
     def _answer_soon(self) -> None:
@@ -67,11 +72,6 @@ class Experiment(JobWidget):
         table = leaderboard.static_html(self._standings) if len(self._standings.runs) > 1 else ""
         notes = "".join(f"<div>{escape(note)}</div>" for note in self._notes)
         return table + charts_html(self._drawings) + notes
-
-    @traitlets.observe("job")
-    @parts.on_loop
-    def _on_job(self, _change: object) -> None:
-        self._answer_soon()
 
     def _on_request(self, request: Message) -> None:
         match request["type"]:
@@ -95,7 +95,7 @@ class Experiment(JobWidget):
             with visibility.changed.listening(lambda: live.stand_by(not visibility.is_present)):
                 while True:
                     began = time.thread_time()
-                    subjects = [async_job(job) for job in (self.job, *self._others) if job]
+                    subjects = [async_job(job) for job in self._jobs]
                     self._standings = Standings(await live.runs(subjects), self._directions)
                     drawn = self._choose_drawn()
                     live.draw({run.key for run in drawn})
@@ -153,6 +153,14 @@ class Experiment(JobWidget):
             self._board.update(None, **columns)
         self._plain.value = self._plain_html()
         self._compare(drawn)
+        self._on_label(self._label(bool(notes)))
+
+    def _label(self, has_notes: bool) -> str | None:
+        if (runs := len(self._standings.runs)) > 1:
+            return f"Trials {runs:,}"
+        return (
+            f"Charts {len(self._drawings):,}" if self._drawings else "Charts" if has_notes else None
+        )
 
     def _plain_html(self) -> str:
         if len(runs := self._standings.runs) != 1:

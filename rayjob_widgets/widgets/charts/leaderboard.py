@@ -20,6 +20,7 @@ def columns(standings: Standings) -> dict[str, object]:
     return {
         "params": standings.params[:_MAX_PARAMS],
         "metrics": [*standings.metrics.items()][:_MAX_METRICS],
+        "guessed": [name for name in standings.metrics if name in standings.guessed][:_MAX_METRICS],
         "left_out": extra,
     }
 
@@ -63,7 +64,9 @@ def static_html(standings: Standings) -> str:
         format_count(count, f"more {noun}") for noun, count in left_out.items() if count
     )
     table = _table(["Run", "Phase", *params, *figures, "Duration"], body)
-    return table + (f"<div>Not shown: {more}.</div>" if more else "")
+    notes = [standings.guessed[name] for name in metrics if name in standings.guessed]
+    notes += [f"Not shown: {more}."] if more else []
+    return table + "".join(f"<div>{escape(note)}</div>" for note in notes)
 
 
 def difference_html(ids: Sequence[str], found: Sequence[Difference]) -> str:
@@ -80,10 +83,12 @@ def difference_html(ids: Sequence[str], found: Sequence[Difference]) -> str:
         ]
         if more := len(same[_DIFFERENCES_EACH:]):
             body.append([f"{topic}: {more:,} more", "", ""])
-    table = _table(["What", *ids], body) if body else "They were given the same."
+    table = _table(["What", *ids], body) if body else "Nothing differs, secrets aside."
     return (
         f'<details class="rjw-difference"><summary>What differs ({len(found):,})</summary>'
-        f'<div class="rjw-sheet" tabindex="0">{table}</div></details>'
+        f'<div class="rjw-sheet" tabindex="0">{table}</div>'
+        '<div class="rjw-muted">Secrets are not compared, since their values are not kept.</div>'
+        "</details>"
     )
 
 

@@ -8,7 +8,7 @@ from html import escape
 from rayjob_widgets.formatting import format_count, format_number, shorten
 from rayjob_widgets.widgets.core.hosted import Message
 
-_CHARTS, _LINES = 4, 8
+_CHARTS, _LINES, _LONGEST_TEXT = 4, 8, 40
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM, _LEGEND_ROW = 300, 150, 62, 24, 290, 120, 13
 _COLOURS = ("#0b62c4", "#d96a04", "#1b7031", "#9c27b0", "#c22222", "#00707a", "#8a5300", "#616161")
 _NOT_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -49,7 +49,9 @@ def _svg(chart: Message) -> str:
                 steps.append(("L{} {}" if is_down else "M{} {}h0").format(x_of(x), y_of(y)))
             is_down = y is not None
         last = line["points"][-1][1]
-        legend = f"— {line['label']} {'NaN' if last is None else format_number(last)}"
+        value = "NaN" if last is None else format_number(last)
+        label = shorten(line["label"], _LONGEST_TEXT - len(value) - 4)
+        legend = f"— {label}: {value}" if label else f"— {value}"
         marks += [
             f'<path d="{"".join(steps)}" fill="none" stroke="{colour}" stroke-width="1.5" '
             'stroke-linecap="round"/>',
@@ -74,6 +76,5 @@ def _scale(values: Sequence[float], start: int, end: int) -> Callable[[float], i
 
 
 def _text(text: str, x: float, y: float, attributes: str = "") -> str:
-    return (
-        f'<text x="{x}" y="{y}" {attributes}>{escape(_NOT_XML.sub("", shorten(text, 44)))}</text>'
-    )
+    shown = escape(_NOT_XML.sub("", shorten(text, _LONGEST_TEXT)))
+    return f'<text x="{x}" y="{y}" {attributes}>{shown}</text>'

@@ -6,12 +6,17 @@ from functools import cache
 from importlib.resources import files
 
 _IMPORT = re.compile(r'^import .* from "(\..+)";\n', re.MULTILINE)
+_SUBJECTS = ("core", "form", "table", "status", "log_pane", "charts", "results", "view")
 
 
 @cache
 def read_asset(path: str) -> str:
     """Returns an asset's text. ``path`` is relative to the widgets' folder."""
     return (files("rayjob_widgets.widgets") / path).read_text("utf-8")
+
+
+def style_sheet() -> str:
+    return "".join(read_asset(f"{subject}/static/{subject}.css") for subject in _SUBJECTS)
 
 
 def bundle(entry: str) -> str:

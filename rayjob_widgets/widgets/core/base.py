@@ -1,7 +1,7 @@
 """What the public widgets share: a current job, background tasks, and a tidy end."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -15,7 +15,7 @@ from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.tasks.recovery import recovering
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.widgets.core import lifetime, parts
-from rayjob_widgets.widgets.core.assets import read_asset
+from rayjob_widgets.widgets.core.assets import style_sheet
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.saved_note import SavedNote
 
@@ -24,6 +24,8 @@ Work = Coroutine[Any, Any, object]
 
 class JobWidget(ipywidgets.VBox):
     job = traitlets.Instance(Job, allow_none=True, help="The job on show. Observe it, or set it.")
+    # Whether it can be displayed by itself. Otherwise its owner styles it, and closes it.
+    _stands_alone = True
 
     def __init__(self, css_class: str) -> None:
         self._tasks: dict[str, Future[None]] = {}
@@ -33,7 +35,8 @@ class JobWidget(ipywidgets.VBox):
         self._error: Exception | None = None
         super().__init__(_dom_classes=["rjw", css_class, "mathjax_ignore", "tex2jax_ignore"])
         self._feedback = parts.markup("rjw-feedback")
-        lifetime.close_with_cell(self)
+        if self._stands_alone:
+            lifetime.close_with_cell(self)
 
     def close(self) -> None:
         """Remove the widget and end its polling. The job runs on."""
@@ -50,13 +53,20 @@ class JobWidget(ipywidgets.VBox):
         return f"{type(self).__name__}({self.job.id if self.job else ''})"
 
     def _lay_out(self, *children: ipywidgets.Widget) -> None:
-        style = parts.markup("rjw-style", f"<style>{read_asset('core/static/widgets.css')}</style>")
-        parts.set_visible(style, False)
         self._clicks = Hosted("core/static/clicks.js", self._on_browser_message)
-        self.children = [style, *children, self._clicks]
+        styles = [parts.markup("rjw-style", f"<style>{style_sheet()}</style>")]
+        self.children = [*(styles if self._stands_alone else ()), *children, self._clicks]
 
     def _on_browser_message(self, message: Message) -> None:
-        self._clicks.post(message)  # The answer to a ping.
+        if "button" in message:
+            parts.click_urgent_button(message["button"])
+        elif "pressed" in message:
+            self._on_press(message["pressed"])
+        else:
+            self._clicks.post(message)  # The answer to a ping.
+
+    def _on_press(self, key: str) -> None:
+        """Called at a click on a piece of markup that has this ``data-press``."""
 
     def _run(self, name: str, work: Callable[[], Work]) -> None:
         """Run ``work`` in the background, in place of the earlier task of this name."""
@@ -103,10 +113,13 @@ class JobWidget(ipywidgets.VBox):
             self._show_error(explained(error))
 
     def _show_error(self, error: Exception) -> None:
-        self._error, self._feedback.value = error, parts.error_html(error)
+        self._error, self._feedback.value = error, self._error_html(error)
+
+    def _error_html(self, error: Exception) -> str:
+        return parts.error_html(error)
 
     def _clear_error(self) -> None:
-        if self._error and self._feedback.value == parts.error_html(self._error):
+        if self._error and self._feedback.value == self._error_html(self._error):
             self._feedback.value = ""
         self._error = None
 
@@ -115,13 +128,12 @@ class JobWidget(ipywidgets.VBox):
 
     def _on_display(self) -> None:
         """Called when a new view is about to appear."""
-        for child in self.children:
-            if isinstance(child, JobWidget):
-                child._on_display()  # noqa: SLF001 - It is of this class.
+        for part in _job_widgets_in(self):
+            part._on_display()  # noqa: SLF001 - It is of this class.
 
     def _picture(self) -> str:
         """What a saved notebook is to show of this widget, as HTML with no script."""
-        return "".join(child._picture() for child in self.children if isinstance(child, JobWidget))  # noqa: SLF001
+        return "".join(part._picture() for part in _job_widgets_in(self))  # noqa: SLF001
 
     def _ipython_display_(self) -> None:
         if self._is_closed:
@@ -141,6 +153,11 @@ class JobWidget(ipywidgets.VBox):
         note, job = self._note, self.job
         if note and job:
             self._run("note", lambda: note.keep_current(async_job(job)))
+
+
+def _job_widgets_in(box: ipywidgets.Widget) -> Iterator[JobWidget]:
+    for child in getattr(box, "children", ()):
+        yield from [child] if isinstance(child, JobWidget) else _job_widgets_in(child)
 
 
 def require_job(job: object, widget: str) -> Job | None:

@@ -6,9 +6,10 @@ from html import escape
 import ipywidgets
 
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
 
 
-class Confirmation(ipywidgets.Box):
+class Confirmation(Box):
     """The question that ``opener`` reveals. It opens and closes in the browser alone, so a
     user can confirm while a cell blocks the kernel."""
 
@@ -29,7 +30,7 @@ class Confirmation(ipywidgets.Box):
 
     def offer(self, is_possible: bool, question: str) -> None:
         self._question.value = escape(question)
-        parts.set_visible(self.opener, is_possible)
+        set_visible(self.opener, is_possible)
         if not is_possible:
             self.dismiss()
 

@@ -16,3 +16,5 @@ class ConsoleParts:
     token_row: TokenRow
     # Whether the form already says that the cluster fails.
     shows_failure: Callable[[], bool]
+    # Whether the form already has the bar of the warm cluster with this name.
+    shows_warm_cluster: Callable[[str], bool]

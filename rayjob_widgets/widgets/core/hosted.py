@@ -15,20 +15,20 @@ import traitlets
 from rayjob_widgets.client import loop
 from rayjob_widgets.widgets.core import busy_kernel
 from rayjob_widgets.widgets.core.assets import bundle
+from rayjob_widgets.widgets.core.deferred import NoLayout
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
-from rayjob_widgets.widgets.core.parts import close_tree
 
 Message = dict[str, Any]
 
 
-class _Script(anywidget.AnyWidget):
+class _Script(NoLayout, anywidget.AnyWidget):
     _esm = traitlets.Unicode().tag(sync=True)
     host = traitlets.Dict().tag(sync=True)
     state = traitlets.Dict().tag(sync=True)
     bulk = traitlets.Dict().tag(sync=True)
 
 
-class Hosted(ipywidgets.Output):
+class Hosted(NoLayout, ipywidgets.Output):
     def __init__(self, module: str, on_message: Callable[[Message], None] | None = None) -> None:
         self.visibility = PageVisibility()
         self._on_message = on_message
@@ -54,7 +54,7 @@ class Hosted(ipywidgets.Output):
 
     def close(self) -> None:
         super().close()
-        close_tree(self._script)
+        self._script.close()
 
     def _receive(self, message: Message) -> None:
         if once := message.get("once"):

@@ -13,6 +13,11 @@ from rayjob_widgets.formatting import format_params, format_time
 from rayjob_widgets.widgets.core import status_text
 
 _WITHOUT_JOB = "Run this cell to show the Ray job widget."
+# Jupyter cannot bring widgets back to a reloaded page while a cell blocks the kernel.
+_AFTER_A_RELOAD = (
+    "This is a still picture. After a page reload, the live view returns when the kernel is free. "
+    "You may interrupt a cell that is waiting for a job: that does not stop the job."
+)
 # Each update marks the notebook as unsaved, so those of a running job are far apart.
 _LOOK_SECONDS, _RUNNING_SECONDS = 1, 15
 
@@ -62,6 +67,8 @@ def _bundle(job: AsyncJob | None, picture: str) -> dict[str, str]:
             "Reattach with": "" if job.is_deleted else job.reattach_code,
         }
         lines += [f"{name}: {text}" for name, text in details.items() if text]
+    if not (job and job.status.phase.is_final):
+        lines.append(_AFTER_A_RELOAD)
     text = "\n".join(lines)
     return {
         "text/plain": text,

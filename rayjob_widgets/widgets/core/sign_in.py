@@ -4,17 +4,16 @@ from collections.abc import Awaitable, Callable, Hashable
 from html import escape
 from typing import Protocol
 
-import ipywidgets
-
 from rayjob_widgets.bug_reports import explained
 from rayjob_widgets.client import loop
 from rayjob_widgets.client.tasks.signals import Signal
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
 from rayjob_widgets.widgets.core.secret_mask import SecretMask
 
 
-class SignInRow(ipywidgets.Box):
+class SignInRow(Box):
     """``inputs`` maps labels to placeholders. ``on_press`` gets their texts, then the token."""
 
     def __init__(
@@ -29,12 +28,12 @@ class SignInRow(ipywidgets.Box):
         self._mask = SecretMask(has_urls=True)
         self._held_token: str | None = None
         self._inputs = [
-            ipywidgets.Text(description=label, placeholder=hint, continuous_update=False)
+            parts.Text(description=label, placeholder=hint, continuous_update=False)
             for label, hint in inputs.items()
         ]
         for field in self._inputs:
             parts.on_edit(field, self._on_edit)
-        self._token = ipywidgets.Password(
+        self._token = parts.Password(
             description="Token", placeholder=token_hint, continuous_update=False
         )
         parts.on_edit(self._token, self._take_token)
@@ -43,7 +42,7 @@ class SignInRow(ipywidgets.Box):
         button = parts.button(action, self._press, "rjw-submit")
         children = [*self._inputs, self._token, button, self._error, self._hint]
         super().__init__(children, _dom_classes=["rjw-row", "rjw-new-target"])
-        parts.set_visible(self, False)
+        set_visible(self, False)
 
     def try_with(self, *texts: str) -> None:
         for field, text in zip(self._inputs, texts, strict=True):
@@ -115,7 +114,7 @@ class TokenRow(SignInRow):
         return next(iter(self._wants.values()), None)
 
     def _render(self) -> None:
-        parts.set_visible(self, self._first is not None)
+        set_visible(self, self._first is not None)
         if self._first:
             self._hint.value = (
                 f"For {escape(self._first.address or '')}: your OpenShift token, or Ray's own. "

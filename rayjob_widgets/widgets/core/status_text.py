@@ -5,7 +5,9 @@ from html import escape
 from rayjob_widgets.formatting import format_count, format_duration, format_time
 from rayjob_widgets.model.state import Cause, JobState
 from rayjob_widgets.model.status import JobStatus, Phase
+from rayjob_widgets.model.sweep_facts import SweepFacts
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.advice import for_a_form
 
 _SYMBOLS = {
     Phase.QUEUED: "◌",
@@ -40,7 +42,7 @@ def figures(status: JobState) -> str:
     figures = [
         None if status.duration is None else format_duration(status.duration),
         None if status.exit_code is None else f"exit code {status.exit_code}",
-        format_count(len([*status.sweep.numbers]), "trial") if status.sweep else None,
+        _trials(status.sweep) if status.sweep else None,
         f"attempt {status.attempts}" if status.attempts > 1 else None,
         status.cluster and f"on {status.cluster}",
         "saved copy" if status.is_saved_copy else None,
@@ -48,11 +50,16 @@ def figures(status: JobState) -> str:
     return " · ".join(filter(None, figures))
 
 
+def _trials(sweep: SweepFacts) -> str:
+    again = f", {len(sweep.retry.numbers):,} run again" if sweep.retry else ""
+    return format_count(sweep.count, "trial") + again
+
+
 def reason_html(status: JobStatus) -> str:
     jump = ""
     if status.phase is Phase.FAILED:
         jump = '<button type="button" class="rjw-jump">Show in log</button>'
-    html = f'<div class="rjw-reason">{escape(status.reason)}{jump}</div>'
+    html = f'<div class="rjw-reason">{escape(for_a_form(status.reason))}{jump}</div>'
     if status.connection_error:
         html += parts.warning_html(
             f"Last seen {format_time(status.seen_at)}; still trying. {status.connection_error}"

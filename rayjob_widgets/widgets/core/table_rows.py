@@ -68,7 +68,7 @@ def _row(status: JobState) -> Row:
         entrypoint,
         status.is_saved_copy,
         status.holds_cluster,
-        len([*status.sweep.numbers]) if status.sweep else 0,
+        status.sweep.count if status.sweep else 0,
     ]
 
 

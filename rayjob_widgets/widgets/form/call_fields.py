@@ -13,8 +13,8 @@ from rayjob_widgets.spec.parsing.typed_params import (
 )
 from rayjob_widgets.spec.parsing.typed_text import check_length, parse_lines
 from rayjob_widgets.spec.sweep import Trials
-from rayjob_widgets.widgets.core.fields import Field
 from rayjob_widgets.widgets.core.secret_mask import SecretMask
+from rayjob_widgets.widgets.form.field import Field
 
 
 class EntrypointField(Field):
@@ -46,6 +46,7 @@ class ParamsField(Field):
             "params",
             "Values",
             "lr=0.01, or for a sweep lr=0.1,0.01",
+            title="Parameters",
             parse=self._choices_in,
             clean=_checked,
             unparse=self._text_of,

@@ -1,10 +1,8 @@
 """The form's fields for a cluster that is made for the job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
-
-import ipywidgets
 
 from rayjob_widgets.formatting import format_quantity
 from rayjob_widgets.model.errors import InvalidInputError
@@ -22,10 +20,13 @@ from rayjob_widgets.spec.cluster.quota import USUAL_GPU, format_number_of
 from rayjob_widgets.spec.quantities import format_seconds
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.fields import Field, Section
+from rayjob_widgets.widgets.core.deferred import set_visible
+from rayjob_widgets.widgets.core.tabs import Disclosure
 from rayjob_widgets.widgets.form.choice_field import ChoiceField
+from rayjob_widgets.widgets.form.field import Field
 from rayjob_widgets.widgets.form.more_field import MoreField
 from rayjob_widgets.widgets.form.profile_field import ProfileField
+from rayjob_widgets.widgets.form.section import Section, Setting
 
 _NO_QUEUE = "No queue"
 # These are offered to users who may not list nodes, as most may not.
@@ -39,19 +40,20 @@ class Snapshot:
     queues: Queues
     profiles: Sequence[Profile]
     queue: str | None
-    are_open: tuple[bool, bool]
+    shows_more: bool
 
 
 class ClusterSection(Section):
     def __init__(self) -> None:
-        self.queue_choice = ipywidgets.Dropdown(description="Queue", options=[_NO_QUEUE])
-        self._queue = _field("queue", "Queue", "its name")
+        self.queue_choice = parts.Dropdown(description="Queue", options=[_NO_QUEUE])
+        self._queue = Field("queue", "Queue", "its name", clean=_clean)
         self._queue.children = [self.queue_choice, *self._queue.children]
         self._queues = Queues(None)
         self._default_queue: str | None = None
         self._more = MoreField(
             "cluster_more", _CLUSTER_FIELDS, '{"labels": {"team": "vision"}}', clean_cluster_field
         )
+        self._more.title = "More of the cluster"
         self.profile = ProfileField(self._on_profile)
         self._amounts = [
             ChoiceField("accelerators", "Worker GPUs", "", _clean, "Kind", _with_kind),
@@ -60,14 +62,14 @@ class ClusterSection(Section):
         ]
         self._main = [
             _field("workers", "Workers", "1"),
+            _field("idle_minutes", "Keep warm", "such as 20m, for the next job"),
             _list_field("volumes", "Volumes", "claim:/mount/path"),
             _list_field("env_from_secrets", "Connections", "Secrets, as variables"),
-            _field("idle_minutes", "Keep warm", "such as 20m, for the next job"),
         ]
         # Keep warm has taken its place, so it is shown only for a job that has one.
         self._ttl = _field("ttl_seconds", "Keep for", "after the end, outside the quota")
         self._rest = [
-            _field("image", "Image", _default_image()),
+            Field("image", "Image", _default_image(), clean=_clean, is_multiline=True),
             self._queue,
             _field("priority", "Priority", "a Kueue priority class"),
             _field("head_cpu", "Head CPUs", "2"),
@@ -83,16 +85,13 @@ class ClusterSection(Section):
             self._ttl,
             self._more,
         ]
-        self._advanced = Section(
-            "More cluster settings",
-            "Commas separate the items of a list. More takes any argument of ClusterSpec.",
-        )
-        self._advanced.add_class("rjw-whole-row")
+        self._advanced = Disclosure("More cluster settings", "rjw-grid rjw-whole-row")
         self._advanced_row = parts.box("rjw-row rjw-indent rjw-whole-row", self._advanced.opener)
         super().__init__(
             "New cluster",
             "The cluster is removed when the job ends. With Keep warm it takes your next jobs "
-            "too, and ends itself after that long with none.",
+            "too, and ends itself after that long with none. Commas separate the items of a list. "
+            "More takes any argument of ClusterSpec.",
             self.profile,
             *self._amounts,
             *self._main,
@@ -105,8 +104,22 @@ class ClusterSection(Section):
         self.offer({})
 
     def reveal(self, field: Field) -> None:
-        super().reveal(field)
-        self._advanced.opener.value |= field in self._advanced.children
+        if not self.shows(field):
+            self._advanced.set_open(True)
+
+    def shows(self, field: Field) -> bool:
+        return self._advanced.is_open or field not in self._advanced.children
+
+    def settings(self) -> list[Setting]:
+        given = [setting for setting in super().settings() if setting.field is not self._queue]
+        found = given or [Setting(self._main[0], self.title, "of the usual size")]
+        queue = self._queue.summary or self.queue_choice.value
+        return found + ([] if queue == _NO_QUEUE else [Setting(self._queue, "Queue", queue)])
+
+    def watch(self, on_change: Callable[[], None]) -> None:
+        """Calls ``on_change`` for what is no edit of a field's text."""
+        parts.on_edit(self.queue_choice, on_change)
+        self._advanced.toggled.connect(on_change)
 
     @property
     def placement(self) -> Placement:
@@ -139,16 +152,15 @@ class ClusterSection(Section):
         self._show_queue(placement.queue)
         hidden = (field for field in self.fields if field in self._advanced.children)
         has_other_queue = placement.queue not in {None, self._default_queue or ""}
-        self._advanced.opener.value = has_other_queue or not all(field.is_blank for field in hidden)
+        self._advanced.set_open(has_other_queue or not all(field.is_blank for field in hidden))
 
     def snapshot(self) -> Snapshot:
         queue = self._chosen_queue if self._queues.names else None
-        are_open = self.opener.value, self._advanced.opener.value
         texts = [field.text for field in self.fields]
-        return Snapshot(texts, self._queues, self.profile.profiles, queue, are_open)
+        return Snapshot(texts, self._queues, self.profile.profiles, queue, self._advanced.is_open)
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.opener.value, self._advanced.opener.value = snapshot.are_open
+        self._advanced.set_open(snapshot.shows_more)
         self.offer_places(snapshot.queues, snapshot.profiles)
         self.profile.text = snapshot.texts[self.fields.index(self.profile)]
         self._show_queue(snapshot.queue)
@@ -177,12 +189,13 @@ class ClusterSection(Section):
         """Where there are profiles, their menu takes the place of the amounts."""
         has_menu, chosen = bool(self.profile.profiles or self.profile.text), self.profile.chosen
         first, rest = ([], self._amounts) if has_menu else (self._amounts, [])
-        self._advanced.lay_out(*rest, *self._rest)
-        self.lay_out(self.profile, *first, *self._main)
-        self.children = [*self.children, self._advanced_row, self._advanced]
-        self._advanced.opener.value |= not all(field.is_blank for field in rest)
-        parts.set_visible(self.profile, has_menu)
-        parts.set_visible(self._ttl, not self._ttl.is_blank)
+        self._advanced.children = [*rest, *self._rest]
+        last = [self._advanced_row, self._advanced, self.hint]
+        self.children = [self.profile, *first, *self._main, *last]
+        if not all(field.is_blank for field in rest):
+            self._advanced.set_open(True)
+        set_visible(self.profile, has_menu)
+        set_visible(self._ttl, not self._ttl.is_blank)
         for field in self._amounts:
             field.input.placeholder = _amount_hint(field.name, chosen)
 
@@ -227,12 +240,12 @@ class ClusterSection(Section):
         self._queue.input.placeholder = self._default_queue or "its name"
         self._queue.note.value = self._queues.note
         self._queue.input.value = (label or "") if names is None else ""
-        parts.set_visible(self.queue_choice, names is not None)
-        parts.set_visible(self._queue.input, names is None)
+        set_visible(self.queue_choice, names is not None)
+        set_visible(self._queue.input, names is None)
 
 
 def _field(name: str, label: str, placeholder: str) -> Field:
-    return Field(name, label, placeholder, clean=_clean)
+    return Field(name, label, placeholder, clean=_clean, is_short=True)
 
 
 def _list_field(name: str, label: str, placeholder: str) -> ChoiceField:

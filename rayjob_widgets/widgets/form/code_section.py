@@ -5,8 +5,6 @@ from collections.abc import Callable
 from html import escape
 from pathlib import Path
 
-import ipywidgets
-
 from rayjob_widgets.client.async_client import offline_manifest
 from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
@@ -17,7 +15,8 @@ from rayjob_widgets.spec.export.python_code import to_script
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.fields import Section
+from rayjob_widgets.widgets.core.deferred import set_visible
+from rayjob_widgets.widgets.form.section import Section
 
 _PYTHON, _JOB_FILE, _MANIFEST = "Python", "Job file", "RayJob manifest"
 _FILE_NAMES = {
@@ -31,16 +30,14 @@ class CodeSection(Section):
     def __init__(
         self, on_change: Callable[[], None], load: Callable[[str], None], save: Callable[[], None]
     ) -> None:
-        self._kind = ipywidgets.Dropdown(
-            description="Show as", options=[_PYTHON, _JOB_FILE, _MANIFEST]
-        )
+        self._kind = parts.Dropdown(description="Show as", options=[_PYTHON, _JOB_FILE, _MANIFEST])
         self._code = parts.markup("rjw-whole-row rjw-indent")
         self._shown: tuple[str, str] | None = None
         self._saved = parts.markup("rjw-muted")
         # The browser does the copying, in clicks.js.
-        copy = ipywidgets.Button(description="Copy", _dom_classes=["rjw-copy"])
+        copy = parts.Button(description="Copy", _dom_classes=["rjw-copy"])
         self._tools = parts.box("rjw-row", copy, parts.button("Save", save), self._saved)
-        source = ipywidgets.Text(
+        source = parts.Text(
             description="Load from",
             placeholder="a job file, runtime_env.yaml, a RayJob, or a job's id",
             continuous_update=False,
@@ -53,8 +50,7 @@ class CodeSection(Section):
             parts.box("rjw-row rjw-whole-row", parts.box("rjw-field", self._kind), self._tools),
             self._code,
         )
-        for widget in (self._kind, self.opener):
-            parts.on_edit(widget, on_change)
+        parts.on_edit(self._kind, on_change)
 
     async def show(
         self,
@@ -63,8 +59,6 @@ class CodeSection(Section):
         client: JobClient | None,
         placement: Placement | None,
     ) -> None:
-        if not self.opener.value:
-            return
         try:
             text = await self._text(spec, trials, client, placement)
         except RayJobError as error:
@@ -72,7 +66,7 @@ class CodeSection(Section):
         else:
             if self._shown != (self._kind.value, text):
                 self._shown, self._saved.value = (self._kind.value, text), ""
-            parts.set_visible(self._tools, True)
+            set_visible(self._tools, True)
             self._code.value = (
                 f'<pre class="rjw-code" tabindex="0" role="region" aria-label="{self._kind.value}">'
                 f"{escape(text)}</pre>"
@@ -80,7 +74,7 @@ class CodeSection(Section):
 
     def show_error(self, error: Exception) -> None:
         self._shown = None
-        parts.set_visible(self._tools, False)
+        set_visible(self._tools, False)
         self._code.value = f'<div class="rjw-muted">Nothing to show yet. {escape(str(error))}</div>'
 
     @property

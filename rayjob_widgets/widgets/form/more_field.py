@@ -6,7 +6,7 @@ from typing import Any
 
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.widgets.core.fields import Field
+from rayjob_widgets.widgets.form.field import Field
 
 
 class MoreField(Field):

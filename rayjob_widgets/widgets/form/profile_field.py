@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from html import escape
 
-import ipywidgets
-
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.cluster.cluster_spec import clean_cluster_field
 from rayjob_widgets.spec.cluster.profile import Profile, find_profile
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.fields import Field
+from rayjob_widgets.widgets.core.deferred import set_visible
+from rayjob_widgets.widgets.form.field import Field
 
 _NO_PROFILE = "No profile"
 
@@ -19,12 +18,12 @@ class ProfileField(Field):
     """Its text is the profile's name, which is kept even if the cluster has no such profile."""
 
     def __init__(self, on_change: Callable[[], None]) -> None:
-        super().__init__("profile", "Profile", "", clean=clean_cluster_field)
+        super().__init__("profile", "Profile", "", title="Size", clean=clean_cluster_field)
         self.profiles: Sequence[Profile] = ()
         self._is_rewriting = False
-        self._menu = ipywidgets.Dropdown(description="Size", options=[(_NO_PROFILE, "")])
+        self._menu = parts.Dropdown(description="Size", options=[(_NO_PROFILE, "")])
         self.children = [self._menu, *self.children]
-        parts.set_visible(self.input, False)
+        set_visible(self.input, False)
         parts.on_edit(self._menu, self._on_choice)
         parts.on_edit(self.input, self._show)
         parts.on_edit(self.input, on_change)
@@ -34,6 +33,10 @@ class ProfileField(Field):
         with ignoring(InvalidInputError):
             return find_profile(self.text, self.profiles) if self.text else None
         return None
+
+    @property
+    def summary(self) -> str:
+        return self.chosen.label if self.chosen else self.text
 
     def offer(self, profiles: Sequence[Profile]) -> None:
         self.profiles = profiles

@@ -3,21 +3,20 @@
 import os
 from collections.abc import Mapping, Sequence
 
-import ipywidgets
-
 from rayjob_widgets.formatting import shorten
 from rayjob_widgets.spec.parsing.typed_text import format_inputs
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.fields import Field
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
+from rayjob_widgets.widgets.form.field import Field
 
 _PROMPT = "Keep the checkpoints on a volume…"
 
 
-class InputsOffer(parts.Box):
+class InputsOffer(Box):
     """Makes inputs of the large files in the job's folder."""
 
-    def __init__(self, folder: Field, inputs: Field, opener: ipywidgets.ToggleButton) -> None:
-        self._folder, self._inputs, self._opener = folder, inputs, opener
+    def __init__(self, folder: Field, inputs: Field) -> None:
+        self._folder, self._inputs = folder, inputs
         self._button = parts.button("", self._accept)
         super().__init__([self._button], _dom_classes=["rjw-row", "rjw-indent"])
         self.offer(())
@@ -26,33 +25,32 @@ class InputsOffer(parts.Box):
         self._names = names
         what = "inputs" if len(names) > 1 else "an input"
         self._button.description = f"Send {shorten(', '.join(names), 60)} as {what}"
-        parts.set_visible(self, bool(names))
+        set_visible(self, bool(names))
 
     def _accept(self) -> None:
         folder = self._folder.text.strip()
         paths = {name: os.path.normpath(f"{folder}/{name}") for name in self._names}
         self._inputs.text = f"{self._inputs.text.strip()}\n{format_inputs(paths)}".strip()
-        self._opener.value = True
         self._folder.show_error(None)
         self.offer(())
 
 
-class VolumeOffer(ipywidgets.Dropdown):
+class VolumeOffer(parts.Dropdown):
     """Mounts one of the project's claims on a new cluster, and makes it the job's volume."""
 
     def __init__(self, volumes: Field, output_volume: Field) -> None:
-        super().__init__(description="Volume", options=[_PROMPT], _dom_classes=["rjw-whole-row"])
+        super().__init__(description="Volume", options=[_PROMPT], _dom_classes=["rjw-volume-offer"])
         self._volumes, self._output_volume = volumes, output_volume
         self._claims: Mapping[str, str] = {}
         parts.on_edit(self, self._accept)
-        parts.set_visible(self, False)
+        set_visible(self, False)
 
     def offer(self, claims: Mapping[str, str]) -> None:
         """``claims`` has each one's text for Volumes, by its label."""
         if claims != self._claims:
             self._claims, self.options = claims, [_PROMPT, *claims]
             self.index = 0
-            parts.set_visible(self, bool(claims))
+            set_visible(self, bool(claims))
 
     def _accept(self) -> None:
         if mount := self._claims.get(self.value):

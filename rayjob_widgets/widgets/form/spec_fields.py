@@ -4,15 +4,11 @@ import math
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
-from html import escape
 from pathlib import Path
 from typing import Any
 
-from rayjob_widgets.client.submit import result_checks
 from rayjob_widgets.model.errors import InvalidInputError
-from rayjob_widgets.secrets.detection import NO_MARKS, Marks, is_secret
-from rayjob_widgets.secrets.masking import EXPOSURE
+from rayjob_widgets.secrets.detection import NO_MARKS, Marks
 from rayjob_widgets.spec.checks.pasted_text import Pasted
 from rayjob_widgets.spec.checks.submit_line import read_pasted
 from rayjob_widgets.spec.editing import as_fields
@@ -24,19 +20,18 @@ from rayjob_widgets.spec.job_fields import (
     param_marks,
 )
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.parsing import typed_text
 from rayjob_widgets.spec.parsing.typed_params import fixed_params, swept_params
-from rayjob_widgets.spec.pip import typed_packages
 from rayjob_widgets.spec.pip.local_settings import own_index_settings
 from rayjob_widgets.spec.problem import Problem, as_problem
-from rayjob_widgets.spec.quantities import parse_whole
 from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.fields import Field, Section
-from rayjob_widgets.widgets.core.secret_mask import SecretMask
-from rayjob_widgets.widgets.form.call_fields import EntrypointField, ParamsField
+from rayjob_widgets.widgets.form import spec_sections
+from rayjob_widgets.widgets.form.call_fields import EntrypointField
+from rayjob_widgets.widgets.form.field import Field
+from rayjob_widgets.widgets.form.folder_field import FolderField
 from rayjob_widgets.widgets.form.more_field import MoreField
+from rayjob_widgets.widgets.form.section import Section
 
 _OTHER_SETTINGS = (
     "py_modules",
@@ -46,16 +41,10 @@ _OTHER_SETTINGS = (
     "submission_id",
     "runner",
 )
-_PARAMS_HINT = (
-    "One name=value on each line. They replace {name} in a command, are injected into a notebook, "
-    "or are a function's keywords. Values with commas between them make a sweep of every "
-    "combination; quote a value that has a comma of its own."
-)
-_INDEX_HINT = "pip does not check the certificates of trusted hosts."
-_PREFILLED_HINT = "Filled in from this machine's pip settings. Clear them to use the cluster's own."
+_PREFILLED = "Filled in from this machine's pip settings. Clear it to use the cluster's own."
 
 _Secrets = tuple[Collection[str], Marks]
-Snapshot = tuple[list[tuple[str, dict[str, Any]]], list[bool], Collection[str], _Secrets]
+Snapshot = tuple[list[tuple[str, dict[str, Any]]], Collection[str], _Secrets]
 
 
 class SpecFields:
@@ -66,26 +55,10 @@ class SpecFields:
         more = Section("More", f"As JSON, any of: {', '.join(_OTHER_SETTINGS)}.", self._more)
         self._is_writing = False
         self._secrets: _Secrets = (), NO_MARKS
-        self.main = [EntrypointField(), *_main_fields()]
-        self._index = _index_section()
-        self.sections = [
-            _files_section(),
-            Section(
-                "Parameters",
-                _PARAMS_HINT,
-                ParamsField(self._is_a_command),
-                Field("max_parallel", "At once", "as many trials as fit", clean=_whole_or_none),
-            ),
-            _inputs_section(),
-            _outputs_section(),
-            _checkpoints_section(),
-            _environment_section(),
-            self._index,
-            _resource_section(),
-            more,
-        ]
+        self.entrypoint, self.folder = EntrypointField(), FolderField()
+        self.sections = [*spec_sections.sections(self.folder, self._is_a_command), more]
         folded = [field for section in self.sections for field in section.fields]
-        self.by_name = {field.name: field for field in [*self.main, *folded]}
+        self.by_name = {field.name: field for field in [self.entrypoint, *folded]}
         for name in ("entrypoint", "params", "env", "secrets"):
             parts.on_edit(self.by_name[name].input, self._on_edit)
 
@@ -121,7 +94,7 @@ class SpecFields:
                 if not field.is_blank:  # Blank is no mistake before Submit.
                     problems.append(Problem(str(error), name, is_error=True))
         try:
-            if self.main[0].has_draft and isinstance(values["entrypoint"], str):
+            if self.entrypoint.has_draft and isinstance(values["entrypoint"], str):
                 values["entrypoint"] = _to_check(values["entrypoint"])
             return self._spec(values), problems
         except InvalidInputError as error:
@@ -143,9 +116,9 @@ class SpecFields:
         self._share_secrets(_secrets_of(replace(spec, params=params)))
         for name, field in self.by_name.items():
             field.write(own[name] if name in own else getattr(spec, name))
+            if name.startswith("pip_"):
+                field.note.value = ""
         self._is_writing = False
-        self._index.hint.value = _INDEX_HINT
-        self._open_filled_sections()
 
     def add(self, given: Mapping[str, Any]) -> None:
         """Fill in these arguments of a ``JobSpec``, and keep what the other fields hold."""
@@ -160,12 +133,11 @@ class SpecFields:
         self._share_secrets(_secrets_of(spec))
         for name, value in found.items():
             self.by_name[name].write(value)
-        self._open_filled_sections()
 
     def take_pasted(self) -> Pasted | None:
         """Turn an entrypoint that was written for elsewhere into the fields that it means."""
         with ignoring(InvalidInputError):  # The review shows it.
-            text = None if self._is_writing else self.main[0].read()
+            text = None if self._is_writing else self.entrypoint.read()
             if isinstance(text, str) and (pasted := read_pasted(text)).faults:
                 self.add({"entrypoint": pasted.command, **pasted.fields})
                 return pasted
@@ -187,33 +159,25 @@ class SpecFields:
 
     def snapshot(self) -> Snapshot:
         contents = [(field.text, field.objects) for field in self.by_name.values()]
-        are_open = [section.opener.value for section in self.sections]
-        return contents, are_open, self._more.secrets, self._secrets
+        return contents, self._more.secrets, self._secrets
 
     def restore(self, snapshot: Snapshot) -> None:
-        contents, are_open, self._more.secrets, secrets = snapshot
+        contents, self._more.secrets, secrets = snapshot
         self._share_secrets(secrets)
         for field, (text, objects) in zip(self.by_name.values(), contents, strict=True):
             field.objects, field.text = objects, text
-        for section, is_open in zip(self.sections, are_open, strict=True):
-            section.opener.value = is_open
 
     def write_defaults(self) -> None:
-        self.by_name["working_dir"].write(_notebook_folder())
+        self.folder.write(_notebook_folder())
         for name, values in own_index_settings().items():
             with ignoring(InvalidInputError):
                 self.by_name[name].write(clean_field(name, " ".join(values)))
-                self._index.hint.value = _PREFILLED_HINT
-        self._open_filled_sections()
+                self.by_name[name].note.value = _PREFILLED
 
     def _is_a_command(self) -> bool:
         with ignoring(InvalidInputError):
-            return not is_call(JobSpec(self.main[0].read(with_draft=True)))
+            return not is_call(JobSpec(self.entrypoint.read(with_draft=True)))
         return True
-
-    def _open_filled_sections(self) -> None:
-        for section in self.sections:
-            section.opener.value = any(field.input.value for field in section.fields)
 
     def _spec(self, values: dict[str, Any]) -> JobSpec:
         variables, marked = values.pop("env", {}), values.pop("secrets", {})
@@ -232,156 +196,10 @@ def _to_check(draft: str) -> str:
     return "true" if read_pasted(draft).faults else draft
 
 
-def _main_fields() -> list[Field]:
-    return [
-        Field("working_dir", "Folder", "nothing is uploaded"),
-        Field(
-            "pip",
-            "Packages",
-            "requirements.txt, or names",
-            parse=typed_packages.parse_packages,
-            unparse=typed_packages.format_packages,
-            is_multiline=True,
-        ),
-        Field("name", "Name", "optional"),
-    ]
-
-
-def _whole_or_none(field: str, text: str) -> int | None:
-    return parse_whole(text, field, least=1) if text.strip() else None
-
-
-def _files_section() -> Section:
-    lines = partial(Field, parse=typed_text.parse_lines, unparse="\n".join, is_multiline=True)
-    return Section(
-        "Files",
-        "One pattern on each line, as in .gitignore. Include beats every rule that leaves out.",
-        lines("excludes", "Exclude", "data/"),
-        lines("includes", "Include", "model.pkl"),
-    )
-
-
-def _inputs_section() -> Section:
-    return Section(
-        "Inputs",
-        "Up to 50 GB of data, one name=path on each line. The job finds it under that name in its "
-        "folder, and only what the cluster lacks is sent. For an earlier job's outputs, write "
-        "name=job://ID.",
-        Field(
-            "inputs",
-            "Data",
-            "data=~/datasets/cats",
-            parse=typed_text.parse_inputs,
-            unparse=typed_text.format_inputs,
-            is_multiline=True,
-        ),
-    )
-
-
-def _checkpoints_section() -> Section:
-    return Section(
-        "Checkpoints",
-        "What the job saves into this folder outlives its node, and is there again after a restart "
-        "or Resume. It restarts only when a node is lost, never after an error of its own.",
-        Field("checkpoints", "Saves into", "a folder, such as ckpt"),
-        Field("restarts", "Restarts", "0"),
-    )
-
-
-def _outputs_section() -> Section:
-    return Section(
-        "Outputs",
-        "Files, folders or patterns to bring back, one on each line. What the job writes into the "
-        f"folder $RAYJOB_OUTPUT_DIR comes back too. {result_checks.EXPOSURE}",
-        Field(
-            "outputs",
-            "Bring back",
-            "model.pt",
-            parse=typed_text.parse_lines,
-            unparse="\n".join,
-            is_multiline=True,
-        ),
-        Field("output_volume", "Also copy to", "a volume on the cluster: /mnt/results"),
-    )
-
-
-def _environment_section() -> Section:
-    variables = partial(Field, unparse=typed_text.format_variables, is_multiline=True)
-    return Section(
-        "Environment",
-        f"One NAME=value on each line. Secrets are hidden when you leave the field. "
-        f"{escape(EXPOSURE)}",
-        variables(
-            "env",
-            "Variables",
-            "EPOCHS=3, or the path of a .env file",
-            mask=SecretMask(is_secret=is_secret),
-        ),
-        variables(
-            "secrets",
-            "Secrets",
-            "NAME=value, hidden whatever the name",
-            parse=partial(typed_text.parse_variables, field="secrets"),
-            clean=_named_secrets,
-            mask=SecretMask(is_secret=lambda _name, _value, _marks: True),
-        ),
-        Field("not_secrets", "Not secret", "names that only look secret", unparse=" ".join),
-    )
-
-
 def _secrets_of(spec: JobSpec) -> _Secrets:
     # A name that is listed as no secret stays hidden, since that list may be edited later.
     marks = {name: True for name, is_marked in param_marks(spec).items() if is_marked}
     return job_secrets(spec), marks
-
-
-def _named_secrets(field: str, given: dict[str, str]) -> dict[str, str]:
-    # A pasted key that ends in "=" would pass for a name.
-    if not all(value.strip("=") for value in given.values()):
-        raise InvalidInputError("Write each secret as NAME=value.", field)
-    return given
-
-
-def _index_section() -> Section:
-    return Section(
-        "Package index",
-        _INDEX_HINT,
-        Field(
-            "pip_index_url",
-            "Index URL",
-            "https://pip.example.com/simple",
-            mask=SecretMask(has_urls=True),
-        ),
-        Field(
-            "pip_extra_index_urls",
-            "Extra indexes",
-            "separated by spaces",
-            unparse=" ".join,
-            mask=SecretMask(has_urls=True),
-        ),
-        Field("pip_trusted_hosts", "Trusted hosts", "pip.example.com", unparse=" ".join),
-    )
-
-
-def _resource_section() -> Section:
-    return Section(
-        "Resources",
-        "Reserved for the entrypoint itself; its tasks and actors ask for their own. With nodes or "
-        "processes, it runs once for each rank as under torchrun, and each reserves this much.",
-        Field("num_cpus", "CPUs", "0"),
-        Field("num_gpus", "GPUs", "0"),
-        Field("memory", "Memory", "such as 4Gi"),
-        Field(
-            "resources",
-            "Custom",
-            "such as TPU=1",
-            parse=partial(typed_text.parse_variables, field="resources"),
-            unparse=typed_text.format_variables,
-            is_multiline=True,
-        ),
-        Field("nodes", "Nodes", "for distributed training"),
-        Field("processes_per_node", "Processes", "on each node"),
-    )
 
 
 def _notebook_folder() -> str:

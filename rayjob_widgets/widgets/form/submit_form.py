@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -37,15 +38,18 @@ from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget
-from rayjob_widgets.widgets.core.fields import Field, Section
+from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.core.hosted import Message
 from rayjob_widgets.widgets.form.cluster_choices import Choice
 from rayjob_widgets.widgets.form.cluster_section import ClusterSection
 from rayjob_widgets.widgets.form.code_section import CodeSection
+from rayjob_widgets.widgets.form.field import Field
+from rayjob_widgets.widgets.form.folder_field import preview_of
+from rayjob_widgets.widgets.form.labels import in_labels
+from rayjob_widgets.widgets.form.options import Options
 from rayjob_widgets.widgets.form.remedies import InputsOffer, VolumeOffer
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
 from rayjob_widgets.widgets.form.target_picker import TargetPicker
-from rayjob_widgets.widgets.form.upload_preview import preview_of
 from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
@@ -89,30 +93,27 @@ class SubmitForm(JobWidget):
             WarmClusterBar(self._act),
             offers_others=self._offers_other_clusters,
         )
-        self._sections = [*self._fields.sections, self._cluster, self._code]
+        general, *sections = self._fields.sections
+        self._options = Options([general, self._cluster, *sections, self._code], self._on_move)
         self._place_remarks = parts.markup("rjw-indent")
         self._submit = parts.button("Submit", self._on_submit, "mod-primary rjw-submit")
         self._cancel_button = parts.button("Cancel", self._on_cancel)
-        parts.set_visible(self._cancel_button, False)
+        set_visible(self._cancel_button, False)
         self._submitting: Future[None] | None = None
         self._failed_at = self._unread_until = 0.0
         # The settings for which the folder was last walked, and what was wrong with it.
         self._surveyed: tuple[object, list[Problem]] = None, []
-        entrypoint, folder, *others = self._fields.main
-        named = {
-            field.name: field for field in [*self._fields.by_name.values(), *self._cluster.fields]
-        }
-        opener = self._section_of(named["inputs"]).opener
-        self._inputs_offer = InputsOffer(folder, named["inputs"], opener)
-        self._volume_offer = VolumeOffer(named["volumes"], named["output_volume"])
-        section = self._section_of(named["checkpoints"])
-        section.children = [*section.children[:-1], self._volume_offer, section.hint]
+        entrypoint, named = self._fields.entrypoint, self._fields.by_name
+        volumes = next(field for field in self._cluster.fields if field.name == "volumes")
+        self._inputs_offer = InputsOffer(self._fields.folder, named["inputs"])
+        self._volume_offer = VolumeOffer(volumes, named["output_volume"])
         self._lay_out(
             self._picker,
-            parts.box("rjw-row rjw-top", entrypoint, self._submit),
-            parts.box("rjw-grid", folder, self._inputs_offer, *others),
-            parts.box("rjw-row rjw-indent", *(section.opener for section in self._sections)),
-            *self._sections,
+            parts.box("rjw-row rjw-top", entrypoint, self._options.opener, self._submit),
+            self._options,
+            self._options.summary,
+            self._inputs_offer,
+            self._volume_offer,
             self._place_remarks,
             parts.box("rjw-row rjw-indent", self._feedback, self._cancel_button),
         )
@@ -122,9 +123,9 @@ class SubmitForm(JobWidget):
             self.spec = spec
         for field in [*self._fields.by_name.values(), *self._cluster.fields]:
             parts.on_edit(field.input, self._on_edit)
+            parts.on_edit(field.remarks, self._options.summarize)
         parts.on_edit(entrypoint.input, self._take_pasted)
-        parts.on_edit(self._cluster.queue_choice, self._on_edit)
-        parts.on_edit(self._cluster.opener, self._offer_choices_soon)
+        self._cluster.watch(self._on_edit)
         self._on_target()
 
     @property
@@ -141,7 +142,7 @@ class SubmitForm(JobWidget):
     def _edit(self, spec: JobSpec, trials: Trials | None = None) -> None:
         self._fields.write(spec, trials)
         self._review_soon()
-        self._fields.main[0].input.focus()
+        self._fields.entrypoint.input.focus()
 
     async def _edit_job(self, job: AsyncJob, variant: Variant) -> None:
         """Fill in all that the job was submitted with, and say what is not known of that."""
@@ -155,7 +156,6 @@ class SubmitForm(JobWidget):
             warning = f"This job ran on {status.address}, which is not under Run on."
         elif self._makes_cluster:
             self._cluster.write(placement or Placement(queue=status.rayjob.queue))
-            self._cluster.opener.value = True
             if placement is None:
                 warning = "This job's cluster settings are not on record. Fill in New cluster."
             elif variant.taint or variant.remedy:
@@ -166,6 +166,22 @@ class SubmitForm(JobWidget):
         if isinstance(self._error, InvalidInputError):
             self._clear_error()
         self._review_soon()
+
+    def _on_move(self) -> None:
+        """The user has opened or closed a section."""
+        self._offer_choices_soon()
+        if self._options.shows(self._code):
+            self._review_soon()
+
+    def _on_press(self, key: str) -> None:
+        for field in self._active_fields():
+            if field.key == key:
+                self._lead_to(field)
+
+    def _lead_to(self, field: Field) -> None:
+        self._options.reveal(field)
+        field.input.focus()
+        self._clicks.post({"focus": field.key})  # A field that was just sent is not drawn yet.
 
     def _take_pasted(self) -> None:
         if pasted := self._fields.take_pasted():
@@ -208,8 +224,7 @@ class SubmitForm(JobWidget):
     def _on_target(self) -> None:
         choice = self._picker.choice
         self._client = choice.client if choice else None
-        parts.set_visible(self._cluster.opener, self._makes_cluster)
-        self._cluster.opener.value &= self._makes_cluster
+        self._options.offer(self._cluster, self._makes_cluster)
         self._clear_error()
         for field in self._cluster.fields:
             field.check()
@@ -231,6 +246,7 @@ class SubmitForm(JobWidget):
             client = async_kuberay(self._client)
             with ignoring(RayJobError):  # The picker shows that the connection fails.
                 self._cluster.offer_places(await client.queues(), await client.profiles())
+                self._options.summarize()
 
     def _offer_choices_soon(self) -> None:
         async def offer(client: KubeRayClient) -> None:
@@ -238,7 +254,7 @@ class SubmitForm(JobWidget):
                 self._cluster.offer(await async_kuberay(client).offers())
 
         self._cancel("choices")
-        if isinstance(self._client, KubeRayClient) and self._cluster.opener.value:
+        if isinstance(self._client, KubeRayClient) and self._options.shows(self._cluster):
             self._run("choices", partial(offer, self._client))
 
     @property
@@ -260,6 +276,7 @@ class SubmitForm(JobWidget):
 
     async def _review(self) -> None:
         await asyncio.sleep(0.05)  # Fields that change together are reviewed once.
+        self._options.summarize()
         began = time.monotonic()
         while await self._find_problems():  # Their cause may be a file, or the cluster.
             await self._clicks.visibility.pause(
@@ -272,7 +289,7 @@ class SubmitForm(JobWidget):
     async def _find_problems(self) -> bool:
         """Shows the problems, and returns whether any may go away without an edit."""
         spec, problems = await asyncio.to_thread(self._fields.read_draft)
-        self._fields.main[0].note.value = escape(self._fields.describe_sweep())
+        self._fields.entrypoint.note.value = escape(self._fields.describe_sweep())
         problems += await self._local_problems(spec) if spec else []
         has_local = bool(problems)
         if spec:
@@ -286,8 +303,11 @@ class SubmitForm(JobWidget):
             )
             field.show_problems(list(dict.fromkeys(own)))
         self._cluster.profile.show_problems([p for p in problems if p.field == "profile"])
-        self._place_remarks.value = parts.problems_html(p for p in problems if p.field == "cluster")
-        await self._show_code()
+        self._place_remarks.value = parts.problems_html(
+            replace(p, message=in_labels(p.message, {})) for p in problems if p.field == "cluster"
+        )
+        if self._options.shows(self._code):
+            await self._show_code()
         await self._offer_volumes(spec)
         return has_local or any(problem.is_error or problem.field == "pip" for problem in problems)
 
@@ -322,10 +342,11 @@ class SubmitForm(JobWidget):
         patterns = setting(spec, "excludes"), spec.includes
         settings = setting(spec, "working_dir"), patterns, spec.inputs, spec.checkpoints
         if settings != self._surveyed[0]:
-            preview, problems, large = await asyncio.to_thread(preview_of, spec)
-            self._inputs_offer.offer(large)
-            self._fields.by_name["working_dir"].note.value = preview
-            self._surveyed = settings, problems
+            preview = await asyncio.to_thread(preview_of, spec)
+            self._inputs_offer.offer(preview.large_items)
+            self._fields.folder.show(preview)
+            self._options.summarize()
+            self._surveyed = settings, list(preview.problems)
         others = await asyncio.to_thread(find_problems, spec, Path.cwd(), walks_folder=False)
         return self._surveyed[1] + others
 
@@ -333,11 +354,8 @@ class SubmitForm(JobWidget):
         if self._submit.disabled or time.monotonic() < self._unread_until:
             return
         self._feedback.value = ""
-        invalid = [field for field in self._active_fields() if not field.check()]
-        for field in invalid:
-            self._unfold(field)
-        if invalid:
-            invalid[0].input.focus()
+        if invalid := [field for field in self._active_fields() if not field.check()]:
+            self._lead_to(invalid[0])
             return
         try:
             (spec, trials), placement = self._fields.read_request(), self._placement()
@@ -364,6 +382,7 @@ class SubmitForm(JobWidget):
             self._surveyed = None, []  # Files may have changed since the last look.
             self._review_soon()
         self._picker.token_row.want(self, None)
+        self._options.set_open(False)  # They would push the job's log off the screen.
         self._feedback.value = f'<div class="rjw-done">Submitted {escape(job.id)}.</div>'
         await self._set_off_loop("job", job)
 
@@ -374,7 +393,7 @@ class SubmitForm(JobWidget):
     @parts.on_loop
     def _set_busy(self, is_busy: bool) -> None:
         self._submit.disabled = is_busy
-        parts.set_visible(self._cancel_button, is_busy)
+        set_visible(self._cancel_button, is_busy)
 
     def _show_error(self, error: Exception) -> None:
         self._failed_at = time.monotonic()
@@ -388,11 +407,7 @@ class SubmitForm(JobWidget):
         else:
             self._feedback.value = ""
             field.show_error(error)
-            self._unfold(field)
+            self._options.reveal(field)
 
-    def _unfold(self, field: Field) -> None:
-        if field not in self._fields.main:
-            self._section_of(field).reveal(field)
-
-    def _section_of(self, field: Field) -> Section:
-        return next(section for section in self._sections if field in section.fields)
+    def _error_html(self, error: Exception) -> str:
+        return parts.error_html(in_labels(error, {}))

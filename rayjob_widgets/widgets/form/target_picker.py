@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from html import escape
 
-import ipywidgets
-
 from rayjob_widgets.client.clusters import environment, saved_targets
 from rayjob_widgets.client.clusters.saved_targets import SavedTarget
 from rayjob_widgets.client.job_client import JobClient, async_client
@@ -17,6 +15,7 @@ from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 from rayjob_widgets.widgets.core.sign_in import SignInRow, TokenRow
 from rayjob_widgets.widgets.form.cluster_choices import THIS_MACHINE, Choice, ClusterChoices
@@ -29,7 +28,7 @@ _CONNECTED = '<span class="rjw-succeeded" aria-hidden="true">●</span> connecte
 _REFRESH_SECONDS = 5
 
 
-class TargetPicker(ipywidgets.Box):
+class TargetPicker(Box):
     def __init__(
         self,
         given: Choice | None,
@@ -45,7 +44,7 @@ class TargetPicker(ipywidgets.Box):
         self._saved = saved_targets.load() if offers_others else []
         self._is_rewriting = False
         self.is_failing = False
-        self._dropdown = ipywidgets.Dropdown(description="Run on")
+        self._dropdown = parts.Dropdown(description="Run on")
         self._connection = parts.markup("rjw-muted rjw-grow")
         self._rows = {
             _OTHER_RAY: SignInRow(
@@ -76,6 +75,9 @@ class TargetPicker(ipywidgets.Box):
     @property
     def choice(self) -> Choice | None:
         return self._clusters.choices.get(self._dropdown.value)
+
+    def has_chosen(self, cluster: str) -> bool:
+        return bool(self.choice and self.choice.cluster == cluster)
 
     def snapshot(self) -> tuple[ClusterChoices, str]:
         return replace(
@@ -198,7 +200,7 @@ class TargetPicker(ipywidgets.Box):
             wanted = _OTHER_KUBE if earlier.namespace else _OTHER_RAY
             self._rows[wanted].try_with(*filter(None, [earlier.namespace, earlier.server]))
         for label, row in self._rows.items():
-            parts.set_visible(row, label == wanted)
+            set_visible(row, label == wanted)
         self.token_row.withdraw_all()
         self._on_change()
 

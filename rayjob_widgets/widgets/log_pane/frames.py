@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from rayjob_widgets.logs.view.selection import Selection
 from rayjob_widgets.logs.view.styles import spans
+from rayjob_widgets.logs.view.tidying import tidied
 from rayjob_widgets.widgets.core.hosted import Message
 
 # With these, a flood stays below Jupyter's limits of 1,000 messages and 1 MB a second.
@@ -22,6 +23,8 @@ _FLOOD_FRAME_SECONDS, _FRAMES_TO_FLOOD = 0.5, 5
 _FRAME_LIMITS = (300, 50_000)  # Rows, and characters.
 _SNAPSHOT_LIMITS = (3000, 500_000)
 _PAGE_ROWS = 200
+# A quiet log has frames too, by which a view knows that it has not fallen behind.
+_HEARTBEAT_SECONDS = 2
 # While a cell blocks, a new view's hello cannot arrive, so snapshots are sent on a timer.
 _UNASKED_SNAPSHOTS = (0.5, 1.5, 3, 6, 12, 24)
 
@@ -72,14 +75,18 @@ class Frames:
         if self._has_skipped_rows and now > self._sent_at + 1.5:  # The flood is over.
             self._wants_snapshot = True
         self.send(state())
-        return 0.25 if self._has_skipped_rows or self._snapshots_due else None
+        if self._has_skipped_rows or self._snapshots_due:
+            return 0.25
+        return None if self._sent["is_over"] else _HEARTBEAT_SECONDS
 
     def send(self, state: Message) -> None:
         view, is_snapshot = self.rows, self._wants_snapshot
         state = {**state, "epoch": self._epoch, "total": len(view)}
+        state["is_scanning"] = not view.is_current
         first_changed, self._first_changed = self._first_changed, sys.maxsize
         changed = min(view.position_of(first_changed), self._sent.get("total", 0))
-        if state == self._sent and changed == len(view) and not is_snapshot:
+        is_due = not state["is_over"] and time.monotonic() > self._sent_at + _HEARTBEAT_SECONDS
+        if state == self._sent and changed == len(view) and not (is_snapshot or is_due):
             return
         most_rows, most_characters = _SNAPSHOT_LIMITS if is_snapshot else _FRAME_LIMITS
         rows = view.rows(max(0 if is_snapshot else changed, len(view) - most_rows), most_rows)
@@ -88,7 +95,7 @@ class Frames:
         start = len(view) - len(rows)
         self._sequence += 1
         frame = {"type": "frame", "sequence": self._sequence, "changed": changed, "start": start}
-        self._post({**frame, **state, "rows": self._encode(rows)})
+        self._post({**frame, **state, "sent_at": time.monotonic(), "rows": self._encode(rows)})
         self._has_skipped_rows = not is_snapshot and (self._has_skipped_rows or start > changed)
         self._full_frames = self._full_frames + 1 if start > changed and not is_snapshot else 0
         self._sent, self._sent_at, self._wants_snapshot = state, time.monotonic(), False
@@ -96,5 +103,5 @@ class Frames:
     def _encode(self, rows: list[tuple[int, str]]) -> list[object]:
         return [
             [row + 1 if self._is_numbered else None, spans(text) if "\x1b" in text else text]
-            for row, text in rows
+            for row, text in ((row, tidied(text)) for row, text in rows)
         ]

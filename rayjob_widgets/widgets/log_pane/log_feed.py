@@ -8,9 +8,9 @@ from rayjob_widgets.client.logs.follower import Reader, gap_note
 from rayjob_widgets.logs.storage.export import export_log
 from rayjob_widgets.logs.view.document import Document
 from rayjob_widgets.model.status import Phase
+from rayjob_widgets.widgets.core.advice import for_a_form
 from rayjob_widgets.widgets.core.hosted import Message
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
-from rayjob_widgets.widgets.core.parts import for_a_form
 from rayjob_widgets.widgets.log_pane.feed import Feed, OnStep
 
 _DECODE_BYTES = 256 * 1024

@@ -9,9 +9,11 @@ import traitlets
 
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.logs.view.styles import plain, spans
+from rayjob_widgets.logs.view.tidying import tidied
 from rayjob_widgets.model.workers import Worker
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget, require_job
+from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 from rayjob_widgets.widgets.log_pane.feed import Feed
@@ -49,7 +51,7 @@ class LogPane(JobWidget):
         self._whose = parts.markup("rjw-grow")
         back = parts.button("Back to the job's log", partial(self._follow_job, None))
         self._heading = parts.box("rjw-row", self._whose, back)
-        parts.set_visible(self._heading, False)
+        set_visible(self._heading, False)
         self._lay_out(self._heading, self._plain, self._rich, self._feedback)
         self.job = job
 
@@ -58,7 +60,7 @@ class LogPane(JobWidget):
     def _follow_job(self, _change: object) -> None:
         self._cancel("feed")
         self._feedback.value = ""
-        parts.set_visible(self._heading, False)
+        set_visible(self._heading, False)
         if self.job:
             self._show(partial(LogFeed, async_job(self.job)))
 
@@ -69,7 +71,7 @@ class LogPane(JobWidget):
         elif self.job:
             shared = "" if worker.actor_id is not None else ", with the other tasks of its process"
             self._whose.value = f"The log of <strong>{escape(worker.label)}</strong>{shared}"
-            parts.set_visible(self._heading, True)
+            set_visible(self._heading, True)
             self._show(partial(WorkerFeed, async_job(self.job), worker))
 
     def _show(self, make: Callable[[Callable[[Message], None], PageVisibility], Feed]) -> None:
@@ -92,7 +94,7 @@ class LogPane(JobWidget):
     def _picture(self) -> str:
         feed = self._feed if self.job else None
         rows = feed.last_rows(_SAVED_ROWS) if feed and feed.is_masked else []
-        text = escape("\n".join(plain(row)[:_SAVED_COLUMNS] for row in rows))
+        text = escape("\n".join(plain(tidied(row))[:_SAVED_COLUMNS] for row in rows))
         return f"<div>The log's end:</div><pre>{text}</pre>" if text.strip() else ""
 
     def _update_plain(self, feed: Feed) -> float | None:
@@ -107,13 +109,17 @@ class LogPane(JobWidget):
 
 
 class PaneInView(LogPane):
+    _stands_alone = False
+
     def show_worker(self, worker: Worker) -> None:
         self._show_worker(worker)
 
 
 def _plain_html(rows: list[str]) -> str:
     lines = (
-        "".join(f'<span style="{css}">{escape(text)}</span>' for text, css in spans(row[:1000]))
+        "".join(
+            f'<span style="{css}">{escape(text)}</span>' for text, css in spans(tidied(row)[:1000])
+        )
         for row in rows
     )
     text = "\n".join(lines)

@@ -6,6 +6,7 @@ from itertools import accumulate
 from rayjob_widgets.logs.view.document import Document
 from rayjob_widgets.logs.view.filtered_document import FilteredDocument
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.logs.view.tidying import tidied
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core.hosted import Message
@@ -51,7 +52,8 @@ class LogView:
     def text(self, start: int, count: int) -> list[str]:
         """Rows to copy, as many as a message should carry."""
         lines = [
-            plain(text) for _, text in self.filtered.rows.rows(start, min(count, _MOST_COPIED_ROWS))
+            plain(tidied(text))
+            for _, text in self.filtered.rows.rows(start, min(count, _MOST_COPIED_ROWS))
         ]
         return lines[: sum(size <= _MOST_COPIED_CHARACTERS for size in accumulate(map(len, lines)))]
 

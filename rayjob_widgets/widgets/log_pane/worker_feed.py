@@ -9,9 +9,9 @@ from rayjob_widgets.logs.storage.export import export_log
 from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.workers import Worker
+from rayjob_widgets.widgets.core.advice import for_a_form
 from rayjob_widgets.widgets.core.hosted import Message
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
-from rayjob_widgets.widgets.core.parts import for_a_form
 from rayjob_widgets.widgets.log_pane.feed import Feed, OnStep
 
 _POLL_SECONDS = 2

@@ -1,16 +1,16 @@
 """What has come back from a job: its value, its files, and the versions that it had."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from html import escape
 from pathlib import Path
 
-import ipywidgets
 import traitlets
 
 from rayjob_widgets.client.async_job import AsyncJob
-from rayjob_widgets.client.job import Job, async_job
+from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.results.results import Envelope, OutputFile, Report, Results
 from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.formatting import format_count, format_size
@@ -18,26 +18,32 @@ from rayjob_widgets.model.errors import FilesInTheWayError, LogGoneError, RayJob
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget
+from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.results import file_preview
 
-_LISTED_FILES, _VISIBLE_FILES = 1000, 8
+_LISTED_FILES, _VISIBLE_FILES, _SAVED_FILES = 1000, 8, 20
 _REDRAW_SECONDS, _RETRY_SECONDS = 0.2, 10
 
 
 class FilesView(JobWidget):
-    """A job's value, files and versions. Each part appears only when it has something to show."""
+    """A job's value and files. ``on_label`` gets what a tab for them should say, or None."""
 
-    def __init__(self, job: Job | None) -> None:
+    _stands_alone = False
+
+    def __init__(self, on_label: Callable[[str | None], None]) -> None:
         super().__init__("rjw-files")
+        self._on_label = on_label
         self._results: Results | None = None
         self._files: list[OutputFile] = []
         self._downloading: Future[None] | None = None
         self._last_wanted: list[OutputFile] = []
         self._value, self._notes = parts.markup("rjw-value"), parts.markup()
-        self._summary, self._versions = parts.markup("rjw-grow"), parts.markup("rjw-muted")
-        self._list = ipywidgets.Select(description="Files", _dom_classes=["rjw-file-list"])
+        self._summary = parts.markup("rjw-grow")
+        # Its owner places this among the job's details.
+        self.versions = parts.markup("rjw-muted")
+        self._list = parts.Select(description="Files", _dom_classes=["rjw-file-list"])
         self._preview = parts.markup("rjw-preview")
-        self._folder = ipywidgets.Text(description="Save to")
+        self._folder = parts.Text(description="Save to")
         self._all = parts.button("Download all", lambda: self._download(self._files))
         self._one = parts.button("Download selected", lambda: self._download(self._selected()))
         self._overwrite = parts.button(
@@ -56,21 +62,20 @@ class FilesView(JobWidget):
             self._browser,
             parts.box("rjw-row", *messages),
             self._notes,
-            self._versions,
         ]
         parts.on_edit(self._list, lambda: self._run("preview", self._show_preview))
-        self._follow_job(None)
-        self.job = job
+        set_visible(self._browser, False)
 
     @traitlets.observe("job")
     @parts.on_loop
     def _follow_job(self, _change: object) -> None:
         self._cancel("files")
         self._results, self._files, self._downloading, self._list.options = None, [], None, []
-        for text in (self._value, self._notes, self._versions, self._progress, self._feedback):
+        for text in (self._value, self._notes, self.versions, self._progress, self._feedback):
             text.value = ""
-        for part in (self, self._browser, self._cancel_button, self._overwrite):
-            parts.set_visible(part, False)
+        self._on_label(None)
+        for part in (self._browser, self._cancel_button, self._overwrite):
+            set_visible(part, False)
         if self.job and not async_job(self.job).is_deleted:
             self._folder.value = self.job.id
             self._run("files", partial(self._follow, async_job(self.job)))
@@ -97,20 +102,33 @@ class FilesView(JobWidget):
             if await job.results.are_expected():
                 cause = "" if isinstance(error, LogGoneError) else "Outputs cannot be listed yet. "
                 self._notes.value = parts.warning_html(f"{cause}{error}")
-                parts.set_visible(self, True)
+                self._on_label("Files ⚠")
             return
         self._results, self._files = results, [file for file in report.files if file.is_users]
         self._value.value = _value_html(envelope)
         self._notes.value = "".join(map(parts.warning_html, report.notes))
-        self._versions.value = _versions_html(report)
+        self.versions.value = _versions_html(report)
         listed = self._files[:_LISTED_FILES]
         self._list.options = [f"{file.name} ({format_size(file.size)})" for file in listed]
         self._list.rows = max(2, min(len(listed), _VISIBLE_FILES))
         images = (n for n, file in enumerate(listed) if file_preview.is_image(file.name))
         self._list.index = next(images, 0) if listed else None
-        parts.set_visible(self._one, len(listed) > 1)
-        parts.set_visible(self._browser, bool(listed))
-        parts.set_visible(self, True)
+        set_visible(self._one, len(listed) > 1)
+        set_visible(self._browser, bool(listed))
+        self._on_label(self._label())
+
+    def _label(self) -> str | None:
+        names = ["Result"] if self._value.value else []
+        if self._files or (self._notes.value and not names):
+            names.append(f"Files {len(self._files):,}")
+        return " · ".join(names) + (" ⚠" if self._notes.value else "") or None
+
+    def _picture(self) -> str:
+        names = [f"{file.name} ({format_size(file.size)})" for file in self._files[:_SAVED_FILES]]
+        if more := len(self._files) - len(names):
+            names.append(f"and {more:,} more")
+        files = f"<div><strong>Outputs</strong> {escape(', '.join(names))}</div>" if names else ""
+        return f"{self._value.value}{files}{self._notes.value}"
 
     def _show_state(self, results: Results) -> None:
         files, transfer = self._files, results.transfer
@@ -157,20 +175,20 @@ class FilesView(JobWidget):
     async def _save(self, results: Results, files: list[OutputFile], overwrite: bool) -> None:
         """Downloads files, and goes on even if another job is shown meanwhile."""
         folder = local_path(self._folder.value.strip() or ".", Path.cwd())
-        parts.set_visible(self._overwrite, False)
-        parts.set_visible(self._cancel_button, True)
+        set_visible(self._overwrite, False)
+        set_visible(self._cancel_button, True)
         message = "Cancelled. Downloading again goes on where it was."
         try:
             await results.download(files, folder, overwrite=overwrite)
             message = escape(f"Saved {format_count(len(files), 'file')} to {folder}.")
         except RayJobError as error:
             message = parts.error_html(error)
-            parts.set_visible(
+            set_visible(
                 self._overwrite, isinstance(error, FilesInTheWayError) and results is self._results
             )
         finally:
             self._feedback.value = message
-            parts.set_visible(self._cancel_button, False)
+            set_visible(self._cancel_button, False)
 
     def _cancel_download(self) -> None:
         if self._downloading:

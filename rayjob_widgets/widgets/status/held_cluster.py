@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from html import escape
 
-import ipywidgets
-
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.tracing import ignoring
+from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 
 _SECONDS = 5
 
 
-class HeldCluster(ipywidgets.HTML):
+class HeldCluster(parts.Markup):
     def __init__(self) -> None:
         super().__init__(_dom_classes=["rjw-text", "rjw-muted"])
         self._is_gone = False

@@ -14,24 +14,25 @@ from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 
 _SECONDS, _SECONDS_AFTER_THE_END = 3, 30
 _RESUMABLE = {Phase.FAILED, Phase.STOPPED, Phase.LOST}
 
 
-class KeptCheckpoint(parts.Box):
+class KeptCheckpoint(Box):
     def __init__(self, on_download: Callable[[], None], on_cancel: Callable[[], None]) -> None:
         self._text = parts.markup("rjw-muted")
         self._download = parts.button("Download checkpoint", on_download)
         self._cancel = parts.button("Cancel", on_cancel)
         super().__init__([self._text, self._download, self._cancel], _dom_classes=["rjw-row"])
-        parts.set_visible(self._cancel, False)
+        set_visible(self._cancel, False)
         self.reset()
 
     def reset(self) -> None:
         self._checkpoint = Checkpoint()
-        parts.set_visible(self, False)
+        set_visible(self, False)
 
     def allows_resuming(self, status: JobState) -> bool:
         if status.phase not in _RESUMABLE or status.sweep or not status.checkpoints:
@@ -58,12 +59,12 @@ class KeptCheckpoint(parts.Box):
         name = f"{job.status.job_id}-checkpoint" + (f"-{time.astimezone():%H%M%S}" if time else "")
         folder = Path.cwd() / re.sub(r"^\.|[^\w.-]", "_", name)
         self._download.disabled = True
-        parts.set_visible(self._cancel, True)
+        set_visible(self._cancel, True)
         try:
             files = await job.results.download_checkpoint(folder, feedback, overwrite=False)
         finally:
             self._download.disabled = False
-            parts.set_visible(self._cancel, False)
+            set_visible(self._cancel, False)
         return f"Saved {format_count(len(files), 'file')} to {folder}."
 
     async def _show(self, status: JobState, results: Results) -> None:
@@ -72,8 +73,8 @@ class KeptCheckpoint(parts.Box):
             self._text.value = _as_html(self._checkpoint, status, results)
         except LogGoneError as error:
             self._checkpoint, self._text.value = Checkpoint(), escape(str(error))
-        parts.set_visible(self._download, bool(self._checkpoint.files))
-        parts.set_visible(self, True)
+        set_visible(self._download, bool(self._checkpoint.files))
+        set_visible(self, True)
 
 
 def _as_html(checkpoint: Checkpoint, status: JobState, results: Results) -> str:

@@ -27,6 +27,7 @@ from rayjob_widgets.widgets.core import parts, status_text
 from rayjob_widgets.widgets.core.base import JobWidget, require_job
 from rayjob_widgets.widgets.core.confirmation import Confirmation
 from rayjob_widgets.widgets.core.console_parts import ConsoleParts
+from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.sign_in import TokenRow
 from rayjob_widgets.widgets.status import pictures
@@ -83,12 +84,14 @@ class StatusPanel(JobWidget):
         self._checkpoint = KeptCheckpoint(self._download_checkpoint, self._cancel_transfer)
         self._transfer: Future[None] | None = None
         self._remedies = RemedyButtons(self._on_remedy, fills_a_form=bool(self._console))
-        self._warm = WarmClusterBar(self._act)
+        self._warm = WarmClusterBar(
+            self._act, self._console.shows_warm_cluster if self._console else None
+        )
         self._stacks = StacksView()
         self._show_stacks = parts.button("Show stacks", self._read_stacks)
         self._edit = parts.button("Edit", partial(self._edit_job, Variant()))
         for button in (self._edit, self._retry, self._to_sweep, self._show_stacks):
-            parts.set_visible(button, False)
+            set_visible(button, False)
         self._questions = [self._stop, self._suspend, self._delete]
         buttons = [
             self._notifier,
@@ -109,9 +112,9 @@ class StatusPanel(JobWidget):
             *self._questions,
             self._which_files,
             parts.box("rjw-row", self._reason, self._remedies, self._show_stacks),
+            self._details,
             self._stacks,
             self._checkpoint,
-            self._details,
             self._held,
             self._warm,
             parts.box("rjw-row rjw-pictures", self._timeline, self._activity),
@@ -197,8 +200,8 @@ class StatusPanel(JobWidget):
         self._phase.value = status_text.phase_html(status.phase, 'role="status"')
         self._title.value = status_text.title_html(status, key_of(status))
         self._token_row.want(job, job if job.is_refused and status.connection_error else None)
-        parts.set_visible(self._again, not job.is_deleted)
-        parts.set_visible(self._edit, bool(self._console) and not job.is_deleted)
+        set_visible(self._again, not job.is_deleted)
+        set_visible(self._edit, bool(self._console) and not job.is_deleted)
         self._figures.value = escape(status_text.figures(status))
         self._reason.value = status_text.reason_html(status)
         self._details.value = status_text.details_html(status)
@@ -212,7 +215,7 @@ class StatusPanel(JobWidget):
         has_ended = status.phase.is_final
         self._offer_for_sweeps(job)
         has_stacks = status.phase is Phase.RUNNING and status.has_runner and not status.sweep
-        parts.set_visible(self._show_stacks, has_stacks)
+        set_visible(self._show_stacks, has_stacks)
         what = f"{status.job_id} and all its trials" if status.sweep else status.job_id
         self._stop.offer(not has_ended, f"Stop {what}? {job.stop_warning}")
         self._suspend.offer(
@@ -221,7 +224,7 @@ class StatusPanel(JobWidget):
         )
         is_resumable = status.phase is Phase.SUSPENDED and job.can_suspend
         is_resumable |= self._checkpoint.allows_resuming(status) and not job.is_deleted
-        parts.set_visible(self._resume, is_resumable)
+        set_visible(self._resume, is_resumable)
         self._delete.offer(
             has_ended and not (job.is_deleted or status.trial),
             f"Delete {what} with its record and saved log?" + self._held.effect_of_deleting(status),
@@ -232,8 +235,8 @@ class StatusPanel(JobWidget):
         self._stop.opener.description = "Stop all" if status.sweep else "Stop"
         can_retry = status.sweep and status.phase.is_final and not job.is_deleted
         trials = AsyncSweep(job).board.statuses.values() if can_retry else ()
-        parts.set_visible(self._retry, any(trial.phase in FAILURES for trial in trials))
-        parts.set_visible(self._to_sweep, bool(status.trial) and not job.is_deleted)
+        set_visible(self._retry, any(trial.phase in FAILURES for trial in trials))
+        set_visible(self._to_sweep, bool(status.trial) and not job.is_deleted)
 
     def _read_stacks(self) -> None:
         self._clear_error()
@@ -308,7 +311,8 @@ class StatusPanel(JobWidget):
         find_changes = rerun.changed_files if self._how == "retry" else rerun.changes_to_ask_about
         if files is None and (changed := await find_changes(feedback)):
             self._changed = changed
-            self._which_files.ask(changed)
+            has_original = await rerun.has_original_files(resume=self._how == "resume")
+            self._which_files.ask(changed, has_original=has_original)
             return None
         try:
             if self._how == "retry":
@@ -335,7 +339,9 @@ class StatusPanel(JobWidget):
             self._act(run)
 
 
-class PanelInConsole(StatusPanel):
-    def __init__(self, job: Job | None, console: ConsoleParts) -> None:
+class PanelInView(StatusPanel):
+    _stands_alone = False
+
+    def __init__(self, job: Job | None, console: ConsoleParts | None) -> None:
         self._console = console
         super().__init__(job)

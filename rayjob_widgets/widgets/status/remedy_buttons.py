@@ -6,11 +6,12 @@ from functools import partial
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.submit.variant import Variant
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box
 
 _MOST = 3
 
 
-class RemedyButtons(parts.Box):
+class RemedyButtons(Box):
     """With ``fills_a_form``, a choice does not run the job by itself."""
 
     def __init__(self, on_choice: Callable[[Variant], None], *, fills_a_form: bool) -> None:

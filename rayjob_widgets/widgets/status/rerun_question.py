@@ -4,13 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from html import escape
 
-import ipywidgets
-
 from rayjob_widgets.client.submit.resubmitting import Files
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
 
 
-class RerunQuestion(ipywidgets.Box):
+class RerunQuestion(Box):
     def __init__(self, run: Callable[[Files], None]) -> None:
         self._question = parts.markup("rjw-grow")
         self._original = parts.button("Run original files", partial(run, "original"))
@@ -21,11 +20,11 @@ class RerunQuestion(ipywidgets.Box):
         )
         self.dismiss()
 
-    def ask(self, changed: str, *, has_original: bool = True) -> None:
+    def ask(self, changed: str, *, has_original: bool) -> None:
         gone = "" if has_original else " The cluster no longer has the original files."
         self._question.value = escape(f"Changed since this job was submitted: {changed}.{gone}")
-        parts.set_visible(self._original, has_original)
-        parts.set_visible(self, True)
+        set_visible(self._original, has_original)
+        set_visible(self, True)
 
     def dismiss(self) -> None:
-        parts.set_visible(self, False)
+        set_visible(self, False)

@@ -7,11 +7,12 @@ from rayjob_widgets.client.health.stack_groups import ANOTHER_THREAD, NO_ANSWER,
 from rayjob_widgets.formatting import format_time, shorten
 from rayjob_widgets.model.workers import Stack
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
 
 _OPEN_AT_FIRST = 4
 
 
-class StacksView(parts.Box):
+class StacksView(Box):
     def __init__(self) -> None:
         self._title, self._stacks = parts.markup("rjw-grow"), parts.markup()
         heading = parts.box("rjw-row", self._title, parts.button("Hide stacks", self.hide))
@@ -19,11 +20,11 @@ class StacksView(parts.Box):
         self.hide()
 
     def hide(self) -> None:
-        parts.set_visible(self, False)
+        set_visible(self, False)
 
     async def show(self, job: AsyncJob) -> None:
         self._title.value, self._stacks.value = parts.progress_html("Reading the stacks…"), ""
-        parts.set_visible(self, True)
+        set_visible(self, True)
         try:
             stacks, notes = await job.inspection.stacks()
         except BaseException:

@@ -12,15 +12,21 @@ from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import Work
 from rayjob_widgets.widgets.core.confirmation import Confirmation
+from rayjob_widgets.widgets.core.deferred import Box, set_visible
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 
 _SECONDS, _EXTENSION_SECONDS, _MOST_NAMED = 3, 3600, 8
 
 
-class WarmClusterBar(parts.Box):
+class WarmClusterBar(Box):
     """``act`` carries out a click, and shows its error."""
 
-    def __init__(self, act: Callable[[Callable[[], Work]], object]) -> None:
+    def __init__(
+        self,
+        act: Callable[[Callable[[], Work]], object],
+        is_shown_elsewhere: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._is_shown_elsewhere = is_shown_elsewhere or (lambda _name: False)
         self._handle: WarmHandle | None = None
         self._is_busy = False
         self._text = parts.markup("rjw-muted rjw-grow")
@@ -33,18 +39,18 @@ class WarmClusterBar(parts.Box):
     def hide(self) -> None:
         self._handle = None
         self._end.dismiss()
-        parts.set_visible(self, False)
+        set_visible(self, False)
 
     def show(self, handle: WarmHandle, cluster: WarmCluster | None, unfetched: list[str]) -> None:
-        if cluster is None:
+        if cluster is None or (self._is_shown_elsewhere(cluster.name) and not unfetched):
             self.hide()
         elif not self._is_busy:
             self._handle, self._text.value = handle, escape(str(cluster))
             if unfetched:
                 self._text.value += parts.warning_html(f"Not fetched yet: {_listed(unfetched)}.")
-            parts.set_visible(self._longer, cluster.is_ready)
+            set_visible(self._longer, cluster.is_ready)
             self._end.offer(True, _question(cluster, handle.unfetched()))
-            parts.set_visible(self, True)
+            set_visible(self, True)
 
     async def follow(self, job: AsyncJob, visibility: PageVisibility) -> None:
         while handle := job.warm_cluster():

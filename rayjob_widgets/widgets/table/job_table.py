@@ -17,13 +17,15 @@ from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.formatting import format_count
 from rayjob_widgets.model.errors import RayJobError, UnauthorizedError
+from rayjob_widgets.widgets.charts.experiment import Experiment
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobWidget
 from rayjob_widgets.widgets.core.console_parts import ConsoleParts
+from rayjob_widgets.widgets.core.deferred import is_visible, set_visible
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.sign_in import TokenRow
 from rayjob_widgets.widgets.core.table_rows import RowSync, plain_table_html
-from rayjob_widgets.widgets.job_view import JobView
+from rayjob_widgets.widgets.view.job_view import ViewInTable
 
 _REFRESH_SECONDS = 2.0
 _AT_ONCE = 4
@@ -33,7 +35,7 @@ _MAX_COMPARED = 1000
 class JobTable(JobWidget):
     """A cluster's jobs, live, over the status, charts and log of the one that is open.
 
-    ``selected`` holds the ticked jobs, up to 1,000. They are compared in a leaderboard and charts.
+    ``selected`` holds the ticked jobs, up to 1,000. Setting it opens their comparison.
 
     Args:
         client: Whose jobs to list. For codeflare-sdk's ``Cluster``, they are its namespace's.
@@ -59,14 +61,27 @@ class JobTable(JobWidget):
         self._rich = Hosted("table/static/table.js", self._on_request)
         self._plain = parts.markup("rjw-plain")
         self._problem = parts.markup()
-        self._view = JobView(None, self._console)
+        # Each of these gets its content when it is first needed.
+        self._comparison_box, self._view_box = (
+            parts.box("rjw-comparison"),
+            parts.box("rjw-open-job"),
+        )
+        self._comparison: Experiment | None = None
+        self._ticked: list[Job] = []
+        set_visible(self._comparison_box, False)
         self._token_row = self._console.token_row if self._console else TokenRow()
         self._token_row.signed_in.connect(self._on_sign_in)
         own_row = [] if self._console else [self._token_row]
-        parts.set_visible(self._view, False)
-        self._lay_out(self._problem, self._plain, self._rich, self._feedback, *own_row, self._view)
+        self._lay_out(
+            self._problem,
+            self._plain,
+            self._rich,
+            self._feedback,
+            *own_row,
+            self._comparison_box,
+            self._view_box,
+        )
         self._show_jobs_of(source)
-        traitlets.link((self, "job"), (self._view, "job"))
 
     def _on_sign_in(self) -> None:
         self._clear_error()
@@ -80,7 +95,9 @@ class JobTable(JobWidget):
         )
         self._clear_error()
         self._rows = RowSync(self._rich)
-        self._rich.update(removes_clusters=isinstance(source, KubeRayClient))
+        self._rich.update(
+            removes_clusters=isinstance(source, KubeRayClient), is_in_console=bool(self._console)
+        )
         if self.selected:
             self._run("select", partial(self._set_off_loop, "selected", []))
         if self.job:
@@ -112,6 +129,7 @@ class JobTable(JobWidget):
     async def _drop_deleted(self) -> None:
         kept = [job for job in self.selected if not async_job(job).is_deleted]
         if len(kept) < len(self.selected):
+            self._ticked = kept
             await self._set_off_loop("selected", kept)
 
     def _problem_html(self, problem: RayJobError | None, *, has_rows: bool) -> str:
@@ -121,9 +139,21 @@ class JobTable(JobWidget):
         return parts.warning_html(text) if text else ""
 
     @traitlets.observe("job")
+    def _open_view(self, change: Any) -> None:
+        if view := self._new_view(change.new):
+            traitlets.link((self, "job"), (view, "job"))
+
+    @parts.on_loop
+    def _new_view(self, job: Job | None) -> ViewInTable | None:
+        if job is None or self._view_box.children or self._is_closed:
+            return None
+        self._view_box.children = [view := ViewInTable(job, self._console)]
+        return view
+
+    @traitlets.observe("job")
     @parts.on_loop
     def _on_job(self, change: Any) -> None:
-        parts.set_visible(self._view, change.new is not None)
+        set_visible(self._view_box, change.new is not None)
         self._rich.update(open=self._list.remember(change.new) if change.new else None)
         self._cancel("phase")
         if change.new:
@@ -148,7 +178,17 @@ class JobTable(JobWidget):
     @parts.on_loop
     def _show_selected(self, jobs: list[Job]) -> None:
         self._rich.update(selected=[self._list.remember(job) for job in jobs])
-        self._view.charts.compare(jobs[:_MAX_COMPARED])
+        # Ticks may be meant for Stop or Delete, but code that selects jobs means to compare them.
+        self._compare(bool(jobs) and (is_visible(self._comparison_box) or jobs != self._ticked))
+
+    def _compare(self, is_wanted: bool) -> None:
+        if is_wanted and self._comparison is None:
+            self._comparison = Experiment(partial(setattr, self, "job"))
+            self._comparison_box.children = [self._comparison]
+        if self._comparison:
+            self._comparison.show(self.selected[:_MAX_COMPARED] if is_wanted else [])
+        set_visible(self._comparison_box, is_wanted)
+        self._rich.update(is_comparing=is_wanted)
 
     def _on_request(self, request: Message) -> None:
         keys = request["keys"]
@@ -158,6 +198,8 @@ class JobTable(JobWidget):
             case "select":
                 self._clear_error()
                 self._run("select", partial(self._select, keys[:_MAX_COMPARED]))
+            case "compare" | "uncompare" as action:
+                self._compare(action == "compare")
             case "stop" | "delete" as action:
                 self._act(partial(self._apply, action, keys))
         self._rich.post({"type": "received"})
@@ -167,8 +209,8 @@ class JobTable(JobWidget):
             await self._set_off_loop("job", job)
 
     async def _select(self, keys: list[str]) -> None:
-        jobs = [job for key in keys if (job := await self._list.job(key))]
-        await self._set_off_loop("selected", jobs)
+        self._ticked = [job for key in keys if (job := await self._list.job(key))]
+        await self._set_off_loop("selected", self._ticked)
 
     async def _apply(self, action: str, keys: list[str]) -> None:
         turns, failures, listing = asyncio.Semaphore(_AT_ONCE), [], self._list

@@ -50,7 +50,7 @@ def test_not_where_the_head_has_cpus_or_no_worker_has(scripted, client, head, wo
 
 def test_the_form_says_it_until_its_cause_is_gone_or_a_job_is_submitted(client, caplog):
     form = rw.SubmitForm(client, rw.JobSpec("true"))
-    remarks, cpus = form._fields.main[0]._remarks, form._fields.by_name["num_cpus"].input
+    remarks, cpus = form._fields.entrypoint.remarks, form._fields.by_name["num_cpus"].input
     wait_until(lambda: "set CPUs to 1 under Resources." in remarks.value)
     cpus.value = "1"
     wait_until(lambda: not remarks.value)

@@ -19,7 +19,7 @@ from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.model.vitals import Quiet, Rank, parse_ranks, parse_vitals
 from rayjob_widgets.remote.rayjob_runner.vitals.usage import MAX_POINTS, Reading, Silence, UsageLog
 from rayjob_widgets.spec.cluster.capacity import WaitingGroup, group_shortage
-from rayjob_widgets.widgets.status import resource_charts
+from rayjob_widgets.widgets.view import resource_charts
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 PLAIN = "The entrypoint is running."

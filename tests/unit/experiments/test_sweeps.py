@@ -199,6 +199,6 @@ def test_a_trial_that_cannot_be_read_is_named_wherever_trials_are_ranked(
     whole, partial = client.sweep(sweep.id).results()
     assert (whole["val_loss"], partial["val_loss"]) == (1.5, None)
     assert "no longer has its log" in partial["reason"]
-    view = Experiment(client.job(sweep.id), print)
+    (view := Experiment(print)).show([client.job(sweep.id)])
     wait_until(lambda: "The metrics of trial 2 may be incomplete" in loop.call(view._picture))
     view.close()

@@ -8,7 +8,7 @@ import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.logs.storage.export import export_log
 from rayjob_widgets.spec.job_files import scan
-from rayjob_widgets.widgets.core.fields import Field
+from rayjob_widgets.widgets.form.field import Field
 from rayjob_widgets.widgets.form.remedies import VolumeOffer
 from rayjob_widgets.widgets.form.submit_form import SubmitForm
 from tests.support.files import write_files

@@ -120,7 +120,7 @@ def test_nothing_is_unpickled_and_no_secret_kept_before_result(cell, home, monke
     monkeypatch.delattr(pickle, "load")
     cell("import os\ndef leak():\n    return os.environ['HF_TOKEN']")
     job = cell("client.submit(rw.JobSpec(leak, env={'HF_TOKEN': 'hf_abcdefgh'}))")
-    view = rw.widgets.job_view.JobView(job)
+    view = rw.widgets.view.job_view.JobView(job)
     wait_until(lambda: "••••••" in view.files._value.value)
     view.close()
     assert not [p for p in home.rglob("*.json") if "hf_abcdefgh" in p.read_text()]

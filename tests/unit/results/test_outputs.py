@@ -59,7 +59,7 @@ def test_a_reused_id_has_only_its_own_files(node, monkeypatch):
 
 def test_a_preview_holds_no_secret_even_when_that_is_forgotten(node):
     def preview(job):
-        view = FilesView(job)
+        (view := FilesView(print)).job = job
         shown = wait_until(lambda: view._preview.value)
         view.close()
         return shown

@@ -25,9 +25,10 @@ from rayjob_widgets.secrets.masking import MASK, mask_text
 from rayjob_widgets.spec.export.python_code import to_script
 from rayjob_widgets.spec.job_fields import job_secrets
 from rayjob_widgets.spec.sweep import Trials
-from rayjob_widgets.widgets.job_view import JobView
+from rayjob_widgets.widgets.view.job_view import JobView
 from tests.support.kernels import forget_everything, new_kernel
 from tests.support.waiting import wait_until
+from tests.support.widgets import send_all
 
 # No escape changes a secret's two ends, so finding either is a leak.
 HEAD, TAIL = "Zq7x", "Wv3k"
@@ -163,6 +164,7 @@ async def test_a_run_keeps_no_secret_and_never_runs_with_a_mask(world, home, cap
 
 def test_a_form_holds_no_secret_and_gives_each_back():
     form = rw.SubmitForm(rw.LocalCluster().client(), rw.JobSpec("a"))
+    send_all(form)
     values = []
     for field in form._fields.by_name.values():
         field.input.observe(lambda change: values.append(change.new), "value")
@@ -170,6 +172,8 @@ def test_a_form_holds_no_secret_and_gives_each_back():
         spec = spec_with(place, HEAD + "".join(random.Random(place).sample(AWKWARD, 6)) + TAIL)
         form._fields.write(spec)
         assert form._fields.read() == spec
+        rw.client.loop.call(form._options.summarize)
+        values.append(form._options._settings.value)
     assert_hidden(values, widget_state())
     form.close()
 
@@ -204,7 +208,7 @@ def test_a_functions_secret_argument_is_masked_even_where_it_is_cut(node, home):
 
     job = node.client.run(train, api_key=f"{HEAD}\\abcdefghijklmnop{TAIL}")
     job.wait(100)
-    view = JobView(job)
+    send_all(view := JobView(job))
     wait_until(lambda: "xxx" in view.files._value.value)
     assert "{'key': '***" in job.logs()
     assert_hidden(job, job.logs(), widget_state(), [p.read_text() for p in home.rglob("*.json")])

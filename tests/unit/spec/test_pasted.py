@@ -198,7 +198,7 @@ def test_a_script_is_looked_for_in_an_archive(project, kind):
 def test_the_form_takes_a_submit_line_and_each_kind_of_file(scripted):
     form = rw.SubmitForm(rw.RayJobClient(scripted.address))
     line = "ray job submit --runtime-env runtime_env.yaml --no-wait -- python train.py"
-    form._fields.main[0].input.value = line
+    form._fields.entrypoint.input.value = line
     fields = {"working_dir": ".", "pip": ["tqdm"], "env": {"VERSION": "1.10", "DEBUG": "no"}}
     fields["runtime_env"] = {"config": {"setup_timeout_seconds": 30}}
     assert form.spec == rw.JobSpec("python train.py", **fields)
@@ -215,7 +215,7 @@ def test_a_problem_clears_when_its_cause_does(scripted, project):
     (project / "checkpoints").mkdir()
     spec = rw.JobSpec("python new.py", working_dir=".")
     form = rw.SubmitForm(rw.RayJobClient(scripted.address), spec)
-    error, warning = (form._fields.by_name[name]._remarks for name in ("entrypoint", "working_dir"))
+    error, warning = (form._fields.by_name[name].remarks for name in ("entrypoint", "working_dir"))
     wait_until(lambda: "There is no new.py" in error.value and "checkpoints" in warning.value)
     (project / "new.py").touch()
     wait_until(lambda: not error.value)

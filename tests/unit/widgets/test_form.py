@@ -137,7 +137,7 @@ def test_saved_targets_of_format_1_still_open(home):
 )
 def test_commas_make_a_sweep_that_survives_an_edit_and_its_code(text, shared, grid):
     form = SpecFields()
-    form.main[0].text, form.by_name["params"].text = "true", text
+    form.entrypoint.text, form.by_name["params"].text = "true", text
     form.by_name["max_parallel"].text = "2"
     spec, trials = form.read_request()
     assert (spec.params, trials.as_grid(), trials.max_parallel) == (shared, grid, 2)

@@ -6,7 +6,8 @@ import { paint, shape, stroke, swatch } from "./chart_style.js";
 
 // With more lines than this, the legend has only the one that is pointed at.
 export const LEGEND_LINES = 6;
-const HEIGHT = 150;
+// Under this height, as beside the log, there is room for the curve alone.
+const LEAST_WITH_AXES = 110;
 const [RIGHT, TOP, BOTTOM] = [14, 6, 32];
 const [DIGIT_WIDTH, LEAST_DRAG] = [6.5, 8];
 
@@ -34,16 +35,16 @@ export class Chart {
   #title = element("strong");
   #legend = element("div", { class: "rjw-legend" });
   #marks = shape("g");
-  #band = shape("rect", { class: "rjw-band", y: TOP, height: HEIGHT - BOTTOM - TOP, width: 0 });
-  #svg = shape("svg", { height: HEIGHT, role: "img", tabindex: 0 });
-  #logSwitch = tool("log", () => this.#flip());
+  #band = shape("rect", { class: "rjw-band", y: TOP, width: 0 });
+  #svg = shape("svg", { role: "img", tabindex: 0 });
+  #logSwitch = tool("Log scale", () => this.#flip());
   #reset = tool("Reset zoom", () => this.#zoom(null));
   #hide;
   #sizes = new ResizeObserver(() => this.#draw());
 
   constructor({ onHide, onZoom }) {
     this.#onZoom = onZoom;
-    this.#hide = tool("✕", onHide);
+    this.#hide = tool("Hide", onHide);
     const listeners = {
       pointerdown: (event) => this.#startDrag(event),
       pointermove: (event) => this.#pointAt(event),
@@ -104,18 +105,21 @@ export class Chart {
     const values = [...points.map(([, y]) => y), this.#data.floor ?? null].filter((y) =>
       this.#isDrawable(y),
     );
-    const bottom = HEIGHT - BOTTOM;
+    const height = this.#svg.clientHeight || LEAST_WITH_AXES;
+    const hasAxes = height >= LEAST_WITH_AXES;
+    const bottom = height - (hasAxes ? BOTTOM : TOP);
     this.#y = scale(values, [bottom, TOP], { isLog: this.#isLog, margin: 0.06 });
     const lengths = formatTicks(this.#y.ticks).map((text) => text.length);
-    const left = Math.max(50, DIGIT_WIDTH * Math.max(...lengths) + 8);
-    const right = Math.max(this.#svg.clientWidth, 200) - RIGHT;
+    const left = hasAxes ? Math.max(50, DIGIT_WIDTH * Math.max(...lengths) + 8) : TOP;
+    const right = Math.max(this.#svg.clientWidth, 160) - RIGHT;
     this.#x = scale(this.#places, [left, right]);
     this.#logSwitch.setAttribute("aria-pressed", this.#isLog);
+    this.#band.setAttribute("height", String(bottom - TOP));
     this.#reset.hidden = !this.range;
     const path = (line, shown, extraClass) =>
       shape("path", { ...stroke(line, extraClass), d: this.#path(shown) });
     this.#svg.replaceChildren(
-      ...this.#frame(left, right, bottom),
+      ...(hasAxes ? this.#frame(left, right, bottom) : []),
       ...this.#lines.map((line) => path(line, line.points, line.trend ? "rjw-faint" : "")),
       ...this.#lines.filter((line) => line.trend).map((line) => path(line, line.trend)),
       this.#band,
@@ -145,7 +149,7 @@ export class Chart {
       ),
       label(this.#data.axis + (isThinned ? " (thinned; drag to zoom)" : ""), {
         x: (left + right) / 2,
-        y: HEIGHT - 4,
+        y: bottom + BOTTOM - 4,
       }),
     ];
   }
@@ -222,7 +226,9 @@ export class Chart {
       const [x, y] = cursor === null ? line.points.at(-1) : nearest(line.points, cursor);
       const value = element("strong", {}, y === null ? "NaN" : formatNumber(y));
       const place = cursor === null ? "" : ` at ${this.#data.axis} ${formatNumber(x)}`;
-      entries.push(element("span", {}, swatch(line), ` ${line.label} `, value, place));
+      entries.push(
+        element("span", {}, swatch(line), line.label ? ` ${line.label}: ` : " ", value, place),
+      );
       if (isCrowded)
         marks.push(shape("path", { ...stroke(line, "rjw-bold"), d: this.#path(line.points) }));
       if (cursor !== null && this.#isDrawable(y)) {

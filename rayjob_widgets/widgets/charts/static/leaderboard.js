@@ -19,13 +19,13 @@ function compare(a, b) {
 }
 
 // A column has an `id` and a `title`, a `value` to sort a run by, and a `text` to show.
-function metricColumns(name, index, isLower) {
+function metricColumns(name, index, isLower, isGuess) {
   return ["best", "last"].map((which) => {
     const value = (run) => run.figures[index]?.[which === "last" ? 0 : isLower ? 1 : 2] ?? null;
     const text = (run) =>
       value(run) === null ? (run.figures[index] ? "NaN" : "") : formatNumber(value(run));
     const title = `${name} (${which})`;
-    return { id: title, title, value, text, isLower, metric: name, which };
+    return { id: title, title, value, text, isLower, isGuess, metric: name, which };
   });
 }
 
@@ -122,7 +122,8 @@ class Leaderboard {
   }
 
   load() {
-    const { changes, params = [], metrics = [], left_out: leftOut } = this.#model.get("state");
+    const state = this.#model.get("state");
+    const { changes, params = [], metrics = [], guessed = [], left_out: leftOut } = state;
     this.#runs = Object.entries({ ...this.#model.get("bulk"), ...changes })
       .filter(([, row]) => row)
       .map(([key, [name, phase, seconds, values, figures, colour, canOpen, reason]]) => {
@@ -138,7 +139,7 @@ class Leaderboard {
       ...metrics
         .slice(0, this.#showsAll ? undefined : METRICS_AT_FIRST)
         .flatMap(([name, isLower], index) =>
-          metricColumns(name, index, this.#directions.get(name) ?? isLower),
+          metricColumns(name, index, this.#directions.get(name) ?? isLower, guessed.includes(name)),
         ),
       {
         id: "duration",
@@ -182,11 +183,14 @@ class Leaderboard {
       all.find(({ id }) => id === this.#sort?.id) ?? all.find(({ metric }) => metric) ?? fixed[0];
     const natural = column.isLower === false ? -1 : 1;
     const direction = this.#sort?.isReversed ? -natural : natural;
+    // As in best(), a failed run never leads.
+    const isLast = (run) => Number(Boolean(column.metric) && run.phase === "FAILED");
     this.#runs = this.#runs
       .map((run) => ({ run, value: column.value(run) }))
       .sort(
         (a, b) =>
           Number(a.value === null) - Number(b.value === null) ||
+          isLast(a.run) - isLast(b.run) ||
           direction * compare(a.value, b.value) ||
           collator.compare(a.run.name, b.run.name),
       )
@@ -218,7 +222,10 @@ class Leaderboard {
       const header = this.#header.children[index + 1];
       const order = direction > 0 ? "ascending" : "descending";
       header.setAttribute("aria-sort", column === sorted ? order : "none");
-      if (column.which === "best") setText(header.lastChild, column.isLower ? "min" : "max");
+      if (column.which !== "best") return;
+      const text = `${column.isLower ? "lower" : "higher"} is better${column.isGuess ? " (a guess)" : ""}`;
+      setText(header.lastChild, text);
+      header.lastChild.setAttribute("aria-label", `${column.metric}: ${text}. Switch`);
     });
   }
 
@@ -229,7 +236,7 @@ class Leaderboard {
       this.#scroller.scrollTop = 0;
       this.#arrange();
     };
-    const label = `Switch whether the least or the greatest ${metric} is best`;
+    const label = "Switch which end is best";
     return element(
       "th",
       { scope: "col" },

@@ -1,18 +1,24 @@
 // Acknowledges a click that the kernel is too busy to take, and smooths over what stock
 // widgets lack. It works on the widget that contains it.
 
-import { BUSY_NOTE } from "./dom.js";
 import { hosted, kernelOf, sendUrgently } from "./host.js";
 
 const BUSY_AFTER_MS = 400;
 const GIVE_UP_MS = 3000;
 const TYPING_PAUSE_MS = 500;
 
-function render({ model, el }) {
+function describeToggle(button) {
+  button.setAttribute("aria-expanded", button.classList.contains("rjw-open"));
+}
+
+function render({ model, el, waitNote }) {
   const listeners = new AbortController();
   const waiting = new Map();
   let released = null;
   let typingTimer;
+  const toggles = new MutationObserver((changes) => {
+    for (const { target } of changes) describeToggle(target);
+  });
 
   const note = document.createElement("div");
   note.className = "rjw-loaded rjw-busy-note";
@@ -25,15 +31,30 @@ function render({ model, el }) {
       const id = String(Math.random());
       waiting.set(id, resolve);
       model.send({ ...request, id });
-      let idleSince = Date.now();
+      const sentAt = Date.now();
+      let idleSince = sentAt;
       const timer = setInterval(() => {
         if (!waiting.has(id)) return clearInterval(timer);
         if (kernelOf(model)?.status !== "idle") {
           idleSince = Date.now();
-          note.textContent = BUSY_NOTE;
+          note.textContent = waitNote(sentAt);
         } else if (Date.now() > idleSince + GIVE_UP_MS) onPong({ id }); // The answer is lost.
       }, BUSY_AFTER_MS);
     });
+  }
+
+  function onMessage(message) {
+    if (message.focus) focusWhenDrawn(message.focus, Date.now() + GIVE_UP_MS);
+    else onPong(message);
+  }
+
+  function focusWhenDrawn(key, deadline) {
+    const root = el.closest(".rjw");
+    if (!root?.contains(document.activeElement) && document.activeElement !== document.body) return;
+    const inputs = root?.querySelectorAll(`.rjw-key-${key} :is(input, textarea, select)`) ?? [];
+    const input = [...inputs].find((candidate) => candidate.offsetParent);
+    if (input) input.focus();
+    else if (Date.now() < deadline) requestAnimationFrame(() => focusWhenDrawn(key, deadline));
   }
 
   function onPong({ id, code = null }) {
@@ -47,6 +68,11 @@ function render({ model, el }) {
     if (pressed && !sendUrgently(model, { pressed })) return ping();
     const button = event.target.closest("button.widget-button");
     if (!button || button === released) return;
+    const urgent = button.className.match(/rjw-urgent-(\w+)/)?.[1];
+    if (urgent) {
+      event.stopPropagation();
+      return sendUrgently(model, { button: urgent }) || ping();
+    }
     if (button.matches(".rjw-stop, .rjw-copy")) {
       event.stopPropagation();
       return button.matches(".rjw-stop") ? stop(button) : copy(button);
@@ -111,12 +137,12 @@ function render({ model, el }) {
     // Or else JupyterLab takes keys such as Enter and "d" for its own commands. The mark
     // must be on the focused element itself.
     event.target.dataset.lmSuppressShortcuts = "true";
-    describeToggle(event);
-  }
-
-  function describeToggle({ target }) {
-    if (!target.matches(".rjw-disclosure")) return;
-    setTimeout(() => target.setAttribute("aria-expanded", target.classList.contains("mod-active")));
+    const root = el.closest(".rjw");
+    toggles.disconnect();
+    for (const button of root.querySelectorAll(".rjw-tab, .rjw-disclosure")) {
+      describeToggle(button);
+      toggles.observe(button, { attributeFilter: ["class"] });
+    }
   }
 
   function listen(type, handler) {
@@ -127,16 +153,16 @@ function render({ model, el }) {
     document.addEventListener(type, whenOurs, { capture: true, signal: listeners.signal });
   }
 
-  model.on("msg:custom", onPong);
+  model.on("msg:custom", onMessage);
   listen("click", onClick);
-  listen("click", describeToggle);
   listen("keydown", onKeyDown);
   listen("input", onInput);
   listen("focusin", onFocus);
   return () => {
     listeners.abort();
+    toggles.disconnect();
     clearTimeout(typingTimer);
-    model.off("msg:custom", onPong);
+    model.off("msg:custom", onMessage);
   };
 }
 

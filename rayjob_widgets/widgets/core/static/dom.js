@@ -1,5 +1,3 @@
-export const BUSY_NOTE = "Got it. This happens when the running cell ends.";
-
 // Builds an element. Children that are strings become text, never markup.
 export function element(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);

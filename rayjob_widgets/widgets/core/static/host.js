@@ -58,12 +58,31 @@ function reportPresence(model, signal) {
   report();
 }
 
+// Returns a function that says why a request, sent at a time, has no answer yet.
+function watchKernel(model, signal) {
+  const kernel = kernelOf(model);
+  let isInCell = kernel?.status === "busy";
+  let heardAt = 0;
+  const onMessage = (_, { header, parent_header: request, content }) => {
+    if (header.msg_type !== "status") return;
+    if (request.msg_type === "execute_request") isInCell = content.execution_state === "busy";
+    if (request.msg_type === "comm_msg" && request.session === kernel.clientId)
+      heardAt = Date.now();
+  };
+  kernel?.iopubMessage.connect(onMessage);
+  signal.addEventListener("abort", () => kernel?.iopubMessage.disconnect(onMessage));
+  return (sentAt) =>
+    isInCell && kernel.status === "busy" && heardAt < sentAt
+      ? "Got it. This happens when the running cell ends."
+      : "Working…";
+}
+
 export function hosted(draw) {
   return {
     async render({ model, el }) {
       await restoreHearing(model);
       const lifetime = new AbortController();
-      const erase = draw({ model, el });
+      const erase = draw({ model, el, waitNote: watchKernel(model, lifetime.signal) });
       reportPresence(model, lifetime.signal);
       return () => {
         erase?.();

@@ -20,9 +20,11 @@ export function heldText(rows, range) {
   return cut(lines, range);
 }
 
-// Returns the text, and a note on what it is. `ask` fetches rows from the kernel.
+// Returns the text or null, and a note on what it is. `ask` fetches rows from the kernel.
 export async function textToCopy(rows, range, ask) {
   if (!range) {
+    if (rows.isFiltered && rows.state.is_scanning)
+      return [null, "Nothing was copied, since the filter is still scanning."];
     const lines = [];
     for (let at = rows.state.total - 1; rows.at(at); at--) lines.push(rows.at(at).text);
     const count = counted(lines.length);

@@ -1,8 +1,9 @@
 // The log pane: its toolbar, and the wiring of rows, viewport and search.
 
-import { BUSY_NOTE, element, setText, tool, toolGroup } from "../../core/static/dom.js";
+import { element, setText, tool, toolGroup } from "../../core/static/dom.js";
 import { hosted } from "../../core/static/host.js";
 import { heldText, textToCopy } from "./log_copy.js";
+import { fitToConsole } from "./log_height.js";
 import { Rows } from "./log_rows.js";
 import { Search } from "./log_search.js";
 import { Viewport } from "./log_viewport.js";
@@ -28,6 +29,7 @@ class Pane {
   #rows;
   #search;
   #viewport;
+  #waitNote;
   #typingTimer;
   #message = "";
   #shown = {};
@@ -42,7 +44,7 @@ class Pane {
     },
     onkeydown: (event) => this.#onQueryKey(event),
   });
-  #regex = switchTool(".*", () => this.#startSearch(), "Regular expression");
+  #regex = switchTool("Regex", () => this.#startSearch(), "Regex: regular expression");
   #count = element("span", { class: "rjw-count", "aria-live": "polite" });
   #errors = switchTool("Errors only", () => this.#sendFilter());
   #worker = element("select", { "aria-label": "Worker", onchange: () => this.#sendFilter() });
@@ -53,7 +55,8 @@ class Pane {
   #empty = element("div", { class: "rjw-empty" });
   #notice = element("div", { class: "rjw-notice", "aria-live": "polite" });
 
-  constructor(rows, signal) {
+  constructor(rows, waitNote, signal) {
+    this.#waitNote = waitNote;
     this.#rows = rows;
     this.#search = new Search(rows, () => this.#viewport.redraw());
     this.#viewport = new Viewport(rows, {
@@ -99,11 +102,15 @@ class Pane {
       footer,
     );
     rows.addEventListener("change", () => this.#viewport.redraw(), { signal });
+    rows.addEventListener("change", () => this.#search.recount(), { signal });
     rows.addEventListener("reset", () => this.#onNewJob(), { signal });
     signal.addEventListener("abort", () => this.#search.close());
     document.addEventListener("copy", (event) => this.#onCopy(event), { signal });
     document.addEventListener("click", (event) => this.#onJump(event), { signal });
     this.#reportLooking(signal);
+    fitToConsole(this.#viewport.node, signal);
+    const ticking = setInterval(() => document.hidden || this.#update(), 2000);
+    signal.addEventListener("abort", () => clearInterval(ticking));
     this.#update();
   }
 
@@ -125,16 +132,24 @@ class Pane {
     const isFollowing = this.#viewport.isFollowing;
     const nothing = state.is_over ? "No output." : "Waiting for output…";
     const lines = `${state.total.toLocaleString()} ${state.total === 1 ? "line" : "lines"}`;
-    const motion = state.is_over ? "ended" : isFollowing ? "following" : "paused";
+    const noMatch = state.is_scanning ? "Filtering…" : "No lines match the filter.";
     this.node.classList.toggle("rjw-filtered", isFiltered);
     this.node.classList.toggle("rjw-blank", !state.total && !isFiltered);
     this.node.toggleAttribute("data-has-cause", Boolean(state.cause_line));
     this.#traceback.hidden = !state.traceback_line;
     this.#follow.hidden = isFollowing;
-    setText(this.#empty, state.total ? "" : isFiltered ? "No lines match the filter." : nothing);
-    setText(this.#state, this.#rows.at(0)?.line === null ? "" : `${lines} · ${motion}`);
+    setText(this.#empty, state.total ? "" : isFiltered ? noMatch : nothing);
+    setText(this.#state, this.#rows.at(0)?.line === null ? "" : `${lines} · ${this.#motion}`);
     setText(this.#count, this.#search.label);
     setText(this.#notice, [state.notice, this.#message].filter(Boolean).join(" "));
+  }
+
+  get #motion() {
+    const { state, lag, isFiltered } = this.#rows;
+    if (state.is_scanning && (isFiltered || state.is_over)) return "still scanning…";
+    if (state.is_over) return "ended";
+    if (lag.isBehind) return "behind, waiting for the kernel";
+    return this.#viewport.isFollowing ? "following" : "paused";
   }
 
   #onNewJob() {
@@ -154,10 +169,11 @@ class Pane {
   }
 
   // Asks the kernel, and says so if it keeps us waiting.
-  async #ask(request, meanwhile = BUSY_NOTE) {
-    const timer = setTimeout(() => this.#say(meanwhile), 600);
+  async #ask(request) {
+    const askedAt = Date.now();
+    const timer = setInterval(() => this.#say(this.#waitNote(askedAt)), 600);
     const reply = await this.#rows.ask(request);
-    clearTimeout(timer);
+    clearInterval(timer);
     this.#say(reply.note ?? "");
     return reply;
   }
@@ -204,7 +220,9 @@ class Pane {
 
   // The button is in the status panel above.
   #onJump({ target }) {
-    if (target.closest?.(".rjw-jump")?.closest(".rjw-view")?.contains(this.node)) {
+    const view = target.closest?.(".rjw-jump")?.closest(".rjw-view");
+    if (view?.contains(this.node)) {
+      view.querySelector(".rjw-tab").click(); // The log's tab is the first.
       this.#reveal(this.#rows.state.cause_line);
     }
   }
@@ -226,7 +244,7 @@ class Pane {
     const range = this.#viewport.selection.range;
     const [text, note] = await textToCopy(this.#rows, range, (request) => this.#ask(request));
     try {
-      await navigator.clipboard.writeText(text);
+      if (text !== null) await navigator.clipboard.writeText(text);
       this.#say(note);
       setTimeout(() => this.#message === note && this.#say(""), NOTE_MS);
     } catch {
@@ -235,7 +253,7 @@ class Pane {
   }
 
   #save() {
-    this.#ask({ type: "save" }, "Saving, once the kernel is free…");
+    this.#ask({ type: "save" });
   }
 
   // A pane that nobody can see is polled less often.
@@ -255,10 +273,10 @@ class Pane {
   }
 }
 
-function render({ model, el }) {
+function render({ model, el, waitNote }) {
   const lifetime = new AbortController();
   const rows = new Rows(model);
-  el.append(new Pane(rows, lifetime.signal).node);
+  el.append(new Pane(rows, waitNote, lifetime.signal).node);
   return () => {
     lifetime.abort();
     rows.close();

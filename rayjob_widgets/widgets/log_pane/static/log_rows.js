@@ -1,4 +1,6 @@
-// The rows that the browser holds, kept in step with the kernel. See log_frames.py.
+// The rows that the browser holds, kept in step with the kernel. See frames.py.
+
+import { Lag } from "./log_lag.js";
 
 const PAGE_ROWS = 200;
 const KEPT_ROWS = 6000;
@@ -9,6 +11,7 @@ export class Rows extends EventTarget {
   state = { epoch: 0, total: 0, workers: [] };
   // What the kernel says of this view alone.
   settings = NO_SETTINGS;
+  lag = new Lag();
   #view = String(Math.random());
   #model;
   #rows = new Map();
@@ -112,6 +115,7 @@ export class Rows extends EventTarget {
     }
     this.#sequence = frame.sequence;
     this.state = frame;
+    this.lag.note(frame.sent_at);
   }
 
   #evict() {

@@ -17,6 +17,7 @@ export class Search {
   #local = null;
   #turn = 0;
   #isNew = false;
+  #isCounting = false;
   #unansweredSince = null;
 
   constructor(rows, onChange) {
@@ -49,6 +50,20 @@ export class Search {
     this.#turn++;
     this.#rows.send({ type: "search", id: this.#id, text, is_regex: isRegex });
     this.#onChange();
+  }
+
+  // While the kernel has not heard of the search, new rows are counted here.
+  recount() {
+    if (!this.#local || this.#isCounting) return;
+    this.#isCounting = true;
+    setTimeout(async () => {
+      this.#isCounting = false;
+      const [id, held] = [this.#id, this.#rows.held()];
+      const hits = await this.#hitsAmong(held);
+      if (!hits || !this.#local || id !== this.#id) return;
+      this.#local = { count: hits.length, searched: held.length };
+      this.#onChange();
+    }, LOCAL_SEARCH_AFTER_MS);
   }
 
   // For when positions have changed their meaning.
@@ -119,11 +134,16 @@ export class Search {
     this.#onChange();
   }
 
+  // The positions of the rows that match, or null if the pattern does not work here.
+  async #hitsAmong(held) {
+    const ranges = await this.#matcher?.match(held.map(([, row]) => row.text));
+    return ranges && held.filter((_, index) => ranges[index].length).map(([position]) => position);
+  }
+
   async #findLocally(from, backwards, isStillWanted) {
     const held = this.#rows.held();
-    const ranges = await this.#matcher?.match(held.map(([, row]) => row.text));
-    if (!ranges || !isStillWanted()) return null;
-    const hits = held.filter((_, index) => ranges[index].length).map(([position]) => position);
+    const hits = await this.#hitsAmong(held);
+    if (!hits || !isStillWanted()) return null;
     this.#local = { count: hits.length, searched: held.length };
     if (!hits.length) return null;
     const nearest = backwards

@@ -24,6 +24,7 @@ export class Viewport {
   #isPointerDown = false;
   #wasHidden = false;
   #scrollTop = 0;
+  #height = 0;
   #jump = null;
   #frame = 0;
 
@@ -152,7 +153,10 @@ export class Viewport {
     // A cell that was hidden comes back with its offset reset, and that is no scroll.
     if (this.#wasHidden) this.scroller.scrollTop = this.#scrollTop;
     const { scrollTop, scrollHeight, clientHeight } = this.scroller;
-    if (Math.abs(scrollTop - this.#scrollTop) >= 1 && !this.#wasHidden) {
+    // Nor is what a change of height does to it.
+    const isResized = clientHeight !== this.#height;
+    this.#height = clientHeight;
+    if (Math.abs(scrollTop - this.#scrollTop) >= 1 && !this.#wasHidden && !isResized) {
       this.#isAtEnd = scrollHeight - scrollTop - clientHeight < 2 && this.#end >= this.#total;
     }
     this.#wasHidden = false;

@@ -1,6 +1,6 @@
 // The job table. Search, filter and sort happen here, so they work while the kernel is busy.
 
-import { BUSY_NOTE, element, setText, tool, toolGroup } from "../../core/static/dom.js";
+import { element, setText, tool, toolGroup } from "../../core/static/dom.js";
 import { hosted, sendUrgently } from "../../core/static/host.js";
 import { capitalised, JobRow, ROW_HEIGHT, TableBody } from "../../core/static/table_body.js";
 import { ClusterClock } from "./cluster_clock.js";
@@ -28,10 +28,23 @@ const SORT_KEYS = {
 // As many as the kernel compares.
 const COMPARED_JOBS = 1000;
 const NAMED_JOBS = 3;
-const USUAL_ROWS = 8;
+// In a console, the rest of the screen is for the open job.
+const [USUAL_ROWS, ROWS_IN_CONSOLE] = [8, 3];
 
 function countOf(jobs) {
   return `${jobs.length.toLocaleString()} ${jobs.length === 1 ? "job" : "jobs"}`;
+}
+
+function tallyOf(jobs) {
+  const count = (...phases) => jobs.filter((job) => phases.includes(job.phase)).length;
+  const counts = {
+    waiting: count("QUEUED", "STARTING"),
+    running: count("RUNNING"),
+    failed: count("FAILED"),
+  };
+  return Object.entries(counts)
+    .map(([what, number]) => (number ? `, ${number.toLocaleString()} ${what}` : ""))
+    .join("");
 }
 
 function namesOf(jobs) {
@@ -64,6 +77,7 @@ class Table {
   #asked = null;
   #kernelSelection = "[]";
   #echoes = new Set();
+  #waitNote;
   #busyTimer;
   #fittedHeight = "";
 
@@ -81,6 +95,13 @@ class Table {
   );
   #count = element("span", { class: "rjw-count" });
   #busy = element("span", { class: "rjw-notice", "aria-live": "polite" });
+  #compare = tool("", () =>
+    this.#send(this.#model.get("state").is_comparing ? "uncompare" : "compare", []),
+  );
+  #fold = tool("Hide list", () => {
+    this.#scroller.hidden = !this.#scroller.hidden;
+    setText(this.#fold, this.#scroller.hidden ? "Show list" : "Hide list");
+  });
   #stop = tool("Stop selected", () => this.#ask("stop"));
   #delete = tool("Delete selected", () => this.#ask("delete"));
   #question = element("span");
@@ -132,14 +153,15 @@ class Table {
     this.#table,
   );
 
-  constructor(model) {
+  constructor(model, waitNote) {
     this.#model = model;
+    this.#waitNote = waitNote;
     const toolbar = element(
       "div",
       { class: "rjw-toolbar" },
       toolGroup(this.#query, this.#phase, this.#count),
       this.#busy,
-      toolGroup(this.#stop, this.#delete),
+      toolGroup(this.#compare, this.#stop, this.#delete, this.#fold),
     );
     this.node = element(
       "div",
@@ -179,7 +201,7 @@ class Table {
       this.#clock.set(message.now);
       return;
     }
-    clearTimeout(this.#busyTimer);
+    clearInterval(this.#busyTimer);
     setText(this.#busy, "");
   }
 
@@ -201,7 +223,9 @@ class Table {
   #fitHeight() {
     const { style } = this.#scroller;
     if (style.height !== this.#fittedHeight) return;
-    const rows = Math.min(Math.max(this.#shown.length, 1), USUAL_ROWS + 0.5);
+    const { open, is_in_console: isInConsole } = this.#model.get("state");
+    const most = open && isInConsole ? ROWS_IN_CONSOLE : USUAL_ROWS;
+    const rows = Math.min(Math.max(this.#shown.length, 1), most + 0.5);
     style.height = this.#fittedHeight = `${(rows + 1) * ROW_HEIGHT + 2}px`;
   }
 
@@ -236,8 +260,12 @@ class Table {
     const compared = ticked.length > COMPARED_JOBS ? ", of which 1,000 are compared" : "";
     const selection = ticked.length
       ? `, ${ticked.length.toLocaleString()} selected${compared}`
-      : "";
+      : tallyOf(this.#shown);
     setText(this.#count, among + countOf(all) + selection);
+    const isComparing = Boolean(this.#model.get("state").is_comparing);
+    setText(this.#compare, `Compare ${Math.min(ticked.length, COMPARED_JOBS).toLocaleString()}`);
+    this.#compare.setAttribute("aria-pressed", String(isComparing));
+    this.#compare.hidden = ticked.length < 2 && !isComparing;
     this.#tickAll.checked =
       this.#shown.length > 0 && this.#shown.every((job) => this.#ticked.has(job.key));
     this.#stop.hidden = !this.#tickedJobs("stop").length;
@@ -298,13 +326,14 @@ class Table {
   #send(type, keys) {
     if (type === "stop") sendUrgently(this.#model, { type, keys });
     else this.#model.send({ type, keys });
-    clearTimeout(this.#busyTimer);
-    this.#busyTimer = setTimeout(() => setText(this.#busy, BUSY_NOTE), 600);
+    clearInterval(this.#busyTimer);
+    const sentAt = Date.now();
+    this.#busyTimer = setInterval(() => setText(this.#busy, this.#waitNote(sentAt)), 600);
   }
 }
 
-function render({ model, el }) {
-  const table = new Table(model);
+function render({ model, el, waitNote }) {
+  const table = new Table(model, waitNote);
   const listeners = {
     "change:state": () => table.load(),
     "change:bulk": () => table.load(),
@@ -318,6 +347,7 @@ function render({ model, el }) {
   resizes.observe(table.node);
   return () => {
     resizes.disconnect();
+    table.receive({}); // Ends any wait for an answer.
     clearInterval(ticking);
     for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
   };

@@ -1,9 +1,9 @@
-"""The form's fields: a labelled input with its problems beside it."""
+"""A labelled input with its problems beside it."""
 
+import uuid
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
-
-import ipywidgets
 
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.secrets.detection import Marks
@@ -11,11 +11,16 @@ from rayjob_widgets.spec.job_fields import clean_field
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
+from rayjob_widgets.widgets.core.deferred import Box, set_class
 from rayjob_widgets.widgets.core.secret_mask import SecretMask
+from rayjob_widgets.widgets.form.labels import in_labels
 
 
-class Field(parts.Box):
-    """Edits the value ``name``; ``parse`` and ``unparse`` convert its text."""
+class Field(Box):
+    """Edits the value ``name``; ``parse`` and ``unparse`` convert its text.
+
+    ``title`` names it outside its section, if its label would not do. Short fields share a row.
+    """
 
     def __init__(
         self,
@@ -26,10 +31,14 @@ class Field(parts.Box):
         parse: Callable[[str], object] = str,
         unparse: Callable[[Any], str] = str,
         clean: Callable[[str, Any], Any] = clean_field,
+        title: str = "",
         is_multiline: bool = False,
+        is_short: bool = False,
         mask: SecretMask | None = None,
     ) -> None:
-        self.name = name
+        self.name, self.title = name, title or label
+        # A job and its cluster both have a field named "memory".
+        self.key = uuid.uuid4().hex[:8]
         self._parse, self._unparse, self._clean = parse, unparse, clean
         self._mask = mask or SecretMask()
         # For a field that has any: the values that pieces of its text stand for.
@@ -42,10 +51,24 @@ class Field(parts.Box):
         self.input = kind(description=label, placeholder=placeholder, continuous_update=False)
         parts.on_edit(self.input, self._on_edit)
         self.note = parts.markup("rjw-muted")
-        self._remarks = parts.markup("rjw-remarks")
+        self.remarks = parts.markup("rjw-remarks")
         super().__init__(
-            [self.input, self.note, self._remarks], _dom_classes=["rjw-field", f"rjw-field-{name}"]
+            [self.input, self.note, self.remarks],
+            _dom_classes=["rjw-field", f"rjw-field-{name}", f"rjw-key-{self.key}"],
         )
+        set_class(self, "rjw-short", is_short)
+
+    @property
+    def summary(self) -> str:
+        """Its value on one line, with secrets hidden."""
+        return ", ".join(filter(None, map(str.strip, self.input.value.splitlines())))
+
+    @property
+    def problems(self) -> list[Problem]:
+        """What is shown beside it, in the form's own words."""
+        found = [Problem(str(self._error), is_error=True)] if self._error else self._problems
+        label = self.input.description
+        return [replace(p, message=in_labels(p.message, {self.name: label})) for p in found]
 
     @property
     def is_blank(self) -> bool:
@@ -111,9 +134,7 @@ class Field(parts.Box):
         self._render()
 
     def _render(self) -> None:
-        self._remarks.value = (
-            parts.error_html(self._error) if self._error else parts.problems_html(self._problems)
-        )
+        self.remarks.value = parts.problems_html(self.problems)
 
     def _on_edit(self) -> None:
         self._draft = None
@@ -122,26 +143,3 @@ class Field(parts.Box):
             self.check()
         else:
             self.show_error(None)
-
-
-class Section(parts.Box):
-    """Widgets that stay folded away until ``opener`` is pressed."""
-
-    def __init__(self, title: str, hint: str, *content: ipywidgets.Widget) -> None:
-        self.fields = [part for part in content if isinstance(part, Field)]
-        self.opener = parts.toggle(title, "rjw-disclosure")
-        self.hint = parts.markup("rjw-muted rjw-hint", hint)
-        # CSS can see only a toggle that is inside the section, so it has a hidden twin.
-        twin = parts.toggle(title, "rjw-twin")
-        self._link = ipywidgets.jslink((self.opener, "value"), (twin, "value"))
-        super().__init__([twin, *content, self.hint], _dom_classes=["rjw-section"])
-
-    def lay_out(self, *content: ipywidgets.Widget) -> None:
-        self.children = [self.children[0], *content, self.hint]
-
-    def reveal(self, field: Field) -> None:
-        self.opener.value = True
-
-    def close(self) -> None:
-        super().close()
-        self._link.close()

@@ -1,0 +1,32 @@
+// In a console, the log takes the height that keeps its last line on a laptop's screen with Submit.
+
+import { clamp } from "../../core/static/dom.js";
+
+const FROM_SUBMIT_PX = 636;
+const [LEAST_PX, MOST_PX] = [126, 324];
+// What the user has opened is meant to be seen, and takes nothing from the log.
+const OPENED = ".rjw-options, .rjw-comparison, .rjw-stacks, .rjw-status details[open] pre";
+
+export function fitToConsole(viewport, signal) {
+  let [fitted, watched] = ["", null];
+  const sizes = new ResizeObserver(() => requestAnimationFrame(fit));
+
+  function fit() {
+    const root = viewport.closest(".rjw-console");
+    // Once the user has dragged it to a height, that stays.
+    if (!root || !viewport.offsetHeight || viewport.style.height !== fitted) return;
+    if (watched !== root) {
+      watched = root;
+      sizes.observe(root);
+    }
+    const submit = root.querySelector(".rjw-top .rjw-submit");
+    if (!submit) return;
+    const opened = [...root.querySelectorAll(OPENED)].map((part) => part.offsetHeight);
+    const above = viewport.getBoundingClientRect().top - submit.getBoundingClientRect().top;
+    const room = FROM_SUBMIT_PX - above + opened.reduce((sum, height) => sum + height, 0);
+    viewport.style.height = fitted = `${Math.floor(clamp(room, LEAST_PX, MOST_PX))}px`;
+  }
+
+  sizes.observe(viewport);
+  signal.addEventListener("abort", () => sizes.disconnect());
+}
