@@ -13,7 +13,7 @@ from rayjob_widgets.model.warm_cluster import WarmCluster
 from rayjob_widgets.model.workers import Driver, Roster, StackAnswers, Worker
 from rayjob_widgets.remote.rayjob_runner.protocol import SAVE_SECONDS
 from rayjob_widgets.remote.rayjob_runner.vitals.usage import Reading
-from rayjob_widgets.spec.cluster.capacity import Resources, Usage, WorkDone
+from rayjob_widgets.spec.cluster.capacity import NodeKinds, Resources, Usage, WorkDone
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -178,6 +178,9 @@ class WarmClusters(Protocol):
 
     async def describe(self, name: str) -> WarmCluster | None:
         """Returns None once it has ended."""
+
+    async def nodes(self, name: str) -> NodeKinds | None:
+        """Returns None if that is no warm cluster."""
 
     async def extend(self, name: str, seconds: int) -> None: ...
 

@@ -13,7 +13,6 @@ from rayjob_widgets.backends.kuberay.api.login import LoginSource
 from rayjob_widgets.backends.kuberay.backend import NAMESPACE_PATH, KubeRayBackend, KubeRayEndpoint
 from rayjob_widgets.backends.kuberay.queues.local_queues import list_queues
 from rayjob_widgets.backends.kuberay.submit import admission, offers
-from rayjob_widgets.backends.kuberay.warm.manifest import name_in
 from rayjob_widgets.backends.packing import scan_files
 from rayjob_widgets.backends.ray.backend import RayBackend
 from rayjob_widgets.client.async_client import AsyncClient, require_spec
@@ -99,9 +98,11 @@ class AsyncKubeRayClient(AsyncClient[KubeRayBackend]):
         return WarmHandle(self._connection, name)
 
     async def end_warm_cluster(self, name: str) -> None:
-        if not name_in(name):
+        if not await self._backend.warm_clusters.nodes(name):
             names = ", ".join(warm.name for warm in await self.warm_clusters()) or "none"
-            raise InvalidInputError(f"{name!r} is no warm cluster. You have: {names}.", "cluster")
+            raise InvalidInputError(
+                f"That is no warm cluster, and no job of one. You have: {names}.", "cluster"
+            )
         await self.warm_cluster(name).end()
 
     async def queues(self) -> Queues:

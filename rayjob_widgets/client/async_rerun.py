@@ -6,11 +6,13 @@ from typing import Any
 
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.submit.earlier_runs import read_resumed
+from rayjob_widgets.client.submit.preflight import capacity_problems
 from rayjob_widgets.client.submit.resubmitting import Files
 from rayjob_widgets.client.submit.submitting import Feedback, Submitted
 from rayjob_widgets.client.submit.variant import Variant
-from rayjob_widgets.model.errors import RayJobError
+from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.model.sweep_facts import Retry
+from rayjob_widgets.tracing import ignoring
 
 
 class AsyncRerun:
@@ -48,6 +50,20 @@ class AsyncRerun:
         """Run only some of a sweep's trials."""
         again = replace(self._binding.resubmitter(), retry=retry)
         return self._handle(await again.run(files or "original", feedback))
+
+    async def is_possible(self, variant: Variant) -> bool:
+        """False if that cluster would be refused, as by its profile or for the job's needs."""
+        kuberay = self._binding.use().backend.kuberay
+        with ignoring(RayJobError):  # The submit will say what is wrong.
+            if kuberay and variant.remedy:
+                request = await self._job.request()
+                try:
+                    if placement := variant.of_placement(request.placement):
+                        cluster = (await kuberay.review(placement))[0].cluster
+                        return not await capacity_problems(request.first_spec, None, cluster)
+                except InvalidInputError:
+                    return False
+        return True
 
     async def submit_variant(self, variant: Variant, feedback: Feedback) -> AsyncJob:
         """If the job has not ended, the new one takes its place."""

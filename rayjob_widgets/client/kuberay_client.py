@@ -14,7 +14,7 @@ from rayjob_widgets.client.clusters.codeflare_cluster import (
     name_and_login,
     refuse_cluster,
 )
-from rayjob_widgets.client.job import Job
+from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.job_client import JobClient
 from rayjob_widgets.client.ray_client import RayJobClient, blocking_client
 from rayjob_widgets.client.submit.progress_line import run_with_progress
@@ -156,19 +156,22 @@ class KubeRayClient(JobClient):
         client, place = resolve(self, cluster)
         return loop.run(client.manifest(spec, Path.cwd(), Placement(place, **options)))
 
-    def end_warm_cluster(self, cluster: str) -> None:
-        """End a warm cluster now, and stop its jobs. Their logs and outputs are saved first.
+    def end_warm_cluster(self, cluster: Job | Sweep | str) -> None:
+        """End a warm cluster now. Its jobs are stopped, and their logs and outputs saved.
 
         Args:
-            cluster: Its name, or the ``cluster`` in the status of one of its jobs.
+            cluster: One of its jobs or sweeps, or its name.
 
         Raises:
-            InvalidInputError: That is not the name of a warm cluster.
+            InvalidInputError: That is no warm cluster. The message names those that you have.
 
         Example:
-            >>> client.end_warm_cluster(job.status().cluster)
+            >>> client.end_warm_cluster(job)
         """
-        loop.run(self._async.end_warm_cluster(kube_names.object_name(cluster, "cluster")))
+        if isinstance(cluster, Job | Sweep):
+            job = self.job(cluster.id) if isinstance(cluster, Sweep) else cluster
+            cluster = async_job(job).status.rayjob.existing_cluster or ""
+        loop.run(self._async.end_warm_cluster(str(cluster)))
 
     def dashboard(self, cluster: str | CodeFlareCluster) -> RayJobClient:
         """Return a client for a RayCluster's dashboard, by the first way that works.

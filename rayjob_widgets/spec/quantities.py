@@ -1,6 +1,7 @@
 """Amounts of CPU, GPU and memory, as people write them."""
 
 import re
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
 
@@ -49,10 +50,12 @@ def parse_whole(value: object, field: str, least: int = 0) -> int:
 
 
 def parse_seconds(value: object, field: str, *, least: int = 0, bare_unit: str = "s") -> int:
-    """Read ``"10m"``, ``"1h 30m"`` or a number, which counts in ``bare_unit``."""
+    """Read ``"10m"``, ``"1h 30m"``, a ``timedelta``, or a number, which counts in ``bare_unit``."""
     text = value.strip().lower() if isinstance(value, str) else ""
     seconds = Decimal(-1)
-    if (bare := _split(value)) and not bare[1]:
+    if isinstance(value, timedelta):
+        seconds = Decimal(value.total_seconds())
+    elif (bare := _split(value)) and not bare[1]:
         seconds = bare[0] * _SECONDS_PER_UNIT[bare_unit]
     elif text and not _TIME_PART.sub("", text):
         parts = _TIME_PART.findall(text)

@@ -49,7 +49,8 @@ def test_it_sizes_a_head_alone_and_leaves_what_is_given(kube, large):
         ({"memory": "4Gi"}, "4Gi of memory, where the profile Large GPU allows 8Gi or more."),
         ({"accelerators": {"nvidia.com/gpu": 3}}, "3 GPUs, where .* allows 1 to 2."),
         ({"accelerators": {"amd.com/gpu": 1}}, "allows none"),
-        ({"profile": "Larg"}, "no hardware profile 'Larg'. Choose one of: Large GPU."),
+        ({"profile": "Larg"}, "no hardware profile 'Larg', .* one of: Large GPU."),
+        ({"workers": 0, "cpu": 6}, "there are no workers"),
     ],
 )
 def test_what_it_does_not_allow_is_refused(kube, objects, large, settings, words):
@@ -95,3 +96,11 @@ def test_the_platforms_are_listed_without_the_disabled_and_the_unreadable(plane,
         ]
     finally:
         platform.delete("RoleBinding", "scientist")
+
+
+def test_a_profile_whose_queue_is_missing_is_named_as_the_cause(kube, objects):
+    add_profile(objects, "queued", "Queued", kueue={"localQueueName": "gpu"})
+    with pytest.raises(rw.InvalidInputError, match="This profile names the queue 'gpu'"):
+        kube.submit(rw.JobSpec("true"), cluster=rw.ClusterSpec(profile="Queued"))
+    with pytest.raises(rw.InvalidInputError, match=r"give ClusterSpec\(profile="):
+        kube.submit(rw.JobSpec("true"), cluster="Large GPU")

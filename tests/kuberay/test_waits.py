@@ -65,6 +65,32 @@ def test_a_job_that_can_never_start_is_fitted_and_the_next_is_warned_of(kube, fu
         assert words in caplog.text
 
 
+def test_a_limit_that_has_been_raised_is_warned_of_once(kube, full, caplog):
+    full.kueue.message = ALLOWS_ONE
+    wait_for_reason(job := kube.submit(TRUE, cluster=TWO_GPUS, queue="gpu"), "never start")
+    job.stop()
+    job.wait(30)
+    full.kueue.message = "insufficient unused quota for nvidia.com/gpu in flavor a, 1 more needed"
+    for _ in range(2):
+        wait_for_reason(kube.submit(TRUE, cluster=TWO_GPUS, queue="gpu"), "other jobs free 1 GPU")
+    assert caplog.text.count("can never start") == 1
+
+
+@pytest.mark.parametrize(("gpus", "possible"), [(1, [True, True]), (2, [False, True])])
+def test_a_remedy_that_would_be_refused_is_not_offered(kube, full, gpus, possible):
+    full.kueue.message = ALLOWS_ONE
+    job = kube.submit(rw.JobSpec("true", num_gpus=gpus), cluster=TWO_GPUS, queue="gpu")
+    wait_for_reason(job, "never start")
+    variants = [Variant(remedy=remedy) for remedy in job._async.status.remedies]
+    assert [loop.run(AsyncRerun(job._async).is_possible(each)) for each in variants] == possible
+
+
+def test_a_queue_that_is_held_leads_to_another(kube, full):
+    full.kueue.message = "ClusterQueue small is inactive"
+    wait_for_reason(job := kube.submit(TRUE, queue="gpu"), "The queue gpu takes no jobs")
+    assert [remedy.queue for remedy in job._async.status.remedies] == ["large"]
+
+
 @pytest.mark.parametrize(
     ("has_rights", "words"), [(True, "stays in the list"), (False, "its RayJob is deleted")]
 )

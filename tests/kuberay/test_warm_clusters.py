@@ -133,7 +133,10 @@ def test_it_gets_more_time_and_is_ended_with_its_outputs_saved(kube, operator, p
     assert (after.ends_at - before.ends_at).seconds in range(3600, 3603)
     assert after.limit_at - before.limit_at == timedelta(hours=1)
 
-    busy = kube.submit(rw.JobSpec(puppet.entrypoint), cluster=before.name, deadline_seconds="2d")
+    with pytest.raises(rw.InvalidInputError, match="Needs 1 GPU where the cluster has none"):
+        kube.submit(rw.JobSpec("true", num_gpus=1), cluster=before.name)
+    spec = rw.JobSpec(f"echo half > half.txt; {puppet.entrypoint}", outputs=["half.txt"])
+    busy = kube.submit(spec, cluster=before.name, deadline_seconds="2d")
     puppet.say("so far\n")
     wait_for_output(busy, "so far")
     [warm] = wait_until(lambda: [warm for warm in described(kube) if warm.jobs == (busy.id,)])
@@ -143,7 +146,8 @@ def test_it_gets_more_time_and_is_ended_with_its_outputs_saved(kube, operator, p
     assert (status.phase, status.reason) == ("STOPPED", "Its warm cluster was ended on request.")
     wait_until(lambda: not operator.objects.list("RayCluster"))
     new_kernel()
-    assert "so far" in kube.job(busy.id).logs()
+    assert kube.job(busy.id).logs().endswith("so far\n")
+    assert (kube.job(busy.id).download(tmp_path) / "half.txt").read_text() == "half\n"
     assert (kube.job(done.id).download(tmp_path) / "model.bin").stat().st_size == 11 * 10**6
     assert kube.submit(TRUE, cluster=before.name).wait(60).cluster not in {cluster, None}
 
@@ -239,3 +243,23 @@ def test_in_a_pod_the_least_role_is_enough(bare_objects, kubeconfig, queued, mon
 def test_what_it_cannot_do_is_refused(kube, option):
     with pytest.raises(rw.InvalidInputError, match="does not apply to a warm cluster"):
         kube.submit(TRUE, cluster=WARM, **option)
+
+
+@pytest.mark.extended
+def test_its_end_stops_a_sweep_with_its_trials(kube, operator):
+    spec = rw.JobSpec("sleep {seconds}", params={"seconds": 1})
+    sweep = kube.submit_sweep(spec, {"seconds": [600, 601]}, max_parallel=1, cluster=WARM)
+    wait_until(lambda: sweep.jobs[0].status().phase is rw.Phase.RUNNING)
+    kube.end_warm_cluster(sweep)
+    wait_until(lambda: not operator.objects.list("RayCluster"))
+    assert sweep.wait(30).reason == "Its warm cluster was ended on request."
+    assert [job.status().phase for job in sweep.jobs] == [rw.Phase.STOPPED] * 2
+
+
+def test_it_is_ended_by_a_job_that_still_waits(kube, queued):
+    job = kube.submit(TRUE, cluster=WARM)
+    with pytest.raises(rw.InvalidInputError, match=r"no warm cluster.* You have: warm-"):
+        kube.end_warm_cluster(job.status().cluster)
+    kube.end_warm_cluster(job)
+    assert job.wait(60).phase is rw.Phase.STOPPED
+    assert described(kube) == []

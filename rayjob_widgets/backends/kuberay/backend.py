@@ -26,7 +26,7 @@ from rayjob_widgets.backends.kuberay.logs.log_routes import KubeRayLogRoutes
 from rayjob_widgets.backends.kuberay.manifest import cluster_hold
 from rayjob_widgets.backends.kuberay.manifest.job_secrets import JobSecrets
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
-from rayjob_widgets.backends.kuberay.queues import known_limits
+from rayjob_widgets.backends.kuberay.queues import known_limits, local_queues
 from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
 from rayjob_widgets.backends.kuberay.status.cluster_health import is_shared
 from rayjob_widgets.backends.kuberay.submit import offers
@@ -109,6 +109,7 @@ class KubeRayBackend:
         await asyncio.to_thread(self.api.sign_in, token)
 
     async def submit(self, submission: Submission) -> JobState:
+        await known_limits.forget_if_passed(self.api, submission.placement or Placement())
         if is_for_a_warm_cluster(submission.placement):
             return await self._warm_submitter.submit(submission)
         return await self._submitter.submit(submission)
@@ -213,8 +214,10 @@ class KubeRayBackend:
             await cluster_hold.release(self.api, rayjob)
 
     async def review(self, placement: Placement) -> tuple[Placement, list[Problem]]:
-        placement = await profiles.resolved(self.api, placement)
-        return placement, await known_limits.warnings(self.api, placement)
+        resolved = await profiles.resolved(self.api, placement)
+        if resolved.queue and resolved.queue != placement.queue:
+            await local_queues.require_profiles_queue(self.api, resolved.queue)
+        return resolved, await known_limits.warnings(self.api, resolved)
 
     async def claims(self) -> list[str]:
         return list(await offers.list_claims(self.api))

@@ -164,7 +164,7 @@ class RayJobs:
             return await self._api.get("rayjobs", job_id)
         except NoSuchObjectError:
             raise JobNotFoundError(
-                f"The namespace {self._api.namespace} has no RayJob {job_id!r}. "
+                f"The namespace {self._api.namespace} has no job {job_id!r}. "
                 "client.jobs() lists those it has."
             ) from None
 

@@ -194,7 +194,7 @@ class Follower:
             if self.file.size > self._trimmed_size + self._store.cap / _TRIMS_PER_CAP:
                 self._trim()
         if status.has_ended and self._short_reads >= _SHORT_READS_TO_GIVE_UP:
-            self.file.append(marker(gap_note(_SHORTER)).encode())
+            self.file.append(marker(gap_note(_SHORTER, self.file.size)).encode())
             self.gap, read.is_complete = None, True
         if read.is_complete:
             size = self.file.size
@@ -276,5 +276,6 @@ class Follower:
             reader.wakeup.set()
 
 
-def gap_note(cause: str) -> str:
-    return f"The end of this log may be missing. {cause}"
+def gap_note(cause: str, size: int) -> str:
+    """``size`` is that of what was read of the log."""
+    return f"{'The end of this log may be missing' if size else 'This log was not read'}. {cause}"

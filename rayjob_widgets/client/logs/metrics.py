@@ -70,7 +70,7 @@ class LogMetrics:
         file, size = follower.file, follower.file.size
         while self._advance(file) and self._offset < size:  # noqa: ASYNC110 - It only yields.
             await asyncio.sleep(0)
-        self._gap = gap_note(gap) if gap else None
+        self._gap = gap_note(gap, size) if gap else None
         # A line that a gap has cut may end in part of a number.
         if follower.is_over and not gap and self._offset == file.size:
             self.readings.add(self._parser.feed(b"", final=True))

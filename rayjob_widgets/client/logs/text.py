@@ -34,7 +34,7 @@ async def tail(reader: Reader) -> AsyncGenerator[str, None]:
     if text := decoder.decode(b"", final=True):
         yield text
     if follower.gap:
-        yield marker(gap_note(follower.gap))
+        yield marker(gap_note(follower.gap, follower.file.size))
 
 
 def whole(follower: Follower, gap: str | None) -> str:
@@ -42,7 +42,7 @@ def whole(follower: Follower, gap: str | None) -> str:
     data = follower.file.read(0, follower.file.size)
     # While the job runs, a character that is half written belongs to the next read.
     text, _ = codecs.utf_8_decode(data, "replace", follower.is_over)
-    return text + marker(gap_note(gap)) if gap else text
+    return text + marker(gap_note(gap, len(data))) if gap else text
 
 
 def _warn_once(follower: Follower, given: set[str]) -> None:

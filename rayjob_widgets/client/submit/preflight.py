@@ -10,6 +10,7 @@ from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.secrets.masking import MASK, has_mask
 from rayjob_widgets.spec.checks.job import find_problems
 from rayjob_widgets.spec.cluster.capacity import (
+    NodeKinds,
     Resources,
     fixed_size_shortage,
     has_cpus_only_on_workers,
@@ -22,6 +23,7 @@ from rayjob_widgets.spec.job_fields import given_fields
 from rayjob_widgets.spec.job_spec import JobSpec
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.sweep import Trials
+from rayjob_widgets.tracing import ignoring
 
 _TIMEOUT_SECONDS = 3
 
@@ -66,10 +68,15 @@ def refuse_errors(problems: list[Problem]) -> list[Problem]:
 async def capacity_problems(
     spec: JobSpec, backend: Backend | None, cluster: str | ClusterSpec | None
 ) -> list[Problem]:
+    if not reservation(spec):
+        return []
     if isinstance(cluster, ClusterSpec):
-        lack = fixed_size_shortage(spec, cluster)
-        return [Problem(lack.text, lack.field, is_error=True)] if lack else []
-    nodes = await _nodes(backend, cluster) if backend and reservation(spec) else []
+        return _never_fits(spec, cluster)
+    if cluster and backend and backend.kuberay:
+        with ignoring(RayJobError):
+            if kinds := await backend.kuberay.warm_clusters.nodes(cluster):
+                return _never_fits(spec, kinds)
+    nodes = await _nodes(backend, cluster) if backend else []
     if backend and nodes and (lack := shortage(spec, nodes)):
         if backend.endpoint.is_ephemeral:
             fix = "This machine cannot grow: ask for less, or run it on another cluster."
@@ -99,6 +106,11 @@ async def head_warning(
         return []
     nodes = await _nodes(connection.backend, cluster)
     return [Problem(text, "entrypoint")] if has_cpus_only_on_workers(nodes) else []
+
+
+def _never_fits(spec: JobSpec, cluster: ClusterSpec | NodeKinds) -> list[Problem]:
+    lack = fixed_size_shortage(spec, cluster)
+    return [Problem(lack.text, lack.field, is_error=True)] if lack else []
 
 
 async def _nodes(backend: Backend, cluster: str | None) -> list[Resources]:

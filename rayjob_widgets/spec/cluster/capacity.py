@@ -17,6 +17,8 @@ from rayjob_widgets.spec.job_fields import JobFields, is_distributed
 
 # Amounts by Ray's names, such as CPU.
 Resources = Mapping[str, float]
+# Each kind of node in a cluster, after the most that there can be of it.
+NodeKinds = Sequence[tuple[int, Resources]]
 # The used and the total amount of each resource.
 Usage = Mapping[str, tuple[float, float]]
 
@@ -63,25 +65,28 @@ def _node_share(amount: float) -> float:
     return math.ceil(amount) if amount >= 1 else amount
 
 
-def fixed_size_shortage(spec: JobFields, cluster: ClusterSpec) -> Shortage | None:
-    """Returns what a job's own cluster would lack even at its largest size."""
-    found = shortage(spec, _cluster_nodes(cluster))
+def fixed_size_shortage(spec: JobFields, cluster: ClusterSpec | NodeKinds) -> Shortage | None:
+    """Returns what a cluster of our making would lack even at its largest size."""
+    kinds = node_kinds(cluster) if isinstance(cluster, ClusterSpec) else cluster
+    found = shortage(spec, [node for count, node in kinds for _ in range(min(count, 10_000))])
     return found and Shortage(f"{found.text} Ask for less, or for a larger cluster.", found.field)
 
 
-def _cluster_nodes(cluster: ClusterSpec) -> list[Resources]:
-    pods = [(cluster.head_cpu, cluster.head_memory, cluster.head_accelerators)]
-    for group in groups_of(cluster).values():
-        pods += [(group.cpu, group.memory, group.accelerators)] * min(
-            worker_bounds(group)[1], 10_000
-        )
+def node_kinds(cluster: ClusterSpec) -> NodeKinds:
+    pods = [(1, cluster.head_cpu, cluster.head_memory, cluster.head_accelerators)]
+    pods += [
+        (worker_bounds(g)[1], g.cpu, g.memory, g.accelerators) for g in groups_of(cluster).values()
+    ]
     return [
-        {
-            "CPU": math.ceil(request_and_limit(cpu)[1]),
-            "memory": request_and_limit(memory)[1],
-            **ray_resources(cluster, accelerators),
-        }
-        for cpu, memory, accelerators in pods
+        (
+            count,
+            {
+                "CPU": math.ceil(request_and_limit(cpu)[1]),
+                "memory": request_and_limit(memory)[1],
+                **ray_resources(cluster, accelerators),
+            },
+        )
+        for count, cpu, memory, accelerators in pods
     ]
 
 

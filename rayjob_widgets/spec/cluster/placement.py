@@ -63,6 +63,12 @@ def clean_placement_field(name: str, value: Any) -> Any:
             return value
         case _ if value is None or value == "":
             return None if name != "cluster" else ClusterSpec()
+        case "cluster" if isinstance(value, str) and " " in value.strip():
+            raise InvalidInputError(
+                "A cluster's name has no spaces. For a hardware profile, give "
+                "ClusterSpec(profile=...).",
+                name,
+            )
         case "cluster":
             return kube_names.object_name(value, name)
         case "queue" | "priority":

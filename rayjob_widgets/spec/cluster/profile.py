@@ -73,7 +73,7 @@ def find_profile(wanted: str, profiles: Sequence[Profile]) -> Profile:
         else "This cluster has none that you may read, so give CPUs, memory and GPUs instead."
     )
     raise InvalidInputError(
-        f"There is no hardware profile {shorten(wanted, 60)!r}. {fix}", "profile"
+        f"There is no hardware profile {shorten(wanted, 60)!r}, or it is disabled. {fix}", "profile"
     )
 
 
@@ -82,6 +82,12 @@ def with_profile(placement: Placement, profile: Profile) -> Placement:
     cluster = placement.cluster
     assert isinstance(cluster, ClusterSpec)
     pod = "" if groups_of(cluster) else "head_"
+    if pod and (cluster.cpu or cluster.memory):
+        raise InvalidInputError(
+            "These CPUs and memory are for each worker, and there are no workers. "
+            "Ask for a worker, or give head_cpu and head_memory.",
+            "cpu" if cluster.cpu else "memory",
+        )
     given = {name: getattr(cluster, pod + name) for name in _AMOUNTS}
     accelerators = getattr(cluster, f"{pod}accelerators")
     for resource, amount in {**given, **accelerators}.items():

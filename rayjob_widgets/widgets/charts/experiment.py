@@ -56,10 +56,11 @@ class Experiment(JobWidget):
         self._rows = RowSync(self._board)
         self._rich = Hosted("charts/static/charts.js", self._on_request)
         self.children = [self._plain, self._board, self._difference, self._rich, self._feedback]
-        self._run("charts", self._keep_current)
 
     def show(self, jobs: Sequence[Job]) -> None:
         self._jobs = jobs
+        if "charts" not in self._tasks:
+            self._run("charts", self._keep_current)
         self._answer_soon()
 
     def _answer_soon(self) -> None:

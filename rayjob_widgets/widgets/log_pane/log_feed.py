@@ -121,7 +121,7 @@ class LogFeed(Feed):
             "Loading earlier output…" if self._is_previewing else None,
             "This is a saved copy." if is_saved_copy else None,
             f"Reconnecting. {follower.problem}" if follower.failures > 1 else None,
-            gap_note(follower.gap) if follower.gap else None,
+            gap_note(follower.gap, follower.file.size) if follower.gap else None,
             *follower.notes,
         ]
         return for_a_form(" ".join(filter(None, notes)))

@@ -210,7 +210,8 @@ class StatusPanel(JobWidget):
             (status.phase.capitalize(), status.reason) if status.phase.is_final else ("", "")
         )
         self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
-        self._remedies.offer_for(job)
+        if self._remedies.is_outdated_by(job):
+            self._run("remedies", partial(self._remedies.offer_for, job))
         self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
         has_ended = status.phase.is_final
         self._offer_for_sweeps(job)

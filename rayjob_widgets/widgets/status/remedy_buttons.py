@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rayjob_widgets.client.async_job import AsyncJob
+from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.submit.variant import Variant
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.deferred import Box
@@ -16,18 +17,23 @@ class RemedyButtons(Box):
 
     def __init__(self, on_choice: Callable[[Variant], None], *, fills_a_form: bool) -> None:
         self._on_choice, self._fills_a_form = on_choice, fills_a_form
-        self._offered: list[Variant] = []
+        self._called_for: tuple[AsyncJob, list[Variant]] | None = None
         super().__init__(_dom_classes=["rjw-row"])
 
-    def offer_for(self, job: AsyncJob) -> None:
-        if (variants := _variants(job)[:_MOST]) != self._offered:
-            self._offered, earlier = variants, self.children
-            self.children = [
-                parts.button(self._label(variant), partial(self._on_choice, variant))
-                for variant in variants
-            ]
+    def is_outdated_by(self, job: AsyncJob) -> bool:
+        """Takes the buttons away if the job now calls for others."""
+        if is_outdated := (called_for := (job, _variants(job))) != self._called_for:
+            self._called_for, earlier, self.children = called_for, self.children, []
             for button in earlier:
                 parts.close_tree(button)
+        return is_outdated
+
+    async def offer_for(self, job: AsyncJob) -> None:
+        variants = [found for found in _variants(job) if await AsyncRerun(job).is_possible(found)]
+        self.children = [
+            parts.button(self._label(variant), partial(self._on_choice, variant))
+            for variant in variants[:_MOST]
+        ]
 
     def _label(self, variant: Variant) -> str:
         if not self._fills_a_form:

@@ -85,7 +85,7 @@ def test_json_with_tabs_and_escapes(tmp_path):
     ("text", "words"),
     [
         ("", "not a job file"),
-        ("entrypoint: x", "begins with `version: 1`"),
+        ("entrypoint: x", "begins with `version: 3`"),
         ("version: 4\nentrypoint: x", "Upgrade"),
         ("version: 1", "Give a command"),
         ("version: 1\nentrypoint: x\nworkdir: .", "Did you mean working_dir"),

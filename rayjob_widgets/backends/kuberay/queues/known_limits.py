@@ -38,10 +38,14 @@ def remember(api: KubeApi, queue: str, limits: Quota) -> None:
     known = _read(api)
     earlier = known[queue].most if queue in known else {}
     if (merged := {**earlier, **limits}) != earlier:
-        with ignoring(OSError):
-            (path := _path(api)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stored = _KnownLimits({**known, queue: _Limits(merged, time.time())})
-            write_json(path, stored, FORMAT_VERSION)
+        _write(api, {**known, queue: _Limits(merged, time.time())})
+
+
+async def forget_if_passed(api: KubeApi, placement: Placement) -> None:
+    """Call this for a cluster that is submitted. Its wait tells of any limit that still holds."""
+    queue, passed = await _passed_limits(api, placement)
+    if passed:
+        _write(api, {name: limits for name, limits in _read(api).items() if name != queue})
 
 
 def excess(needs: Quota, limits: Quota) -> Quota:
@@ -54,21 +58,35 @@ def describe_excess(needs: Quota, limits: Quota) -> str:
     allowed = " and ".join(
         format_number_of(resource, most) if most else "none" for resource, most in limits.items()
     )
+    if limits.keys() & {"cpu", "memory"}:
+        wanted += " with its head"
     return f"it needs {wanted}, and the queue allows {allowed}"
 
 
 async def warnings(api: KubeApi, placement: Placement) -> list[Problem]:
-    if not (isinstance(placement.cluster, ClusterSpec) and (known := recall(api))):
+    queue, passed = await _passed_limits(api, placement)
+    if not (passed and isinstance(placement.cluster, ClusterSpec)):
         return []
-    queue = placement.queue or (await list_queues(api)).default or ""
     needs = requests_of(placement.cluster)
-    if not (passed := excess(needs, known.get(queue, {}))):
-        return []
     text = (
         f"Unless its quota has grown since the last try, this cluster can never start in the "
         f"queue {queue}: {describe_excess(needs, passed)}. Ask for less, or choose another queue."
     )
     return [Problem(text, "cluster")]
+
+
+async def _passed_limits(api: KubeApi, placement: Placement) -> tuple[str, Quota]:
+    """Returns the cluster's queue, and those of its known limits that the cluster passes."""
+    if not (isinstance(placement.cluster, ClusterSpec) and (known := recall(api))):
+        return "", {}
+    queue = placement.queue or (await list_queues(api)).default or ""
+    return queue, excess(requests_of(placement.cluster), known.get(queue, {}))
+
+
+def _write(api: KubeApi, queues: dict[str, _Limits]) -> None:
+    with ignoring(OSError):
+        (path := _path(api)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_json(path, _KnownLimits(queues), FORMAT_VERSION)
 
 
 def _read(api: KubeApi) -> dict[str, _Limits]:

@@ -59,6 +59,15 @@ async def choose_queue(api: KubeApi, wanted: str | None) -> str:
     return (queues.default or "") if wanted is None else wanted
 
 
+async def require_profiles_queue(api: KubeApi, queue: str) -> None:
+    if (names := (await list_queues(api)).names) is not None and queue not in names:
+        raise InvalidInputError(
+            f"This profile names the queue {queue!r}, which {api.namespace} does not have. "
+            "Choose a queue or another profile, or ask an administrator for that queue.",
+            "profile",
+        )
+
+
 async def with_other_quota(api: KubeApi, queue: str) -> list[str]:
     """Returns the queues that draw on another ClusterQueue than ``queue`` does."""
     with ignoring(UnauthorizedError, NoSuchKindError):

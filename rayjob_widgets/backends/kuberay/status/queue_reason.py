@@ -1,5 +1,6 @@
 """Says whether a job in a queue should be waited for, and what to do if not."""
 
+import re
 from dataclasses import replace
 
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
@@ -9,6 +10,9 @@ from rayjob_widgets.backends.kuberay.queues.quota_message import QuotaMessage, r
 from rayjob_widgets.backends.kuberay.status.pod_reasons import LONG_MESSAGE, taints_in
 from rayjob_widgets.model.state import Cause, JobState, Remedy
 from rayjob_widgets.spec.cluster.quota import format_quota
+
+NEVER_STARTS = "It can never start"
+_INACTIVE = re.compile(r"Queue \S+ (?:is inactive|doesn't exist)")
 
 
 async def with_queue_reason(api: KubeApi, status: JobState, workload: Json) -> JobState:
@@ -26,10 +30,16 @@ async def with_queue_reason(api: KubeApi, status: JobState, workload: Json) -> J
         return await _too_large(api, status, workload, quota)
     if quota.suits_no_flavor:
         reason = (
-            f"It can never start in the queue {queue}, none of whose kinds of node suits its "
+            f"{NEVER_STARTS} in the queue {queue}, none of whose kinds of node suits its "
             "tolerations and node labels. Change those, or choose another queue."
         )
         return replace(status, reason=reason, taints=taints_in(status.message))
+    if _INACTIVE.search(waiting.get("message") or ""):
+        reason = (
+            f"The queue {queue} takes no jobs at present. "
+            "Choose another queue, or ask an administrator when it will."
+        )
+        return replace(status, reason=reason, remedies=await _other_queues(api, queue, workload))
     sentences = [status.reason]
     if eviction:
         start = (
@@ -50,19 +60,22 @@ async def _too_large(
 ) -> JobState:
     queue, needs = status.rayjob.queue or "", {**quota.needs, **fitting.total_requests(workload)}
     known_limits.remember(api, queue, quota.limits)
-    known = known_limits.recall(api)
-    others = [
-        Remedy(f"Use the queue {other}", queue=other)
-        for other in await local_queues.with_other_quota(api, queue)
-        if not known_limits.excess(needs, known.get(other, {}))
-    ]
     reason = (
-        f"It can never start in the queue {queue}: "
+        f"{NEVER_STARTS} in the queue {queue}: "
         f"{known_limits.describe_excess(needs, quota.limits)}. "
         "Ask for less, or choose another queue."
     )
-    smaller = fitting.fit_to(quota.limits, workload)
-    return replace(status, reason=reason, remedies=tuple(filter(None, [smaller, *others])))
+    remedies = [fitting.fit_to(quota.limits, workload), *await _other_queues(api, queue, workload)]
+    return replace(status, reason=reason, remedies=tuple(filter(None, remedies)))
+
+
+async def _other_queues(api: KubeApi, queue: str, workload: Json) -> tuple[Remedy, ...]:
+    known, needs = known_limits.recall(api), fitting.total_requests(workload)
+    return tuple(
+        Remedy(f"Use the queue {other}", queue=other)
+        for other in await local_queues.with_other_quota(api, queue)
+        if not known_limits.excess(needs, known.get(other, {}))
+    )
 
 
 def _admission_checks(workload: Json) -> list[str]:

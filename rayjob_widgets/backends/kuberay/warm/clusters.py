@@ -33,6 +33,7 @@ from rayjob_widgets.model.errors import (
     UnreachableError,
 )
 from rayjob_widgets.model.warm_cluster import WarmCluster
+from rayjob_widgets.spec.cluster.capacity import NodeKinds
 from rayjob_widgets.spec.cluster.cluster_spec import WARM_LIMIT_SECONDS
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.tracing import ignoring
@@ -146,6 +147,10 @@ class WarmClusters:
 
     async def describe(self, name: str) -> WarmCluster | None:
         return await self._described(warm) if (warm := await self.live(name)) else None
+
+    async def nodes(self, name: str) -> NodeKinds | None:
+        history = await self.history(name) if manifest.name_in(name) else []
+        return list(map(tuple, history[0].settings["nodes"])) if history else None
 
     async def extend(self, name: str, seconds: int) -> None:
         if not ((warm := await self.live(name)) and warm.is_ready):

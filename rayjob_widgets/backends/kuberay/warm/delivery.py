@@ -10,6 +10,7 @@ from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectEr
 from rayjob_widgets.backends.kuberay.api.objects import Json, name_of
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
+from rayjob_widgets.backends.kuberay.status.queue_reason import NEVER_STARTS
 from rayjob_widgets.backends.kuberay.status.rayjob_status import status_of
 from rayjob_widgets.backends.kuberay.status.wait_reason import with_wait_reason
 from rayjob_widgets.backends.kuberay.submit.delivery import EXIT_SECONDS, RENEWAL_SECONDS, Delivery
@@ -60,6 +61,8 @@ class WarmDelivery(Delivery):
 
     def explain(self, status: JobState, api: KubeApi, dashboards: Dashboards) -> JobState:
         self._take_over(api, dashboards)
+        if status.reason.startswith(NEVER_STARTS):
+            return status
         return replace(status, reason=f"{self._step or status.reason} {KEEP_RUNNING}")
 
     @property

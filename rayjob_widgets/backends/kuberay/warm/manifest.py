@@ -20,6 +20,7 @@ from rayjob_widgets.backends.kuberay.manifest import (
 )
 from rayjob_widgets.backends.ray.job_info import TIME_TO_SAVE
 from rayjob_widgets.remote.rayjob_runner.protocol import HELPER_KEY, IDLE_TIMER
+from rayjob_widgets.spec.cluster.capacity import node_kinds
 from rayjob_widgets.spec.cluster.cluster_spec import (
     WARM_LIMIT_SECONDS,
     ClusterSpec,
@@ -73,7 +74,11 @@ def build(user: str, placement: Placement, namespace: str, number: int) -> tuple
     rayjob = rayjob_manifest.new_rayjob(f"{name}-{number}", namespace, placement)
     metadata = rayjob["metadata"]
     metadata.setdefault("labels", {}).update({NAME_LABEL: name, USER_LABEL: user_digest(user)})
-    settings = {"idle_seconds": idle_seconds(cluster), "size": format_quota(requests_of(cluster))}
+    settings = {
+        "idle_seconds": idle_seconds(cluster),
+        "size": format_quota(requests_of(cluster)),
+        "nodes": node_kinds(cluster),
+    }
     metadata["annotations"][WARM_ANNOTATION] = json.dumps({"version": FORMAT_VERSION, **settings})
     cluster_spec = cluster_manifest.ray_cluster_spec(
         cluster, rayjob_manifest.secret_name_of(rayjob)

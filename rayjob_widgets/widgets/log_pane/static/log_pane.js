@@ -224,6 +224,12 @@ class Pane {
     if (view?.contains(this.node)) {
       view.querySelector(".rjw-tab").click(); // The log's tab is the first.
       this.#reveal(this.#rows.state.cause_line);
+      const sizes = new ResizeObserver(() => {
+        if (!this.node.offsetHeight) return;
+        sizes.disconnect();
+        this.#viewport.node.scrollIntoView({ block: "nearest" });
+      });
+      sizes.observe(this.node);
     }
   }
 
