@@ -21,6 +21,7 @@ from tests.support.jobs import Puppet, numbered
 from tests.support.lab import Lab, chromium
 
 PRINT_LINES = f"python {Path(__file__).with_name('print_lines.py')}"
+FLOOD = 50_000 * 60
 ON_SCREEN = """text => [...document.querySelectorAll('.rjw-line, .widget-output pre')]
     .some(node => node.textContent.includes(text))"""
 RECORD_SMOOTHNESS = """() => {
@@ -34,8 +35,9 @@ RECORD_SMOOTHNESS = """() => {
 
 
 class Bench:
-    def __init__(self, cluster, folder):
+    def __init__(self, cluster, folder, env=None):
         self.cluster, self.folder, self.client = cluster, folder, cluster.client()
+        self._env = env
 
     def submit(self, arguments):
         return self.client.submit(rw.JobSpec(f"{PRINT_LINES} {arguments}"))
@@ -51,7 +53,7 @@ class Bench:
     @contextmanager
     def notebook(self, *cells):
         setup = f"import rayjob_widgets as rw; client = rw.RayJobClient({self.cluster.address!r})"
-        with chromium() as browser, Lab(self.folder) as lab:
+        with chromium() as browser, Lab(self.folder, env=self._env) as lab:
             page = browser.new_page(viewport={"width": 1280, "height": 1000})
             page.set_default_timeout(900_000)
             with lab.notebook(page, *cells, setup) as book:
@@ -156,7 +158,7 @@ def memory(bench):
     return "{:.0f} MB above idle for 100 MB, {:.0f} MB for 1 GB".format(*growth)
 
 
-def flood(bench):
+def flood_figures(bench):
     def use_the_page(book, is_done):
         """The 95th percentiles of the time between frames, and from a key to its frame."""
         book.page.evaluate("() => { frameGaps.length = keyDelays.length = 0 }")
@@ -169,19 +171,23 @@ def flood(bench):
         samples = book.page.evaluate("[frameGaps, keyDelays]")
         return [statistics.quantiles(values, n=20)[-1] for values in samples]
 
-    count = 50_000 * 60
-    cell = f"job = client.submit(rw.JobSpec('{PRINT_LINES} {count} --per-second 50000')); job"
+    cell = f"job = client.submit(rw.JobSpec('{PRINT_LINES} {FLOOD} --per-second 50000')); job"
     with bench.notebook(cell, "# ") as book:
         book.page.evaluate(RECORD_SMOOTHNESS)
         ended = book.run(0).get_by_text(re.compile(r"3,000,00\d lines · ended"))
         busy = use_the_page(book, ended.is_visible)
         deadline = time.monotonic() + 15
         idle = use_the_page(book, lambda: time.monotonic() > deadline)
-        job = bench.client.job(book.evaluate("job.id"))
-    numbers = re.findall(r"^line (\d+)", job.logs(), re.MULTILINE)  # The kernel's saved copy.
-    assert list(map(int, numbers)) == list(range(count))
+        return busy, idle, book.evaluate("job.id")
+
+
+def flood(bench):
+    busy, idle, job_id = flood_figures(bench)
+    log = bench.client.job(job_id).logs()  # The kernel's saved copy.
+    numbers = re.findall(r"^line (\d+)", log, re.MULTILINE)
+    assert list(map(int, numbers)) == list(range(FLOOD))
     return (
-        f"all {count:,} lines in order; frame gap {busy[0]:.0f} ms against {idle[0]:.0f} ms idle, "
+        f"all {FLOOD:,} lines in order; frame gap {busy[0]:.0f} ms against {idle[0]:.0f} ms idle, "
         f"key to frame {busy[1]:.0f} ms against {idle[1]:.0f} ms idle"
     )
 

@@ -118,3 +118,19 @@ def test_a_hidden_page_stands_by_and_wakes_beside_a_cell(notebook, scripted):
             expect(console.get_by_role("log")).to_contain_text("while hidden")
     finally:
         book.set_hidden(False)
+
+
+def test_after_a_reload_an_interrupt_brings_the_view_back_and_leaves_the_job(notebook, scripted):
+    remote = scripted.ray.add("waited")
+    book = notebook("job = client.job('waited')\njob", "job.wait()", address=scripted.address)
+    expect(book.run(0).get_by_label("Search the log")).to_be_visible()
+    book.start(1)
+    wait_until(lambda: book.kernel_status() == "busy")
+    assert "that does not stop the job" in str(book.save().cells[0].outputs)
+    book.page.reload()
+    book.output(0).wait_for()
+    book.interrupt()
+    remote.say("still here\n")
+    expect(book.output(0).get_by_role("log")).to_contain_text("still here")
+    expect(book.output(0).get_by_role("status")).to_have_text("Running")
+    assert scripted.requests("/stop") == []

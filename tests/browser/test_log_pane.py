@@ -1,6 +1,7 @@
 import re
 import time
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -345,3 +346,45 @@ def test_a_saved_failure_can_be_shown_in_its_log(notebook, scripted):
     expect(pane.root).to_contain_text("saved copy")
     pane.press("Show in log")
     expect(pane.current).to_have_text("KeyError: 7")
+
+
+def test_a_filter_that_is_still_scanning_does_not_pass_for_the_whole(notebook, scripted):
+    remote = scripted.ray.add("long")
+    remote.say(("ERROR: bad\n" + "fine\n" * 50_000) * 16)
+    remote.end()
+    pane = Pane(notebook("client.job('long')", address=scripted.address))
+    state = pane.root.locator(".rjw-follow-state")
+    expect(state).to_have_text(re.compile(r"800,01\d lines · ended"))
+    state.evaluate(
+        """node => new MutationObserver(() => (window.states ??= []).push(node.textContent))
+            .observe(node, {childList: true, characterData: true, subtree: true})"""
+    )
+    pane.press("Errors only")
+    expect(state).to_have_text("16 lines · ended")
+    *earlier, _ = [text for text in pane.page.evaluate("states") if not text.startswith("800,")]
+    assert {text.partition(" · ")[2] for text in earlier} == {"still scanning…"}
+
+
+def test_a_search_typed_during_a_cell_counts_new_lines(open_pane, puppet):
+    pane = open_pane()
+    puppet.say("found\n")
+    pane.shows("found")
+    with pane.book.blocked_by(1):
+        pane.search.fill("found")
+        expect(pane.count).to_contain_text("1/1")
+        puppet.say("found\nfound\n")
+        expect(pane.count).to_contain_text("/3")
+
+
+def test_a_slow_answer_is_not_put_down_to_a_cell_and_a_silent_kernel_shows(open_pane):
+    pane = open_pane()
+    pane.shows("ready")
+    kernel = psutil.Process(pane.book.evaluate("__import__('os').getpid()"))
+    kernel.suspend()
+    try:
+        pane.press("Errors only")
+        expect(pane.root.locator(".rjw-pane .rjw-notice")).to_have_text("Working…")
+        expect(pane.root).to_contain_text("behind, waiting for the kernel")
+    finally:
+        kernel.resume()
+    expect(pane.root).to_contain_text("following")

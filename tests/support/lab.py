@@ -223,6 +223,11 @@ class Notebook:
         self.page.evaluate(f"{self._PANEL}.sessionContext.restartKernel()")
         self._wait_for_kernel()
 
+    def interrupt(self):
+        kernel = f"{self._PANEL}?.sessionContext?.session?.kernel"
+        self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
+        self.page.evaluate(f"{kernel}.interrupt()")
+
     def kernel_status(self):
         """Whether the kernel is busy, as the page has it."""
         return self.page.evaluate(f"{self._PANEL}.sessionContext.session.kernel.status")

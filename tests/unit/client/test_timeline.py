@@ -32,3 +32,9 @@ def test_each_stage_of_a_watched_rayjob():
 def test_a_change_that_nobody_saw_is_given_no_time(seconds):
     status = at(seconds, "SUCCEEDED", exit_code=0)
     assert timeline.Timeline(status).stages(status) == [("environment and run", seconds)]
+
+
+def test_a_lost_job_may_have_run():
+    line = timeline.Timeline(at(0, "STARTING", ray_state=RayState.PENDING))
+    line.observe(lost := at(9, "LOST", ray_state=RayState.PENDING))
+    assert [name for name, _ in line.stages(lost)] == ["environment and run"]

@@ -10,6 +10,7 @@ from rayjob_widgets.client.clusters import saved_targets
 from rayjob_widgets.spec.cluster.placement import Placement, Queues
 from rayjob_widgets.spec.export.python_code import to_script
 from rayjob_widgets.widgets.form.cluster_section import ClusterSection
+from rayjob_widgets.widgets.form.labels import LABELS
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
 
 CLUSTER = rw.ClusterSpec(
@@ -155,3 +156,21 @@ def test_commas_make_a_sweep_that_survives_an_edit_and_its_code(text, shared, gr
 def test_values_that_make_no_sweep_are_refused(text):
     (field := SpecFields().by_name["params"]).text = text
     assert not field.check()
+
+
+@pytest.mark.parametrize("size", ["200Mi", "4Gi", "1536Mi", "500M"])
+def test_a_size_comes_back_as_typed(size):
+    form = SpecFields()
+    form.write(spec := rw.JobSpec("true", memory=size))
+    assert form.by_name["memory"].input.value == size
+    code = to_script(spec, "rw.KubeRayClient()", Placement(rw.ClusterSpec(head_memory=size)))
+    assert (code.count(f'memory="{size}"'), f"memory: {size}" in spec.to_yaml()) == (2, True)
+
+
+def test_messages_name_a_field_by_its_label():
+    fields = {field.name: field for field in ClusterSection().fields} | SpecFields().by_name
+    assert {name: fields[name].input.description for name in LABELS} == LABELS
+    for name in ("env_from_secrets", "ttl_seconds", "includes", "pull_secrets", "num_gpus"):
+        fields[name].show_error(rw.InvalidInputError(f"{name} takes more than 'ttl_seconds'."))
+        [problem] = fields[name].problems
+        assert problem.message == f"{fields[name].input.description} takes more than 'ttl_seconds'."
