@@ -62,6 +62,13 @@ def test_with_many_jobs_charts_and_files(notebook, node):
     expect(summary(console)).to_contain_text(re.compile("Parameters lr=0.01.*Memory 200Mi"))
     wait_until(lambda: span() <= 640)
 
+    console.get_by_label("Entrypoint").fill("python train.py {lr}" + " \\\n  --option" * 7)
+    # This is as much as a warm cluster's notices take.
+    console.locator(".rjw-status").evaluate("node => node.style.paddingBottom = '90px'")
+    table = console.locator(".rjw-table .rjw-table-scroller")
+    wait_until(lambda: table.bounding_box()["height"] < 120)
+    wait_until(lambda: span() <= 640)
+
     for name in ("Charts", "Files", "Resources", "Details"):
         tab(console, name)
     assert_accessible(book)

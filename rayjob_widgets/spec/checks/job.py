@@ -130,7 +130,9 @@ def _placeholders(command: str, spec: JobFields, base: Path) -> Iterator[Problem
     unfilled = unfilled_names(command if spec.params else outside_quotes(command), spec.params)
     if unused := unused_params(spec, base):
         fix = f"Did you mean {unfilled[0]}?" if unfilled else "Add it."
-        text = f"The command has no {{{unused[0]}}}, so that parameter has no effect. {fix}"
+        places = " or ".join(f"{{{name}}}" for name in unused[:8])
+        which = "those parameters have" if unused[1:] else "that parameter has"
+        text = f"The command has no {places}, so {which} no effect. {fix}"
         yield Problem(text, "params")
     elif unfilled:
         yield Problem(f"No parameter is named {unfilled[0]}, so its braces stay as text.", "params")

@@ -1,5 +1,6 @@
 """The form's sections behind one button, and a summary of all that they hold."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from html import escape
@@ -10,7 +11,8 @@ from rayjob_widgets.widgets.core.tabs import Disclosure, Tabs
 from rayjob_widgets.widgets.form.field import Field
 from rayjob_widgets.widgets.form.section import Section, Setting
 
-_LONGEST_VALUE = 48
+_LONGEST_VALUE, _LONGEST_WITH_VALUES = 130, 60
+_PAIR = re.compile(r"(?:^|, )([\w.-]+)=")
 
 
 class Options(Disclosure):
@@ -58,7 +60,7 @@ class Options(Disclosure):
             _setting_html(setting) for section in sections for setting in section.settings()
         )
         self._problems.value = parts.problems_html(
-            replace(problem, message=f"{field.title}: {problem.message}")
+            replace(problem, message=_titled(field.title, problem.message))
             for section in sections
             for field in section.fields
             if not (self.shows(section) and section.shows(field))
@@ -74,5 +76,20 @@ def _setting_html(setting: Setting) -> str:
     return (
         f'<button type="button" class="rjw-setting" data-press="{setting.field.key}" '
         f'title="{escape(shorten(setting.value, 1000))}"><span class="rjw-muted">{setting.title}'
-        f"</span> {escape(shorten(setting.value, _LONGEST_VALUE))}</button>"
+        f"</span> {escape(_brief(setting.value))}</button>"
     )
+
+
+def _titled(title: str, message: str) -> str:
+    return message if message.startswith(title) else f"{title}: {message}"
+
+
+def _brief(value: str) -> str:
+    """Of many pairs it keeps the names, and of a long list it counts what is left out."""
+    if len(value) > _LONGEST_WITH_VALUES and len(names := _PAIR.findall(value)) > 1:
+        value = ", ".join(f"{name}=…" for name in names)
+    if len(value) <= _LONGEST_VALUE:
+        return value
+    kept = value[:_LONGEST_VALUE].rpartition(", ")[0]
+    more = value[len(kept) :].count(", ")
+    return f"{kept} and {more:,} more" if kept else shorten(value, _LONGEST_VALUE)

@@ -94,7 +94,7 @@ class LogPane(JobWidget):
     def _picture(self) -> str:
         feed = self._feed if self.job else None
         rows = feed.last_rows(_SAVED_ROWS) if feed and feed.is_masked else []
-        text = escape("\n".join(plain(tidied(row))[:_SAVED_COLUMNS] for row in rows))
+        text = escape("\n".join(_cut(plain(tidied(row))) for row in rows))
         return f"<div>The log's end:</div><pre>{text}</pre>" if text.strip() else ""
 
     def _update_plain(self, feed: Feed) -> float | None:
@@ -113,6 +113,10 @@ class PaneInView(LogPane):
 
     def show_worker(self, worker: Worker) -> None:
         self._show_worker(worker)
+
+
+def _cut(row: str) -> str:
+    return row if len(row) <= _SAVED_COLUMNS else f"{row[:_SAVED_COLUMNS]}…"
 
 
 def _plain_html(rows: list[str]) -> str:

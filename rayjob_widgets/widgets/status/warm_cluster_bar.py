@@ -82,7 +82,8 @@ class WarmClusterBar(Box):
 
 def _question(cluster: WarmCluster, unfetched: list[str]) -> str:
     if cluster.jobs:
-        effect = f"That stops {_listed(list(cluster.jobs), cluster.unnamed_jobs)}."
+        jobs = _listed(list(cluster.jobs), cluster.unnamed_jobs)
+        effect = f"That stops {jobs}. The logs and outputs of your jobs are saved first."
     else:
         effect = "" if cluster.problem else "No job is on it."
     loss = f"What cannot be fetched first goes with it: {_listed(unfetched)}." if unfetched else ""

@@ -83,6 +83,15 @@ class JobTable(JobWidget):
         )
         self._show_jobs_of(source)
 
+    def _picture(self) -> str:
+        """The open job's comes first, since it continues the lines that name that job."""
+        view, comparison = (
+            "".join(part._picture() for part in box.children)  # noqa: SLF001
+            for box in (self._view_box, self._comparison_box)
+        )
+        heading = "<hr><div><strong>The selected jobs, compared</strong></div>"
+        return view + (heading + comparison if comparison else "")
+
     def _on_sign_in(self) -> None:
         self._clear_error()
         self._wakeup.set()

@@ -12,6 +12,7 @@ from rayjob_widgets.spec.export.python_code import to_script
 from rayjob_widgets.widgets.form.cluster_section import ClusterSection
 from rayjob_widgets.widgets.form.labels import LABELS
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
+from tests.support.waiting import wait_until
 
 CLUSTER = rw.ClusterSpec(
     workers=0,
@@ -174,3 +175,12 @@ def test_messages_name_a_field_by_its_label():
         fields[name].show_error(rw.InvalidInputError(f"{name} takes more than 'ttl_seconds'."))
         [problem] = fields[name].problems
         assert problem.message == f"{fields[name].input.description} takes more than 'ttl_seconds'."
+
+
+def test_the_summary_names_every_variable_and_counts_the_rest_of_a_list(scripted):
+    env = {f"VARIABLE_{number}": "a long value, with a comma" for number in range(6)}
+    spec = rw.JobSpec("true", env=env, excludes=[f"folder-{number:03}/" for number in range(30)])
+    form = rw.SubmitForm(rw.RayJobClient(scripted.address), spec)
+    wait_until(lambda: "VARIABLE_4=…, VARIABLE_5=…<" in form._options._settings.value)
+    assert "folder-009/ and 20 more<" in form._options._settings.value
+    form.close()
