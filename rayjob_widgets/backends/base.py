@@ -120,6 +120,9 @@ class ClusterView(Protocol):
 
     async def ray_version(self) -> str | None: ...
 
+    async def waiting_tasks(self, ray_job_id: str) -> list[Resources]:
+        """Returns the resources needed by each of a job's tasks and actors that has no node."""
+
     async def work_done(self, ray_job_id: str) -> WorkDone | None: ...
 
     async def readings(self, driver: Driver) -> list[Reading]:

@@ -5,10 +5,11 @@ import sys
 from dataclasses import dataclass
 
 from rayjob_widgets.diagnosis import deaths, node_loss, shell_failures
+from rayjob_widgets.diagnosis.child_failures import chain_with_cause
 from rayjob_widgets.diagnosis.drawn_tracebacks import HEADER
 from rayjob_widgets.diagnosis.rules import Diagnosis, Rule, first_reason
 from rayjob_widgets.diagnosis.setup_failures import setup_failure
-from rayjob_widgets.diagnosis.tracebacks import Chain, failed_rank, last_chain, own_lines
+from rayjob_widgets.diagnosis.tracebacks import Chain, failed_rank, own_lines
 from rayjob_widgets.formatting import shorten
 
 __all__ = ["Diagnosis", "Evidence", "diagnose"]
@@ -85,7 +86,7 @@ class Evidence:
         is_rank = failed_rank(output) is not None
         lines = own_lines(output) if is_rank else output.rstrip().split("\n")
         own = [line[-1000:] for line in lines if not line.startswith("Running entrypoint for job")]
-        return cls(output, exit_code, last_chain(output), "\n".join(own[-_LAST_LINES:]))
+        return cls(output, exit_code, chain_with_cause(output), "\n".join(own[-_LAST_LINES:]))
 
     @property
     def death(self) -> deaths.Death | None:

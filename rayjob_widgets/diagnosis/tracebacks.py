@@ -12,6 +12,8 @@ _EXCEPTION = re.compile(r"(?:[\w.<>]+\.)?(?P<kind>[A-Za-z_]\w*)(?:\(\w+\))?(?::\
 _TASK = re.compile(r"ray::(?P<name>\S{1,200})\(\)")
 _PREFIX = re.compile(rf"{WORKER_NAME} ")
 _TORCH_PREFIX = re.compile(r"^\[rank\d+\]: ?")
+# The names that IPython gives a cell's code, which mean nothing to its author.
+_CELLS_FILE = re.compile(r"/ipykernel_\d+/\d+\.py$|^<ipython-input-")
 _FAILED_RANK = re.compile(r"^Rank (\d{1,9}) exited with code", re.MULTILINE)
 # How many characters of a line are used to find it in the log, where more may be wrapped.
 _LANDMARK_LENGTH = 50
@@ -123,14 +125,23 @@ def own_lines(log: str) -> list[str]:
 def users_place(frames: list[re.Match[str]]) -> str | None:
     """The innermost frame of the user's own files."""
     own = [frame for frame in frames if is_users_file(frame["path"])]
-    return f"{own[-1]['path'].rpartition('/')[2]}:{own[-1]['line']}" if own else None
+    if not own:
+        return None
+    path, line = own[-1]["path"], own[-1]["line"]
+    if _CELLS_FILE.search(path) and (function := re.search(r",? in (\S+)$", own[-1].string)):
+        return f"{function[1]}, at line {line} of its cell"
+    return f"{path.rpartition('/')[2]}:{line}"
 
 
 def is_users_file(path: str) -> bool:
     of_others = (
         r"^<|-packages/|/lib/python|\.px[di]$|\.pyx$|/bin/|/rayjob_(?:ranks\.py|call/|runner/)"
     )
-    return path.endswith(f"/{CELL}") or not re.search(of_others, path)
+    return (
+        path.endswith(f"/{CELL}")
+        or bool(_CELLS_FILE.search(path))
+        or not re.search(of_others, path)
+    )
 
 
 def _is_rays(line: str) -> bool:

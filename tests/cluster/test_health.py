@@ -118,3 +118,23 @@ def test_the_hook_for_stacks_leaves_the_jobs_own_runtime_env_alone(client, tmp_p
     assert job.wait(120).exit_code == 0, job.logs()
     wait_for_output(job, "mine was imported")
     wait_for_output(job, "own site\n")
+
+
+def test_a_hang_behind_a_bar_that_is_redrawn(client):
+    code = """
+        import ray, ray.train.v2.api.data_parallel_trainer as train
+        def loop():
+            list(ray.train.get_dataset_shard("train").iter_batches())
+        ray.init()
+        scaling = ray.train.ScalingConfig(num_workers=int(ray.cluster_resources()["CPU"]))
+        run = ray.train.RunConfig(storage_path=__import__("tempfile").mkdtemp())
+        data = {"train": ray.data.range(100)}
+        train.DataParallelTrainer(loop, scaling_config=scaling, run_config=run, datasets=data).fit()
+    """
+    job = client.submit(rw.JobSpec(python(code)))
+    try:
+        words = r"No output for \d+s\. Its tasks.* wait for 1 CPU, .* Ray Train workers keep theirs"
+        wait_until(lambda: re.search(words, job.status().reason), 200)
+    finally:
+        job.stop()
+        job.wait(60)

@@ -107,6 +107,10 @@ class Checkup:
                 workers = [*running.workers, *living.workers]
                 secrets = await backend.logs.secrets(status) if workers else ()
                 silence = mask_text(remarks.on_silence(vitals.silence, workers), secrets or ())
+                is_explained = any(worker.needs for worker in workers)
+                if not is_explained and (waiting := await view.waiting_tasks(status.ray_job_id)):
+                    cause = remarks.on_starved_tasks(waiting, await view.usage(), living.workers)
+                    silence = f"{remarks.on_silence(vitals.silence)} {cause}" if cause else silence
         finally:
             self.note_vitals(vitals)
             silence = silence or remarks.on_ranks(self.ranks, node_names) or ""

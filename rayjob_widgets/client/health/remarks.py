@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from rayjob_widgets.formatting import format_size
+from rayjob_widgets.formatting import format_count, format_size
 from rayjob_widgets.model.vitals import Peak, Quiet, Rank, UsageSeries, Vitals
 from rayjob_widgets.model.workers import Worker, process_label
 from rayjob_widgets.remote.rayjob_runner.vitals.usage import MEMORY
+from rayjob_widgets.spec.cluster.capacity import Resources, Usage, format_amount
 
 LEAST_SILENCE_SECONDS = 60
 IDLE_GPU_SECONDS = 300
@@ -39,6 +40,20 @@ def on_silence(quiet: Quiet | None, workers: Sequence[Worker] = ()) -> str:
     if waiting := next((worker for worker in workers if worker.needs), None):
         text += f" The actor {waiting.name} has not started, and needs {waiting.needs}."
     return text
+
+
+def on_starved_tasks(waiting: Sequence[Resources], usage: Usage, actors: Sequence[Worker]) -> str:
+    """Describes tasks that wait for Ray Train's workers, which in turn wait for their data."""
+    used, total = usage.get("CPU", (0, 0))
+    least = min((task["CPU"] for task in waiting if task.get("CPU")), default=0)
+    trainers = sum(actor.name == "RayTrainWorker" for actor in actors)
+    if not (trainers and least > total - used):
+        return ""
+    return (
+        f"Its tasks, such as those of Ray Data, wait for {format_amount('CPU', least)}, but "
+        f"{used:g} of {total:g} are reserved, and its {format_count(trainers, 'Ray Train worker')} "
+        "keep theirs while they wait for data. Use fewer workers, or more CPUs."
+    )
 
 
 def on_ranks(ranks: Sequence[Rank], node_names: Mapping[str, str]) -> str | None:

@@ -183,3 +183,22 @@ def test_a_runners_vitals_and_ranks_of_version_1():
     )
     ranks = parse_ranks((SAMPLES / "vitals_v1/ranks.json").read_bytes())
     assert [rank.exit_code for rank in ranks] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("later", "is_output"),
+    [
+        ("\rtrain:  10%|█  | 1/10 [09:59<00:09, 0.1it/s]\x1b[A\n", False),
+        ("\r(pid=7) Running Dataset: a. 1.2MiB object store: : 0.00 row [09:59, ? row/s]", False),
+        ("\rtrain:  20%|██ | 2/10 [09:59<00:09, 0.1it/s]", True),
+        ("\rval:  10%|█  | 1/10 [09:59<00:09, 0.1it/s]", True),
+        ("\rtrain:  10%|█  | 1/10 [09:59<00:09, 0.1it/s]\nsaving\n", True),
+    ],
+)
+def test_a_bar_counts_as_output_only_if_it_advances(later, is_output):
+    silence = Silence(0)
+    first = "\rtrain:  10%|█  | 1/10 [00:01<00:09, 1it/s]\n"
+    first += "(pid=7) Running Dataset: a. 0.0B object store: : 0.00 row [00:01, ? row/s]"
+    silence.note_text(1, first.encode())
+    silence.note_text(600, later.encode())
+    assert silence.as_json(600)["seconds"] == (0 if is_output else 599)

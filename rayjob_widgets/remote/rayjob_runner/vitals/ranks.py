@@ -30,7 +30,7 @@ class RankRecord:
         now = time.monotonic()
         for rank, event in events:
             if isinstance(event, bytes):
-                self._silences[rank].note_output(now)
+                self._silences[rank].note_text(now, event)
             else:
                 self._ranks[rank]["exit_code"], self._due = event, now
         if now >= self._due:

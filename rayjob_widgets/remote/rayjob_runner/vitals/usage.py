@@ -14,7 +14,12 @@ MAX_POINTS, MAX_SERIES, _IDLE_PERCENT = 240, 82, 5
 _RAYS_LINE = re.compile(
     rb"^(?:\x1b\[[\d;]*m)*\((?:autoscaler|raylet|gcs_server)\b.*\n", re.MULTILINE
 )
-_MOST_OF_RAYS_BYTES = 20_000
+# More than this between two looks is output, whatever it is.
+_MOST_EXAMINED_BYTES, _MOST_BARS = 200_000, 1000
+_ESCAPE = re.compile(rb"\x1b\[[\d;]*[A-Za-z]")
+# The count that stands before a bar's clock, as in "3/10 [00:01<" and "0.00 row [01:15,".
+_BARS_COUNT = re.compile(rb"(?<![^ |])(\d\S{0,30})(?: \w{1,20})? \[\d+:\d\d[<,:]")
+_BARS_TITLE = re.compile(rb"[^:|]{0,200}?(?=:| *\d+%\||$)")
 # A placement group's GPU is GPU_group_0_<id>, which the dashboard rewrites to camel case.
 _GPU_RESOURCE = re.compile(r"GPU(?:Group[0-9A-Fa-f]+)?")
 
@@ -92,13 +97,31 @@ class Silence:
         self.last_at, self.bursts = at, 0
         self._longest = [0.0, 0.0]
         self._log_size = log_size
+        # Each bar's count, by its title.
+        self._bars: dict[bytes, bytes] = {}
 
     def note_log(self, at: float, size: int, read: Callable[[int, int], bytes]) -> None:
-        """Count the log's growth as output, unless Ray wrote it. It calls ``read(at, length)``."""
+        """Takes the log's size, and calls ``read(at, length)`` for what is new."""
         start, self._log_size = self._log_size, size
-        if (added := size - start) and (
-            not 0 < added <= _MOST_OF_RAYS_BYTES or _RAYS_LINE.sub(b"", read(start, added)).strip()
-        ):
+        if 0 < (added := size - start) <= _MOST_EXAMINED_BYTES:
+            self.note_text(at, read(start, added))
+        elif added:
+            self.note_output(at)
+
+    def note_text(self, at: float, text: bytes) -> None:
+        """Ray's notices are no output, and nor is a bar that is redrawn where it stood."""
+        has_news = False
+        for line in _ESCAPE.sub(b"", _RAYS_LINE.sub(b"", text)).splitlines():
+            if count := _BARS_COUNT.search(line):
+                title = _BARS_TITLE.match(line, 0, count.start())
+                key = title[0] if title else b""
+                has_news |= self._bars.get(key) != count[1]
+                self._bars[key] = count[1]
+            else:
+                has_news |= bool(line.strip())
+        if len(self._bars) > _MOST_BARS:
+            self._bars.clear()
+        if has_news:
             self.note_output(at)
 
     def note_output(self, at: float) -> None:
