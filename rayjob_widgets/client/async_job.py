@@ -199,12 +199,12 @@ class AsyncJob:
 
     async def metrics(self) -> list[Row]:
         await self.binding.open().refresh()
-        log = await self.measured.read()
-        if notes := " ".join(log.notes):
-            _logger.warning("These metrics may be incomplete. The log says: %s", notes)
-        if warning := log.ignored_checkpoint:
+        metrics = await self.measured.read()
+        if notes := " ".join(metrics.notes):
+            _logger.warning("These metrics may be incomplete. %s", notes)
+        if warning := metrics.log.ignored_checkpoint:
             _logger.warning("%s", warning)
-        return await asyncio.to_thread(log.rows) if self.status.has_ended else log.rows()
+        return await asyncio.to_thread(metrics.rows) if self.status.has_ended else metrics.rows()
 
     async def neighbour(self, job_id: str) -> "AsyncJob":
         """Another job of the same cluster."""

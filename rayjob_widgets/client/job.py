@@ -146,9 +146,10 @@ class Job:
         return loop.iterate(self._async.tail())
 
     def metrics(self) -> list[dict[str, float | str]]:
-        """Return the metrics printed so far, a row for each report: ``pandas.DataFrame(rows)``.
+        """Return the metrics so far, a row for each report: ``pandas.DataFrame(rows)``.
 
-        It logs a warning if part of the log is missing.
+        They come from the job's metric files, in rows that have a ``file``, and else from its
+        log. It logs a warning if some may be missing.
 
         Raises:
             RayJobError: The log cannot be read, and there is no saved copy.

@@ -1,7 +1,13 @@
-"""Reads the lines that the runner has added to a failed job's output."""
+"""Reads the lines that the runner has added to a job's output."""
 
 from rayjob_widgets.diagnosis.diagnose import Diagnosis
-from rayjob_widgets.remote.rayjob_runner.protocol import ENDED, EVICTED, NEW_ATTEMPT, NOTICE
+from rayjob_widgets.remote.rayjob_runner.protocol import (
+    ENDED,
+    EVICTED,
+    FAILED_COMMAND,
+    NEW_ATTEMPT,
+    NOTICE,
+)
 
 _NO_SUCCESS = (
     "Whatever it then returned, it had not finished. A job goes on by itself with restarts if that "
@@ -21,3 +27,8 @@ def last_attempt(output: str) -> tuple[str, Diagnosis | None]:
         elif kind == EVICTED:
             ending = Diagnosis(f"{text} {_NO_SUCCESS}", notice[0])
     return output[start:], ending
+
+
+def failed_command(log_end: bytes) -> str | None:
+    notices = NOTICE.findall(log_end[-2000:].decode(errors="replace"))
+    return next((text for kind, text in notices if kind == FAILED_COMMAND), None)

@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rayjob_widgets.metrics.series import Series
 from rayjob_widgets.metrics.vocabulary import AXES
@@ -37,7 +38,7 @@ def without_repeats(series: Series) -> Series:
         return array("d", map(values.__getitem__, kept))
 
     counters = {name: chosen(values) for name, values in series.counters.items()}
-    return Series(series.name, series.worker, chosen(series.values), counters)
+    return replace(series, values=chosen(series.values), counters=counters)
 
 
 def has_begun_anew(curves: Iterable[Series], attempt: int) -> bool:

@@ -57,6 +57,7 @@ class ChartSet:
             name: _Chart(lines)
             for name, lines in by_name.items()
             if any(len(line.series.values) > 1 for line in lines)
+            and (is_usual_metric(name) or not _is_constant(lines))
         }
         names = sorted(
             charts, key=lambda n: (charts[n].is_flat, importance(n), charts[n].axis == "report")
@@ -75,6 +76,7 @@ class ChartSet:
                 "name": name,
                 "family": without_split(name),
                 "axis": axis,
+                "origins": list(dict.fromkeys(line.series.origin for line in chart.lines)),
                 "lines": [_whole(line, axis, buckets) for line in chart.lines],
             }
 
@@ -89,12 +91,21 @@ class ChartSet:
             lines.append({"label": label, "colour": colour, **points})
         return lines
 
+    def point(self, name: str, colour: int, x: float) -> tuple[Series, int] | None:
+        """Returns the series of a chart's line, and the index of its value at ``x``."""
+        chart = self._charts.get(name) or _Chart([])
+        if not (
+            series := next((line.series for line in chart.lines if line.colour == colour), None)
+        ):
+            return None
+        return series, min(bisect.bisect_left(series.axes[chart.axis], x), len(series.values) - 1)
+
     def _lines_of(self, run: Curves, *, is_alone: bool) -> Iterator[_Line]:
         """Yields a run's lines, coloured by worker if it is alone, and else all in one colour."""
         kept = [
             series
             for series in run.series
-            if not series.is_setting
+            if not (series.is_setting or series.is_a_count)
             and (len(series.values) > 1 or (not is_alone and is_usual_metric(series.name)))
         ]
         workers = sorted({series.worker for series in kept}, key=lambda name: (len(name), name))
@@ -113,6 +124,11 @@ class ChartSet:
                 yield _Line(series.worker or run.label, colour, series)
             else:
                 yield _Line(run.label, run.colour, series)
+
+
+def _is_constant(lines: list[_Line]) -> bool:
+    first = lines[0].series.values[0]
+    return all(value == first for line in lines for value in line.series.values)
 
 
 def _whole(line: _Line, axis: str, buckets: int) -> Json:

@@ -1,8 +1,8 @@
 """Summarises a run's metrics for comparison, as their last, least and greatest values."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from rayjob_widgets.metrics.series import Series, finite_values
@@ -30,9 +30,11 @@ class Summary:
     metrics: dict[str, Figures]
     # Why values may be missing.
     note: str = ""
+    # The names of metrics, by those that the run's files have for them.
+    aliases: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, series: Iterable[Series], returned: Mapping[str, float], note: str = "") -> Self:
+    def of(cls, series: Sequence[Series], returned: Mapping[str, float], note: str = "") -> Self:
         """Summarises series. Of several workers, the driver is preferred, then rank 0."""
         metrics: dict[str, Figures] = {}
         for curve in sorted(
@@ -52,7 +54,11 @@ class Summary:
         names = sorted({**returns, **metrics}, key=importance)
         if len(names) > _MAX_METRICS and _TOO_MANY not in note:
             note = f"{note} {_TOO_MANY}".strip()
-        return cls({n: returns.get(n) or metrics[n] for n in names[:_MAX_METRICS]}, note)
+        aliases = {curve.alias: curve.name for curve in series if curve.alias}
+        return cls({n: returns.get(n) or metrics[n] for n in names[:_MAX_METRICS]}, note, aliases)
+
+    def find(self, name: str) -> Figures | None:
+        return self.metrics.get(name) or self.metrics.get(self.aliases.get(name, ""))
 
 
 class Direction(NamedTuple):
@@ -65,7 +71,7 @@ def direction_of(metric: str, summaries: Iterable[Summary]) -> Direction:
     """Goes by the metric's name, or else by the way in which most runs' curves have moved."""
     if (is_lower := is_lower_better(metric)) is not None:
         return Direction(is_lower)
-    changes = [figures.change for run in summaries if (figures := run.metrics.get(metric))]
+    changes = [figures.change for run in summaries if (figures := run.find(metric))]
     trend = sum((change > 0) - (change < 0) for change in changes)
     cause = "from the way it moves in these runs" if trend else "since it has no trend to go by"
     return Direction(

@@ -1,6 +1,7 @@
 """Finds the reports of metrics in a job's output: in its lines, its bars and its tables."""
 
 import codecs
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,13 +11,23 @@ from rayjob_widgets.logs.view.styles import plain
 from rayjob_widgets.logs.view.worker_lines import WORKER_NAME
 from rayjob_widgets.metrics.readings import MetricReport
 from rayjob_widgets.metrics.repeats import Template
-from rayjob_widgets.metrics.shapes import NUMBER, SLOT, column_names, is_metric_name, shape_of
+from rayjob_widgets.metrics.shapes import (
+    NUMBER,
+    SLOT,
+    cells_of,
+    column_names,
+    is_metric_name,
+    shape_of,
+    without_separators,
+)
 from rayjob_widgets.metrics.tune import TuneLog
 from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION
 from rayjob_widgets.remote.rayjob_runner.protocol import NEW_ATTEMPT, NOTICE, RESTORED
 
 _MAX_LINE, _MAX_PRINTERS, _MAX_BAR_VALUES = 100_000, 5000, 1000
-_MAX_UNECHOED, _MAX_SHAPES = 2000, 300
+_MAX_UNECHOED, _MAX_SHAPES, _MAX_BLOCK_ROWS = 2000, 300, 500
+# The label of a row that is only part of a report.
+_IN_CELLS = "|"
 # A pattern for a longer line takes more time to compile than it saves.
 _LONGEST_TEMPLATE = 10_000
 _LINE_CUT = f"Only the first {_MAX_LINE:,} characters of a line are searched for metrics."
@@ -26,6 +37,7 @@ _WORKER = re.compile(rf"({WORKER_NAME}) ")
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
 # What stands between a bar's title and its figures.
 _METER = re.compile(r"(?:\d{1,3}%\|[^|]*\| *(\d{1,12})?\S*|(\d{1,12})[\w.]{0,20}) $")
+_HAS_GROUPS = re.compile(r",\d{3}")
 _NEW_CLUSTER = markers.marker(markers.NEW_ATTEMPT).strip()
 _UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))
 
@@ -36,9 +48,12 @@ class _Printer:
 
     name: str | None
     is_in_frames: bool = False
+    has_warned: bool = False
     epoch: float | None = None
     columns: tuple[str, ...] | None = None
     last_drawing: str = ""
+    # The rows `| name | value |` so far of a block, as one report.
+    block: MetricReport | None = None
     # What its bars show now, by label and name.
     on_bars: dict[tuple[str, str], str] = field(default_factory=dict)
     # Under Ray Train, its reports whose second copy is still to come.
@@ -69,6 +84,7 @@ class MetricParser:
         self._driver = self._printer = _Printer(None)
         self._workers: dict[str, _Printer] = {}
         self._is_redrawn = False
+        self._line = 0
         self._reports: list[MetricReport] = []
         # The text, skeleton and report of the last line, if similar lines can be read in bulk.
         self._last: tuple[str, str, MetricReport] | None = None
@@ -89,9 +105,12 @@ class MetricParser:
         start = 0
         while (end := text.find("\n", start)) >= 0:
             self._read_line(line := text[start:end])
+            self._line += 1
             start = self._read_repeats(line, text, end + 1)
             self._printer, self._is_redrawn = self._driver, False
         self._read_line(text[start:])
+        for printer in [self._driver, *self._workers.values()] if final else ():
+            self._end_block(printer)
         return self._reports
 
     def _read_line(self, line: str) -> None:
@@ -115,7 +134,9 @@ class MetricParser:
         if self._sightings[skeleton] < _SIGHTINGS or line != prefix + body:
             return start
         more, end = Template(prefix, skeleton, report).read_on(text, start)
-        self._reports += [more] if more else []
+        if more:
+            self._add(more)
+            self._line += len(more.numbers) // len(more.names)
         return end
 
     def _read_drawings(self, line: str) -> None:
@@ -137,6 +158,12 @@ class MetricParser:
         printer = self._printer
         if text:
             printer.is_in_frames = text[0] == " " and (printer.is_in_frames or 'File "' in text)
+            # Python quotes the line of code that has given a warning.
+            is_quoted, printer.has_warned = printer.has_warned, "Warning: " in text
+            if is_quoted and text.startswith("  "):
+                return
+        if printer.block and not text.startswith(("|", "│")):
+            self._end_block(printer)
         if not text or printer.is_in_frames or (text[0] in "│TV" and self.tune.read(text)):
             return
         if "[" in text and (bar := _BAR.match(text)):
@@ -147,7 +174,28 @@ class MetricParser:
         printer.last_drawing = text
         report = (printer.columns and self._row(text)) or self._report(text)
         if report and not (printer.is_echoed and printer.is_echo(text)):
-            self._reports.append(report)
+            if report.label == _IN_CELLS:
+                self._add_to_block(report)
+            else:
+                self._add(report)
+
+    def _add(self, report: MetricReport) -> None:
+        self._reports.append(report._replace(line=self._line, is_redrawn=self._is_redrawn))
+
+    def _add_to_block(self, row: MetricReport) -> None:
+        printer = self._printer
+        names = printer.block.names if printer.block else ()
+        if row.names[0] in names or len(names) > _MAX_BLOCK_ROWS:
+            self._end_block(printer)
+        block = printer.block or MetricReport((), [], printer.name, line=self._line)
+        printer.block = block._replace(
+            names=block.names + row.names, numbers=block.numbers + row.numbers
+        )
+
+    def _end_block(self, printer: _Printer) -> None:
+        if printer.block:
+            self._reports.append(printer.block)
+            printer.block = None
 
     def _read_notice(self, text: str) -> bool:
         """Returns whether the line is one of ours."""
@@ -169,12 +217,18 @@ class MetricParser:
         return printer
 
     def _report(self, text: str) -> MetricReport | None:
-        parts, printer = NUMBER.split(text), self._printer
+        plain_numbers = without_separators(text) if _HAS_GROUPS.search(text) else text
+        parts, printer = NUMBER.split(plain_numbers), self._printer
         if len(parts) == 1:
             printer.columns = column_names(text) or printer.columns
             return None
         shape = shape_of(skeleton := SLOT.join(parts[::2]))
         names, numbers = shape.names, [float(parts[2 * slot + 1]) for slot in shape.slots]
+        for place, scale in shape.fractions:
+            total = float(parts[2 * shape.slots[place] + 3])
+            numbers[place] = scale * numbers[place] / total if total else math.nan
+        if shape.is_in_cells and names:
+            return _without_times(MetricReport(names, numbers, printer.name, _IN_CELLS))
         if shape.has_epoch:
             announces = COUNTERS.issuperset(name.lower() for name in names)
             printer.epoch = numbers[0] if announces and names[0].lower() == "epoch" else None
@@ -185,23 +239,21 @@ class MetricParser:
         report = MetricReport(names, numbers, printer.name, shape.label, shape.is_tentative)
         if shape.has_times and (kept := _without_times(report)) != report:
             return kept
-        if "rank" not in names and not (shape.has_epoch and printer.epoch is not None):
+        is_plain = plain_numbers == text and not shape.fractions
+        if is_plain and "rank" not in names and not (shape.has_epoch and printer.epoch is not None):
             self._last = text, skeleton, report
         return report
 
     def _row(self, text: str) -> MetricReport | None:
         """Reads a row of the table whose header came last."""
-        columns, cells = self._printer.columns or (), text.replace("|", " ").split()
-        if (
-            not 0 < len(cells) == len(columns)
-            or not (count := cells[0].partition("/")[0]).isdecimal()
-        ):
-            return None
-        values = {
-            name: float(cell)
-            for name, cell in zip(columns, [count, *cells[1:]], strict=True)
-            if NUMBER.fullmatch(cell) and is_metric_name(name)
-        }
+        columns = self._printer.columns or ()
+        cells = next((cells for cells in cells_of(text) if len(cells) == len(columns)), [])
+        values = {}
+        for name, cell in zip(columns, cells, strict=False):
+            if name in COUNTERS and not NUMBER.fullmatch(cell := cell.partition("/")[0]):
+                return None
+            if NUMBER.fullmatch(cell) and is_metric_name(name):
+                values[name] = float(cell)
         return MetricReport((*values,), [*values.values()], self._printer.name) if values else None
 
     def _read_bar(self, bar: str) -> None:
@@ -209,8 +261,8 @@ class MetricParser:
         title, _, figures = bar.rpartition("[")
         meter, printer = _METER.search(title[-300:]), self._printer
         title = title.removesuffix(meter[0] if meter else "").rstrip(": ")
-        report = self._row(title) or self._report(f"{title} | {figures}")
-        if report is None or report.is_tentative:
+        report = (printer.columns and self._row(title)) or self._report(f"{title} | {figures}")
+        if not report or report.is_tentative:
             return
         if len(printer.on_bars) > _MAX_BAR_VALUES:
             printer.on_bars.clear()
@@ -224,7 +276,7 @@ class MetricParser:
             kept[POSITION] = float(position)
         if has_news:
             label = report.label if report.label not in {"", "epoch"} else "bar"
-            self._reports.append(MetricReport((*kept,), [*kept.values()], printer.name, label))
+            self._add(MetricReport((*kept,), [*kept.values()], printer.name, label))
 
 
 def _without_times(report: MetricReport) -> MetricReport | None:

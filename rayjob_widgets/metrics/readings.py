@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rayjob_widgets.metrics.attempts import ATTEMPT, has_begun_anew, lasting_names, without_repeats
-from rayjob_widgets.metrics.series import Series, SeriesPart
+from rayjob_widgets.metrics.series import LINE, Series, SeriesPart
 from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION, RANKS, names_a_split
 from rayjob_widgets.remote.rayjob_runner.protocol import NEW_ATTEMPT, RESTORED
 
@@ -28,6 +28,9 @@ class MetricReport(NamedTuple):
     worker: str | None
     label: str = ""
     is_tentative: bool = False
+    # The number of its first line in the log, counted from 0, and whether that is drawn over.
+    line: int | None = None
+    is_redrawn: bool = False
 
     @property
     def values(self) -> dict[str, float]:
@@ -46,6 +49,8 @@ class _Table:
     # Row after row, and each row's place among all reports.
     numbers: "array[float]" = field(default_factory=lambda: array("d"))
     order: "array[int]" = field(default_factory=lambda: array("q"))
+    lines: "array[float]" = field(default_factory=lambda: array("d"))
+    is_redrawn: bool = False
 
     def column(self, index: int) -> "array[float]":
         return self.numbers[index :: len(self.names)]
@@ -53,6 +58,24 @@ class _Table:
     @property
     def rank(self) -> str | None:
         return f"rank {self.numbers[self.names.index('rank')]:g}" if "rank" in self.names else None
+
+    def clashes_with(self, other: "_Table") -> bool:
+        """Whether the two are kinds of line that report at the same steps, and so other things."""
+        if self.is_redrawn or other.is_redrawn or min(len(self.order), len(other.order)) < 2:
+            return False
+        ours, theirs = set(self.names), set(other.names)
+        counters = sorted(name for name in ours | theirs if name.lower() in COUNTERS)
+        if not counters:  # One line may just have an optional field.
+            return not (ours <= theirs or theirs <= ours)
+        if not ours & theirs >= set(counters):
+            return False
+        first, second = (table.first_positions(counters) for table in (self, other))
+        return len(first & second) >= 2
+
+    def first_positions(self, counters: list[str]) -> set[tuple[float, ...]]:
+        width = len(self.names)
+        columns = (self.numbers[self.names.index(name) : 500 * width : width] for name in counters)
+        return set(zip(*columns, strict=True))
 
     def is_believed(self) -> bool:
         """Whether the lines are metrics. Prose has counts, but seldom fractions that change."""
@@ -72,7 +95,7 @@ class Readings:
         self.add(reports)
 
     def add(self, reports: Iterable[MetricReport]) -> None:
-        for names, numbers, worker, label, is_tentative in reports:
+        for names, numbers, worker, label, is_tentative, line, is_redrawn in reports:
             if not names:
                 self._attempt += label == NEW_ATTEMPT
                 self._restored += [self._attempt] if label == RESTORED else []
@@ -85,6 +108,9 @@ class Readings:
                 )
             table.numbers.extend(numbers)
             table.order.extend(range(self.count, end := self.count + len(numbers) // len(names)))
+            if line is not None:
+                table.lines.extend(range(line, line + end - self.count))
+            table.is_redrawn |= is_redrawn
             self.count = end
 
     def rows(self) -> list[Row]:
@@ -123,6 +149,8 @@ class Readings:
             counters = {name.lower(): c for name, c in columns.items() if name.lower() in COUNTERS}
             if self._attempt > 1 or self._restored:
                 counters[ATTEMPT] = array("d", [table.attempt]) * len(table.order)
+            if table.lines:
+                counters[LINE] = table.lines[:]
             process = table.worker or ""
             worker = (
                 table.rank or ranks.get(process) or lasting.get((table.attempt, process), process)
@@ -158,7 +186,27 @@ class Readings:
                 name if is_main or is_clear or len(uses[name]) == 1 else f"{label} {name}".strip()
             )
 
-        return [(table, [qualified(name, table.label) for name in table.names]) for table in tables]
+        named = [
+            (table, [qualified(name, table.label) for name in table.names]) for table in tables
+        ]
+        _rename_clashes(named)
+        return named
+
+
+def _rename_clashes(named: list[tuple[_Table, list[str]]]) -> None:
+    """Where two kinds of line still share a name, the later is known by another of its metrics."""
+    firsts: dict[tuple[object, ...], _Table] = {}
+    for table, names in named:
+        verdicts: dict[int, bool] = {}
+        for index, name in enumerate(names if table.lines else ()):
+            first = firsts.setdefault((name, table.worker, table.rank, table.attempt), table)
+            if first is table or name.lower() in COUNTERS | RANKS:
+                continue
+            if id(first) not in verdicts:
+                verdicts[id(first)] = table.clashes_with(first)
+            if verdicts[id(first)]:
+                other = next((n for n in table.names if n not in first.names), None)
+                names[index] = f"{name} (with {other})" if other else f"{name} (2)"
 
 
 def _size(parts: list[SeriesPart]) -> int:

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from rayjob_widgets.metrics.vocabulary import AXES, POSITION, is_usual_metric
+from rayjob_widgets.metrics.vocabulary import AXES, POSITION, is_usual_metric, names_a_count
 
 Point = tuple[float, float | None]
 # The x axis of last resort.
 REPORT = "report"
+LOG = "the log"
+# Stands among a series' counters, for the line of the log that each value is from.
+LINE = "log line"
 
 
 class SeriesPart(NamedTuple):
@@ -31,6 +34,10 @@ class Series:
     values: Sequence[float]
     # The counters that every report gives, by their names in lower case.
     counters: Mapping[str, Sequence[float]]
+    # Where it was read, as the end of a sentence.
+    origin: str = LOG
+    # The name that a file has for it, if the log has another.
+    alias: str | None = None
 
     @classmethod
     def joined(cls, name: str, worker: str, parts: Sequence[SeriesPart]) -> Self:
@@ -38,12 +45,11 @@ class Series:
             return cls(name, worker, parts[0].values, parts[0].counters)
         # A closing line often repeats a value without its step, which must not drop the step axis.
         longest = max(parts, key=lambda part: len(part.values))
+        best = [name for names in AXES.values() for name in names if name in longest.counters][:1]
         parts = [
             part
             for part in parts
-            if len(part.values) > 1
-            or len(longest.values) == 1
-            or part.counters.keys() >= longest.counters.keys()
+            if len(part.values) > 1 or len(longest.values) == 1 or part.counters.keys() >= {*best}
         ]
         order = list(itertools.chain(*(part.order for part in parts)))
         indexes = sorted(range(len(order)), key=order.__getitem__)
@@ -62,6 +68,11 @@ class Series:
             return False
         is_constant = self.values.count(self.values[0]) == len(self.values)
         return len(self.axes) == 1 and (is_constant or len(self.values) < 3)
+
+    @property
+    def is_a_count(self) -> bool:
+        """Whether it only says how far the training has come, as ``tokens_seen`` does."""
+        return names_a_count(self.name) and _never_goes_back(self.values)
 
     @cached_property
     def axes(self) -> dict[str, Sequence[float]]:

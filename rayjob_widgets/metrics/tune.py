@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from rayjob_widgets.metrics.readings import MetricReport, Readings
-from rayjob_widgets.metrics.series import Series
+from rayjob_widgets.metrics.series import LOG, Series
 from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import TUNE_BOOKKEEPING
 from rayjob_widgets.tracing import ignoring
@@ -46,7 +46,7 @@ class TuneTrial:
 
 
 @dataclass(frozen=True)
-class _RecordedTrial:
+class RecordedTrial:
     params: dict[str, str]
     reports: list[dict[str, float]]
 
@@ -56,7 +56,7 @@ class TuneRecord:
     """What the runner has read from Tune's own files."""
 
     version: Literal[1]
-    trials: dict[str, _RecordedTrial]
+    trials: dict[str, RecordedTrial]
     is_cut: bool
 
 
@@ -64,6 +64,7 @@ _RECORD = TypeAdapter(TuneRecord)
 
 
 def parse_record(content: bytes) -> TuneRecord | None:
+    """Reads the file in which the runner of an earlier release kept it."""
     with ignoring(ValueError, RecursionError):
         return _RECORD.validate_python(json.loads(content))
     return None
@@ -74,7 +75,8 @@ def series_of(name: str, trial: TuneTrial) -> Iterator[Series]:
         MetricReport((*values,), [*values.values()], name)
         for _, values in sorted(trial.reports.items())
     )
-    return Readings(reports).series()
+    origin = "Ray Tune's files" if trial.is_exact else LOG
+    return (replace(series, origin=origin) for series in Readings(reports).series())
 
 
 class TuneLog:

@@ -6,8 +6,14 @@ import re
 POSITION = "#"
 # What an x axis may count, best first, by the names under which jobs print it.
 AXES = {
-    "step": ("global_step", "global step", "step", "steps", "total_steps", "num_updates"),
-    "iteration": ("iteration", "iter", "itr", "training_iteration", "update", "round", "episode"),
+    "step": (
+        *("global_step", "global step", "step", "steps", "total_steps", "num_updates"),
+        *("total_timesteps", "num_timesteps", "timesteps", "timestep", "env_steps"),
+    ),
+    "iteration": (
+        *("iteration", "iter", "itr", "training_iteration", "update", "round", "episode"),
+        *("iterations", "n_updates"),
+    ),
     "epoch": ("epoch",),
     "batch": ("batch",),
 }
@@ -37,6 +43,11 @@ _COST = re.compile(
 )
 # As in scikit-learn's neg_mean_squared_error. Before a score, "neg" is the name of a class.
 _NEGATED = re.compile(rf"{_NO_LETTER_BEFORE}neg(?:ative)?[\W_](?!loss)", re.IGNORECASE)
+_COUNT = re.compile(
+    rf"{_NO_LETTER_BEFORE}(?:total|elapsed|seen|consumed|processed|cumulative|(?:time)?steps|"
+    rf"episodes|updates|frames|samples|tokens|examples){_NO_LETTER_AFTER}",
+    re.IGNORECASE,
+)
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
 
 
@@ -54,8 +65,28 @@ def is_lower_better(name: str) -> bool | None:
     return True if _COST.search(words) else None
 
 
+def names_a_count(name: str) -> bool:
+    return bool(_COUNT.search(name)) and not (is_usual_metric(name) or re.search("per|/s", name))
+
+
 def names_a_split(name: str) -> bool:
     return bool(_SPLIT.search(_words(name)))
+
+
+def is_split(word: str) -> bool:
+    return bool(_SPLIT.fullmatch(word))
+
+
+def split_word(text: str) -> str | None:
+    """Returns the last word that names a split, as it is written."""
+    return next((found[0] for found in reversed([*_SPLIT.finditer(_words(text))])), None)
+
+
+def split_of(name: str) -> str | None:
+    """Returns "train", "validation" or "test", whichever way the name spells it."""
+    if not (split := _SPLIT.search(_words(name))):
+        return None
+    return "train" if split["train"] else "test" if split[0].lower() == "test" else "validation"
 
 
 def is_held_out(name: str) -> bool:

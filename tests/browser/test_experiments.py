@@ -88,3 +88,29 @@ def test_a_charts_tools_and_more_runs_than_are_drawn(notebook, scripted):
     expect(chart.locator(".rjw-faint")).to_have_count(40)
     expect(console.locator(".rjw-chart-set > .rjw-legend")).to_contain_text("seed=39")
     assert_accessible(book)
+
+
+def test_a_chart_names_its_source_and_a_point_leads_to_its_line(notebook, node):
+    code = """
+import time
+with open("metrics.csv", "w", buffering=1) as file:
+    file.write("step,val_acc\\n")
+    for step in range(1, 301):
+        print(f"step={step} loss={1 / step:.5f}", flush=True)
+        file.write(f"{step},{1 - 1 / step}\\n")
+time.sleep(600)
+"""
+    cell = "job = client.submit(rw.JobSpec('python a.py', working_dir='.')); job"
+    book = notebook(cell, address=node.server.address)
+    (book.folder / "a.py").write_text(code)
+    view = book.run(0)
+    tab(view, "Charts 2")
+    expect(view.locator(".rjw-origin")).to_have_text(["From the log", "From metrics.csv"])
+    view.get_by_role("img", name="Chart of val_acc").click()
+    expect(view.locator(".rjw-source")).to_contain_text("there, in metrics.csv.")
+    for key in ("Home", "ArrowRight", "Enter"):
+        view.get_by_role("img", name="Chart of loss").press(key)
+    expect(view.locator(".rjw-source code")).to_have_text("step=2 loss=0.50000")
+    button(view, "Find in log").click()
+    expect(view.locator(".rjw-current")).to_have_text("step=2 loss=0.50000")
+    book.evaluate("job.stop().job_id")

@@ -91,9 +91,9 @@ class LiveRuns:
             feed = self._feeds.get(key) or self._feeds.setdefault(
                 key, _Feed(job, params_of(job.status))
             )
-            if feed.is_live and feed.version != (version := job.measured.log.version):
+            if feed.is_live and feed.version != (version := job.measured.current.version):
                 feed.version = version
-                _update_from_log(feed, key)
+                _update(feed, key)
                 await asyncio.sleep(0)
             runs += [_within(job, trial) for trial in feed.tune_trials] or [_run_of(feed, key)]
         return runs
@@ -164,11 +164,11 @@ def _cancel(feed: _Feed) -> None:
         feed.task = None
 
 
-def _update_from_log(feed: _Feed, key: str) -> None:
-    log = feed.job.measured.log
-    feed.series, feed.warning = list(log.readings.series()), log.ignored_checkpoint or ""
-    feed.summary = Summary.of(feed.series, {}, " ".join(log.notes))
-    trials = log.tune_trials()
+def _update(feed: _Feed, key: str) -> None:
+    metrics = feed.job.measured.current
+    feed.series, feed.warning = metrics.series(), metrics.log.ignored_checkpoint or ""
+    feed.summary = Summary.of(feed.series, {}, " ".join(metrics.notes))
+    trials = metrics.tune_trials()
     if len(trials) == 1:  # As under Ray Train's first version.
         feed.series += series_of("", *trials.values())
         feed.summary, trials = Summary.of(feed.series, {}, feed.summary.note), {}

@@ -92,7 +92,7 @@ async def best_of(jobs: Sequence[AsyncJob], metric: str, mode: str | None) -> As
     values = {
         job: figures.best(is_lower_better=is_lower) * (1 if is_lower else -1)
         for job, summary in zip(jobs, found, strict=True)
-        if (figures := summary.metrics.get(metric)) and math.isfinite(figures.least)
+        if (figures := summary.find(metric)) and math.isfinite(figures.least)
     }
     if not values:
         names = ", ".join(dict.fromkeys(name for summary in found for name in summary.metrics))

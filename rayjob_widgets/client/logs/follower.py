@@ -79,7 +79,7 @@ class Follower:
         record = LogRecord(watcher.status, is_ephemeral=watcher.is_ephemeral)
         self._saved = self._store.open(record, is_new=watcher.was_submitted_here)
         self._sources = SourceChooser(
-            LogSink(watcher, self._saved, pacer, self._on_data, self._on_rewind)
+            LogSink(watcher, self._saved, pacer, self._on_data, self._on_rewind, self._on_metrics)
         )
         self._wakeup = Wakeup()
         self._phase = watcher.status.phase
@@ -99,6 +99,8 @@ class Follower:
         # How many requests have begun, and which was the last to reach the log's end.
         self.requests = self.current_as_of = 0
         self.reread_bytes = 0
+        # The size of the run's spool of metrics, as its runner last gave it.
+        self.metric_bytes = 0
         # The log's end, while the bytes before it are on their way.
         self.preview = b""
         self._task = asyncio.create_task(self._run(wants_preview and not self.file.size))
@@ -265,6 +267,11 @@ class Follower:
         for reader in self.readers:
             if reader.offset > offset:
                 reader.offset, reader.was_rewound = offset, True
+
+    def _on_metrics(self, size: int) -> None:
+        if size != self.metric_bytes:
+            self.metric_bytes = size
+            self._wake_readers()
 
     def _trim(self) -> None:
         self._trimmed_size = self.file.size

@@ -26,6 +26,8 @@ class Head:
     size: int
     has_ended: bool
     progress: WorkDone | None = None
+    # The size of the run's spool of metrics.
+    metrics: int = 0
     # The bytes after the last piece, if they were asked for.
     tail: bytes | None = None
 
@@ -33,10 +35,12 @@ class Head:
 _ADAPTER = TypeAdapter(Head)
 
 
-async def read_head(routes: LogRoutes, status: JobState, *, with_tail: bool) -> Head | None:
+async def read_head(
+    routes: LogRoutes, status: JobState, *, with_tail: bool, name: str = HEAD
+) -> Head | None:
     """Reads the head, or returns None if the runner has none or is of a later release."""
     try:
-        async with routes.runner_file(status, HEAD, None if with_tail else 1) as chunks:
+        async with routes.runner_file(status, name, None if with_tail else 1) as chunks:
             content, _ = await peek(chunks, _MAX_BYTES)
         tail, _, line = content.rpartition(b"\n")
         head = _ADAPTER.validate_json(line)

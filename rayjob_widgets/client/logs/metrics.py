@@ -1,29 +1,24 @@
 """Reads a job's metrics from its followed log, each byte once."""
 
 import asyncio
-from collections.abc import Callable
+from itertools import takewhile
 
-from rayjob_widgets.client.logs.follower import Follower, Reader, gap_note
+from rayjob_widgets.client.logs.follower import Follower, gap_note
 from rayjob_widgets.logs.storage.log_file import LogFile
 from rayjob_widgets.logs.storage.markers import MARKER
 from rayjob_widgets.metrics.parser import MetricParser
-from rayjob_widgets.metrics.readings import Readings, Row
-from rayjob_widgets.metrics.tune import TuneRecord, TuneTrial
+from rayjob_widgets.metrics.readings import Readings
+from rayjob_widgets.metrics.tune import TuneLog
 
 # Small, so that parsing never holds up the loop for long.
 _CHUNK_BYTES = 64 * 1024
 _OVERLAP_BYTES = 400
-_CUT = (
-    "Tune recorded more than is kept: 100 values of each report or config, and past 500,000 values "
-    "only each trial's last report."
-)
 
 
 class LogMetrics:
     """A log's metrics, which any number of readers may feed."""
 
     def __init__(self) -> None:
-        self.tune_record: TuneRecord | None = None
         self._starts = 0
         self._gap: str | None = None
         self._start()
@@ -31,17 +26,16 @@ class LogMetrics:
     @property
     def version(self) -> object:
         """A value that changes whenever there are new metrics."""
-        return self._starts, self.readings.count, self._parser.tune.changes, self.tune_record
+        return self._starts, self.readings.count, self._parser.tune.changes, self._gap
 
     @property
-    def has_tune(self) -> bool:
-        return self._parser.tune.has_begun
+    def tune(self) -> TuneLog:
+        return self._parser.tune
 
     @property
     def notes(self) -> list[str]:
         """Why values may be missing."""
-        cut = _CUT if self.tune_record and self.tune_record.is_cut else None
-        return [*sorted(self._marks), *self._parser.notes, *filter(None, [cut, self._gap])]
+        return [*sorted(self._marks), *self._parser.notes, *filter(None, [self._gap])]
 
     @property
     def ignored_checkpoint(self) -> str | None:
@@ -56,16 +50,6 @@ class LogMetrics:
         """Whether the log's end is missing, which a later read may mend."""
         return self._gap is not None
 
-    def tune_trials(self) -> dict[str, TuneTrial]:
-        return self._parser.tune.trials(self.tune_record)
-
-    def rows(self) -> list[Row]:
-        return self.readings.rows() + [
-            {**report, "worker": name}
-            for name, trial in self.tune_trials().items()
-            for _, report in sorted(trial.reports.items())
-        ]
-
     async def catch_up(self, follower: Follower, gap: str | None) -> None:
         file, size = follower.file, follower.file.size
         while self._advance(file) and self._offset < size:  # noqa: ASYNC110 - It only yields.
@@ -74,16 +58,6 @@ class LogMetrics:
         # A line that a gap has cut may end in part of a number.
         if follower.is_over and not gap and self._offset == file.size:
             self.readings.add(self._parser.feed(b"", final=True))
-
-    async def keep_current(self, reader: Reader, on_change: Callable[[], None]) -> None:
-        reader.look(False)  # A chart needs no more than a read a second.
-        shown = None
-        while True:
-            await self.catch_up(reader.follower, reader.follower.gap)
-            if shown != (state := (self.version, self.has_tune, self._gap)):
-                shown = state
-                on_change()
-            await reader.wakeup.wait()
 
     def _start(self) -> None:
         self.readings, self._parser = Readings(), MetricParser()
@@ -101,3 +75,15 @@ class LogMetrics:
         self._offset, self._overlap = self._offset + len(data), seen[-_OVERLAP_BYTES:]
         self.readings.add(self._parser.feed(data))
         return bool(data)
+
+
+def report_at(file: LogFile, number: int) -> str:
+    """Returns a line, counted from 0, with the rest of its block. It blocks while it counts."""
+    offset = 0
+    while (chunk := file.read(offset, 16 * _CHUNK_BYTES)) and (
+        count := chunk.count(b"\n")
+    ) < number:
+        offset, number = offset + len(chunk), number - count
+    offset += len(chunk) - len(chunk.split(b"\n", number)[-1])
+    first, *rest = file.read(offset, 16 * _CHUNK_BYTES).decode(errors="replace").split("\n")
+    return "\n".join([first, *takewhile(lambda line: line.endswith("|"), rest)])

@@ -9,6 +9,7 @@ from packaging.version import InvalidVersion
 
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
+from rayjob_widgets.spec.calls.notebook import Notebook
 from rayjob_widgets.spec.checks.environment import ray_requirements
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.default_image import default_image
@@ -48,6 +49,25 @@ async def problems(
         except InvalidVersion:
             continue
     return []
+
+
+async def cell_problems(
+    notebook: Notebook,
+    backend: Backend | None,
+    cluster: str | ClusterSpec | None,
+    *,
+    is_local: bool,
+) -> list[Problem]:
+    """Unlike the job's packages, a cell can change the Ray of all jobs on the node."""
+    pins = [pin for pin in notebook.installs() if pin.name.lower() == "ray" and pin.specifier]
+    if pins and (version := await _version(backend, cluster, is_local)):
+        with ignoring(InvalidVersion):
+            pins = [pin for pin in pins if not pin.specifier.contains(version, prereleases=True)]
+    if not (pins or notebook.upgrades_ray()):
+        return []
+    action = f"installs ray{pins[0].specifier}" if pins else "upgrades Ray"
+    text = f"A cell {action}, and a job must keep the cluster's Ray. Remove that from the cell."
+    return [Problem(text, "entrypoint")]
 
 
 async def _version(

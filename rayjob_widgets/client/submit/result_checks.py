@@ -9,9 +9,9 @@ from packaging.utils import canonicalize_name
 from rayjob_widgets.backends.base import Backend
 from rayjob_widgets.client.submit import ray_pin
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
-from rayjob_widgets.spec.calls.capture import Capture, capture
+from rayjob_widgets.spec.calls.capture import capture
 from rayjob_widgets.spec.calls.imports import follow_imports
-from rayjob_widgets.spec.calls.notebook import notebook_of
+from rayjob_widgets.spec.calls.notebook import Notebook, notebook_of
 from rayjob_widgets.spec.checks.job import listed_packages, missing_libraries
 from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.job_fields import is_call
@@ -38,6 +38,7 @@ _INPUTS_NEED_KERNEL = (
     "The inputs are sent once the new cluster is up, and again after a preemption. Keep this "
     "kernel running until then."
 )
+_WITH_A_KERNEL = ("ipython", "ipykernel", "nbformat", "traitlets")
 _TIMEOUT_SECONDS, _NAMED_CLAIMS = 3, 5
 
 
@@ -60,11 +61,15 @@ async def problems(
         if spec.inputs and not cluster.idle_minutes:
             found.append(Problem(_INPUTS_NEED_KERNEL, "inputs"))
     with ignoring(InvalidInputError):  # The spec's own checks say this.
-        found += await asyncio.to_thread(_notebook_problems, spec, base, is_local)
+        if path := notebook_of(spec, base):
+            notebook = await asyncio.to_thread(Notebook, path, {})
+            found += await asyncio.to_thread(_notebook_problems, notebook, spec, base, is_local)
+            found += await ray_pin.cell_problems(notebook, backend, cluster, is_local=is_local)
     if callable(spec.entrypoint) and not is_local:
         with ignoring(InvalidInputError):
             call = await asyncio.to_thread(capture, spec.entrypoint, spec.params)
-            found += await asyncio.to_thread(_package_problems, call, spec, base)
+            listed = await asyncio.to_thread(listed_packages, spec, base)
+            found += await asyncio.to_thread(_package_problems, "function", call.modules, listed)
             has_own_python = spec.runtime_env.keys() & {"conda", "py_executable"}
             if backend and call.python and not (has_own_python or isinstance(cluster, ClusterSpec)):
                 found += _python_problems(call.python, await _python_of(backend, cluster))
@@ -94,21 +99,27 @@ async def _claims_of(backend: Backend | None) -> str:
     return ""
 
 
-def _notebook_problems(spec: JobSpec, base: Path, is_local: bool) -> list[Problem]:
-    libraries = notebook_of(spec, base) and missing_libraries(spec, base, is_local=is_local)
+def _notebook_problems(
+    notebook: Notebook, spec: JobSpec, base: Path, is_local: bool
+) -> list[Problem]:
+    libraries = missing_libraries(spec, base, is_local=is_local)
     step = "its conda environment needs" if spec.runtime_env.get("conda") else "its packages get"
-    text = f"To run the notebook, {step} {' and '.join(libraries or ())}."
-    return [Problem(text, "pip")] if libraries else []
+    text = f"To run the notebook, {step} {' and '.join(libraries)}."
+    found = [Problem(text, "pip")] if libraries else []
+    if not is_local:
+        installed = {canonicalize_name(requirement.name) for requirement in notebook.installs()}
+        listed = {*listed_packages(spec, base), *installed, *_WITH_A_KERNEL}
+        found += _package_problems("notebook", notebook.modules(), listed)
+    return found
 
 
-def _package_problems(call: Capture, spec: JobSpec, base: Path) -> list[Problem]:
-    listed = listed_packages(spec, base)
+def _package_problems(kind: str, modules: set[str], listed: set[str]) -> list[Problem]:
     wanted = [
         f"{name}=={version.partition('+')[0]}"
-        for name, version in follow_imports(call.modules).requirements().items()
+        for name, version in follow_imports(modules).requirements().items()
         if canonicalize_name(name) not in listed
     ]
-    text = f"The function needs packages. Add those that the cluster lacks: pip={sorted(wanted)}"
+    text = f"The {kind} needs packages. Add those that the cluster lacks: pip={sorted(wanted)}"
     return [Problem(text, "pip")] if wanted else []
 
 

@@ -1,44 +1,51 @@
-"""One run's metrics: from its log, from Tune's record, and from the value that it returned."""
+"""One run's metrics: from its log, from its files, and from the value that it returned."""
 
 import asyncio
 from collections.abc import Callable
 
+from rayjob_widgets.backends.http.clock import loop_time
 from rayjob_widgets.client.logs.follower import Reader
 from rayjob_widgets.client.logs.followers import Followers
-from rayjob_widgets.client.logs.metrics import LogMetrics
+from rayjob_widgets.client.logs.metrics import LogMetrics, report_at
 from rayjob_widgets.client.results.results import Results
 from rayjob_widgets.client.status.watcher import Watcher
-from rayjob_widgets.client.tasks.signals import Wakeup
+from rayjob_widgets.client.tracking.file_metrics import FileMetrics
+from rayjob_widgets.client.tracking.run_metrics import RunMetrics
 from rayjob_widgets.metrics.figures import Summary
-from rayjob_widgets.metrics.tune import parse_record
+from rayjob_widgets.metrics.provenance import text_with
+from rayjob_widgets.metrics.series import LINE, Series
 from rayjob_widgets.model.errors import LogGoneError, RayJobError
 from rayjob_widgets.model.state import JobState
 from rayjob_widgets.model.status import Phase
-from rayjob_widgets.remote.rayjob_runner.protocol import TUNE_RECORD
 from rayjob_widgets.runs.store import RunStore
 from rayjob_widgets.spec.job_fields import CALL_COMMAND
-from rayjob_widgets.tracing import ignoring
 
-_TUNE_SECONDS, _TUNE_BYTES_PER_SECOND = 3, 200_000
+# How soon files are asked for again, where the log's head does not say that they have grown.
+_RETRY_SECONDS = 3
 
 
 class JobMetrics:
     def __init__(self, watcher: Watcher, followers: Followers, results: Results) -> None:
         self._watcher, self._followers, self._results = watcher, followers, results
-        self._log: LogMetrics | None = None
+        self._current: RunMetrics | None = None
         self._summary: Summary | None = None
-        self._has_last_record = False
 
     @property
-    def log(self) -> LogMetrics:
-        """The log's metrics, as far as it has been read."""
-        self._log = self._log or LogMetrics()
-        return self._log
+    def current(self) -> RunMetrics:
+        """The metrics, as far as they have been read."""
+        self._current = self._current or self._unread()
+        return self._current
 
-    async def read(self) -> LogMetrics:
-        await self._catch_up(self.log)
-        await self._read_tune_record()
-        return self.log
+    async def read(self) -> RunMetrics:
+        await self._catch_up(self.current)
+        return self.current
+
+    async def text_of(self, series: Series, index: int) -> str:
+        """Returns the line of the log from which a value was read."""
+        async with self._followers.caught_up(self._watcher) as (follower, _):
+            number = int(series.counters[LINE][index])
+            lines = await asyncio.to_thread(report_at, follower.file, number)
+        return text_with(series.values[index], lines)
 
     async def summary(self) -> Summary:
         """Returns the summary. An ended run's is saved with its record, and outlives its log."""
@@ -47,37 +54,49 @@ class JobMetrics:
             return self._summary
         status, notes, returned = self._watcher.status, [], {}
         has_ended = status.has_ended
-        log = self._log or LogMetrics()  # A thousand trials' readings are not worth their memory.
+        # A thousand trials' readings are not worth their memory.
+        metrics = self._current or self._unread()
         try:
-            await self._catch_up(log)
+            await self._catch_up(metrics)
             if has_ended:
                 returned = await self._returned_numbers()
         except RayJobError as error:
             notes.append(str(error))
-        if not (notes or log.notes or has_ended):
+        if not (notes or metrics.notes or has_ended):
             notes += filter(None, [status.connection_error])
             notes += [status.reason] if status.phase is Phase.LOST else []
-        summary = Summary.of(log.readings.series(), returned, " ".join([*notes, *log.notes]))
-        if has_ended and not (notes or log.has_gap):
+        summary = Summary.of(metrics.series(), returned, " ".join([*notes, *metrics.notes]))
+        if has_ended and not (notes or metrics.log.has_gap or metrics.files.problem):
             self._results.save(summary)
             self._summary = summary
         return summary
 
     async def keep_current(self, reader: Reader, on_change: Callable[[], None]) -> None:
-        news = Wakeup()
+        metrics, follower, shown = self.current, reader.follower, None
+        files, due_at = metrics.files, 0.0
+        reader.look(False)  # A chart needs no more than a read a second.
+        with self._watcher.changed.listening(reader.wakeup.set):
+            while True:
+                await metrics.log.catch_up(follower, follower.gap)
+                has_grown = follower.metric_bytes > files.spool.offset and not files.problem
+                is_open = self._may_have_unannounced_files(metrics) and not reader.is_standing_by
+                if has_grown or (is_open and loop_time() >= due_at):
+                    await metrics.read_files()
+                    due_at = loop_time() + _RETRY_SECONDS
+                if shown != metrics.version:
+                    shown = metrics.version
+                    on_change()
+                await reader.wakeup.wait(_RETRY_SECONDS if is_open or has_grown else None)
 
-        def on_log() -> None:
-            news.set()
-            on_change()
+    def _may_have_unannounced_files(self, metrics: RunMetrics) -> bool:
+        status, files = self._watcher.status, metrics.files
+        if files.is_whole or status.sweep or not status.has_runner:
+            return False
+        has_earlier_runner = metrics.log.tune.has_begun and not files.spool.offset
+        return status.phase.is_final or has_earlier_runner or bool(files.problem)
 
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self.log.keep_current(reader, on_log))
-            while not self.log.has_tune:
-                await news.wait()
-            while self._watcher.status.has_runner and not self._has_last_record:
-                size = 0 if reader.is_standing_by else await self._read_tune_record()
-                on_change()
-                await asyncio.sleep(_TUNE_SECONDS + size / _TUNE_BYTES_PER_SECOND)
+    def _unread(self) -> RunMetrics:
+        return RunMetrics(LogMetrics(), FileMetrics(self._watcher, self._results))
 
     async def _returned_numbers(self) -> dict[str, float]:
         """Returns the numbers in the job's value, or raises if some may be unreadable."""
@@ -94,25 +113,14 @@ class JobMetrics:
                 raise LogGoneError(" ".join(report.notes))
         return envelope.numbers if envelope else {}
 
-    async def _catch_up(self, log: LogMetrics) -> None:
+    async def _catch_up(self, metrics: RunMetrics) -> None:
         status = self._watcher.status
         if status.sweep:
             return  # Its log only names the trials, whose parameters would be taken for metrics.
         if self._watcher.backend.logs.exists(status) or not status.trial:
             async with self._followers.caught_up(self._watcher) as (follower, gap):
-                await log.catch_up(follower, gap)
-
-    async def _read_tune_record(self) -> int:
-        """Reads Tune's record and returns its size. Without it, Tune's printed values serve."""
-        status, content = self._watcher.status, None
-        if self.log.has_tune and status.has_runner and not self._has_last_record:
-            with ignoring(RayJobError):
-                with ignoring(LogGoneError):
-                    content = await self._results.own_file(TUNE_RECORD)
-                self._has_last_record = status.phase.is_final
-        if content:
-            self.log.tune_record = await asyncio.to_thread(parse_record, content)
-        return len(content or b"")
+                await metrics.log.catch_up(follower, gap)
+            await metrics.read_files()
 
 
 def _is_a_command(status: JobState) -> bool:

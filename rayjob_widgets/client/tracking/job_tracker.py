@@ -18,6 +18,7 @@ from rayjob_widgets.client.tasks.recovery import recovering
 from rayjob_widgets.client.tasks.signals import Pacer, Wakeup
 from rayjob_widgets.client.tracking.recorder import Recorder
 from rayjob_widgets.diagnosis.diagnose import Diagnosis
+from rayjob_widgets.diagnosis.notices import failed_command
 from rayjob_widgets.metrics.tune import failed_trials
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.status import Phase
@@ -181,7 +182,7 @@ class JobTracker:
         """Saves the log, and returns the seconds until the next read, or None when done."""
         with ignoring(RayJobError):
             async with self._followers.caught_up(watcher, Interest.BACKGROUND) as (follower, _):
-                _note_failed_trials(watcher, follower)
+                _note_failed_parts(watcher, follower)
                 may_recover = loop_time() < watcher.steady_since + _DISK_PATIENCE_SECONDS
                 is_done = follower.is_over and not (follower.has_failed_to_save and may_recover)
                 if is_done or not follower.is_worth_keeping:
@@ -194,13 +195,16 @@ def _step_of(watcher: Watcher) -> tuple[Phase, bool]:
     return watcher.status.phase, watcher.backend.logs.exists(watcher.status)
 
 
-def _note_failed_trials(watcher: Watcher, follower: Follower) -> None:
-    """Tune succeeds with trials that did not. A sweep's are counted by its board."""
+def _note_failed_parts(watcher: Watcher, follower: Follower) -> None:
+    """Tune succeeds with trials that did not, and a notebook with commands that did not.
+
+    A sweep's trials are counted by its board.
+    """
     status = watcher.status
     has_succeeded = status.phase is Phase.SUCCEEDED and not watcher.is_deleted
     if follower.is_over and has_succeeded and not status.sweep:
         end = follower.file.read(max(follower.file.size - _TALLY_BYTES, 0), _TALLY_BYTES)
-        if failed := failed_trials(end):
+        if failed := failed_trials(end) or failed_command(end):
             watcher.observe_diagnosis(Diagnosis(f"Succeeded; {failed}."))
 
 

@@ -10,8 +10,12 @@ from .courier.handle import Courier, CourierError
 from .faults import guarding, ignoring
 from .job_config import JobConfig
 from .log_pieces import LogPieces
+from .metric_files.recorder import STEP
+from .metric_files.spool import Spool
 from .outputs import Outputs, some_of
+from .protocol import METRIC_SPOOL, METRICS
 from .report import Json, ReportWriter
+from .storage import write_whole
 from .workspace import Workspace
 
 
@@ -71,6 +75,10 @@ class Collection:
 
     def _publish(self, outputs: Outputs, notes: list[str], vitals: Json | None) -> None:
         with guarding("publish the job's outputs"):
+            with guarding(STEP):
+                if content := Spool(self._folders).read():  # The spool itself may grow further.
+                    write_whole(copy := self._folders.private / METRIC_SPOOL, content)
+                    outputs.files[METRICS] = str(copy)
             self._report.link(_paths(outputs), notes + outputs.notes(self._config.outputs), vitals)
 
     def _gather(self, own: Outputs) -> tuple[Outputs, list[str]]:

@@ -34,6 +34,8 @@ class LogPieces:
         self._last_bytes = b""
         self._published: object = None
         self._is_withdrawn = False
+        # The size of the run's spool of metrics, so that a reader of the log need not ask for it.
+        self.metrics = 0
 
     def update(self, progress: object = None, *, has_ended: bool = False) -> None:
         """Publish what the log has gained. After a fault it withdraws, and does not raise."""
@@ -53,7 +55,7 @@ class LogPieces:
 
     def _publish(self, progress: object, has_ended: bool) -> None:
         size = os.fstat(self._log).st_size
-        if (state := (size, progress, has_ended)) == self._published:
+        if (state := (size, progress, has_ended, self.metrics)) == self._published:
             return
         if self._witness() != self._last_bytes:
             raise OSError("The log was overwritten, as by `> /dev/stdout`.")
@@ -62,6 +64,7 @@ class LogPieces:
         self._extend()
         self._merge()
         head = {"version": VERSION, "bounds": self._bounds, "size": size, "has_ended": has_ended}
+        head |= {"metrics": self.metrics} if self.metrics else {}
         line = json.dumps({**head, "progress": progress}, separators=(",", ":"))
         write_whole(self._folder / HEAD, self._read(self._bounds[-1], size) + b"\n" + line.encode())
         self._published = state

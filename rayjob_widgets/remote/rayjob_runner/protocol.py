@@ -64,7 +64,10 @@ PROGRESS = f"{OWN_FOLDER}/progress.json"
 VALUE, ENVELOPE = f"{OWN_FOLDER}/result.pickle", f"{OWN_FOLDER}/result.json"
 # A sweep's copies of its trials' logs and files.
 GATHERED = f"{OWN_FOLDER}/trials"
-# These three are also served while the job runs, by their last names.
+# What the job's metric files held. While it grows it is a spool, which is served in pieces.
+METRICS, METRIC_SPOOL, METRIC_PIECES = f"{OWN_FOLDER}/metrics", "metrics", "metric-pieces"
+# What the runner of an earlier release has in its place. It and the next two are also served while
+# the job runs, by their last names.
 TUNE_RECORD = f"{OWN_FOLDER}/tune.json"
 SWEEP_STATE = f"{OWN_FOLDER}/sweep.json"
 RANKS = f"{OWN_FOLDER}/ranks.json"
@@ -77,7 +80,9 @@ TUNE_BOOKKEEPING = frozenset(
 # The kinds of line that we add to a job's log: an attempt begins, it has found a checkpoint, its
 # pod is evicted, or it has ended for a cause that is not in its own output.
 NEW_ATTEMPT, RESTORED, EVICTED, ENDED = "attempt", "checkpoint", "evicted", "ended"
-NOTICE = re.compile(r"\[rayjob_widgets (attempt|checkpoint|evicted|ended): ([^\n]{1,1000})\]")
+# A notebook that succeeds ends with this kind if one of its shell commands has failed.
+FAILED_COMMAND = "note"
+NOTICE = re.compile(r"\[rayjob_widgets (attempt|checkpoint|evicted|ended|note): ([^\n]{1,1000})\]")
 
 
 def notice(kind: str, text: str) -> str:

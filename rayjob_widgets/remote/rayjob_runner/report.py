@@ -128,7 +128,7 @@ class ReportWriter:
         has_room = shutil.disk_usage(self._folder).free > entry["size"] + SPARE_BYTES
         if has_room or not entry["parts"] or entry["size"] <= PART_BYTES:
             try:
-                entry["parts"] = self._split(path, entry["link"])
+                entry["parts"] = split_into_parts(path, self._folder, entry["link"])
                 entry["size"] = sum(part["size"] for part in entry["parts"])
                 return True
             except OSError as error:
@@ -139,15 +139,6 @@ class ReportWriter:
                 log_error(error)
         entry["parts"][0]["sha256"] = hash_of(path)
         return False
-
-    def _split(self, path: Path, stem: str) -> list[Json]:
-        parts: list[Json] = []
-        with path.open("rb") as source:
-            while content := source.read(PART_BYTES):
-                (self._folder / (name := f"{stem}-{len(parts)}")).write_bytes(content)
-                digest = hashlib.sha256(content).hexdigest()
-                parts.append({"name": name, "size": len(content), "sha256": digest})
-        return parts
 
     def _write(self, *, is_collected: bool = True) -> None:
         entries = self._entries.values()
@@ -188,6 +179,16 @@ def _new_folder(volume: Path, name: str) -> Path:
         folder = volume / f"{name}-{number}"
     folder.mkdir()
     return folder
+
+
+def split_into_parts(path: Path, folder: Path, stem: str) -> list[Json]:
+    parts: list[Json] = []
+    with path.open("rb") as source:
+        while content := source.read(PART_BYTES):
+            (folder / (name := f"{stem}-{len(parts)}")).write_bytes(content)
+            digest = hashlib.sha256(content).hexdigest()
+            parts.append({"name": name, "size": len(content), "sha256": digest})
+    return parts
 
 
 def hash_of(path: Path) -> str:

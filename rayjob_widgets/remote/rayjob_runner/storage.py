@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .faults import guarding, ignoring
-from .protocol import HEAD, PIECES
+from .protocol import HEAD, METRIC_PIECES, PIECES
 
 KEPT_VARIABLE, _KEPT_GB = "RAYJOB_WIDGETS_KEPT_GB", 20
 KEPT_RUNS = 2000
@@ -147,7 +147,8 @@ class RunFolders:
 
     def drop_pieces(self) -> None:
         (self.public / HEAD).unlink(missing_ok=True)
-        shutil.rmtree(self.public / PIECES, ignore_errors=True)
+        for name in (PIECES, METRIC_PIECES):
+            shutil.rmtree(self.public / name, ignore_errors=True)
 
     def drop_large_files(self) -> None:
         for folder in filter(Path.is_dir, self.private.iterdir()):

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import NoReturn
@@ -20,6 +21,10 @@ from .faults import guarding, ignoring, log_error, log_to
 from .job_config import JobConfig
 from .layout import Layout, Staging
 from .log_pieces import LogPieces
+from .metric_files import other_node
+from .metric_files.recorder import STEP as _RECORD
+from .metric_files.recorder import Recorder
+from .metric_files.spool import Spool
 from .protocol import (
     ENDED,
     EVICTED_CODE,
@@ -32,13 +37,11 @@ from .protocol import (
     STOP_VARIABLE,
     SWEEP_COMMAND,
     SWEEP_STATE,
-    TUNE_RECORD,
 )
 from .report import Json, write_faults_only
 from .stager import Stager
 from .stops import Stops, say
 from .storage import RunFolders, log_path, prune_in_background
-from .tune import TuneRecorder
 from .vitals.monitor import Monitor
 from .vitals.processes import living_processes
 from .workspace import Workspace, is_upload
@@ -49,7 +52,7 @@ _TICK_SECONDS, _LONGEST_TICK_SECONDS = 0.02, 0.15
 _CPU_SHARE = 0.02
 # Of the time between a stop and the kill, this much is for publishing the outputs.
 _PUBLISHING_SECONDS = 0.7
-_MEASURE, _RECORD_TRIALS = "measure the job", "record Ray Tune's trials"
+_MEASURE = "measure the job"
 
 
 class Supervisor:
@@ -81,9 +84,11 @@ class Supervisor:
         if self._stager and (restored := self._stager.wait(self._log.update)):
             say(RESTORED, restored)
         self._courier.disregard_drivers()
-        self._tune: TuneRecorder | None = None
-        with guarding(_RECORD_TRIALS):
-            self._tune = TuneRecorder(log, self._workspace.outputs / TUNE_RECORD)
+        self._spool, self._has_ended = Spool(self._folders), threading.Event()
+        self._recorder: Recorder | None = None
+        with guarding(_RECORD):
+            other_node.claim(self._folders)
+            self._recorder = Recorder(self._workspace, log)
         self._monitor: Monitor | None = None
         with guarding(_MEASURE):
             self._monitor = Monitor(config, log, self._folders.public)
@@ -109,6 +114,11 @@ class Supervisor:
         with guarding(_MEASURE):
             if self._monitor:
                 self._monitor.start()
+        with guarding(_RECORD):
+            if recorder := self._recorder:
+                threading.Thread(
+                    target=recorder.follow, args=[self._has_ended], daemon=True
+                ).start()
         is_followed = False
         with guarding("follow the job"):
             self._follow(process)
@@ -119,7 +129,9 @@ class Supervisor:
         with guarding("keep the last checkpoint"):
             if self._stager:
                 self._stager.finish(process.returncode, self._log.update)
-        self._update_live_files(is_last=True)
+        self._has_ended.set()
+        self._record_last_metrics(has_succeeded=process.returncode == 0)
+        self._update_live_files()
         collected = []
         with guarding("collect the job's outputs"):
             collected = self._collection.collect(self._last_vitals())
@@ -150,6 +162,7 @@ class Supervisor:
             if stops.is_eviction and left < 0:  # At a stop Ray does this.
                 _signal_others(signal.SIGKILL)
             elif not (stops.is_eviction or is_published) and left < _PUBLISHING_SECONDS:
+                self._record_last_metrics(has_succeeded=False)
                 self._collection.publish_at_once(self._last_vitals())
                 is_published = True
             time.sleep(min(max(pause, _TICK_SECONDS), _LONGEST_TICK_SECONDS))
@@ -163,12 +176,15 @@ class Supervisor:
                 return json.loads(path.read_bytes())
         return None
 
-    def _update_live_files(self, *, is_last: bool = False) -> None:
+    def _record_last_metrics(self, *, has_succeeded: bool) -> None:
+        if self._recorder:
+            self._recorder.update(is_last=True, has_succeeded=has_succeeded)
+
+    def _update_live_files(self) -> None:
         """Serve the files that are read while the job runs. Each is replaced whole, and linked."""
-        with guarding(_RECORD_TRIALS):
-            if self._tune:
-                self._tune.update(is_last=is_last)
-        for name in (TUNE_RECORD, SWEEP_STATE, RANKS, PROGRESS):
+        with guarding(_RECORD):
+            self._log.metrics = self._spool.serve()
+        for name in (SWEEP_STATE, RANKS, PROGRESS):
             path = self._workspace.outputs / name
             served = self._folders.public / path.name
             with guarding(f"serve {path.name}"), ignoring(OSError):

@@ -10,10 +10,13 @@ import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from subprocess import SubprocessError
 from typing import Any
 
 from .detached import nodes_own_paths
+from .faults import ignoring
 from .layout import Layout
+from .metric_files import other_node
 from .protocol import LAYOUT_VARIABLE, OUTPUT_VARIABLE
 from .stager import Stager
 from .storage import prune_in_background
@@ -68,6 +71,8 @@ def enter_workspace() -> Stager | None:
         sys.path[:] = map(workspace.own_path, sys.path)
     os.environ[EVICTION_VARIABLE] = str(folders.eviction_mark)
     threading.Thread(target=_pass_on_eviction, args=(folders.eviction_mark,), daemon=True).start()
+    with ignoring(OSError, SubprocessError):
+        other_node.start_if_needed(layout)
     return Stager(layout) if layout.staging else None
 
 

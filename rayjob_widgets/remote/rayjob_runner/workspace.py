@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from .faults import ignoring
 from .layout import Layout
 from .outputs import Outputs, Stamp, files_in, find_outputs, matches, stamp_of
 from .protocol import OUTPUT_VARIABLE
@@ -14,6 +15,7 @@ from .storage import locked, read_json, write_json
 
 OUTPUTS = "outputs"
 _WORK, _START, _INPUTS, _SETUP_LOCK = "work", "start.json", "inputs.json", "setup-lock"
+_COMPARED_BYTES = 4096
 
 
 def is_upload(folder: Path) -> bool:
@@ -30,6 +32,7 @@ class Workspace:
             if not (root / _START).exists():
                 self._create(root)
         self.cwd = Path(read_json(root / _START)["cwd"])
+        self._made_at = (root / _START).stat().st_mtime_ns
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
         """What has to change in ``given`` for a process to run here."""
@@ -53,6 +56,19 @@ class Workspace:
 
     def unchanged_files(self) -> list[Path]:
         return [path for path, stamp in self._before().items() if stamp_of(path) == stamp]
+
+    def own_part_of(self, path: str) -> int | None:
+        """Returns where this run began to write a file, or None if it has not written it."""
+        with ignoring(OSError):
+            status = os.stat(path)  # noqa: PTH116 - A Path takes longer to make.
+            if status.st_mtime_ns < self._made_at:
+                return None
+            original = self.layout.upload and path.replace(str(self.cwd), self.layout.upload, 1)
+            if original and original != path and os.path.isfile(original):
+                is_untouched = os.stat(original).st_mtime_ns == status.st_mtime_ns  # noqa: PTH116
+                return None if is_untouched else _appended_from(Path(original), Path(path))
+            return 0
+        return None
 
     def note_inputs(self, paths: Iterable[Path]) -> None:
         """Like the upload's files, these are no outputs, and are removed at the run's end."""
@@ -78,6 +94,17 @@ class Workspace:
             watched += [path for pattern in self.layout.patterns for path in matches(cwd, pattern)]
         files = {str(path): stamp_of(path) for path in watched}
         write_json(root / _START, {"cwd": str(cwd), "files": files})
+
+
+def _appended_from(original: Path, path: Path) -> int:
+    """Returns the size of ``original`` if ``path`` goes on from there, and else 0."""
+    size = original.stat().st_size
+    ends = []
+    for each in (original, path):
+        with each.open("rb") as file:
+            file.seek(max(size - _COMPARED_BYTES, 0))
+            ends.append(file.read(min(size, _COMPARED_BYTES)))
+    return size if ends[0] == ends[1] and path.stat().st_size > size else 0
 
 
 def _uv_environments(upload: str) -> list[str]:

@@ -11,6 +11,7 @@ from rayjob_widgets.remote import rayjob_call
 from rayjob_widgets.spec.calls.capture import Capture, capture, variable_problems
 from rayjob_widgets.spec.calls.imports import follow_imports
 from rayjob_widgets.spec.calls.package import write_call
+from rayjob_widgets.spec.calls.spawning import spawn_problems
 from rayjob_widgets.spec.job_fields import JobFields, function_name, secret_marks, setting
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
@@ -38,7 +39,9 @@ def function_problems(function: Callable[..., Any], spec: JobFields) -> Iterator
         text = "A job's function is called directly. Leave out @ray.remote, or call it from one."
         raise InvalidInputError(text, "entrypoint")
     check_fit(function, spec.params)
-    yield from variable_problems(capture(function, spec.params), secret_marks(spec))
+    yield from variable_problems(found := capture(function, spec.params), secret_marks(spec))
+    lines = (text for lines in found.sources.values() for _, text in sorted(lines.items()))
+    yield from spawn_problems("".join(lines))
 
 
 def check_fit(function: Callable[..., Any], params: Mapping[str, Any]) -> None:

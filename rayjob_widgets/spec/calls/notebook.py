@@ -3,24 +3,37 @@
 import json
 import math
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from rayjob_widgets.formatting import format_count, shorten
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.secrets.masking import mask_text
-from rayjob_widgets.spec.calls.own_statements import OwnStatements, assigned_names
+from rayjob_widgets.spec.calls.own_statements import (
+    OwnStatements,
+    assigned_names,
+    imported_modules,
+    syntax_error,
+)
+from rayjob_widgets.spec.calls.spawning import spawn_problems
 from rayjob_widgets.spec.job_fields import JobFields
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.runtime_env import local_folder
+from rayjob_widgets.tracing import ignoring
 
 LIBRARIES = ("nbclient", "ipykernel")
 _NAMED_STATEMENTS = 8
 _MAX_BYTES = 200 * 1000**2
 _PARAMETERS, _INJECTED = "parameters", "injected-parameters"
+_PIP_INSTALL = re.compile(r"^[ \t]*[%!][^\n#]{0,100}?\bpip3? install ([^\n#]*)", re.MULTILINE)
+_UPGRADE = re.compile(r"(?<!\S)(?:-q*Uq*|--upgrade|--force-reinstall)(?!\S)")
+_BARE_RAY = re.compile(r"""(?<![^\s"'])ray(?:\[[\w,-]*\])?(?![^\s"'])""")
 
 Cell = dict[str, Any]
 
@@ -66,7 +79,29 @@ class Notebook:
         metadata = {key: v for key, v in self._fields["metadata"].items() if key != "widgets"}
         return json.dumps({**self._fields, "cells": cells, "metadata": metadata}).encode()
 
+    def modules(self) -> set[str]:
+        return {module for source in self._sources for module in imported_modules(source)}
+
+    def installs(self) -> list[Requirement]:
+        """Returns the packages that its cells install with pip."""
+        found = []
+        for line in _PIP_INSTALL.findall("\n".join(self._sources)):
+            with ignoring(ValueError):
+                for word in shlex.split(line, comments=True):
+                    with ignoring(InvalidRequirement):
+                        found.append(Requirement(word))
+        return found
+
+    def upgrades_ray(self) -> bool:
+        lines = _PIP_INSTALL.findall("\n".join(self._sources))
+        return any(_UPGRADE.search(line) and _BARE_RAY.search(line) for line in lines)
+
+    @property
+    def _sources(self) -> list[str]:
+        return [cell["source"] for cell in self._cells if cell["cell_type"] == "code"]
+
     def problems(self) -> Iterator[Problem]:
+        yield from spawn_problems("\n".join(self._sources))
         if self._left_out:
             shown = "; ".join(
                 shorten(mask_text(line), 60) for line in self._left_out[:_NAMED_STATEMENTS]
@@ -84,6 +119,8 @@ class Notebook:
                 "where its own values would replace them. Tag the cell that sets the defaults.",
                 "params",
             )
+        elif self._defaults and (error := syntax_error("".join(self._defaults["source"]))):
+            yield Problem(f"The parameters cell has a syntax error at {error}.", "entrypoint")
         elif self._defaults:
             known = assigned_names("".join(self._defaults["source"]))
             if unknown := ", ".join(name for name in self._params if name not in known):

@@ -84,9 +84,27 @@ def _take_out(statement: ast.stmt, lines: list[str]) -> None:
             lines[first] = f"{before}pass  {lines[first]}"
 
 
+def imported_modules(source: str) -> set[str]:
+    return {module for statement in _statements(source) for module in imports_in(statement)}
+
+
+def syntax_error(source: str) -> str | None:
+    try:
+        _parsed(source)
+    except SyntaxError as error:
+        return f"line {error.lineno}: {error.msg}"
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _parsed(source: str) -> ast.Module:
+    return ast.parse(_MAGIC_LINE.sub(r"\1None", _TIMED_LINE.sub(r"\1", source)))
+
+
 def _statements(source: str) -> list[ast.stmt]:
     try:
-        return ast.parse(_MAGIC_LINE.sub(r"\1None", _TIMED_LINE.sub(r"\1", source))).body
+        return _parsed(source).body
     except (SyntaxError, ValueError):
         _logger.debug("A notebook's cell is not plain Python, and is kept as it is")
         return []

@@ -13,8 +13,9 @@ from rayjob_widgets.client.comparison.ranking import incomplete_runs
 from rayjob_widgets.client.comparison.standings import Standings
 from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.tasks.signals import Wakeup
-from rayjob_widgets.formatting import format_number
+from rayjob_widgets.formatting import format_number, shorten
 from rayjob_widgets.metrics.charts import ChartSet, Curves
+from rayjob_widgets.metrics.series import LINE
 from rayjob_widgets.widgets.charts import leaderboard
 from rayjob_widgets.widgets.charts.static_chart import charts_html
 from rayjob_widgets.widgets.core import parts
@@ -23,7 +24,7 @@ from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.table_rows import RowSync
 
 MAX_DRAWN = 40
-_PLAIN_METRICS, _PROMPT_REDRAWS = 12, 5
+_PLAIN_METRICS, _PROMPT_REDRAWS, _LONGEST_LINE = 12, 5, 500
 # A redraw that costs more is followed by a longer pause, so that cells keep their speed.
 _REDRAW_SECONDS, _PAUSE_PER_CPU_SECOND = 0.7, 30
 
@@ -84,11 +85,29 @@ class Experiment(JobWidget):
                 lines = self._chart_set.detail(request["name"], *request["range"])
                 self._rich.post({**request, "lines": lines})
                 return
+            case "point":
+                self._run("point", partial(self._trace, request))
+                return
             case "open":
                 for run in self._standings.runs:
                     if run.key == request["key"] and run.job:
                         self._act(partial(asyncio.to_thread, self._open_job, Job(run.job)))
         self._answer_soon()
+
+    async def _trace(self, request: Message) -> None:
+        """Says where the value at a point was read."""
+        if not (point := self._chart_set.point(request["name"], request["colour"], request["x"])):
+            return
+        series, index = point
+        job = next((run.job for run in self._standings.runs if series in run.series), None)
+        answer: Message = {
+            "note": f"{series.name} is {series.values[index]!r} there, in {series.origin}."
+        }
+        if job and LINE in series.counters:
+            line = await job.measured.text_of(series, index)
+            is_own = [job] == [async_job(shown) for shown in self._jobs]
+            answer = {"note": shorten(line, _LONGEST_LINE), "is_line": True, "is_in_pane": is_own}
+        self._rich.post({**request, **answer})
 
     async def _keep_current(self) -> None:
         live, visibility = LiveRuns(self._wakeup.set), self._rich.visibility

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from rayjob_widgets.metrics.charts import ChartSet, Curves
 from rayjob_widgets.metrics.parser import MetricParser
+from rayjob_widgets.metrics.provenance import text_with
 from rayjob_widgets.metrics.readings import Readings
-from rayjob_widgets.metrics.series import thinned
+from rayjob_widgets.metrics.series import LINE, thinned
 from rayjob_widgets.metrics.tune import failed_trials
 
 SAMPLES = Path(__file__).parents[2] / "samples"
@@ -28,7 +29,19 @@ LINES = [
         "Train Loss: 1, Val Loss: 2, Test Error: 5%",
         [{"Train Loss": 1, "Val Loss": 2, "Test Error": 5}],
     ),
-    ('{"train":{"loss":3},"val":{"loss":5}}', [{"loss": 3, "loss (2)": 5}]),
+    ('{"train":{"loss":3},"val":{"loss":5}}', [{"train loss": 3, "val loss": 5}]),
+    (
+        "Test set: Average loss: 0.1, Accuracy: 9740/10000 (97%)",
+        [{"Average loss": 0.1, "Accuracy": 97.4}],
+    ),
+    ("acc: 3/4 tokens: 5/9", [{"acc": 0.75}]),
+    ("step 2,000 RMSE: 1,234.56 sizes=64,128", [{"step": 2000, "RMSE": 1234.56}]),
+    (
+        "Loss 6.5e+00 (7.25e+00)\tAcc@1   0.00 (  0.10)",
+        [{"Loss": 6.5, "Loss (mean)": 7.25, "Acc@1": 0, "Acc@1 (mean)": 0.1}],
+    ),
+    ("a.py:3: UserWarning: old\n  warn(text, stacklevel=1)", []),
+    ("acc: 45 (90.0%)", [{"acc": 45}]),
     ("[0]\ttrain-rmse:0.40\tvalid_1's l2: 0.5", [{"train-rmse": 0.4, "valid_1's l2": 0.5}]),
     ("loss=0.1:  10%|█ | 10/100 [00:01<00:07, 9it/s, v_num=3]", [{"loss": 0.1}]),
     ("2026-12-25 05:34:44,518 INFO loss=2", [{"loss": 2}]),
@@ -73,7 +86,8 @@ def test_a_run_of_like_lines_is_read_as_each_would_be_alone(runs):
         for (text, _), is_workers, count in runs
         for n in range(count)
     ]
-    assert Readings(parse(b"".join(lines))).rows() == Readings(parse(*lines)).rows()
+    together, apart = (Readings(parse(*parts)).rows() for parts in ([b"".join(lines)], lines))
+    assert repr(together) == repr(apart)  # A fraction of 0 is NaN.
 
 
 def charts_of(log):
@@ -100,6 +114,45 @@ TRAINERS = [
         {"train loss": "a", "val loss": "b"},
     ),
     ("Epoch {n}\nloss: {a}\nAvg loss: {b}", "epoch", {"loss": "a", "Avg loss": "b"}),
+    (
+        "Epoch {n}/4\ntrain Loss: {a} Acc: {a}\nval Loss: {b} Acc: {b}",
+        "epoch",
+        {"train Loss": "a", "train Acc": "a", "val Loss": "b", "val Acc": "b"},
+    ),
+    (
+        "Epoch {n} Train loss: {a} acc: {a} | Val loss: {b} acc: {b}",
+        "epoch",
+        {"Train loss": "a", "Train acc": "a", "Val loss": "b", "Val acc": "b"},
+    ),
+    (
+        '{{"step": {n}, "f1": {a}, "split": "train"}}\n{{"step": {n}, "f1": {b}, "split": "dev"}}',
+        "step",
+        {"f1": "a", "dev f1": "b"},
+    ),
+    (
+        "step={n} loss={a}\nWe have now gone through the test data: step={n} loss={b}",
+        "step",
+        {"loss": "a", "test loss": "b"},
+    ),
+    (
+        "epoch={n} loss={a}\nepoch={n} loss={b} acc={b}",
+        "epoch",
+        {"loss": "a", "loss (with acc)": "b", "acc": "b"},
+    ),
+    ("loss  acc  epoch\n{a}  {b}  {n}", "epoch", {"loss": "a", "acc": "b"}),
+    ("| Training Loss | Step |\n| {a} | {n} |", "step", {"Training Loss": "a"}),
+    (
+        "Epoch   Training Loss   Validation Loss\n{n}   {a}   {b}",
+        "epoch",
+        {"Training Loss": "a", "Validation Loss": "b"},
+    ),
+    ("step={n} tokens_seen={n}000 loss={a}", "step", {"loss": "a"}),
+    (
+        "---\n| rollout/ |   |\n|   ep_rew_mean | {a} |\n| time/ |   |\n|   time_elapsed | {n} |\n"
+        "|   total_timesteps | {n} |\n---",
+        "step",
+        {"ep_rew_mean": "a"},
+    ),
     ("Epoch [{n}/4], Loss: {a}", "epoch", {"Loss": "a"}),
     ("[{n}]\ttrain-auc:{a}\teval-auc:{b}", "iteration", {"train-auc": "a", "eval-auc": "b"}),
     ("{n}:\tlearn: {a}\ttotal: 50ms\tremaining: 1.2s", "iteration", {"learn": "a"}),
@@ -155,3 +208,12 @@ def test_thinning_a_million_points_keeps_spikes_and_gaps():
     points = thinned(range(len(values)), values, buckets=200)
     assert len(points) < 610
     assert {(0, 1), (123_456, 99), (123_457, None), (123_458, -5), (999_999, 1)} <= set(points)
+
+
+def test_each_value_knows_its_line_and_a_block_is_one_report():
+    log = "start\n" + "".join(f"loss={n}\n" for n in range(200)) + "| acc | 1 |\n| kl | 2 |\n"
+    readings = Readings(parse(log.encode()))
+    loss, _, kl = readings.series()
+    assert (list(loss.counters[LINE]), list(kl.counters[LINE])) == ([*range(1, 201)], [201])
+    assert readings.rows()[-1] == {"acc": 1, "kl": 2}
+    assert text_with(0.5, "\r1/2 loss=0.7\r2/2 \x1b[1mloss=0.5") == "2/2 loss=0.5"

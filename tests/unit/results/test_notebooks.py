@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 
 import nbformat
@@ -14,6 +15,7 @@ from rayjob_widgets.client.job import async_job
 from rayjob_widgets.spec.calls.own_statements import OwnStatements
 from rayjob_widgets.spec.cluster.capacity import WorkDone
 from tests.support.jobs import wait_for_output
+from tests.support.waiting import wait_until
 
 
 def write_notebook(path, *sources, encoding="utf-8"):
@@ -55,6 +57,80 @@ def test_it_runs_with_its_parameters_and_comes_back_after_a_failure(node, tmp_pa
         "error",
     ]
     assert len(node.jobs) == 1
+
+
+DISPLAYS = """
+from IPython.display import HTML, display
+from tqdm.notebook import tqdm
+for n in (bar := tqdm(range(1, 4), mininterval=0, miniters=1)):
+    bar.set_postfix(kl=1 / n)
+html = "<div><progress></progress>[{0}/3]</div><table><tr><th>Step</th><th>Training Loss</th></tr>"
+handle = display(HTML(html.format(0)), display_id=True)
+for n in range(1, 4):
+    html += f"<tr><td>{n}</td><td>0.{n}</td></tr>"
+    handle.update(HTML(html.format(n)))
+"""
+
+
+def test_what_cells_display_reaches_the_log_and_an_exit_with_0_is_a_success(node, tmp_path):
+    cells = ["a = 1", "", DISPLAYS, "def f(word):\n    !sh -c 'echo {word}; exit 3'\nf('own')"]
+    write_notebook(tmp_path / "a.ipynb", *cells, "import sys; sys.exit(0)", "print('never')")
+    job = node.client.submit(rw.JobSpec("a.ipynb", params={"a": 2}))
+    assert job.wait(60).phase is rw.Phase.SUCCEEDED
+    reason = "Succeeded; the command `sh -c` exited with code 3 in cell 3 of 5."
+    wait_until(lambda: job.status().reason == reason)
+    log, rows = job.logs(), job.metrics()
+    assert [text in log for text in (" 3/3 [", "[3/3]", "own", "object>", "never")] == [
+        *[True] * 3,
+        *[False] * 2,
+    ]
+    assert [row["kl"] for row in rows if "kl" in row] == [1, 0.5, 0.333]
+    assert [row for row in rows if "kl" not in row] == [
+        {"step": n, "Training Loss": n / 10} for n in (1, 2, 3)
+    ]
+    executed = nbformat.read(job.download("out") / "a.ipynb", 4)
+    assert [cell.execution_count for cell in executed.cells[1:]] == [1, None, None, 2, 3, 4, None]
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [("assert 0", "AssertionError"), ("raise SystemExit(2)", "SystemExit: 2")]
+)
+def test_a_failure_is_labelled_as_its_cell_is(node, tmp_path, code, cause):
+    write_notebook(tmp_path / "a.ipynb", "a = 1", code)
+    job = node.client.submit(rw.JobSpec("a.ipynb", params={"a": 2}))
+    assert job.wait(60).reason == f"The notebook failed in cell 2 of 2: {cause}."
+    assert "In[3]" not in job.logs()
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        ("a = 1\nimport yaml, os\n%time 1", "The notebook needs packages.*PyYAML=="),
+        ("a = 1\n!pip install -q pyyaml\nimport yaml", None),
+        ("a = 1\n%pip install 'ray[data]==2.0.0' six", "A cell installs ray==2.0.0"),
+        ("a = 1\n!pip install -U ray", "A cell upgrades Ray"),
+        ("a = 1\n!pip install -U xarray  # not ray", None),
+        ("a = (1", "The parameters cell has a syntax error at line 1"),
+        ("a = 1\ndef work(rank): pass\nmp.spawn(work, nprocs=2)", "work is handed to spawn"),
+        ("a = 1\ndef work(rank): pass\nmp.start_processes(work, start_method='fork')", None),
+    ],
+)
+def test_its_code_is_checked(node, tmp_path, cell, words):
+    write_notebook(tmp_path / "a.ipynb", cell)
+    spec = rw.JobSpec("a.ipynb", params={"a": 2}, pip=["nbclient", "ipykernel"])
+    found = [problem.message for problem in spec.check(node.client)]
+    assert [bool(re.match(words, text)) for text in found] == ([True] if words else [])
+
+
+def test_a_function_that_spawns_one_of_its_own_is_warned_of():
+    def train():
+        def work():
+            pass
+
+        __import__("multiprocessing").get_context("spawn").Process(target=work).start()
+
+    [problem] = rw.JobSpec(train).check()
+    assert problem.message.startswith("work is handed to spawn")
 
 
 def test_a_stopped_notebook_comes_back_as_far_as_it_got(node, tmp_path):

@@ -4,18 +4,15 @@ import json
 
 import pytest
 
-from rayjob_widgets.metrics.tune import parse_record
-from rayjob_widgets.remote.rayjob_runner import tune
+from tests.support.metric_files import RecordedRun
 
 
 class Session:
     """Ray's session folder, as Tune writes to it."""
 
     def __init__(self, folder):
-        self._folder, self._log = folder, folder / "logs/driver.log"
-        self._log.parent.mkdir()
-        self._log.touch()
-        self._recorder = tune.TuneRecorder(self._log, folder / "tune.json")
+        self._run = RecordedRun(folder)
+        self._folder, self._log = folder, self._run.log
 
     def start_experiment(self, stamp):
         """Returns the file of its one trial."""
@@ -28,9 +25,7 @@ class Session:
         self._log.write_text(f"View detailed results here: /results/search\n{hint}")
 
     def record(self):
-        self._recorder.update(is_last=True)
-        path = self._folder / "tune.json"
-        return parse_record(path.read_bytes()) if path.exists() else None
+        return self._run.read().tune
 
 
 @pytest.fixture
@@ -71,8 +66,7 @@ def test_another_jobs_experiment_of_the_same_name_is_not_taken(session, is_path_
     assert (record and losses(record)) == ([1] if is_path_printed else None)
 
 
-def test_past_the_limit_the_last_report_stays(session, monkeypatch):
-    monkeypatch.setattr(tune, "_MAX_VALUES", 2)
-    session.start_experiment("1").write_text("".join(map(line, [5, 4, 3, 2])))
+def test_a_report_with_too_many_values_is_cut_and_says_so(session):
+    session.start_experiment("1").write_text(line(5, **{f"p{n}": n for n in range(101)}))
     session.announce()
-    assert (losses(record := session.record()), record.is_cut) == ([5, 2], True)
+    assert (losses(record := session.record()), record.is_cut) == ([5], True)

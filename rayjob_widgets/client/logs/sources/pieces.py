@@ -56,6 +56,7 @@ class PieceSource(FileSource):
         if head is None or (has_ended and not head.has_ended):
             return None
         self._give_up_at = -float("inf")
+        self._sink.on_metrics(head.metrics)
         pieces = [(start, end) for start, end in pairwise(head.bounds) if end > held]
         if held < head.bounds[0] or (len(pieces) > 2 and held < _SMALL_BYTES):
             read = await self._mirror.read(whole=True)

@@ -20,6 +20,8 @@ class LogSink:
     on_data: Callable[[], None]
     # Is called with the offset from which the log's bytes were replaced.
     on_rewind: Callable[[int], None]
+    # Is called with the size of the run's spool of metrics, which the log's head gives.
+    on_metrics: Callable[[int], None] = lambda _size: None
     _secrets: list[str] = field(default_factory=list)
 
     @property

@@ -12,6 +12,7 @@ from ..dashboard import Dashboard, Json
 from ..faults import guarding, ignoring
 from ..job_config import JobConfig
 from ..log_pieces import LogPieces
+from ..metric_files.spool import Spool
 from ..protocol import (
     ATTEMPT,
     ATTEMPT_KEY,
@@ -38,6 +39,7 @@ class Coordinator:
         self._hold = self._folders.hold()
         self._log = LogPieces(log, self._folders.public)
         self._log.update()
+        self._spool = Spool(self._folders)
         self._dashboard = Dashboard()
         self._own = self._dashboard.own_job(config.id)
         self._names: dict[str, str] = {}
@@ -73,7 +75,7 @@ class Coordinator:
         first_id = f"{self._config.id}-attempt-{number}"
         attempt = ChildJob(self._dashboard, first_id, self._request(number), ATTEMPT_KEY, [])
         attempt.start()
-        relay = Relay(self._dashboard, attempt, self._own, self._logs, self._folders.public)
+        relay = Relay(self._dashboard, attempt, self._own, self._folders, self._logs)
         published = named = None
         ask_at = 0.0
         while not attempt.has_ended:
@@ -94,6 +96,8 @@ class Coordinator:
                     write_json(self._folders.public / ATTEMPT, state)
                     published = attempt.id
             self._log.update(relay.update())
+            with guarding("serve the job's metrics"):
+                self._log.metrics = self._spool.serve()
             time.sleep(_TICK_SECONDS)
         relay.finish()
         self._log.update()

@@ -11,22 +11,25 @@ from pathlib import Path
 from ..child_job import ChildJob
 from ..dashboard import Dashboard, Json
 from ..faults import guarding, ignoring
+from ..metric_files.spool import Spool, read_from
 from ..outputs import Stamp, some_of, stamp_of
 from ..protocol import (
     LOG_COPY,
+    METRIC_SPOOL,
+    METRICS,
     NONCE_KEY,
     PARTIAL,
     PROGRESS,
     RANKS,
     REPORT,
-    TUNE_RECORD,
     VERSION,
     VITALS,
     run_folder,
 )
+from ..report import split_into_parts
 from ..storage import RunFolders, read_json, write_json, write_whole
 
-_LIVE_FILES = [Path(name).name for name in (VITALS, RANKS, TUNE_RECORD, PROGRESS)]
+_LIVE_FILES = [Path(name).name for name in (VITALS, RANKS, PROGRESS)]
 _CHUNK_BYTES, _END_BYTES = 1024**2, 256 * 1024
 # This job's own log has them already.
 _RAYS_LINES = re.compile(
@@ -37,18 +40,18 @@ _NO_REPORT = "No outputs came from the last attempt, which lost its node or neve
 
 class Relay:
     def __init__(
-        self, dashboard: Dashboard, attempt: ChildJob, own: Json, logs: Path, public: Path
+        self, dashboard: Dashboard, attempt: ChildJob, own: Json, folders: RunFolders, logs: Path
     ) -> None:
         """``own`` is Ray's record of the job that coordinates."""
         self._dashboard, self._attempt = dashboard, attempt
         self._nonce, self._head = own["metadata"].get(NONCE_KEY, ""), own["driver_node_id"]
-        self._logs, self._public = logs, public
-        self._offset = 0
+        self._logs, self._public, self._spool = logs, folders.public, Spool(folders)
+        self._offset = self._metrics_offset = 0
         self._stamps: dict[str, Stamp] = {}
         # The last lines of the attempt's log.
         self.end = b""
         for name in _LIVE_FILES:
-            (public / name).unlink(missing_ok=True)
+            (self._public / name).unlink(missing_ok=True)
 
     @property
     def folder(self) -> Path:
@@ -62,6 +65,10 @@ class Relay:
         """Returns the attempt's progress."""
         with guarding("pass on an attempt's log"), ignoring(FileNotFoundError):
             self._read_log()
+        with guarding("pass on an attempt's metrics"):
+            for name in (METRIC_SPOOL, f"{METRIC_SPOOL}{PARTIAL}"):
+                if content := read_from(self.folder / name, self._metrics_offset):
+                    self._metrics_offset += self._spool.add(content)
         with guarding("pass on an attempt's measurements"), ignoring(FileNotFoundError, ValueError):
             for name in _LIVE_FILES:
                 if (stamp := stamp_of(self.folder / name)) and stamp != self._stamps.get(name):
@@ -88,7 +95,10 @@ class Relay:
         report = read_json(self.folder / REPORT) or {"files": [], "notes": [_NO_REPORT]}
         (self._public / "files").mkdir(exist_ok=True)
         files, missing = [], []
-        for file in report["files"]:
+        if size := self._spool.size:  # It has all attempts' metrics.
+            parts = split_into_parts(self._spool.path, self._public, "files/0.0")
+            files.append({"name": METRICS, "size": size, "parts": parts})
+        for file in (file for file in report["files"] if file["name"] != METRICS):
             names = [part["name"] for part in file["parts"]]
             if all((self.folder / name).exists() for name in names):
                 files.append(file)

@@ -66,8 +66,10 @@ class Service:
                 self._do_rounds()
 
     def _do_rounds(self) -> None:
+        _attempt(self._gathering.metrics.fetch_if_due)
         if self._delivery:
             _attempt(self._delivery.send_log)
+            _attempt(self._delivery.send_metrics)
         if time.monotonic() > self._round_at:
             self._round_at = time.monotonic() + _ROUND_SECONDS
             _attempt(self._gathering.look_for_nodes)

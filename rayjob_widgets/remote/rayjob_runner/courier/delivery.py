@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..layout import Layout
+from ..metric_files.spool import Spool
 from ..outputs import Stamp, some_of, stamp_of
-from ..protocol import FAULT_LOG, LOG_COPY, REPORT, urgency
+from ..protocol import FAULT_LOG, LOG_COPY, METRIC_SPOOL, REPORT, urgency
 from ..storage import SMALL_BYTES, write_whole
 from . import transport
 from .home import HomeClient
@@ -28,6 +29,7 @@ class Delivery:
         # How much of the log the head has, how that ends, and how much it has made room for.
         self._sent, self._witness, self._allowed = 0, b"", SMALL_BYTES
         self._log_refusal: str | None = None
+        self._spool, self._sent_metrics = Spool(layout.folders), 0
         self._stamps: dict[Path, Stamp] = {}
 
     def send_log(self, *, is_last: bool = False) -> None:
@@ -46,6 +48,16 @@ class Delivery:
                 self._sent = batch[-1].end
                 self._witness = self._end_of_sent()
 
+    def send_metrics(self) -> None:
+        """The head's copy keeps its partial name. The whole spool comes as an output."""
+        spool = self._spool
+        if (size := spool.size) > self._sent_metrics:
+            for batch in batches(
+                [Span(str(spool.path), METRIC_SPOOL, self._sent_metrics, size, False)]
+            ):
+                self._send(batch)
+                self._sent_metrics = batch[-1].end
+
     def send_live_files(self) -> None:
         """Send the small files that change while the job runs, such as the vitals."""
         for path in [*self._public.glob("*.json"), *self._public.glob(FAULT_LOG)]:
@@ -62,6 +74,7 @@ class Delivery:
         """Send the rest. The report goes last, so a head that has it has all that it lists."""
         report = json.loads((self._public / REPORT).read_bytes())
         self.send_log()
+        self.send_metrics()
         self.send_live_files()
         notes = self._send_outputs(report, on_progress)
         self.send_log(is_last=True)

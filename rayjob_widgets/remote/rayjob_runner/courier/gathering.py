@@ -22,6 +22,7 @@ from ..vitals.ranks import first_ranks
 from ..workspace import OUTPUTS, Workspace
 from . import OTHER_NODES, transport
 from .home import HomeClient
+from .metrics import NodeMetrics
 from .transport import OnProgress, Span, batches, cause_of, on_node, result_of, size_of
 
 # A visit makes a node busy, so an idle one is visited only if it has worked since. Work this soon
@@ -153,21 +154,31 @@ class Gathering:
         self._layout, self._home, self._submission_id = layout, home, submission_id
         self._dead_at_start = _dead_nodes()
         self._own_id = ray.get_runtime_context().get_node_id()
+        # The nodes that have had workers of the job, and those of them that may have outputs.
+        self._used: set[str] = set()
         self._nodes: dict[str, NodeOutputs] = {}
+        self.metrics = NodeMetrics(layout, home)
 
     def look_for_nodes(self) -> dict[str, dict[str, Any]]:
         """Returns Ray's record of each other node that is alive, by its id."""
         alive = {n["NodeID"]: n for n in ray.nodes() if n["Alive"] and n["NodeID"] != self._own_id}
-        if unknown := [node_id for node_id in alive if node_id not in self._nodes]:
-            link = f"{self._layout.folder}/{OUTPUTS}"
-            pattern = link if self._layout.patterns else f"{link}/*"
-            for node_id, has_files in self._home.call("nodes_with", pattern, unknown).items():
-                if has_files:
-                    name = alive[node_id]["NodeManagerHostname"]
-                    self._nodes[node_id] = NodeOutputs(node_id, name, self._layout)
-                    names = "\n".join(node.name for node in self._nodes.values())
-                    write_whole(self._layout.folders.private / OTHER_NODES, names.encode())
-                alive[node_id]["is_silent"] = has_files is None
+        link = f"{self._layout.folder}/{OUTPUTS}"
+        if unused := [node_id for node_id in alive if node_id not in self._used]:
+            for node_id, is_used in self._home.call("nodes_with", link, unused).items():
+                self._used |= {node_id} if is_used else set()
+                alive[node_id]["is_silent"] = is_used is None
+        used = {i: alive[i]["NodeManagerHostname"] for i in alive if i in self._used}
+        unknown = [node_id for node_id in used if node_id not in self._nodes]
+        found = dict.fromkeys(unknown, True)
+        if unknown and not self._layout.patterns:
+            found = self._home.call("nodes_with", f"{link}/*", unknown)
+        for node_id, has_files in found.items():
+            if has_files:
+                self._nodes[node_id] = NodeOutputs(node_id, used[node_id], self._layout)
+                names = "\n".join(node.name for node in self._nodes.values())
+                write_whole(self._layout.folders.private / OTHER_NODES, names.encode())
+            alive[node_id]["is_silent"] = has_files is None
+        self.metrics.look_for_spools(used)
         return alive
 
     def visit_idle_nodes(self, on_progress: OnProgress) -> None:
@@ -195,6 +206,7 @@ class Gathering:
         listings = {
             n: n.start(_list_outputs, self._layout) for n in nodes.values() if n.id in alive
         }
+        self.metrics.finish()
         for node in nodes.values():
             notes += self._last_visit(node, listings.get(node), on_progress) + node.notes
         notes += self._missed_nodes(nodes)

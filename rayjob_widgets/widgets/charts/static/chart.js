@@ -32,6 +32,8 @@ export class Chart {
   #focus = 0;
   #dragStart = null;
   #onZoom;
+  #onPoint;
+  #origin = element("div", { class: "rjw-origin" });
   #title = element("strong");
   #legend = element("div", { class: "rjw-legend" });
   #marks = shape("g");
@@ -42,8 +44,8 @@ export class Chart {
   #hide;
   #sizes = new ResizeObserver(() => this.#draw());
 
-  constructor({ onHide, onZoom }) {
-    this.#onZoom = onZoom;
+  constructor({ onHide, onZoom, onPoint }) {
+    [this.#onZoom, this.#onPoint] = [onZoom, onPoint];
     this.#hide = tool("Hide", onHide);
     const listeners = {
       pointerdown: (event) => this.#startDrag(event),
@@ -57,7 +59,14 @@ export class Chart {
       this.#svg.addEventListener(type, listener);
     const tools = [this.#logSwitch, this.#reset, this.#hide];
     const heading = element("div", { class: "rjw-chart-heading" }, this.#title, ...tools);
-    this.node = element("div", { class: "rjw-chart" }, heading, this.#svg, this.#legend);
+    this.node = element(
+      "div",
+      { class: "rjw-chart" },
+      heading,
+      this.#svg,
+      this.#legend,
+      this.#origin,
+    );
     this.#sizes.observe(this.#svg);
   }
 
@@ -65,6 +74,9 @@ export class Chart {
     if (this.#data && data.axis !== this.#data.axis) this.range = null;
     [this.#data, this.#smoothing] = [data, smoothing];
     setText(this.#title, data.name);
+    const [first, ...others] = data.origins;
+    const more = others.length > 1 ? ` and ${others.length} more` : others.map((o) => ` and ${o}`);
+    setText(this.#origin, first ? `From ${first}${more}` : "");
     this.#svg.setAttribute("aria-label", `Chart of ${data.name} by ${data.axis}`);
     this.#logSwitch.setAttribute("aria-label", `Log scale for ${data.name}`);
     this.#hide.setAttribute("aria-label", `Hide ${data.name}`);
@@ -174,10 +186,22 @@ export class Chart {
   }
 
   #endDrag({ offsetX }) {
-    const ends = [this.#dragStart ?? offsetX, offsetX].sort((a, b) => a - b);
+    if (this.#dragStart === null) return;
+    const ends = [this.#dragStart, offsetX].sort((a, b) => a - b);
     this.#dragStart = null;
     this.#band.setAttribute("width", "0");
     if (ends[1] - ends[0] >= LEAST_DRAG) this.#zoom(ends.map(this.#x.valueAt));
+    else this.#choosePoint();
+  }
+
+  #choosePoint() {
+    const line = this.#lines[this.#focus];
+    if (line && this.#cursor !== null && this.#data.origins.length)
+      this.#onPoint({
+        name: line.name,
+        colour: line.colour,
+        x: nearest(line.points, this.#cursor)[0],
+      });
   }
 
   #pointAt({ offsetX, offsetY }) {
@@ -210,6 +234,7 @@ export class Chart {
     } else if (event.key === "+") {
       this.#zoom([(places[0] + centre) / 2, (centre + places.at(-1)) / 2]);
     } else if (event.key === "-") this.#zoom(null);
+    else if (event.key === "Enter") this.#choosePoint();
     else return;
     event.preventDefault();
     event.stopPropagation();

@@ -19,12 +19,15 @@ function joinSplits(charts) {
 
 function dataOf(members, details) {
   const lines = members.flatMap((member, index) =>
-    (details.get(member.name) ?? member.lines).map((line) =>
-      members.length > 1 ? { ...line, label: `${member.name} ${line.label}`, dash: index } : line,
-    ),
+    (details.get(member.name) ?? member.lines).map((line) => ({
+      ...line,
+      name: member.name,
+      ...(members.length > 1 && { label: `${member.name} ${line.label}`.trim(), dash: index }),
+    })),
   );
+  const origins = [...new Set(members.flatMap((member) => member.origins ?? []))];
   const { axis, floor } = members[0];
-  return { name: members.map(({ name }) => name).join(", "), axis, floor, lines };
+  return { name: members.map(({ name }) => name).join(", "), axis, floor, lines, origins };
 }
 
 class ChartGrid {
@@ -39,6 +42,7 @@ class ChartGrid {
   #grid = element("div", { class: "rjw-chart-grid" });
   #legend = element("div", { class: "rjw-legend" });
   #notes = element("div", { class: "rjw-warning" });
+  #source = element("div", { class: "rjw-source", "aria-live": "polite" });
   #more = tool("", () => this.#change(() => (this.#showsAll = !this.#showsAll)));
   #unhide = tool("", () => this.#change(() => this.#hidden.clear()));
   #join = tool("Train with validation", () =>
@@ -56,6 +60,7 @@ class ChartGrid {
     { class: "rjw-loaded rjw-chart-set" },
     this.#grid,
     this.#legend,
+    this.#source,
     this.#notes,
     this.#tools,
   );
@@ -78,7 +83,9 @@ class ChartGrid {
       if (chart.range) this.#askForDetail(chart, members);
   }
 
-  receive({ view, name, range, lines }) {
+  receive(message) {
+    const { type, view, name, range, lines } = message;
+    if (type === "point" && view === this.#view) this.#showSource(message);
     const isAsked = ({ chart, members }) =>
       `${chart.range}` === `${range}` && members.some((member) => member.name === name);
     if (view === this.#view && [...this.#charts.values()].some(isAsked))
@@ -114,6 +121,18 @@ class ChartGrid {
     this.node.hidden = !all.length && !notes.length;
   }
 
+  #showSource({ name, note, is_line: isLine, is_in_pane: isInPane }) {
+    const find = () => {
+      const detail = note.slice(0, 200);
+      this.node.dispatchEvent(new CustomEvent("rjw-find", { detail, bubbles: true }));
+    };
+    const hasPane = isInPane && this.node.closest(".rjw-pages");
+    this.#source.replaceChildren(
+      ...(isLine ? [`That ${name} is from `, element("code", {}, note)] : [note]),
+      hasPane ? tool("Find in log", find) : "",
+    );
+  }
+
   #change(apply) {
     apply();
     this.draw();
@@ -145,6 +164,7 @@ class ChartGrid {
         this.#change(() => names().map((each) => this.#hidden.add(each)));
         this.#unhide.focus();
       },
+      onPoint: (point) => this.#model.send({ type: "point", view: this.#view, ...point }),
       onZoom: () => {
         if (chart.range) this.#askForDetail(chart, this.#charts.get(name).members);
         else for (const each of names()) this.#details.delete(each);

@@ -107,6 +107,7 @@ class Pane {
     signal.addEventListener("abort", () => this.#search.close());
     document.addEventListener("copy", (event) => this.#onCopy(event), { signal });
     document.addEventListener("click", (event) => this.#onJump(event), { signal });
+    document.addEventListener("rjw-find", (event) => this.#onFind(event), { signal });
     this.#reportLooking(signal);
     fitToConsole(this.#viewport.node, signal);
     const ticking = setInterval(() => document.hidden || this.#update(), 2000);
@@ -220,17 +221,32 @@ class Pane {
 
   // The button is in the status panel above.
   #onJump({ target }) {
-    const view = target.closest?.(".rjw-jump")?.closest(".rjw-view");
-    if (view?.contains(this.node)) {
-      view.querySelector(".rjw-tab").click(); // The log's tab is the first.
-      this.#reveal(this.#rows.state.cause_line);
-      const sizes = new ResizeObserver(() => {
-        if (!this.node.offsetHeight) return;
-        sizes.disconnect();
-        this.#viewport.node.scrollIntoView({ block: "nearest" });
-      });
-      sizes.observe(this.node);
-    }
+    if (this.#comeForward(target.closest?.(".rjw-jump"))) this.#reveal(this.#rows.state.cause_line);
+  }
+
+  // A chart has a value from this text.
+  async #onFind(event) {
+    const { target, detail } = event;
+    if (!this.#comeForward(target)) return;
+    if (this.#rows.isFiltered)
+      await this.#ask({ type: "filter", errors_only: false, worker: null });
+    this.#regex.setAttribute("aria-pressed", "false");
+    this.#query.value = detail;
+    this.#startSearch();
+  }
+
+  // Opens the log's tab, and returns true, if this pane is in one view with that element.
+  #comeForward(asker) {
+    const view = asker?.closest(".rjw-view");
+    if (!view?.contains(this.node)) return false;
+    view.querySelector(".rjw-tab").click(); // The log's tab is the first.
+    const sizes = new ResizeObserver(() => {
+      if (!this.node.offsetHeight) return;
+      sizes.disconnect();
+      this.#viewport.node.scrollIntoView({ block: "nearest" });
+    });
+    sizes.observe(this.node);
+    return true;
   }
 
   #wrap(isOn) {
