@@ -233,8 +233,8 @@ class Job:
         self.id = os.environ["RAY_JOB_SUBMISSION_ID"]
         self.route, self.log = "/api/jobs/" + urllib.parse.quote(self.id), Log(self.id)
         self.files = Path(os.environ.get("RAYJOB_FILES", ""))
-        text = os.environ.get("RAYJOB_ORDER") or (self.files / "order.json").read_bytes()
-        self.payload = json.loads(text)
+        text = os.environ.get("RAYJOB_ORDER", "") + os.environ.get("RAYJOB_ORDER_REST", "")
+        self.payload = json.loads(text or (self.files / "order.json").read_bytes())
         if self.id.startswith(ENDED_ID_PREFIX):
             # KubeRay ends a RayJob only when Ray has ended a job of this id.
             entrypoint = "true" if self.id.endswith("succeeded") else "false"

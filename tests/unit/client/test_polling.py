@@ -105,7 +105,7 @@ async def test_a_real_answer_replaces_lost(world, asks):
     remote.say("one\n")
     del world.ray.jobs[job.status.job_id]
     assert (await job.wait()).phase is rw.Phase.LOST
-    assert "may be missing" in await job.logs()
+    assert "This log was not read" in await job.logs()
     world.ray.jobs[job.status.job_id] = remote
     await (job.refresh() if asks else until(lambda: job.status.phase is rw.Phase.RUNNING))
     assert await job.stop()

@@ -7,6 +7,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.backends.kuberay.backend import KubeRayEndpoint
+from rayjob_widgets.backends.kuberay.manifest.stored_spec import request_in
 from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.job import async_job
 from rayjob_widgets.client.submit.submitting import Feedback
@@ -173,3 +174,5 @@ async def test_linux_can_start_the_submitter(world, spec, needs_a_secret):
     variables = [f"{variable['name']}={variable.get('value')}" for variable in container["env"]]
     assert max(len(text.encode()) for text in variables + container["command"]) < 128 * 1024
     assert bool(world.kube.objects["secrets"]) is needs_a_secret
+    secret = next(iter(world.kube.objects["secrets"].values()), None)
+    assert request_in(rayjob, secret)["runtime_env"]["env_vars"]["NOTE"] == spec.env["NOTE"]

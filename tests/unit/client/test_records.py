@@ -293,7 +293,7 @@ async def test_a_job_whose_cluster_vanished_before_it_began(world):
     await forget_everything()
     world.fault = always(503)
     [job] = history()
-    assert "The end of this log may be missing" in await job.logs()
+    assert "This log was not read" in await job.logs()
     with pytest.raises(rw.UnreachableError):
         await job.delete()
     await job.forget()

@@ -34,8 +34,8 @@ QUEUED = "QUEUED: Waiting in the queue default."
 SHORT = "It can start once other jobs free {}."
 NO_QUOTA = f"{QUEUED} {SHORT.format('1.1 CPUs')}"
 NEVER_FITS = (
-    "QUEUED: It can never start in the queue default: it needs 10 CPUs and 40Gi of memory, and the "
-    "queue allows 4 and 20Gi. Ask for less, or choose another queue."
+    "QUEUED: It can never start in the queue default: it needs 10 CPUs and 40Gi of memory with its "
+    "head, and the queue allows 4 and 20Gi. Ask for less, or choose another queue."
 )
 DEACTIVATED = "QUEUED: Its Workload is deactivated, so it will not start."
 EVICTED = (

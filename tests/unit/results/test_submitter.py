@@ -42,7 +42,8 @@ def pod(scripted, tmp_path):
     env = {
         "RAY_DASHBOARD_ADDRESS": f"head-svc:{scripted.port}",
         "RAY_JOB_SUBMISSION_ID": "job",
-        "RAYJOB_ORDER": json.dumps(order),
+        "RAYJOB_ORDER": json.dumps(order)[:20],
+        "RAYJOB_ORDER_REST": json.dumps(order)[20:],
         "RAYJOB_LAST_WORDS": "last-words",
     }
     (tmp_path / "service").touch()

@@ -153,7 +153,9 @@ def plan(
             "deadline": placement.deadline_seconds if existing or placement.ttl_seconds else None,
         }
     )
-    is_public = json.dumps(shown) == json.dumps(request) and submitter_pod.fits_a_variable(payload)
+    is_public = json.dumps(shown) == json.dumps(request) and submitter_pod.fits_the_variables(
+        payload
+    )
     if packages or not is_public:
         entries[REQUEST_KEY] = payload.encode()
         entries |= {f"package-{n}": package.read_bytes() for n, package in enumerate(packages)}

@@ -19,7 +19,7 @@ def payload_in(rayjob: Json, secret: Json | None) -> Json | None:
     variables = {
         variable["name"]: variable.get("value") for variable in submitter_pod.variables_in(rayjob)
     }
-    public = variables.get(submitter_pod.REQUEST_VARIABLE) or ""
+    public = "".join(variables.get(name) or "" for name in submitter_pod.REQUEST_VARIABLES)
     stored = dig(secret, "data", submitter_pod.REQUEST_KEY)
     with ignoring(ValueError, LookupError, TypeError):
         payload = json.loads(base64.b64decode(stored) if stored else public)

@@ -10,12 +10,12 @@ from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
 from rayjob_widgets.backends.kuberay.manifest.cluster_manifest import without_empty
 
 SUBMITTER = "ray-job-submitter"
-REQUEST_VARIABLE, REQUEST_KEY = "RAYJOB_ORDER", "order.json"
+REQUEST_VARIABLES, REQUEST_KEY = ("RAYJOB_ORDER", "RAYJOB_ORDER_REST"), "order.json"
 _CREATED_VARIABLE = "RAYJOB_CREATED_AT"
 _FILES_PATH = "/etc/rayjob-widgets"
 _TERMINATION_LOG = "/dev/termination-log"
-# Linux starts no program with a variable of 128 KiB. The runner alone takes half of that.
-_MAX_VARIABLE_BYTES = 120 * 1024
+# Linux starts no program with a variable of 128 KiB. The runner alone takes most of that.
+_MAX_VARIABLE_BYTES, _MAX_PUBLIC_BYTES = 120 * 1024, 150 * 1024
 _MAX_SECRET_NAME = 50
 _PROTOCOL_IMPORT = re.compile(r"from \.rayjob_runner\.protocol import \([^)]*\)")
 # Where KubeRay mounts a token for a cluster that lets Kubernetes check who is asking.
@@ -70,8 +70,8 @@ def script() -> str:
     return before + protocol.replace("$", r"\x24") + after  # It has one only inside a string.
 
 
-def fits_a_variable(payload: str) -> bool:
-    return len(_escaped(payload).encode()) <= _MAX_VARIABLE_BYTES
+def fits_the_variables(payload: str) -> bool:
+    return len(_escaped(payload).encode()) <= _MAX_PUBLIC_BYTES
 
 
 def _escaped(payload: str) -> str:
@@ -147,7 +147,10 @@ def _shortened(name: str) -> str:
 def _variables(cluster: Json, public_payload: str | None) -> list[Json]:
     env: list[Json] = [{"name": "RAYJOB_LAST_WORDS", "value": _TERMINATION_LOG}]
     if public_payload:
-        env.append({"name": REQUEST_VARIABLE, "value": _escaped(public_payload)})
+        text = _escaped(public_payload)
+        parts = text[:_MAX_VARIABLE_BYTES], text[_MAX_VARIABLE_BYTES:]
+        pairs = zip(REQUEST_VARIABLES, parts, strict=True)
+        env += [{"name": name, "value": part} for name, part in pairs if part]
     else:
         env.append({"name": "RAYJOB_FILES", "value": _FILES_PATH})
     if takes_kubernetes_tokens(cluster):
