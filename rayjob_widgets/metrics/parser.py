@@ -21,7 +21,7 @@ from rayjob_widgets.metrics.shapes import (
     without_separators,
 )
 from rayjob_widgets.metrics.tune import TuneLog
-from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION
+from rayjob_widgets.metrics.vocabulary import COUNTERS, LINE_OWNERS, POSITION, names_a_split
 from rayjob_widgets.remote.rayjob_runner.protocol import NEW_ATTEMPT, NOTICE, RESTORED
 
 _MAX_LINE, _MAX_PRINTERS, _MAX_BAR_VALUES = 100_000, 5000, 1000
@@ -37,6 +37,11 @@ _WORKER = re.compile(rf"({WORKER_NAME}) ")
 _BAR = re.compile(r".{0,200}?\[\d+:\d\d(?::\d\d)?[<,][^\]]{0,2000}\]")
 # What stands between a bar's title and its figures.
 _METER = re.compile(r"(?:\d{1,3}%\|[^|]*\| *(\d{1,12})?\S*|(\d{1,12})[\w.]{0,20}) $")
+_SECTION = re.compile(
+    r"\W{0,100}(val(?:id(?:ation)?)?|eval(?:uation)?|test|dev)"
+    r"(?: (?:set|results?|metrics|scores?|phase)){0,2}\W{0,100}",
+    re.IGNORECASE,
+)
 _HAS_GROUPS = re.compile(r",\d{3}")
 _NEW_CLUSTER = markers.marker(markers.NEW_ATTEMPT).strip()
 _UNIX_TIMES = ((1.4e9, 2.3e9), (1.4e12, 2.3e12))
@@ -50,6 +55,9 @@ class _Printer:
     is_in_frames: bool = False
     has_warned: bool = False
     epoch: float | None = None
+    # A heading such as "Validation", and the names of the metrics that have come under it.
+    section: str | None = None
+    in_section: set[str] = field(default_factory=set)
     columns: tuple[str, ...] | None = None
     last_drawing: str = ""
     # The rows `| name | value |` so far of a block, as one report.
@@ -62,6 +70,16 @@ class _Printer:
     def __post_init__(self) -> None:
         # Ray Train sends each print to both streams, and either copy may come later.
         self.is_echoed = (self.name or "").startswith("RayTrainWorker")
+
+    def under_section(self, report: MetricReport, *, has_counter: bool) -> MetricReport:
+        """A section ends where a name comes again, or the training's own count goes on."""
+        metrics = {name for name in report.names if name.lower() not in COUNTERS}
+        if self.in_section and (has_counter or metrics & self.in_section):
+            self.section = None
+        if not self.section or names_a_split(report.label):
+            return report
+        self.in_section |= metrics
+        return report._replace(label=self.section)
 
     def is_echo(self, text: str) -> bool:
         if text in self.unechoed:
@@ -221,6 +239,9 @@ class MetricParser:
         parts, printer = NUMBER.split(plain_numbers), self._printer
         if len(parts) == 1:
             printer.columns = column_names(text) or printer.columns
+            if any(map(str.isalpha, text)):
+                heading = _SECTION.fullmatch(text)
+                printer.section, printer.in_section = heading[1] if heading else None, set()
             return None
         shape = shape_of(skeleton := SLOT.join(parts[::2]))
         names, numbers = shape.names, [float(parts[2 * slot + 1]) for slot in shape.slots]
@@ -235,12 +256,20 @@ class MetricParser:
         elif printer.epoch is not None and not shape.is_heading:
             names, numbers = ("epoch", *names), [printer.epoch, *numbers]
         if shape.is_heading:
+            printer.section = None
             return None
         report = MetricReport(names, numbers, printer.name, shape.label, shape.is_tentative)
+        if was_in_section := bool(printer.section):
+            has_counter = not COUNTERS.isdisjoint(name.lower() for name in shape.names)
+            report = printer.under_section(report, has_counter=has_counter)
         if shape.has_times and (kept := _without_times(report)) != report:
             return kept
-        is_plain = plain_numbers == text and not shape.fractions
-        if is_plain and "rank" not in names and not (shape.has_epoch and printer.epoch is not None):
+        is_plain = plain_numbers == text and not (shape.fractions or was_in_section)
+        if (
+            is_plain
+            and LINE_OWNERS.isdisjoint(names)
+            and not (shape.has_epoch and printer.epoch is not None)
+        ):
             self._last = text, skeleton, report
         return report
 

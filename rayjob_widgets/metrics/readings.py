@@ -3,13 +3,13 @@
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rayjob_widgets.metrics.attempts import ATTEMPT, has_begun_anew, lasting_names, without_repeats
 from rayjob_widgets.metrics.series import LINE, Series, SeriesPart
-from rayjob_widgets.metrics.vocabulary import COUNTERS, POSITION, RANKS, names_a_split
+from rayjob_widgets.metrics.vocabulary import COUNTERS, LINE_OWNERS, POSITION, RANKS, names_a_split
 from rayjob_widgets.remote.rayjob_runner.protocol import NEW_ATTEMPT, RESTORED
 
 Row = dict[str, float | str]
@@ -57,7 +57,7 @@ class _Table:
 
     @property
     def rank(self) -> str | None:
-        return f"rank {self.numbers[self.names.index('rank')]:g}" if "rank" in self.names else None
+        return _owner_in(self.names, self.numbers)
 
     def clashes_with(self, other: "_Table") -> bool:
         """Whether the two are kinds of line that report at the same steps, and so other things."""
@@ -100,8 +100,7 @@ class Readings:
                 self._attempt += label == NEW_ATTEMPT
                 self._restored += [self._attempt] if label == RESTORED else []
                 continue
-            rank = numbers[names.index("rank")] if "rank" in names else None
-            key = names, worker, label, str(rank) if rank else None, self._attempt
+            key = names, worker, label, _owner_in(names, numbers), self._attempt
             if (table := self._tables.get(key)) is None:
                 table = self._tables[key] = _Table(
                     names, worker, label, is_tentative, self._attempt
@@ -191,6 +190,13 @@ class Readings:
         ]
         _rename_clashes(named)
         return named
+
+
+def _owner_in(names: tuple[str, ...], numbers: Sequence[float]) -> str | None:
+    """Returns text such as "rank 1", if a report says whose it is."""
+    if LINE_OWNERS.isdisjoint(names):
+        return None
+    return " ".join(f"{n} {numbers[at]:g}" for at, n in enumerate(names) if n in LINE_OWNERS)
 
 
 def _rename_clashes(named: list[tuple[_Table, list[str]]]) -> None:

@@ -14,6 +14,7 @@ from rayjob_widgets.metrics.vocabulary import (
     RANKS,
     is_held_out,
     is_lower_better,
+    is_split,
     is_usual_metric,
     names_a_split,
     split_word,
@@ -246,7 +247,10 @@ def _pairs(texts: list[str], *, is_in_cells: bool) -> list[_Pair]:
         else:
             continue
         pair = _Pair(
-            slot, name if is_firm or name.lower() not in COUNTERS else name.lower(), is_firm, lead
+            slot,
+            name.lower() if name == "Fold" or (not is_firm and name.lower() in COUNTERS) else name,
+            is_firm,
+            lead,
         )
         is_cut = (_NO_END if pair.is_metric else _NO_COUNT).match(after)
         counts_things = pair.is_metric and slot in bare and _NOUN.match(after)
@@ -275,7 +279,7 @@ def _split_off_name(text: str, *, follows_number: bool) -> tuple[str, str]:
         word = token if _WORD.fullmatch(token) and not is_unit else _SEPARATOR.split(token)[-1]
         if (is_unit and word == token) or not _WORD.fullmatch(word) or _FILLER.fullmatch(word):
             break
-        if words and ("." in word or "=" in token):
+        if words and (("." in word and not is_split(word.removesuffix("."))) or "=" in token):
             break
         words.insert(0, word)
         if word != token:
@@ -296,6 +300,7 @@ def _label(texts: list[str], pairs: list[_Pair], first: _Pair) -> str:
     lead = " ".join(leads.get(slot, texts[slot]) for slot in range(first.slot + 1))
     tokens = re.split(r"[^\w./-]+", _LEVELS.sub("", lead[-_LONGEST_LEAD:]))
     words = [token for token in tokens if token.isalpha() and not _FILLER.fullmatch(token)]
+    words = [word for word in words if word.lower() not in {"time", "eta"}]
     return " ".join(words) if len(words) <= _MAX_LABEL_WORDS else ""
 
 

@@ -14,12 +14,14 @@ AXES = {
         *("iteration", "iter", "itr", "training_iteration", "update", "round", "episode"),
         *("iterations", "n_updates"),
     ),
-    "epoch": ("epoch",),
+    "epoch": ("epoch", "ep"),
     "batch": ("batch",),
 }
 COUNTERS = frozenset({POSITION, *(name for names in AXES.values() for name in names)})
-# These names say which process reports.
-RANKS = frozenset({"rank", "local_rank", "world_rank", "node_rank", "global_rank", "world_size"})
+# Each value of one of these gets a line of its own.
+LINE_OWNERS = frozenset({"rank", "fold"})
+# These names say who reports.
+RANKS = LINE_OWNERS | {"local_rank", "world_rank", "node_rank", "global_rank", "world_size"}
 
 _NO_LETTER_BEFORE, _NO_LETTER_AFTER = "(?<![a-z])", "(?![a-z])"
 _SPLIT = re.compile(

@@ -68,3 +68,21 @@ def test_values_come_while_it_runs_and_rank_a_sweep(client, puppet):
     sweep = client.submit_sweep(spec, {"acc": [0.9, 0.5]})
     sweep.wait(120)
     assert sweep.best("val_acc").params == {"acc": 0.9}
+
+
+def test_ray_trains_workers_write_in_a_folder_of_its_own(client, tmp_path):
+    code = """
+        import os, pathlib, time
+        import ray.train.v2.api.data_parallel_trainer as train, ray.train
+        def loop():
+            pathlib.Path("metrics.csv").write_text("step,loss" + os.linesep + "1,0.5" + os.linesep)
+            time.sleep(600)
+        run = ray.train.RunConfig(storage_path=os.environ["STORAGE"])
+        train.DataParallelTrainer(loop, run_config=run).fit()
+    """
+    job = client.submit(rw.JobSpec(python(code), env={"STORAGE": str(tmp_path)}))
+    try:
+        wait_until(lambda: {"step": 1, "loss": 0.5, "file": "metrics.csv"} in job.metrics())
+    finally:
+        job.stop()
+        job.wait(60)

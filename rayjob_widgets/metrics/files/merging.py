@@ -1,6 +1,7 @@
 """Puts a file's exact values in the place of what the log says of the same quantity."""
 
 import math
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -37,13 +38,21 @@ class Merged:
 
 
 def merged(printed: Sequence[Series], recorded: Sequence[Series], *, has_ended: bool) -> Merged:
-    """A quantity keeps the name that the log gives it, and has the file's as an alias."""
+    """A quantity keeps the log's name and unit, so that runs with and without a file compare."""
     names: dict[str, str] = {}
-    dropped = set()
+    dropped, as_percent = set(), set()
     for guess, exact in _twins(printed, recorded):
         if _is_more_complete(guess, exact, has_ended=has_ended):
             dropped.add(exact.name)
+        elif _agreeing_values(guess, exact, [100]) and not _agreeing_values(guess, exact, [1]):
+            as_percent.add(exact.name)
         names[exact.name] = guess.name
+    recorded = [
+        replace(series, values=array("d", (100 * value for value in series.values)))
+        if series.name in as_percent
+        else series
+        for series in recorded
+    ]
     aliases = {printed_name: name for name, printed_name in names.items() if name != printed_name}
     from_files = [
         replace(series, name=names[series.name], alias=aliases.get(names[series.name]))
@@ -86,7 +95,7 @@ def _twins(
                 break
 
 
-def _agreeing_values(guess: Series, exact: Series) -> int:
+def _agreeing_values(guess: Series, exact: Series, scales: Sequence[int] = (1, 100)) -> int:
     """Counts the log's first distinct values if all are the file's, rounded or as percentages."""
     shown = guess.values[:_COMPARED_VALUES]
     pairings = [list(zip(shown, exact.values, strict=False))]
@@ -95,7 +104,7 @@ def _agreeing_values(guess: Series, exact: Series) -> int:
         steps = zip(guess.axes["step"], shown, strict=False)
         pairings.append([(value, at[step]) for step, value in steps if step in at])
     for pairs in pairings:
-        if any(all(_is_rounding(a, scale * b) for a, b in pairs) for scale in (1, 100)) and pairs:
+        if any(all(_is_rounding(a, scale * b) for a, b in pairs) for scale in scales) and pairs:
             return len({value for value, _ in pairs})
     return 0
 

@@ -5,23 +5,24 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, compress, pairwise
 from pathlib import PurePosixPath
 
 from pydantic import TypeAdapter
 
+from rayjob_widgets.metrics.attempts import ATTEMPT, without_repeats
 from rayjob_widgets.metrics.files.events import scalars
 from rayjob_widgets.metrics.readings import MetricReport, Readings
 from rayjob_widgets.metrics.series import Series
 from rayjob_widgets.metrics.shapes import is_metric_name
-from rayjob_widgets.metrics.vocabulary import COUNTERS, is_split, names_a_split
+from rayjob_widgets.metrics.vocabulary import AXES, COUNTERS, LINE_OWNERS, is_split, names_a_split
 
 _ROWS = TypeAdapter(list[dict[str, float | str]])
 _COUNTER_PREFIX = re.compile(r"(?:train|trainer|time)/|_|current_")
 # Keras has a folder for each split, and draws each validation metric a second time.
 _KERAS_FOLDERS = {"train": "", "validation": "val_"}
 _KERAS_EPOCH, _KERAS_COPY = "epoch_", re.compile(r"evaluation_.+_vs_iterations")
-_SAMPLED_ROWS = 300
+_SAMPLED_ROWS, _MOST_EPOCHS = 300, 10**8
 
 
 class MetricFile:
@@ -48,8 +49,11 @@ class MetricFile:
         self._readings.add(reports)
 
     def series(self) -> Iterator[Series]:
-        for series in self._readings.series():
-            if self.has_events or _is_a_curve(series):
+        for read in self._readings.series():
+            if self.has_events or _is_a_curve(read):
+                if (joined := _as_one_curve(read)) is None and not self.has_events:
+                    continue
+                series = joined or read
                 counters = dict(series.counters)
                 steps = counters.get("step")
                 if steps and all(map(self._epochs.__contains__, steps)):
@@ -94,6 +98,8 @@ def _rows(payload: bytes) -> Iterator[MetricReport]:
 def _meaning(column: str, split: str) -> str | None:
     if counter := _counter(column):
         return counter
+    if column.lower() in LINE_OWNERS:
+        return column.lower()
     if not is_metric_name(column.lstrip("_")):
         return None
     return f"{split} {column}" if split and not names_a_split(column) else column
@@ -109,4 +115,21 @@ def _is_a_curve(series: Series) -> bool:
     columns = (column[:_SAMPLED_ROWS] for column in series.counters.values())
     positions = list(zip(*columns, strict=True))
     repeats = sum(before == after for before, after in pairwise(positions))
-    return 3 * repeats < len(positions)
+    is_a_clock = series.counters.get("epoch", [0])[0] > _MOST_EPOCHS
+    return 3 * repeats < len(positions) and not is_a_clock
+
+
+def _as_one_curve(series: Series) -> Series | None:
+    """Where a training was resumed, the later values count. Several trainings are no one curve."""
+    names = [name for axis in ("epoch", *AXES) for name in AXES[axis] if name in series.counters]
+    if len(series.axes) > 1 or not names:
+        return series
+    positions = list(zip(*(series.counters[name] for name in names), strict=True))
+    goes_back = [False, *(after < before for before, after in pairwise(positions))]
+    restarts = list(compress(positions, goes_back))
+    if not restarts:
+        return series
+    if 5 * len(restarts) > len(positions) or min(restarts) <= positions[0]:
+        return None
+    counters = {**series.counters, ATTEMPT: array("d", accumulate(goes_back))}
+    return without_repeats(replace(series, counters=counters))

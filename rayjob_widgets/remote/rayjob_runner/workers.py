@@ -27,7 +27,7 @@ SITE = Path(__file__).with_name("site")
 RUN_VARIABLE, HOOK_VARIABLE = "RAYJOB_WIDGETS_RUN", "RAYJOB_WIDGETS_HOOK"
 # The path of the file that appears when this node's pod is evicted. rayjob_ranks reads it.
 EVICTION_VARIABLE = "RAYJOB_WIDGETS_EVICTION"
-_EVICTION_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 0.5
 
 Json = dict[str, Any]
 
@@ -70,16 +70,22 @@ def enter_workspace() -> Stager | None:
         os.environ.update(workspace.variables(os.environ))
         sys.path[:] = map(workspace.own_path, sys.path)
     os.environ[EVICTION_VARIABLE] = str(folders.eviction_mark)
-    threading.Thread(target=_pass_on_eviction, args=(folders.eviction_mark,), daemon=True).start()
+    threading.Thread(target=_watch, args=(workspace,), daemon=True).start()
     with ignoring(OSError, SubprocessError):
         other_node.start_if_needed(layout)
     return Stager(layout) if layout.staging else None
 
 
-def _pass_on_eviction(mark: Path) -> None:
+def _watch(workspace: Workspace) -> None:
+    while not workspace.layout.folders.eviction_mark.exists():
+        time.sleep(_LOOK_SECONDS)
+        with ignoring(OSError):
+            workspace.note_working_directory()
+    _pass_on_eviction()
+
+
+def _pass_on_eviction() -> None:
     """Ray's own handler would end the worker at once, though the driver may save through it."""
-    while not mark.exists():
-        time.sleep(_EVICTION_LOOK_SECONDS)
     handler = signal.getsignal(signal.SIGTERM)
     if callable(handler) and not str(getattr(handler, "__module__", "")).startswith("ray."):
         os.kill(os.getpid(), signal.SIGTERM)

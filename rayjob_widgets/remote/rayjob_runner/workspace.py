@@ -15,7 +15,7 @@ from .storage import locked, read_json, write_json
 
 OUTPUTS = "outputs"
 _WORK, _START, _INPUTS, _SETUP_LOCK = "work", "start.json", "inputs.json", "setup-lock"
-_COMPARED_BYTES = 4096
+_TRAIN_FOLDERS, _COMPARED_BYTES = "train-folders", 4096
 
 
 def is_upload(folder: Path) -> bool:
@@ -32,6 +32,7 @@ class Workspace:
             if not (root / _START).exists():
                 self._create(root)
         self.cwd = Path(read_json(root / _START)["cwd"])
+        self._artifacts = Path(layout.logs).parent.resolve() / "artifacts"
         self._made_at = (root / _START).stat().st_mtime_ns
 
     def variables(self, given: Mapping[str, str]) -> dict[str, str]:
@@ -69,6 +70,17 @@ class Workspace:
                 return None if is_untouched else _appended_from(Path(original), Path(path))
             return 0
         return None
+
+    def note_working_directory(self) -> None:
+        """Ray Train moves its workers to a folder of its own, where they then write their logs."""
+        private, cwd = self.layout.folders.private, Path.cwd()
+        mark = private / _TRAIN_FOLDERS / cwd.name
+        if cwd.parent == self._artifacts and not mark.exists():
+            mark.mkdir(parents=True, exist_ok=True)
+
+    def train_folders(self) -> list[str]:
+        marks = (self.layout.folders.private / _TRAIN_FOLDERS).glob("*")
+        return [str(self._artifacts / mark.name) for mark in marks]
 
     def note_inputs(self, paths: Iterable[Path]) -> None:
         """Like the upload's files, these are no outputs, and are removed at the run's end."""

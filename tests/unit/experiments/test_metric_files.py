@@ -46,6 +46,7 @@ def lines(*objects):
         ("excel.csv", "\ufeff" + TABLE.replace("\n", "\r\n").replace(",", ";")),
         ("out.tsv", TABLE.replace(",", "\t")),
         ("training.log", TABLE),
+        ("history.csv", ",loss\n1,0.5\n2,0.25\n"),
         ("results.csv", '   Step,  loss,time,"a, note"\n  1, 0.5,9,"x, y"\n  2, 0.25,19,z\n'),
         ("long.csv", "step,metric,value\n1,loss,0.5\n2,loss,0.25\n"),
         ("a.jsonl", lines({"lr": 1}, {"_step": 1, "loss": 0.5}, {"_step": 2, "loss": 0.25})),
@@ -64,6 +65,9 @@ def test_a_table_however_it_is_written(run, name, text):
         "id,label,score\n1,0,0.3\n2,1,0.9\n",
         "epoch,sample_id,loss\n1,1,0.3\n2,1,0.9\n",
         "step,y_true,y_pred,error\n1,1,2,1\n2,1,3,2\n",
+        "step,amount,score,isFraud\n1,10,0.2,0\n2,11,0.9,1\n",
+        "epoch,temp,loss\n1798000000,10,1\n1798000060,11,2\n",
+        "lr,epoch,val_loss\n1,9,0.5\n2,4,0.3\n3,7,0.4\n4,2,0.6\n",
         "step,amount,balance\n1,10,20\n2,11,9\n",
         "epoch,file,loss\n" + "".join(f"{n // 9},{n}.png,0.{n}\n" for n in range(27)),
         "\0\1\2\xff\n" * 50,
@@ -90,6 +94,17 @@ def test_however_a_write_is_cut_no_wrong_value_appears(run, tmp_path, seed):
                 file.write(content[file.tell() : end])
             assert all(points == whole[n][: len(points)] for n, points in run.curves().items())
     assert run.curves() == whole
+
+
+def test_folds_get_a_line_each_and_a_resumed_training_drops_what_it_redid(run):
+    redone = "".join(f"{epoch},{n}\n" for n, epoch in enumerate([1, 2, 3, 4, 3, 4]))
+    folds = "fold,epoch,val_auc\n0,1,5\n0,2,6\n1,1,7\n1,2,8\n"
+    write_files(run.folder, {"a.csv": folds, "b.csv": f"epoch,loss\n{redone}"})
+    assert run.curves() == {
+        "val_auc fold 0": [(1, 5), (2, 6)],
+        "val_auc fold 1": [(1, 7), (2, 8)],
+        "loss": [(1, 0), (2, 1), (3, 4), (4, 5)],
+    }
 
 
 def test_a_last_line_with_no_end_counts_only_after_a_success(run):
@@ -193,7 +208,7 @@ def test_what_both_report_comes_once_from_the_file_under_either_name(run, printe
     both = merged([guess], run.read().series(), has_ended=True)
     summary = Summary.of(both.series, {})
     assert len(both.series) == (1 if is_one else 2)
-    assert summary.find(tag).last == pytest.approx(1 / 9, rel=1e-7)
+    assert summary.find(tag).last == pytest.approx((100 if "%" in printed else 1) / 9, rel=1e-7)
     assert summary.find(guess.name) == (
         summary.find(tag) if is_one else summary.metrics[guess.name]
     )

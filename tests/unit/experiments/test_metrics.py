@@ -153,6 +153,18 @@ TRAINERS = [
         "step",
         {"ep_rew_mean": "a"},
     ),
+    (
+        "Epoch {n}/4\nTraining\nloss: {a} acc: {a}\n-- Validation --\nloss: {b}\nacc: {b}",
+        "epoch",
+        {"loss": "a", "acc": "a", "Validation loss": "b", "Validation acc": "b"},
+    ),
+    ("Test:\nacc={b} step={n}\nstep={n} loss={a}", "step", {"acc": "b", "loss": "a"}),
+    (
+        "Epoch {n}\nTrain Loss: {a}\n\t Val. Loss: {b}",
+        "epoch",
+        {"Train Loss": "a", "Val. Loss": "b"},
+    ),
+    ("ep {n} tr_loss {a}", "epoch", {"tr_loss": "a"}),
     ("Epoch [{n}/4], Loss: {a}", "epoch", {"Loss": "a"}),
     ("[{n}]\ttrain-auc:{a}\teval-auc:{b}", "iteration", {"train-auc": "a", "eval-auc": "b"}),
     ("{n}:\tlearn: {a}\ttotal: 50ms\tremaining: 1.2s", "iteration", {"learn": "a"}),

@@ -57,7 +57,7 @@ def run_with(node, monkeypatch, caplog):
         ("supervisor:Supervisor._follow", "follow the job"),
         ("report:_packages", "list the job's packages"),
         ("report:ReportWriter.copy_to_volume", "copy the outputs to the volume"),
-        ("report:ReportWriter._split", "copy and hash the outputs"),
+        ("report:split_into_parts", "copy and hash the outputs"),
     ],
 )
 def test_the_outputs_still_come_back(run_with, caplog, tmp_path, step, words):
@@ -122,7 +122,7 @@ def test_a_disk_that_the_job_has_filled(run_with, caplog):
 
 
 def test_a_file_with_no_room_for_its_copy_is_hashed_where_it_is(run_with, caplog):
-    files, log = run_with("report:ReportWriter._split", "raise OSError(28, 'Full')")
+    files, log = run_with("report:split_into_parts", "raise OSError(28, 'Full')")
     assert files == {"model.pt": 2}
     assert not caplog.text
     assert "Went on after OSError: Full" in log

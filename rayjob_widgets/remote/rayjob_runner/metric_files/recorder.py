@@ -36,7 +36,7 @@ class Recorder:
         if staging and staging.checkpoints and staging.volume and log:
             self._roots.append(str(workspace.cwd / staging.checkpoints))
         inputs = {str(workspace.cwd / name) for name in staging.inputs} if staging else ()
-        self._search, self._tune = Search(self._roots, inputs), log and TuneSearch(log)
+        self._search, self._tune = Search(inputs), log and TuneSearch(log)
         self._files: dict[str, FollowedFile] = {}
         self._examined = self._recorded = self._read_bytes = 0
         self._said: set[str] = set()
@@ -67,7 +67,8 @@ class Recorder:
         for path in self._tune.results() if self._tune else ():
             if path not in self._files:
                 self._files[path] = TuneFile(path)
-        for path in self._search.candidates():
+        self._roots += [root for root in self._workspace.train_folders() if root not in self._roots]
+        for path in self._search.candidates(self._roots):
             if path not in self._files and (start := self._workspace.own_part_of(path)) is not None:
                 if self._examined == MOST_EXAMINED:
                     self._say_stopped(f"{MOST_EXAMINED:,} new tables and event files")

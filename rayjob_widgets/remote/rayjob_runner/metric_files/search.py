@@ -37,15 +37,15 @@ def is_event_file(name: str) -> bool:
 class Search:
     """A folder is listed again only if it has changed. Links below the roots are not followed."""
 
-    def __init__(self, roots: Sequence[str], skipped: Collection[str]) -> None:
-        self._roots, self._skipped = roots, skipped
+    def __init__(self, skipped: Collection[str]) -> None:
+        self._skipped = skipped
         self._listings: dict[str, _Listing] = {}
         # The bound that the search has met, if any.
         self.bound: str | None = None
 
-    def candidates(self) -> Iterator[str]:
+    def candidates(self, roots: Sequence[str]) -> Iterator[str]:
         """Yields their paths, the least deep first."""
-        queue = deque((root, 0) for root in self._roots if os.path.isdir(root))
+        queue = deque((root, 0) for root in roots if os.path.isdir(root))
         earlier, self._listings, entries = self._listings, {}, 0
         while queue:
             folder, depth = queue.popleft()

@@ -29,7 +29,7 @@ _OF_ONE_SAMPLE = re.compile(
     re.IGNORECASE,
 )
 _USUAL_METRIC = re.compile(
-    r"loss|accuracy|error|reward|return|score|perplex|precision|recall|(?<![a-z])"
+    r"loss|accuracy|reward|perplex|precision|recall|^(?:train|val|valid|eval|test)[\W_]|(?<![a-z])"
     r"(?:acc|f1|auc|map|r?mse|mae|ppl|wer|bleu|iou|dice|psnr|lr|learning.rate|rew)(?![a-z])",
     re.IGNORECASE,
 )
@@ -68,6 +68,8 @@ class TableFile(LinesFile):
         lines = [line for line in lines if line.strip()]
         is_json = first.lstrip().startswith("{") or self.path.endswith((".jsonl", ".ndjson"))
         reports = []
+        if self._is_named_as_one and not any(map(_COUNTER.search, first.strip().split(","))):
+            first = re.sub(r"^(?=,)", "iteration", first)  # It is the index of a DataFrame.
         for entry in objects_in(lines) if is_json else _csv_rows(first, lines[not start :]):
             if report := self._report(entry):
                 reports.append(report)
