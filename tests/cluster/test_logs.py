@@ -168,7 +168,7 @@ def test_what_the_websocket_cannot_carry_is_marked(job, proxy, puppet):
     proxy.fault = always(404, on="/api/v0/")
     puppet.say(b"\xff\n")
     puppet.end()
-    assert "may be missing. The log is not valid UTF-8" in collect(job.tail())
+    assert "This log was not read. The log is not valid UTF-8" in collect(job.tail())
 
 
 FOLLOWING_KERNEL = """\
