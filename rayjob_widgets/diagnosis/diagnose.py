@@ -80,13 +80,13 @@ class Evidence:
 
     @classmethod
     def of(cls, output: str, exit_code: int | None) -> "Evidence":
-        """``output`` is the log's end without colours, or Ray's message where there is no log."""
+        """``output`` is the log's end, or else Ray's message, without colours or the echo."""
         if exit_code is None:
             return cls(output, None, None, "")
         is_rank = failed_rank(output) is not None
         lines = own_lines(output) if is_rank else output.rstrip().split("\n")
-        own = [line[-1000:] for line in lines if not line.startswith("Running entrypoint for job")]
-        return cls(output, exit_code, chain_with_cause(output), "\n".join(own[-_LAST_LINES:]))
+        end = "\n".join(line[-1000:] for line in lines[-_LAST_LINES:])
+        return cls(output, exit_code, chain_with_cause(output), end)
 
     @property
     def death(self) -> deaths.Death | None:

@@ -92,7 +92,8 @@ def last_chain(log: str) -> Chain | None:
             ended_at = number
     if not chain:
         return None
-    after = [line for line in lines[ended_at + 1 :] if line and not _is_rays(line)]
+    rest = lines[ended_at + 1 :]
+    after = [line for line in rest if line and not line.startswith("ray.exceptions.")]
     return Chain(chain[0], chain[-1], len(after), rank, group_size)
 
 
@@ -142,7 +143,3 @@ def is_users_file(path: str) -> bool:
         or bool(_CELLS_FILE.search(path))
         or not re.search(of_others, path)
     )
-
-
-def _is_rays(line: str) -> bool:
-    return line.startswith(("Running entrypoint for job", "ray.exceptions."))

@@ -22,6 +22,7 @@ from rayjob_widgets.metrics.shapes import (
 )
 from rayjob_widgets.metrics.tune import TuneLog
 from rayjob_widgets.metrics.vocabulary import COUNTERS, LINE_OWNERS, POSITION, names_a_split
+from rayjob_widgets.model.command_echo import CommandEcho
 from rayjob_widgets.remote.rayjob_runner.protocol import NEW_ATTEMPT, NOTICE, RESTORED
 
 _MAX_LINE, _MAX_PRINTERS, _MAX_BAR_VALUES = 100_000, 5000, 1000
@@ -94,8 +95,9 @@ class _Printer:
 class MetricParser:
     """Finds metrics in a log's bytes, with the same result wherever they are split."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: str = "") -> None:
         self.tune = TuneLog()
+        self._echo = CommandEcho(command)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
         self._has_cut_line = False
@@ -133,6 +135,8 @@ class MetricParser:
 
     def _read_line(self, line: str) -> None:
         self._last = None
+        if self._echo.includes(line):
+            return
         if "\r" in line:
             self._read_drawings(line)
         elif line:

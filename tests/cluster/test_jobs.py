@@ -170,3 +170,13 @@ def test_an_id_with_spaces_and_unicode_works_and_cannot_be_taken_twice(client):
         client.submit_job(entrypoint="echo hi", submission_id=job_id)
     assert own_output(collect(client.tail_job_logs(job_id))) == "hi\n"
     assert client.delete_job(job_id)[0]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("options", [{}, {"restarts": 1}])
+def test_a_command_of_several_lines_is_not_taken_for_its_output(client, options):
+    command = "true \\\n  lr=0.01 \\\n  'bash: line 1: train: command not found'\nexit 127"
+    job = client.submit(rw.JobSpec(command, **options))
+    assert job.wait(60).reason == "Exited with code 127."
+    assert job.metrics() == []
+    assert job.logs().count("lr=0.01") == 1

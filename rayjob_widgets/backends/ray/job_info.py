@@ -11,6 +11,7 @@ from typing import Any
 from rayjob_widgets.diagnosis.node_loss import describe_loss, find_signs
 from rayjob_widgets.formatting import format_duration, shorten
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.model.command_echo import without_echo
 from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.model.state import (
     PLAINLY_RUNNING,
@@ -260,12 +261,15 @@ def _reason(phase: Phase, info: JobInfo) -> str:
             return "Stopped on request."
         case Phase.FAILED:
             needs = reservation(reservations_of(info))
-            return failure_reason(plain(info["message"] or ""), info.get("driver_exit_code"), needs)
+            message, exit_code = plain(info["message"] or ""), info.get("driver_exit_code")
+            return failure_reason(message, exit_code, info["entrypoint"] or "", needs)
         case _:
             return f"Ray reports {shorten(str(info['status']), 40)}, which is new to us."
 
 
-def failure_reason(message: str, exit_code: int | None, needs: Resources | None = None) -> str:
+def failure_reason(
+    message: str, exit_code: int | None, command: str, needs: Resources | None = None
+) -> str:
     if exit_code is None and (limit := _START_TIMEOUT.match(message)):
         amounts = " and ".join(format_amount(*need) for need in (needs or {}).items())
         waited = format_duration(timedelta(seconds=float(limit[1])))
@@ -278,8 +282,8 @@ def failure_reason(message: str, exit_code: int | None, needs: Resources | None 
     signs = find_signs(message, None, None)
     if signs and (loss := signs.stated_loss):
         return describe_loss(loss)
-    lines = [line.strip() for line in re.split(r"[\r\n]", message)]
-    lines = [line for line in lines if line and not line.startswith("Running entrypoint for job")]
+    lines = [line.strip() for line in re.split(r"[\r\n]", without_echo(message, command))]
+    lines = [line for line in lines if line]
     if exit_code is None:
         return shorten(lines[-1]) if lines else "Ray gave no reason."
     output = [line for line in lines[1:] if "Runtime env is setting up" not in line]

@@ -20,6 +20,7 @@ from rayjob_widgets.diagnosis.diagnose import Diagnosis, Evidence, diagnose
 from rayjob_widgets.diagnosis.node_loss import describe_loss
 from rayjob_widgets.diagnosis.notices import last_attempt
 from rayjob_widgets.logs.view.styles import plain
+from rayjob_widgets.model.command_echo import without_echo
 from rayjob_widgets.model.errors import RayJobError
 from rayjob_widgets.model.nodes import Node, NodeLoss
 from rayjob_widgets.model.state import JobState, RayState
@@ -56,7 +57,7 @@ class PostMortem:
         if status.exit_code is not None and backend.logs.exists(status):
             async with self._optional_evidence():
                 output = await _log_end(backend.logs, status)
-        output, ending = last_attempt(output or status.message)
+        output, ending = last_attempt(without_echo(output or status.message, status.entrypoint))
         if ending:
             return ending
         evidence = await asyncio.to_thread(Evidence.of, output, status.exit_code)
@@ -89,7 +90,8 @@ class PostMortem:
                     break
                 if node.fate or await view.is_responsive(node_id):
                     found = await self.examine(backend, status, checkup, probes=False)
-                    return found or Diagnosis(failure_reason(status.message, status.exit_code))
+                    plainly = failure_reason(status.message, status.exit_code, status.entrypoint)
+                    return found or Diagnosis(plainly)
                 if backend.clock.now() > give_up_at:
                     break
                 await asyncio.sleep(_VERDICT_POLL_SECONDS)

@@ -18,7 +18,8 @@ _OVERLAP_BYTES = 400
 class LogMetrics:
     """A log's metrics, which any number of readers may feed."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: str) -> None:
+        self._command = command
         self._starts = 0
         self._gap: str | None = None
         self._start()
@@ -60,7 +61,7 @@ class LogMetrics:
             self.readings.add(self._parser.feed(b"", final=True))
 
     def _start(self) -> None:
-        self.readings, self._parser = Readings(), MetricParser()
+        self.readings, self._parser = Readings(), MetricParser(self._command)
         self._offset, self._overlap = 0, b""
         self._marks: set[str] = set()
         self._starts += 1

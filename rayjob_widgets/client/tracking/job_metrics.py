@@ -96,7 +96,8 @@ class JobMetrics:
         return status.phase.is_final or has_earlier_runner or bool(files.problem)
 
     def _unread(self) -> RunMetrics:
-        return RunMetrics(LogMetrics(), FileMetrics(self._watcher, self._results))
+        log = LogMetrics(self._watcher.status.entrypoint)
+        return RunMetrics(log, FileMetrics(self._watcher, self._results))
 
     async def _returned_numbers(self) -> dict[str, float]:
         """Returns the numbers in the job's value, or raises if some may be unreadable."""

@@ -3,11 +3,13 @@
 import re
 
 from rayjob_widgets.logs.view.styles import RESET, plain
+from rayjob_widgets.model.command_echo import ECHO_START
 from rayjob_widgets.remote.rayjob_runner.protocol import PREFIX
 
 _GREY = "\x1b[90m"
 _OPENING = re.compile(
-    r"Running entrypoint for job \S+: |\d{4}-[\d-]{5} [\d:,]{12}\s+INFO \w+\.py:\d+ -- "
+    rf"{ECHO_START}\S+: |"
+    r"\d{4}-[\d-]{5} [\d:,]{12}\s+INFO \w+\.py:\d+ -- "
     r"(?:Runtime env is setting up|Using address |Connecting to existing Ray|Connected to Ray)"
 )
 # The job's folder, which is Ray's or the runner's, where a traceback or a warning names a line.

@@ -34,6 +34,10 @@ class ChildJob:
         self._timed_out: list[str] = []
 
     @property
+    def entrypoint(self) -> str:
+        return str(self._request["entrypoint"])
+
+    @property
     def status(self) -> str:
         return str(self.info.get("status", "PENDING"))
 

@@ -253,7 +253,7 @@ def _phase(rayjob: Json, message: str, exit_code: int | None, now: datetime) -> 
         case "Running", "STOPPED":
             return _RAY_PHASES["STOPPED"]
         case "Running", "FAILED" if not has_retries_left(rayjob):
-            return Phase.FAILED, failure_reason(message, exit_code)
+            return Phase.FAILED, failure_reason(message, exit_code, spec.get("entrypoint", ""))
         case _ if existing and spec.get("suspend") and not deployment:
             return Phase.STARTING, (
                 "It is suspended, as Kueue does in a namespace with a queue named default, and "
@@ -303,7 +303,7 @@ def _failure(rayjob: Json, message: str, exit_code: int | None) -> str:
         case "DeadlineExceeded":
             cause = _deadline(rayjob)
         case "AppFailed" | None | "":
-            cause = failure_reason(message, exit_code)
+            cause = failure_reason(message, exit_code, rayjob["spec"].get("entrypoint", ""))
         case other:
             cause = _KUBERAYS_REASONS.get(other) or f"KubeRay reports {other}: {shorten(message)}"
     we_stop_it = is_ours(rayjob) and state.get("reason") == "DeadlineExceeded"

@@ -237,7 +237,7 @@ class WarmJobs:
         # Ray's message quotes the job's output.
         if (secrets := await self.cluster_secrets(status)) is None:
             message = status.message.partition("\n")[0]
-            reason = job_info.failure_reason(message, status.exit_code)
+            reason = job_info.failure_reason(message, status.exit_code, status.entrypoint)
         else:
             message, reason = (mask_text(text, secrets) for text in (status.message, status.reason))
         return replace(status, message=message, reason=reason)

@@ -31,10 +31,7 @@ from ..storage import RunFolders, read_json, write_json, write_whole
 
 _LIVE_FILES = [Path(name).name for name in (VITALS, RANKS, PROGRESS)]
 _CHUNK_BYTES, _END_BYTES = 1024**2, 256 * 1024
-# This job's own log has them already.
-_RAYS_LINES = re.compile(
-    rb"\d{4}-.{0,80}Runtime env is setting up\.\n|Running entrypoint for job \S+-attempt-\d.*\n"
-)
+_SETTING_UP = re.compile(rb"\d{4}-.{0,80}Runtime env is setting up\.\n")
 _NO_REPORT = "No outputs came from the last attempt, which lost its node or never started."
 
 
@@ -136,8 +133,13 @@ class Relay:
         for chunk in chunks:
             new = chunk[max(self._offset - offset, 0) :]
             offset += len(chunk)
-            shown = _RAYS_LINES.sub(b"", new) if self._offset < _END_BYTES else new
+            shown = self._without_rays_lines(new) if self._offset < _END_BYTES else new
             self._offset += len(new)
             sys.stdout.buffer.write(shown)
             self.end = (self.end + shown)[-_END_BYTES:]
         sys.stdout.flush()
+
+    def _without_rays_lines(self, log: bytes) -> bytes:
+        """This job's own log has them already."""
+        echo = f"Running entrypoint for job {self._attempt.id}: {self._attempt.entrypoint}\n"
+        return _SETTING_UP.sub(b"", log.replace(echo.encode(), b""))
