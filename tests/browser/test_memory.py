@@ -133,7 +133,7 @@ def test_a_refused_list_is_said_and_errors_go_with_their_cause(notebook, scripte
     button(console, "Submit").click()
     expect(console.get_by_role("alert")).to_contain_text("connection was refused")
     scripted.start()
-    expect(console).to_contain_text("the cluster answers now")
+    expect(console).to_contain_text(re.compile("the cluster answers now.* was refused"))
     expect(console.get_by_role("alert")).to_have_count(0)
 
 

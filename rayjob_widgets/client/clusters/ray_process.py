@@ -43,8 +43,10 @@ _SAVE_SECONDS = 10
 _END_SECONDS = 15
 _KEPT_BYTES = 256 * 1024
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
+# The agent takes the jobs. On a busy machine it listens long after its node is alive.
+_AGENT_PORT = "dashboard-agent-listen-port"
 # Each has a fixed default, on which another Ray may be listening.
-_PORT_OPTIONS = ("dashboard-port", "port", "ray-client-server-port", "dashboard-agent-listen-port")
+_PORT_OPTIONS = ("dashboard-port", "port", "ray-client-server-port", _AGENT_PORT)
 _POINTERS_TO_OTHER_RAYS = (
     "RAY_ADDRESS",
     "RAY_API_SERVER_ADDRESS",
@@ -171,8 +173,9 @@ class LocalRay:
         began = loop_time()
         while process.is_running and (elapsed := loop_time() - began) < _START_SECONDS:
             progress(f"Starting Ray on this machine… {elapsed:.0f}s")
-            with ignoring(RayJobError, LookupError, TypeError):
+            with ignoring(RayJobError, LookupError, TypeError, OSError):
                 if await JobsApi(dashboard).has_live_node():
+                    await _knock(ports[_AGENT_PORT])
                     dashboard.explain_end = process.explain_end
                     # Ray itself runs with a private HOME; jobs get the real one back.
                     home = {"HOME": str(Path.home())}
@@ -193,6 +196,12 @@ class LocalRay:
         if process := self._process:
             self._process = None
             await process.stop()
+
+
+async def _knock(port: int) -> None:
+    """Raises ``OSError`` if nothing listens there."""
+    _, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.close()
 
 
 def _may_pass(error: BaseException) -> bool:

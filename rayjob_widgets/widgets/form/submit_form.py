@@ -54,7 +54,7 @@ from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
 _NO_GRID = "This sweep's trials are a list, which the form cannot hold. It has the first trial."
-_ANSWERS_AGAIN = "The last submit failed, but the cluster answers now."
+_ANSWERS_AGAIN = "The last submit failed, but the cluster answers now. The error was: {}"
 # Longer than an answer from the cluster is reused for.
 _RECOVERY_SECONDS = 4.5
 _REVIEW_SECONDS = 3
@@ -238,8 +238,9 @@ class SubmitForm(JobWidget):
     def _on_answer(self) -> None:
         is_later = time.monotonic() > self._failed_at + _RECOVERY_SECONDS
         if isinstance(self._error, UnreachableError) and is_later:
+            notice = parts.warning_html(_ANSWERS_AGAIN.format(self._error))
             self._clear_error()
-            self._feedback.value = self._feedback.value or _ANSWERS_AGAIN
+            self._feedback.value = self._feedback.value or notice
 
     async def _offer_places(self) -> None:
         if isinstance(self._client, KubeRayClient):
