@@ -57,14 +57,15 @@ class LiveRuns:
         self._on_change = on_change
         self._feeds: dict[str, _Feed] = {}
         self._sweeps: dict[str, AsyncSweep] = {}
+        # As of the last reading: a trial that has ended since then has not been shown so.
+        self._had_open_trials = False
         self._turns = asyncio.Semaphore(READS_AT_ONCE)
         self._is_standing_by, self._standby_changed = False, Signal()
 
     @property
     def pause(self) -> float | None:
         """The seconds until the runs should be read again, even with no news."""
-        is_open = any(not sweep.board.has_ended for sweep in self._sweeps.values())
-        return _SWEEP_SECONDS if is_open and not self._is_standing_by else None
+        return _SWEEP_SECONDS if self._had_open_trials and not self._is_standing_by else None
 
     @property
     def notes(self) -> list[str]:
@@ -119,6 +120,7 @@ class LiveRuns:
         for job in subjects:
             sweep = self._sweeps.get(key_of(job.status))
             jobs += await sweep.trials(sweep.board.usual_age) if sweep else [job]
+        self._had_open_trials = any(not sweep.board.has_ended for sweep in self._sweeps.values())
         return {key_of(job.status): job for job in jobs}
 
     def _work_for(self, feed: _Feed) -> Callable[[], Coroutine[Any, Any, None]]:

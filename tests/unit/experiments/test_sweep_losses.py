@@ -160,6 +160,19 @@ async def test_a_retry_says_which_trials_went_with_the_earlier_sweep(world, capl
     assert "2 of the 3 trials" in live.notes[0]
 
 
+async def test_the_leaderboard_is_read_again_if_the_sweep_ends_while_it_is_drawn(world):
+    info = add_sweep(world.ray, "sweep", 2).info
+    at_the_end = dict(info)
+    info.update(status="PENDING", end_time=None, driver_node_id=None)
+    sweep, live = await opened(world), LiveRuns(lambda: None)
+    assert [run.phase for run in await live.runs([sweep.job])] == ["QUEUED"] * 2
+    info.update(at_the_end)
+    await sweep.wait()
+    assert live.pause is not None
+    assert [run.phase for run in await live.runs([sweep.job])] == ["SUCCEEDED"] * 2
+    assert live.pause is None
+
+
 class Head:
     """What the coordinator sees of a dashboard. It has each job once that is submitted."""
 
