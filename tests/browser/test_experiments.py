@@ -56,6 +56,7 @@ def test_a_sweep_from_the_form_to_an_export(notebook, node, gate):
     assert all(text in html for text in ("fit.py", "trial 3", "Chart of val_loss", "log's end"))
 
 
+@pytest.mark.exhaustive
 def test_a_charts_tools_and_more_runs_than_are_drawn(notebook, scripted):
     for number in range(45):
         job = scripted.ray.add(f"run-{number:02}", entrypoint=f"python fit.py --seed {number}")

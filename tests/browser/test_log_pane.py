@@ -92,7 +92,7 @@ def test_terminal_output_is_rendered_and_markup_is_inert(open_pane, puppet):
     expect(pane.log.locator(".rjw-line")).to_have_count(5)
 
 
-@pytest.mark.scale
+@pytest.mark.exhaustive
 def test_two_million_lines_scroll_search_filter_and_save(open_pane, puppet, job):
     text = numbered(0, 700_000) + TRACEBACK + numbered(700_000, 2_000_000)
     puppet.say(text)
@@ -194,7 +194,7 @@ def test_jupyterlabs_shortcuts_leave_the_pane_alone(open_pane):
     expect(cells).to_have_count(3)
 
 
-@pytest.mark.scale
+@pytest.mark.exhaustive
 def test_a_flood_trips_no_limit(open_pane, puppet, lab):
     pane = open_pane()
     for start in range(0, 400_000, 20_000):

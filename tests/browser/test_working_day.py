@@ -146,6 +146,7 @@ def test_a_running_jobs_duration_is_by_the_clusters_clock(notebook, scripted):
     expect(rows(table).get_by_role("cell").nth(4)).to_have_text(re.compile(r"^(1m )?\d+s$"))
 
 
+@pytest.mark.exhaustive
 def test_progress_from_tasks_and_from_ray_data(notebook, tmp_path):
     code = f"""
         import os, time, ray

@@ -39,6 +39,7 @@ def test_each_report_of_ray_tune_comes_back_exact(client):
     ]
 
 
+@pytest.mark.exhaustive
 def test_no_report_of_ray_train_is_dropped(client):
     job = client.submit(rw.JobSpec("python train_ranks.py", working_dir=SCRIPTS))
     job.wait(250)

@@ -48,6 +48,7 @@ def reason_matching(job, pattern):
 
 
 @pytest.mark.oldest
+@pytest.mark.exhaustive
 def test_a_deadlocked_actor(cluster, client, tmp_path, monkeypatch):
     shutil.copy(SCRIPTS / "deadlock.py", tmp_path)
     spec = rw.JobSpec("python deadlock.py", working_dir=tmp_path, env={"HF_TOKEN": "hf_planted"})

@@ -56,6 +56,7 @@ def test_a_preempted_job_saves_and_goes_on_from_its_volume(
     wait_for_output(job.resubmit(), "starts at 0")
 
 
+@pytest.mark.exhaustive
 def test_a_preempted_sweep_goes_on_from_its_finished_trials(
     kube, operator, mounting, volume, gate, tmp_path
 ):

@@ -41,6 +41,7 @@ def test_the_scripts_and_styles_are_installed(programs):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.exhaustive
 def test_the_walkthroughs_run(programs, tmp_path, objects, kubeconfig, operator):
     """They share a kernel, and so one start of Ray, but no variables."""
     demo = tmp_path / "demo"

@@ -113,6 +113,7 @@ def test_an_eviction_of_one_pod_has_all_ranks_save_and_start_again(hosts, client
     assert own_output(job.logs()).count("starts at 11") == 2
 
 
+@pytest.mark.exhaustive
 def test_tasks_on_every_node_get_an_input_that_no_earlier_job_has_spoilt(hosts, client, tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub/large").write_bytes(content := os.urandom(40_000_000))

@@ -76,6 +76,7 @@ def preempt(hosts, host):
     host.kill()
 
 
+@pytest.mark.exhaustive
 def test_hosts_that_die_or_are_preempted_are_named_with_what_they_ran(hosts, client):
     host = hosts.workers[0]
     env = {"RAY_DEDUP_LOGS": "0", "RAY_TRAIN_V2_ENABLED": "1"}

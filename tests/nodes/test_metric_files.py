@@ -52,6 +52,7 @@ def test_ranks_values_come_live_and_their_last_outlive_the_workers(hosts, client
     assert losses(hosts.client().job(job.id)) == [0.25, 0.5, 1.25, 1.5]
 
 
+@pytest.mark.exhaustive
 def test_a_curve_goes_on_after_a_restart_and_outlives_a_lost_node(hosts, client, tmp_path):
     write_files(tmp_path / "job", {"train.py": RESUMING})
     doomed, other = hosts.workers

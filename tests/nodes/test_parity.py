@@ -71,6 +71,7 @@ def wheels(tmp_path):
     return str(folder)
 
 
+@pytest.mark.exhaustive
 def test_tasks_and_actors(run_both):
     assert run_both("tasks", "python main.py") == [*["{'rate': 0.1}"] * 3, "8", "kept True"]
 
@@ -92,18 +93,22 @@ def test_a_pythonpath_and_modules_of_the_users_own(run_both, command, variables)
     assert run_both("layout", command, env_vars=variables)[0] == CONFIG
 
 
+@pytest.mark.exhaustive
 def test_ray_train(run_both, tmp_path):
     assert run_both("frameworks", f"python train.py {tmp_path}") == ["0.2 ['shard0', 'shard1']"]
 
 
+@pytest.mark.exhaustive
 def test_ray_tune(run_both, tmp_path):
     assert run_both("frameworks", f"python search.py {tmp_path}") == ["0 {'rate': 0.1}"]
 
 
+@pytest.mark.exhaustive
 def test_ray_data(run_both):
     assert run_both("frameworks", "python pipeline.py") == ["[0.3]"]
 
 
+@pytest.mark.exhaustive
 def test_pip_packages(run_both, wheels):
     variables = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels}
     outcome = run_both("packages", "python main.py", pip=["rjwextra"], env_vars=variables)

@@ -96,6 +96,7 @@ def test_a_sweep_keeps_every_trial_and_says_when_one_cannot_be_read(
     assert "The node that ran this job is gone." in row["reason"]
 
 
+@pytest.mark.exhaustive
 def test_what_the_head_has_no_room_for_stays_on_its_node_and_is_named(
     hosts, client, tmp_path, caplog
 ):
@@ -132,6 +133,7 @@ def test_what_a_stop_handler_saves_reaches_the_head_after_the_runner_is_killed(
     assert contents(hosts.client().job(job.id).download(tmp_path)) == {"last.pt": "weights"}
 
 
+@pytest.mark.exhaustive
 def test_every_ranks_files_come_back_and_rank_0_keeps_its_names(client, tmp_path, caplog):
     command = (
         "mkdir ckpt; echo $RANK | tee ckpt/shard$RANK.pt ckpt/meta.json > $RAYJOB_OUTPUT_DIR/n"
@@ -192,6 +194,7 @@ def test_dead_nodes_leave_the_other_ranks_files_and_the_log_so_far(hosts, client
     assert "The end of this log may be missing. The node that ran this job is gone." in log
 
 
+@pytest.mark.exhaustive
 def test_what_tasks_wrote_comes_back_from_a_node_that_went_while_the_job_ran(
     hosts, client, gate, tmp_path, caplog
 ):
@@ -238,6 +241,7 @@ await_file("open")
     wait_until(lambda: not contents(hosts.run_folder(job, stays, is_private=True) / "work"))
 
 
+@pytest.mark.exhaustive
 def test_the_last_writer_keeps_a_name_and_a_node_that_went_at_once_is_named(
     hosts, client, gate, tmp_path, caplog
 ):
@@ -275,6 +279,7 @@ await_file("open")
     assert re.findall(r"The node (\S+) left", caplog.text) == [gone.name]
 
 
+@pytest.mark.exhaustive
 def test_ray_data_writes_its_parts_on_the_workers_and_all_come_back(client, tmp_path):
     script = """
 import os, ray
@@ -290,6 +295,7 @@ ray.data.range(10).write_csv(os.environ["RAYJOB_OUTPUT_DIR"])
     assert sorted(map(int, rows)) == [*range(10)]
 
 
+@pytest.mark.exhaustive
 def test_two_runs_of_one_folder_are_apart_on_every_node(client, tmp_path):
     script = f"""{ON_EACH_WORKER}
 def look():
