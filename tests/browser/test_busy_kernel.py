@@ -9,7 +9,7 @@ from tests.browser.test_console import CONSOLE, button, submit
 from tests.support.lab import BLOCKING_CELL
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.exhaustive]
 
 # anywidget gives up on a script that takes over 2 s to load.
 SLOW_SCRIPTS = """\

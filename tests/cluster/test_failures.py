@@ -14,7 +14,7 @@ from rayjob_widgets.spec.lowering import as_command
 from tests.support.failures import OF_RAY, OF_THE_COMMAND
 from tests.support.pip_index import pip_index, server_tls, source_package, wheel
 
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.extended, pytest.mark.exhaustive, pytest.mark.timeout(900)]
 
 # The fast tier runs all of the command's own failures. These few show that Ray changes none.
 SAMPLED = ["chained", "ignored module", "killed", "crashed", "timeout", "misspelt"]

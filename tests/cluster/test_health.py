@@ -95,6 +95,7 @@ def test_a_deadlocked_actor(cluster, client, tmp_path, monkeypatch):
     assert any(peak.is_own and peak.peak > 300e6 for peak in peaks)
 
 
+@pytest.mark.exhaustive
 def test_a_silent_rank(client, tmp_path):
     folder = write_files(tmp_path, {"ranks.py": RANKS})
     job = client.submit(rw.JobSpec("python ranks.py", working_dir=folder, processes_per_node=2))

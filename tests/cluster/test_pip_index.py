@@ -14,6 +14,7 @@ SHOW_BUILD = "import rjwprivate; print(rjwprivate.BUILD)"
 
 
 @pytest.mark.oldest
+@pytest.mark.exhaustive
 def test_changing_the_index_changes_what_is_installed(client, tmp_path, monkeypatch):
     local, content = wheel("rjwlocal", "")
     (tmp_path / local).write_bytes(content)

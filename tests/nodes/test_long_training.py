@@ -100,6 +100,7 @@ def test_jobs_go_on_from_their_checkpoints_when_a_node_dies(hosts, client, gate,
     assert f"starts at 3 on {other.name} with cats" in resumed.logs()
 
 
+@pytest.mark.exhaustive
 def test_an_eviction_of_one_pod_has_all_ranks_save_and_start_again(hosts, client, gate, tmp_path):
     spec = resumable_spec(tmp_path, gate, env={"SAVE_SECONDS": "4"}, nodes=2, num_cpus=1.5)
     job = client.submit(replace(spec, restarts=1))

@@ -89,6 +89,7 @@ def test_a_script_in_a_folder_with_a_sibling_module(run_both):
         ("python src/train.py --send", {"PYTHONPATH": "src"}),
     ],
 )
+@pytest.mark.exhaustive
 def test_a_pythonpath_and_modules_of_the_users_own(run_both, command, variables):
     assert run_both("layout", command, env_vars=variables)[0] == CONFIG
 
