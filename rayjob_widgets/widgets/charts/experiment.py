@@ -19,8 +19,9 @@ from rayjob_widgets.metrics.series import LINE
 from rayjob_widgets.widgets.charts import leaderboard
 from rayjob_widgets.widgets.charts.static_chart import charts_html
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.base import JobWidget
+from rayjob_widgets.widgets.core.base import JobPart
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
+from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 from rayjob_widgets.widgets.core.table_rows import RowSync
 
 MAX_DRAWN = 40
@@ -29,18 +30,17 @@ _PLAIN_METRICS, _PROMPT_REDRAWS, _LONGEST_LINE = 12, 5, 500
 _REDRAW_SECONDS, _PAUSE_PER_CPU_SECOND = 0.7, 30
 
 
-class Experiment(JobWidget):
+class Experiment(JobPart):
     """``on_label`` gets what a tab for it should say, or None while it has nothing."""
-
-    _stands_alone = False
 
     def __init__(
         self,
         open_job: Callable[[Job], None],
+        visibility: PageVisibility,
         on_label: Callable[[str | None], None] = lambda _label: None,
     ) -> None:
         super().__init__("rjw-charts")
-        self._open_job, self._on_label = open_job, on_label
+        self._open_job, self._visibility, self._on_label = open_job, visibility, on_label
         self._jobs: Sequence[Job] = ()
         self._wakeup, self._asked = Wakeup(), Wakeup()
         self._prompt_redraws = 0
@@ -110,7 +110,7 @@ class Experiment(JobWidget):
         self._rich.post({**request, **answer})
 
     async def _keep_current(self) -> None:
-        live, visibility = LiveRuns(self._wakeup.set), self._rich.visibility
+        live, visibility = LiveRuns(self._wakeup.set), self._visibility
         try:
             with visibility.changed.listening(lambda: live.stand_by(not visibility.is_present)):
                 while True:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any
 
 import ipywidgets
@@ -16,6 +17,7 @@ from rayjob_widgets.client.tasks.recovery import recovering
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.widgets.core import lifetime, parts
 from rayjob_widgets.widgets.core.assets import style_sheet
+from rayjob_widgets.widgets.core.deferred import Box
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.saved_note import SavedNote
 
@@ -24,7 +26,6 @@ Work = Coroutine[Any, Any, object]
 
 class JobWidget(ipywidgets.VBox):
     job = traitlets.Instance(Job, allow_none=True, help="The job on show. Observe it, or set it.")
-    # Whether it can be displayed by itself. Otherwise its owner styles it, and closes it.
     _stands_alone = True
 
     def __init__(self, css_class: str) -> None:
@@ -52,8 +53,13 @@ class JobWidget(ipywidgets.VBox):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.job.id if self.job else ''})"
 
+    @cached_property
+    def _clicks(self) -> Hosted:
+        return Hosted("core/static/clicks.js", self._on_browser_message)
+
+    @parts.on_loop
     def _lay_out(self, *children: ipywidgets.Widget) -> None:
-        self._clicks = Hosted("core/static/clicks.js", self._on_browser_message)
+        """This sends the parts. On another thread, it could miss a change that the loop makes."""
         styles = [parts.markup("rjw-style", f"<style>{style_sheet()}</style>")]
         self.children = [*(styles if self._stands_alone else ()), *children, self._clicks]
 
@@ -153,6 +159,12 @@ class JobWidget(ipywidgets.VBox):
         note, job = self._note, self.job
         if note and job:
             self._run("note", lambda: note.keep_current(async_job(job)))
+
+
+class JobPart(JobWidget, Box):
+    """Is never displayed by itself. Its owner sends it, styles it and closes it."""
+
+    _stands_alone = False
 
 
 def _job_widgets_in(box: ipywidgets.Widget) -> Iterator[JobWidget]:

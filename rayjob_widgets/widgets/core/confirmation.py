@@ -19,27 +19,32 @@ class Confirmation(Box):
         self.opener = parts.toggle(opener)
         self._action = action
         self._question = parts.markup("rjw-grow")
-        cancel = parts.toggle("Cancel")
-        self._link = ipywidgets.jslink((self.opener, "value"), (cancel, "value"))
+        self._cancel = parts.toggle("Cancel")
+        self._link: ipywidgets.Widget | None = None
         children = [
             self._question,
             parts.button(confirm, self._confirm, f"mod-danger {css_class}"),
-            cancel,
+            self._cancel,
         ]
         super().__init__(children, _dom_classes=["rjw-row", "rjw-confirm"])
+        set_visible(self, False)
 
     def offer(self, is_possible: bool, question: str) -> None:
         self._question.value = escape(question)
-        set_visible(self.opener, is_possible)
         if not is_possible:
             self.dismiss()
+        elif self._link is None:  # A link is sent at once, and both its ends with it.
+            self._link = ipywidgets.jslink((self.opener, "value"), (self._cancel, "value"))
+        set_visible(self, is_possible)
+        set_visible(self.opener, is_possible)
 
     def dismiss(self) -> None:
         self.opener.value = False
 
     def close(self) -> None:
         super().close()
-        self._link.close()
+        if self._link:
+            self._link.close()
 
     def _confirm(self) -> None:
         self.dismiss()

@@ -33,10 +33,13 @@ class Deferred(NoLayout, ipywidgets.DOMWidget):
         self._is_closed = True
         super().close()
 
-    @property
-    def model_id(self) -> str:
+    def ensure_sent(self) -> None:
         if not self._is_closed:
             super().open()
+
+    @property
+    def model_id(self) -> str:
+        self.ensure_sent()
         model_id: str = super().model_id
         return model_id
 
@@ -54,8 +57,14 @@ class Box(Deferred, ipywidgets.Box):
 
     @traitlets.observe("_dom_classes")
     def _fill_when_shown(self, _change: object) -> None:
-        if self.comm and not self.is_filled and is_visible(self):
-            self.send_state("children")
+        if self.comm and is_visible(self):
+            self.fill()
+
+    def fill(self) -> None:
+        if not self.is_filled:
+            self.is_filled = True
+            if self.comm:
+                self.send_state("children")
 
 
 def is_visible(widget: ipywidgets.DOMWidget) -> bool:

@@ -15,20 +15,20 @@ import traitlets
 from rayjob_widgets.client import loop
 from rayjob_widgets.widgets.core import busy_kernel
 from rayjob_widgets.widgets.core.assets import bundle
-from rayjob_widgets.widgets.core.deferred import NoLayout
+from rayjob_widgets.widgets.core.deferred import Deferred
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 
 Message = dict[str, Any]
 
 
-class _Script(NoLayout, anywidget.AnyWidget):
+class _Script(Deferred, anywidget.AnyWidget):
     _esm = traitlets.Unicode().tag(sync=True)
     host = traitlets.Dict().tag(sync=True)
     state = traitlets.Dict().tag(sync=True)
     bulk = traitlets.Dict().tag(sync=True)
 
 
-class Hosted(NoLayout, ipywidgets.Output):
+class Hosted(Deferred, ipywidgets.Output):
     def __init__(self, module: str, on_message: Callable[[Message], None] | None = None) -> None:
         self.visibility = PageVisibility()
         self._on_message = on_message
@@ -41,6 +41,10 @@ class Hosted(NoLayout, ipywidgets.Output):
         view = {"application/vnd.jupyter.widget-view+json": self._script.get_view_spec()}
         output = {"output_type": "display_data", "data": view, "metadata": {}}
         super().__init__(outputs=(output,), _dom_classes=["rjw-host"])
+
+    def ensure_sent(self) -> None:
+        self._script.ensure_sent()  # The output refers to it only in plain data.
+        super().ensure_sent()
 
     def post(self, message: Message) -> None:
         self._script.send(message)

@@ -12,7 +12,7 @@ from rayjob_widgets.logs.view.styles import plain, spans
 from rayjob_widgets.logs.view.tidying import tidied
 from rayjob_widgets.model.workers import Worker
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.base import JobWidget, require_job
+from rayjob_widgets.widgets.core.base import JobPart, JobWidget, require_job
 from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.page_visibility import PageVisibility
@@ -108,9 +108,7 @@ class LogPane(JobWidget):
         return None
 
 
-class PaneInView(LogPane):
-    _stands_alone = False
-
+class PaneInView(LogPane, JobPart):
     def show_worker(self, worker: Worker) -> None:
         self._show_worker(worker)
 

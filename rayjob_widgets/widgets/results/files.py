@@ -17,7 +17,7 @@ from rayjob_widgets.formatting import format_count, format_size
 from rayjob_widgets.model.errors import FilesInTheWayError, LogGoneError, RayJobError
 from rayjob_widgets.spec.local_files import local_path
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.base import JobWidget
+from rayjob_widgets.widgets.core.base import JobPart
 from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.results import file_preview
 
@@ -25,10 +25,8 @@ _LISTED_FILES, _VISIBLE_FILES, _SAVED_FILES = 1000, 8, 20
 _REDRAW_SECONDS, _RETRY_SECONDS = 0.2, 10
 
 
-class FilesView(JobWidget):
+class FilesView(JobPart):
     """A job's value and files. ``on_label`` gets what a tab for them should say, or None."""
-
-    _stands_alone = False
 
     def __init__(self, on_label: Callable[[str | None], None]) -> None:
         super().__init__("rjw-files")

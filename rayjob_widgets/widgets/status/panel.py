@@ -24,7 +24,7 @@ from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.model.errors import UnauthorizedError, UploadGoneError
 from rayjob_widgets.model.status import JobStatus, Phase
 from rayjob_widgets.widgets.core import parts, status_text
-from rayjob_widgets.widgets.core.base import JobWidget, require_job
+from rayjob_widgets.widgets.core.base import JobPart, JobWidget, require_job
 from rayjob_widgets.widgets.core.confirmation import Confirmation
 from rayjob_widgets.widgets.core.console_parts import ConsoleParts
 from rayjob_widgets.widgets.core.deferred import set_visible
@@ -340,9 +340,7 @@ class StatusPanel(JobWidget):
             self._act(run)
 
 
-class PanelInView(StatusPanel):
-    _stands_alone = False
-
+class PanelInView(StatusPanel, JobPart):
     def __init__(self, job: Job | None, console: ConsoleParts | None) -> None:
         self._console = console
         super().__init__(job)

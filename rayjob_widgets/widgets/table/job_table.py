@@ -192,7 +192,7 @@ class JobTable(JobWidget):
 
     def _compare(self, is_wanted: bool) -> None:
         if is_wanted and self._comparison is None:
-            self._comparison = Experiment(partial(setattr, self, "job"))
+            self._comparison = Experiment(partial(setattr, self, "job"), self._clicks.visibility)
             self._comparison_box.children = [self._comparison]
         if self._comparison:
             self._comparison.show(self.selected[:_MAX_COMPARED] if is_wanted else [])

@@ -11,7 +11,7 @@ from rayjob_widgets.client.job import Job, async_job
 from rayjob_widgets.client.tasks.signals import Wakeup
 from rayjob_widgets.widgets.charts.experiment import Experiment
 from rayjob_widgets.widgets.core import parts
-from rayjob_widgets.widgets.core.base import JobWidget
+from rayjob_widgets.widgets.core.base import JobPart, JobWidget
 from rayjob_widgets.widgets.core.console_parts import ConsoleParts
 from rayjob_widgets.widgets.core.tabs import Tabs
 from rayjob_widgets.widgets.log_pane.pane import PaneInView
@@ -33,7 +33,9 @@ class JobView(JobWidget):
         self.panel = PanelInView(job, console)
         # The pane comes before the charts, so that it can ask for a large log's end first.
         self._pane = PaneInView(job)
-        self.charts = Experiment(partial(setattr, self, "job"), partial(self._offer, _CHARTS))
+        self.charts = Experiment(
+            partial(setattr, self, "job"), self._clicks.visibility, partial(self._offer, _CHARTS)
+        )
         self.files = FilesView(self._offer_files)
         self._workers, self._details = WorkersPage(), DetailsPage(self.files.versions)
         self._polled = {"Resources": ResourcesPage(), "Workers": self._workers}
@@ -73,6 +75,8 @@ class JobView(JobWidget):
     def _offer(self, name: str, label: str | None) -> None:
         if name == _CHARTS and self.job and async_job(self.job).status.sweep:
             label = label or "Trials"
+        if name == _CHARTS and label:
+            self.charts.fill()  # They stand beside the log before their tab is opened.
         self._tabs.offer(name, label)
 
     def _offer_files(self, label: str | None) -> None:
@@ -108,8 +112,7 @@ class JobView(JobWidget):
         return "".join(part._picture() for part in (self.files, self.charts, self._pane))  # noqa: SLF001
 
 
-class ViewInTable(JobView):
-    _stands_alone = False
+class ViewInTable(JobView, JobPart): ...
 
 
 def show(job: Job) -> None:

@@ -14,6 +14,7 @@ from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.remote.rayjob_runner.protocol import run_folder
 from rayjob_widgets.remote.rayjob_sweep.room import trials_at_once
 from rayjob_widgets.widgets.charts.experiment import Experiment
+from rayjob_widgets.widgets.core.page_visibility import PageVisibility
 from tests.support.jobs import fit_spec
 from tests.support.kernels import new_kernel, without_a_kernel
 from tests.support.waiting import wait_until
@@ -199,6 +200,6 @@ def test_a_trial_that_cannot_be_read_is_named_wherever_trials_are_ranked(
     whole, partial = client.sweep(sweep.id).results()
     assert (whole["val_loss"], partial["val_loss"]) == (1.5, None)
     assert "no longer has its log" in partial["reason"]
-    (view := Experiment(print)).show([client.job(sweep.id)])
+    (view := Experiment(print, PageVisibility())).show([client.job(sweep.id)])
     wait_until(lambda: "The metrics of trial 2 may be incomplete" in loop.call(view._picture))
     view.close()

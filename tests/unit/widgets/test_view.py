@@ -55,7 +55,8 @@ def test_workers_are_asked_for_only_in_a_visible_page(scripted, monkeypatch):
     assert (sees_the_table(), "<th>Node" in page._table.value) == (True, False)
 
     loop.call(view._clicks.visibility.note, "page", False)
-    wait_until(lambda: len(view._clicks.visibility.changed._listeners) == 2)
+    # The charts always listen, and each of the two polled pages once it has paused.
+    wait_until(lambda: len(view._clicks.visibility.changed._listeners) == 3)
     page._table.value = ""
     job.status()
     assert not sees_the_table()

@@ -50,15 +50,16 @@ export class TextSelection {
     this.#seen = this.#endsOnPage();
   }
 
-  // Takes up what the user has done since the last call.
+  // Takes up what the user has done since the last call, and returns whether there was anything.
   read() {
     const [anchor, focus] = this.#endsOnPage();
     const [hasAnchor, hasFocus] = [anchor, focus].map((end, at) => isSame(end, this.#seen[at]));
-    if (hasAnchor && hasFocus) return;
+    if (hasAnchor && hasFocus) return false;
     if (!anchor || !focus) this.#anchor = this.#focus = null;
     else if (!hasAnchor || !this.#anchor) [this.#anchor, this.#focus] = [anchor, focus];
     else if (!hasFocus) this.#focus = focus;
     this.#seen = [anchor, focus];
+    return true;
   }
 
   // Puts it back on the page after the rows from `start` to `end` have been drawn.

@@ -60,10 +60,8 @@ export class Viewport {
       this.#isPointerDown = false;
     };
     for (const type of ["pointerup", "pointercancel"]) addEventListener(type, release, { signal });
-    const onSelection = () => {
-      this.selection.read();
-      this.redraw();
-    };
+    // This fires at each key that is typed anywhere in the notebook.
+    const onSelection = () => this.selection.read() && this.redraw();
     document.addEventListener("selectionchange", onSelection, { signal });
     const resizes = new ResizeObserver(() => this.redraw());
     resizes.observe(this.scroller);
