@@ -77,7 +77,7 @@ def return_after_a_wait(bench, cell, is_usable):
             page.wait_for_function(f"{KERNEL}.status === 'busy'")
             book.save()
             page.add_init_script(noting("usable", is_usable))
-            page.on("websocket", lambda socket: socket.on("framesent", lambda f: requests.append(f)))
+            page.on("websocket", lambda ws: ws.on("framesent", lambda sent: requests.append(sent)))
             page.reload()
             # JupyterLab sends this when it has given up asking for all widgets at once.
             while not any("comm_info_request" in str(request) for request in requests):

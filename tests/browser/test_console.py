@@ -226,8 +226,16 @@ def test_a_job_shown_by_a_cell_that_then_waits_for_it(notebook, puppet):
 
 @pytest.mark.extended
 def test_status_and_log_return_after_a_reload(notebook, puppet):
-    book = notebook(CONSOLE)
+    boxed = (
+        "import ipywidgets\ndisplay(ipywidgets.VBox([rw.SubmitForm(client)]))\nprint('own text')"
+    )
+    book = notebook(CONSOLE, boxed)
+    expect(book.run(1).get_by_label("Entrypoint")).to_be_visible()
+    expect(book.output(1).get_by_text("own text")).to_be_visible()  # Only our note is hidden.
     console = book.run(0)
+    expect(console.get_by_label("Entrypoint")).to_be_visible()
+    expect(console.get_by_text("Run this cell to show")).to_have_count(1)
+    expect(console.get_by_text("Run this cell to show")).to_be_hidden()
     submit(console, puppet.entrypoint)
     puppet.say("before the reload\n")
     expect(console.get_by_role("log")).to_contain_text("before the reload")

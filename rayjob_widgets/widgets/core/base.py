@@ -17,14 +17,14 @@ from rayjob_widgets.client.tasks.recovery import recovering
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.widgets.core import lifetime, parts
 from rayjob_widgets.widgets.core.assets import style_sheet
-from rayjob_widgets.widgets.core.deferred import Box
+from rayjob_widgets.widgets.core.deferred import Container, Deferred
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.saved_note import SavedNote
 
 Work = Coroutine[Any, Any, object]
 
 
-class JobWidget(ipywidgets.VBox):
+class JobWidget(Container, ipywidgets.VBox):
     job = traitlets.Instance(Job, allow_none=True, help="The job on show. Observe it, or set it.")
     _stands_alone = True
 
@@ -61,7 +61,7 @@ class JobWidget(ipywidgets.VBox):
     def _lay_out(self, *children: ipywidgets.Widget) -> None:
         """This sends the parts. On another thread, it could miss a change that the loop makes."""
         styles = [parts.markup("rjw-style", f"<style>{style_sheet()}</style>")]
-        self.children = [*(styles if self._stands_alone else ()), *children, self._clicks]
+        self.children = [*(styles if self._stands_alone else ()), self._clicks, *children]
 
     def _on_browser_message(self, message: Message) -> None:
         if "button" in message:
@@ -161,7 +161,7 @@ class JobWidget(ipywidgets.VBox):
             self._run("note", lambda: note.keep_current(async_job(job)))
 
 
-class JobPart(JobWidget, Box):
+class JobPart(JobWidget, Deferred):
     """Is never displayed by itself. Its owner sends it, styles it and closes it."""
 
     _stands_alone = False

@@ -4,6 +4,9 @@ Each widget costs the browser a model and a view. After a reload beside a busy k
 costs a request of its own.
 """
 
+# The public widgets are containers, so a container's members are private.
+# ruff: noqa: SLF001
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,19 +14,18 @@ import ipywidgets
 import traitlets
 
 _HIDDEN = "rjw-hidden"
+# Marks a hidden widget of which the style sheet shows a part all the same.
+PREVIEWED = "rjw-previewed"
 _SERIALIZERS = ipywidgets.widget_serialization
 
 
-class NoLayout(traitlets.HasTraits):
-    """Has no layout and no style of its own, each of which would be one more widget to send."""
-
-    layout = traitlets.Instance(ipywidgets.Layout, allow_none=True).tag(sync=True, **_SERIALIZERS)
-    style = traitlets.Instance(ipywidgets.Style, allow_none=True).tag(sync=True, **_SERIALIZERS)
-
-
-class Deferred(NoLayout, ipywidgets.DOMWidget):
+class Deferred(ipywidgets.DOMWidget):
     """Is sent when another widget that is being sent refers to it."""
 
+    # It has neither of its own, since each would be one more widget to send.
+    layout = traitlets.Instance(ipywidgets.Layout, allow_none=True).tag(sync=True, **_SERIALIZERS)
+    style = traitlets.Instance(ipywidgets.Style, allow_none=True).tag(sync=True, **_SERIALIZERS)
+    container: "Container | None" = None
     _is_closed = False
 
     def open(self) -> None:
@@ -43,32 +45,61 @@ class Deferred(NoLayout, ipywidgets.DOMWidget):
         model_id: str = super().model_id
         return model_id
 
+    @traitlets.observe("_dom_classes", "value", "children")
+    def _send_when_shown(self, _change: object) -> None:
+        container = self if isinstance(self, Container) else self.container
+        while container:
+            container._send_due_children()
+            container = getattr(container, "container", None)
 
-def _children_to_json(children: Sequence[ipywidgets.Widget], box: "Box") -> Any:
-    box.is_filled |= is_visible(box)
-    return _SERIALIZERS["to_json"](children if box.is_filled else (), box)
+
+def _children_to_json(children: Sequence[ipywidgets.Widget], container: "Container") -> Any:
+    container._sent_count = max(container._sent_count, container._due_count)
+    return _SERIALIZERS["to_json"](children[: container._sent_count], container)
 
 
-class Box(Deferred, ipywidgets.Box):
-    """While it has only ever been hidden, the browser has it empty."""
+class Container(ipywidgets.Box):
+    """The browser has its children up to the last that has ever had something to show.
+
+    Those before it are all sent, because a browser redraws every child after an inserted one.
+    """
 
     children: Any = traitlets.Tuple().tag(sync=True, to_json=_children_to_json)
-    is_filled = False
+    _sent_count = 0
 
-    @traitlets.observe("_dom_classes")
-    def _fill_when_shown(self, _change: object) -> None:
-        if self.comm and is_visible(self):
-            self.fill()
+    @property
+    def _due_count(self) -> int:
+        numbers = range(len(self.children) if _is_drawn(self) else 0, 0, -1)
+        return next((number for number in numbers if _has_content(self.children[number - 1])), 0)
 
-    def fill(self) -> None:
-        if not self.is_filled:
-            self.is_filled = True
-            if self.comm:
-                self.send_state("children")
+    def _send_due_children(self) -> None:
+        if self.comm and self._sent_count < self._due_count:
+            self.send_state("children")
+
+    @traitlets.observe("children")
+    def _adopt(self, _change: object) -> None:
+        for child in self.children:
+            if isinstance(child, Deferred):
+                child.container = self
+
+
+class Box(Deferred, Container): ...
+
+
+def _is_drawn(widget: ipywidgets.DOMWidget) -> bool:
+    return is_visible(widget) or PREVIEWED in widget._dom_classes
+
+
+def _has_content(widget: ipywidgets.Widget) -> bool:
+    if not isinstance(widget, Deferred):
+        return True
+    if isinstance(widget, Container):
+        return widget._due_count > 0
+    return _is_drawn(widget) and not (isinstance(widget, ipywidgets.HTML) and not widget.value)
 
 
 def is_visible(widget: ipywidgets.DOMWidget) -> bool:
-    return _HIDDEN not in widget._dom_classes  # noqa: SLF001 - ipywidgets has no other reader.
+    return _HIDDEN not in widget._dom_classes
 
 
 def set_visible(widget: ipywidgets.DOMWidget, is_visible: bool) -> None:

@@ -70,6 +70,8 @@ def _bundle(job: AsyncJob | None, picture: str) -> dict[str, str]:
     if not (job and job.status.phase.is_final):
         lines.append(_AFTER_A_RELOAD)
     text = "\n".join(lines)
+    if not (job or picture):
+        return {"text/plain": text}  # The first HTML output makes JupyterLab load MathJax.
     return {
         "text/plain": text,
         "text/html": '<div class="rjw-saved-note tex2jax_ignore mathjax_ignore">'

@@ -13,6 +13,7 @@ from rayjob_widgets.widgets.charts.experiment import Experiment
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.base import JobPart, JobWidget
 from rayjob_widgets.widgets.core.console_parts import ConsoleParts
+from rayjob_widgets.widgets.core.deferred import PREVIEWED, set_class
 from rayjob_widgets.widgets.core.tabs import Tabs
 from rayjob_widgets.widgets.log_pane.pane import PaneInView
 from rayjob_widgets.widgets.results.files import FilesView
@@ -75,8 +76,8 @@ class JobView(JobWidget):
     def _offer(self, name: str, label: str | None) -> None:
         if name == _CHARTS and self.job and async_job(self.job).status.sweep:
             label = label or "Trials"
-        if name == _CHARTS and label:
-            self.charts.fill()  # They stand beside the log before their tab is opened.
+        if name == _CHARTS:
+            set_class(self.charts, PREVIEWED, bool(label))
         self._tabs.offer(name, label)
 
     def _offer_files(self, label: str | None) -> None:

@@ -20,8 +20,9 @@ def tabs(view):
 def test_a_new_console_sends_few_widgets_and_closes_them_all(scripted):
     before = len(ipywidgets.widgets.widget._instances)
     console = rw.JobConsole(rw.RayJobClient(scripted.address), rw.JobSpec("true", pip=["a"]))
-    assert 20 < len(ipywidgets.widgets.widget._instances) - before <= 60
+    assert 20 < len(ipywidgets.widgets.widget._instances) - before <= 35
     console.job = console.client.submit(rw.JobSpec("true"))
+    assert 60 < len(ipywidgets.widgets.widget._instances) - before <= 105
     loop.call(console.form._options.set_open, True)
     console.close()
     assert len(ipywidgets.widgets.widget._instances) == before
