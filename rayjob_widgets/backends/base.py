@@ -209,7 +209,7 @@ class KubeRay(Protocol):
         """Describes an ended job's own cluster, if that is still there."""
 
     async def review(self, placement: Placement) -> tuple[Placement, list[Problem]]:
-        """Returns ``placement`` with its profile filled in, and the warnings about its queue."""
+        """Returns ``placement`` with its profile filled in, and what is wrong with the place."""
 
     async def claims(self) -> list[str]:
         """Names the namespace's volume claims that we may list."""

@@ -77,6 +77,7 @@ class Evidence:
     chain: Chain | None
     # The last lines of the driver, or of the rank that failed.
     end: str
+    had_spare_memory: bool = False
 
     @classmethod
     def of(cls, output: str, exit_code: int | None) -> "Evidence":
@@ -172,6 +173,8 @@ def _from_signal(evidence: Evidence) -> str:
     who = f"Rank {rank}" if rank is not None else "A rank" if is_a_rank else "The command"
     if evidence.signal == "SIGKILL":
         start = f"{who} was killed" if is_a_rank else f"Killed (exit code {code})"
+        if evidence.had_spare_memory and not is_a_rank:
+            return f"{start}, probably by a person or another program, and not for memory."
         return f"{start}, probably for lack of memory. Use less, or a larger node."
     cause = deaths.crash_cause("\n".join(own_lines(evidence.output)[-_CRASH_LINES:]))
     reason = f"{who} {cause or f'crashed with {evidence.signal}, in native code.'}"

@@ -42,7 +42,7 @@ def test_with_many_jobs_charts_and_files(notebook, node):
         line = console.locator(".rjw-line", has_text="ValueError: the newest line").bounding_box()
         return line["y"] + line["height"] - button(console, "Submit").bounding_box()["y"]
 
-    book = notebook(f"rw.JobConsole(client, {SPEC})", address=node.server.address)
+    book = notebook(f"(console := rw.JobConsole(client, {SPEC}))", address=node.server.address)
     write_files(book.folder, {"train.py": TRAIN})
     book.evaluate("[client.submit(rw.JobSpec('true')).id for _ in range(9)]")
     console = book.run(0)
@@ -68,6 +68,12 @@ def test_with_many_jobs_charts_and_files(notebook, node):
     table = console.locator(".rjw-table .rjw-table-scroller")
     wait_until(lambda: table.bounding_box()["height"] < 120)
     wait_until(lambda: span() <= 640)
+
+    oldest = book.evaluate("client.jobs()[-1].id")
+    book.evaluate(f"setattr(console, 'job', client.job({oldest!r}))")
+    expect(table.locator("tr[aria-current=true]", has_text=oldest)).to_be_in_viewport(ratio=0.9)
+    table.get_by_role("button", name=re.compile("^train-")).click()
+    expect(console.get_by_role("status")).to_have_text("Failed")
 
     for name in ("Charts", "Files", "Resources", "Details"):
         tab(console, name)

@@ -150,6 +150,56 @@ def test_the_namespaces_own_choices_are_offered(kube, objects):
     }
 
 
+def mounting(claim, **settings):
+    return rw.ClusterSpec(
+        volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": claim}}],
+        volume_mounts=[{"name": "data", "mountPath": "/mnt/data"}],
+        **settings,
+    )
+
+
+def test_a_claim_for_one_node_is_warned_of_where_there_are_several_pods(kube, objects, caplog):
+    size = {"resources": {"requests": {"storage": "1Gi"}}}
+    for name, mode in {"own": "ReadWriteOnce", "shared": "ReadWriteMany"}.items():
+        objects.create("PersistentVolumeClaim", name, spec={"accessModes": [mode], **size})
+    spec = rw.JobSpec("true")
+    assert spec.check(kube, cluster=mounting("shared")) == []
+    assert spec.check(kube, cluster=mounting("own", workers=0)) == []
+    [warning] = spec.check(kube, cluster=mounting("own"))
+    assert (warning.field, warning.is_error) == ("volumes", False)
+    kube.submit(spec, cluster=mounting("own"))
+    assert "The claim own attaches to one node at a time" in caplog.text
+
+
+def test_the_form_names_what_is_missing_before_submit_and_until_it_is_made(kube, objects):
+    form = rw.SubmitForm(kube)
+    fields = {field.name: field for field in form._cluster.fields}
+    fields["volumes"].text, fields["env_from_secrets"].text = "dtaa:/mnt/data", "s3"
+    remarks = form._options._problems
+    wait_until(lambda: "Volumes names &#x27;dtaa&#x27;, which does not exist" in remarks.value)
+    wait_until(lambda: "Connections names &#x27;s3&#x27;" in remarks.value)
+    objects.create("Secret", "s3")
+    wait_until(lambda: "Connections" not in remarks.value)
+    form.close()
+
+
+@pytest.mark.parametrize("place", ["main", rw.ClusterSpec(idle_minutes=20)], ids=["old", "warm"])
+def test_the_link_to_the_dashboard_goes_with_the_cluster(kube, operator, place):
+    operator.clusters.makes_routes = True
+    operator.add_cluster("main")
+    job = kube.submit(rw.JobSpec("true"), cluster=place)
+    name = job.wait(60).cluster
+    panel = rw.StatusPanel(job)
+    wait_until(lambda: "Dashboard" in panel._link.value)
+    if place == "main":
+        operator.objects.delete("RayCluster", name)
+        wait_until(lambda: kube.jobs() and not panel._link.value)
+    else:
+        kube.end_warm_cluster(name)
+        wait_until(lambda: not panel._link.value)
+    panel.close()
+
+
 def test_without_rights_nothing_is_offered(bare_objects, kubeconfig):
     bare_objects.allow("scientist", documented_rules()[0])
     bare_objects.create("Secret", "plain")

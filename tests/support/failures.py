@@ -50,6 +50,12 @@ def load():
     except KeyError as error:
         raise ValueError("config has no batch_size") from error
 load()"""
+_KILLED_ONCE_MEASURED = """\
+import os, pathlib, time
+run = pathlib.Path(os.environ["RAYJOB_OUTPUT_DIR"])
+run = next(folder for folder in run.parents if folder.parent.name == "rayjob_widgets")
+while not any(run.parents[1].glob(f"**/{run.name}/vitals.json")): time.sleep(0.1)
+os.kill(os.getpid(), 9)"""
 _GROUP = """\
 import asyncio
 async def fetch(n): raise ValueError(f"shard {n} is corrupt")
@@ -122,6 +128,10 @@ OF_THE_COMMAND = {
     "killed": Failure(
         r"Killed \(exit code (137|-9)\), probably for lack of memory",
         python("import os; os.kill(os.getpid(), 9)"),
+    ),
+    "killed while small": script(
+        _KILLED_ONCE_MEASURED,
+        r"Killed \(exit code (137|-9)\), probably by a person .* peak was [\d.]+ MB for the job",
     ),
     "crashed": script(
         "import ctypes, faulthandler\nfaulthandler.enable()\nctypes.string_at(0)",

@@ -18,7 +18,7 @@ from rayjob_widgets.backends.base import (
 )
 from rayjob_widgets.backends.kuberay.api import profiles
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
-from rayjob_widgets.backends.kuberay.api.objects import Json
+from rayjob_widgets.backends.kuberay.api.objects import Json, name_of
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
 from rayjob_widgets.backends.kuberay.ends import stopping
@@ -29,7 +29,7 @@ from rayjob_widgets.backends.kuberay.memory import NamespaceMemory
 from rayjob_widgets.backends.kuberay.queues import known_limits, local_queues
 from rayjob_widgets.backends.kuberay.rayjobs import RayJobs
 from rayjob_widgets.backends.kuberay.status.cluster_health import is_shared
-from rayjob_widgets.backends.kuberay.submit import offers
+from rayjob_widgets.backends.kuberay.submit import offers, references
 from rayjob_widgets.backends.kuberay.submit.submission import RayJobSubmitter
 from rayjob_widgets.backends.kuberay.warm import manifest
 from rayjob_widgets.backends.kuberay.warm.clusters import WarmClusters
@@ -217,7 +217,10 @@ class KubeRayBackend:
         resolved = await profiles.resolved(self.api, placement)
         if resolved.queue and resolved.queue != placement.queue:
             await local_queues.require_profiles_queue(self.api, resolved.queue)
-        return resolved, await known_limits.warnings(self.api, resolved)
+        found = await known_limits.warnings(self.api, resolved)
+        if not isinstance(resolved.cluster, str):
+            found += await references.problems(self.api, resolved.cluster)
+        return resolved, found
 
     async def claims(self) -> list[str]:
         return list(await offers.list_claims(self.api))
@@ -271,12 +274,16 @@ class KubeRayBackend:
         return shared + warm
 
     async def _clusters(self) -> list[Json] | None:
+        linked = set(self.dashboards.links)
         try:
-            return await self.api.list("rayclusters")
+            clusters = await self.api.list("rayclusters")
         except UnauthorizedError as error:
             if self.is_lack_of_a_right(error):
                 return None
             raise
+        for name in linked.difference(map(name_of, clusters)):
+            self.dashboards.note_removal(name)
+        return clusters
 
 
 def _newest_first(statuses: Iterable[JobState]) -> list[JobState]:

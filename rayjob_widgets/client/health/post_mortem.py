@@ -13,7 +13,7 @@ from rayjob_widgets.backends.ray.job_info import failure_reason
 from rayjob_widgets.client.health.checkup import Checkup, live_file
 from rayjob_widgets.client.health.lost_nodes import VERDICT_DELAY, LossInquiry
 from rayjob_widgets.client.health.missing_files import with_local_files
-from rayjob_widgets.client.health.remarks import on_peaks
+from rayjob_widgets.client.health.remarks import had_spare_memory, on_peaks
 from rayjob_widgets.diagnosis import deaths
 from rayjob_widgets.diagnosis.deaths import Death
 from rayjob_widgets.diagnosis.diagnose import Diagnosis, Evidence, diagnose
@@ -64,16 +64,19 @@ class PostMortem:
         landmark = evidence.chain.root.line if evidence.chain else None
         if loss := await self._lost_node(evidence, backend, status, probes=probes):
             return Diagnosis(describe_loss(loss), landmark, lost_node=loss)
-        if death := evidence.death:
+        death = evidence.death
+        if may_be_for_memory := death.may_be_for_memory if death else evidence.signal == "SIGKILL":
+            async with self._optional_evidence():
+                if vitals := parse_vitals(await live_file(backend, status, VITALS)):
+                    checkup.note_vitals(vitals)
+            evidence = replace(evidence, had_spare_memory=had_spare_memory(checkup.peaks))
+        if death:
             reason = await self._cause_of(death, evidence, backend, status)
             found: Diagnosis | None = Diagnosis(reason, landmark)
         else:
             found = await asyncio.to_thread(diagnose, evidence)
             found = await asyncio.to_thread(with_local_files, found, evidence, status)
-        if found and (death.may_be_for_memory if death else evidence.signal == "SIGKILL"):
-            async with self._optional_evidence():
-                if vitals := parse_vitals(await live_file(backend, status, VITALS)):
-                    checkup.note_vitals(vitals)
+        if found and may_be_for_memory:
             found = replace(found, reason=f"{found.reason} {on_peaks(checkup.peaks)}".rstrip())
         return found
 

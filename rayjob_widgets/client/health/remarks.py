@@ -11,6 +11,8 @@ from rayjob_widgets.spec.cluster.capacity import Resources, Usage, format_amount
 LEAST_SILENCE_SECONDS = 60
 IDLE_GPU_SECONDS = 300
 _NEARLY_FULL = 0.85
+# Nodes are not measured during a short job, and any node has this much for one.
+_LITTLE_MEMORY = 256 * 10**6
 # A node that the job has left keeps its last figures.
 _CURRENT_SECONDS = 150
 _LONG_TASK_SECONDS, _PRINTING_SECONDS, _HABIT_BURSTS = 30, 30, 3
@@ -98,6 +100,16 @@ def on_gpus(vitals: Vitals) -> str | None:
         return None
     which = f"{len(times)} reserved GPUs have" if len(times) > 1 else f"Reserved {min(times)} has"
     return f"{which} been idle for {rough_duration(min(times.values()))}."
+
+
+def had_spare_memory(peaks: Sequence[Peak]) -> bool:
+    """A node's samples can miss the job's last growth, so the job's own peak is added to them."""
+    memories = [peak for peak in peaks if peak.quantity == MEMORY]
+    own = max((peak.peak for peak in memories if peak.is_own), default=None)
+    if own is None:
+        return False
+    shares = [(peak.peak + own) / peak.limit for peak in memories if peak.limit]
+    return max(shares) < _NEARLY_FULL if shares else own < _LITTLE_MEMORY
 
 
 def on_peaks(peaks: Sequence[Peak]) -> str:

@@ -92,8 +92,9 @@ async def _submit(target: Target[Backend], request: Request, feedback: Feedback)
     reading_seconds = loop_time() - began
     connection = connection_to(await target.connect(progress))
     if placement and (kuberay := connection.backend.kuberay):
-        placement, of_the_queue = await kuberay.review(placement)
-        warnings += of_the_queue
+        placement, of_the_place = await kuberay.review(placement)
+        # The back end refuses the errors, unless a warm cluster is running in spite of them.
+        warnings += [problem for problem in of_the_place if not problem.is_error]
     cluster = placement.cluster if placement else None
     if not isinstance(cluster, ClusterSpec):
         lacks = await preflight.capacity_problems(work, connection.backend, cluster)

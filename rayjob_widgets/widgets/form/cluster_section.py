@@ -31,6 +31,7 @@ from rayjob_widgets.widgets.form.section import Section, Setting
 _NO_QUEUE = "No queue"
 # These are offered to users who may not list nodes, as most may not.
 _USUAL_ACCELERATORS = (USUAL_GPU, "amd.com/gpu", "intel.com/gpu", "habana.ai/gaudi")
+_USUAL_SIZE = "1 worker with {cpu} CPU and {memory}".format_map(USUAL_AMOUNTS)
 _CLUSTER_FIELDS = [field.name for field in fields(ClusterSpec)]
 
 
@@ -112,7 +113,7 @@ class ClusterSection(Section):
 
     def settings(self) -> list[Setting]:
         given = [setting for setting in super().settings() if setting.field is not self._queue]
-        found = given or [Setting(self._main[0], self.title, "of the usual size")]
+        found = given or [Setting(self._main[0], self.title, _USUAL_SIZE)]
         queue = self._queue.summary or self.queue_choice.value
         return found + ([] if queue == _NO_QUEUE else [Setting(self._queue, "Queue", queue)])
 

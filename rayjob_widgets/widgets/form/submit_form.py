@@ -303,7 +303,9 @@ class SubmitForm(JobWidget):
                 problem for problem in problems if self._fields.field_for(problem.field) is field
             )
             field.show_problems(list(dict.fromkeys(own)))
-        self._cluster.profile.show_problems([p for p in problems if p.field == "profile"])
+        for field in self._cluster.fields:
+            if field.name not in self._fields.by_name:
+                field.show_problems([p for p in problems if p.field == field.name])
         self._place_remarks.value = parts.problems_html(
             replace(p, message=in_labels(p.message, {})) for p in problems if p.field == "cluster"
         )

@@ -39,6 +39,7 @@ from rayjob_widgets.widgets.status.stacks import StacksView
 from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _How = Literal["again", "retry", "resume"]
+_LINK_SECONDS = 2
 
 
 class StatusPanel(JobWidget):
@@ -127,6 +128,7 @@ class StatusPanel(JobWidget):
     @parts.on_loop
     def _watch_job(self, _change: object) -> None:
         self._cancel("watch")
+        self._cancel("link")
         self._cancel("cluster")
         self._held.reset()
         self._cancel("checkpoint")
@@ -143,6 +145,7 @@ class StatusPanel(JobWidget):
         if self.job:
             self._render(job := async_job(self.job))
             self._run("watch", partial(self._watch, job))
+            self._run("link", partial(self._keep_link_current, job))
             self._run("warm", partial(self._warm.follow, job, self._clicks.visibility))
             redraw = partial(self._render, job)
             for name, part in (("cluster", self._held), ("checkpoint", self._checkpoint)):
@@ -212,7 +215,7 @@ class StatusPanel(JobWidget):
         self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
         if self._remedies.is_outdated_by(job):
             self._run("remedies", partial(self._remedies.offer_for, job))
-        self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
+        self._show_link(job)
         has_ended = status.phase.is_final
         self._offer_for_sweeps(job)
         has_stacks = status.phase is Phase.RUNNING and status.has_runner and not status.sweep
@@ -230,6 +233,15 @@ class StatusPanel(JobWidget):
             has_ended and not (job.is_deleted or status.trial),
             f"Delete {what} with its record and saved log?" + self._held.effect_of_deleting(status),
         )
+
+    def _show_link(self, job: AsyncJob) -> None:
+        self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
+
+    async def _keep_link_current(self, job: AsyncJob) -> None:
+        """A cluster can go after its job has ended, and that is no change of the job's status."""
+        while True:
+            await self._clicks.visibility.pause(_LINK_SECONDS)
+            self._show_link(job)
 
     def _offer_for_sweeps(self, job: AsyncJob) -> None:
         status = job.status

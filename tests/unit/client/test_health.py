@@ -16,8 +16,15 @@ from rayjob_widgets.client.status.watcher import Interest
 from rayjob_widgets.diagnosis import deaths
 from rayjob_widgets.diagnosis.diagnose import Evidence
 from rayjob_widgets.logs.view.styles import plain
-from rayjob_widgets.model.vitals import Quiet, Rank, parse_ranks, parse_vitals
-from rayjob_widgets.remote.rayjob_runner.vitals.usage import MAX_POINTS, Reading, Silence, UsageLog
+from rayjob_widgets.model.vitals import Peak, Quiet, Rank, parse_ranks, parse_vitals
+from rayjob_widgets.remote.rayjob_runner.vitals.usage import (
+    MAX_POINTS,
+    MEMORY,
+    OWN,
+    Reading,
+    Silence,
+    UsageLog,
+)
 from rayjob_widgets.spec.cluster.capacity import WaitingGroup, group_shortage
 from rayjob_widgets.widgets.view import resource_charts
 
@@ -174,6 +181,23 @@ def test_rays_own_kill_for_memory():
         "Worker (pid 13211) was killed by Ray, as its node ran out of memory "
         "(3.08GB of 23.54GB were in use, 1.76GB by this worker)."
     )
+
+
+@pytest.mark.parametrize(
+    ("own", "node", "had_spare"),
+    [
+        (14e6, None, True),
+        (2e9, None, False),
+        (2e9, 3e9, True),
+        (14e6, 7.5e9, False),
+        (6e9, 2e9, False),  # It grew after the node's last sample.
+        (None, 1e9, False),
+    ],
+)
+def test_a_kill_is_blamed_on_memory_unless_the_peaks_were_low(own, node, had_spare):
+    owners = [(OWN, own, None), ("node head", node, 8e9)]
+    peaks = [Peak(quantity=MEMORY, owner=o, peak=p, limit=most) for o, p, most in owners if p]
+    assert remarks.had_spare_memory(peaks) is had_spare
 
 
 def test_a_runners_vitals_and_ranks_of_version_1():

@@ -109,6 +109,10 @@ class Dashboards:
         if search and search.task.done() and not _has_failed(search):
             del self._searches[cluster]
 
+    def note_removal(self, cluster: str) -> None:
+        self.links.pop(cluster, None)
+        self.forget(cluster)
+
     async def is_gone(self, cluster: str | None) -> bool:
         """Whether the cluster is removed. Its proxy may go on answering, often with a refusal."""
         try:

@@ -1,17 +1,16 @@
 """Refuses, before anything is created, what KubeRay or Kueue would leave hanging."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 
-from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchKindError, NoSuchObjectError
+from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi, NoSuchObjectError
 from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
 from rayjob_widgets.backends.kuberay.queues.local_queues import choose_queue
 from rayjob_widgets.backends.kuberay.status import cluster_health
+from rayjob_widgets.backends.kuberay.submit import references
 from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError, UploadGoneError
 from rayjob_widgets.remote.rayjob_runner.protocol import INPUT_SCHEME
 from rayjob_widgets.spec.cluster.capacity import fixed_size_shortage
-from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles, uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
@@ -33,8 +32,9 @@ async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Plac
         return placement, await existing_cluster(api, placement.cluster)
     if lack := fixed_size_shortage(spec, placement.cluster):
         raise InvalidInputError(lack.text, lack.field)
-    for kind, name, field in _references(placement.cluster):
-        await _require(api, kind, name, field)
+    for problem in await references.problems(api, placement.cluster):
+        if problem.is_error:
+            raise InvalidInputError(problem.message, problem.field)
     cluster = placement.cluster
     if cluster.restricted is None:
         cluster = replace(cluster, restricted=await _enforces_restricted(api))
@@ -42,7 +42,7 @@ async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Plac
     if placement.priority:
         if not placement.queue:
             raise InvalidInputError("A priority applies only in a queue. Give one.", "priority")
-        await _require(api, "workloadpriorityclasses", placement.priority, "priority", namespace="")
+        await references.require(api, "workloadpriorityclasses", placement.priority, "priority", "")
     return placement, None
 
 
@@ -88,34 +88,3 @@ async def _enforces_restricted(api: KubeApi) -> bool:
         return False
     level = dig(namespace, "metadata", "labels", "pod-security.kubernetes.io/enforce")
     return bool(level == "restricted")
-
-
-def _references(cluster: ClusterSpec) -> Iterator[tuple[str, str, str]]:
-    for field in ("pull_secrets", "env_from_secrets"):
-        yield from (("secrets", name, field) for name in getattr(cluster, field))
-    if cluster.service_account:
-        yield "serviceaccounts", cluster.service_account, "service_account"
-    sources = {
-        "persistentVolumeClaim": ("persistentvolumeclaims", "claimName"),
-        "secret": ("secrets", "secretName"),
-        "configMap": ("configmaps", "name"),
-    }
-    for volume in cluster.volumes:
-        for source, (kind, key) in sources.items():
-            if (name := dig(volume, source, key)) and not dig(volume, source, "optional"):
-                yield kind, str(name), "volumes"
-
-
-async def _require(
-    api: KubeApi, kind: str, name: str, field: str, namespace: str | None = None
-) -> None:
-    try:
-        await api.get(kind, name, namespace=namespace)
-    except NoSuchObjectError:
-        raise InvalidInputError(
-            f"{field} names {name!r}, which does not exist. `oc get {kind}` lists those that do.",
-            field,
-        ) from None
-    except (UnauthorizedError, NoSuchKindError) as error:
-        # If it is missing, the job's reason will say so.
-        _logger.debug("%s/%s was not checked: %s", kind, name, error)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Sequence
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
 from rayjob_widgets.backends.kuberay.api.objects import Json, annotation, dig, name_of
 from rayjob_widgets.backends.kuberay.status import pod_reasons
+from rayjob_widgets.backends.kuberay.submit.references import is_for_many_nodes
 from rayjob_widgets.model.errors import UnauthorizedError
 from rayjob_widgets.spec.cluster.cluster_spec import is_accelerator
 from rayjob_widgets.spec.cluster.placement import Offers
@@ -78,8 +79,7 @@ def _is_connection(secret: Json) -> bool:
 
 
 def _claim_label(claim: Json) -> str:
-    is_shared = {"ReadWriteMany", "ReadOnlyMany"} & set(dig(claim, "spec", "accessModes") or [])
-    return _label(claim) + ("" if is_shared else ", one node at a time")
+    return _label(claim) + ("" if is_for_many_nodes(claim) else ", one node at a time")
 
 
 def _accelerators(nodes: Sequence[Json]) -> list[str]:

@@ -146,7 +146,10 @@ class WarmClusters:
         return list(await asyncio.gather(*map(self._described, live)))
 
     async def describe(self, name: str) -> WarmCluster | None:
-        return await self._described(warm) if (warm := await self.live(name)) else None
+        if warm := await self.live(name):
+            return await self._described(warm)
+        self._dashboards.note_removal(name)
+        return None
 
     async def nodes(self, name: str) -> NodeKinds | None:
         history = await self.history(name) if manifest.name_in(name) else []

@@ -1,6 +1,6 @@
 // The job table. Search, filter and sort happen here, so they work while the kernel is busy.
 
-import { element, setText, tool, toolGroup } from "../../core/static/dom.js";
+import { clamp, element, setText, tool, toolGroup } from "../../core/static/dom.js";
 import { hosted, sendUrgently } from "../../core/static/host.js";
 import { capitalised, JobRow, ROW_HEIGHT, TableBody } from "../../core/static/table_body.js";
 import { ClusterClock } from "./cluster_clock.js";
@@ -80,6 +80,7 @@ class Table {
   #waitNote;
   #busyTimer;
   #fittedHeight = "";
+  #revealed = null;
 
   #query = element("input", {
     type: "search",
@@ -194,6 +195,19 @@ class Table {
         this.#ticked = new Set(selected);
     }
     this.#arrange(false);
+    this.revealOpenRow();
+  }
+
+  // Opening a job shrinks the table. Its row stays in view until the user scrolls it away.
+  revealOpenRow() {
+    const { open } = this.#model.get("state");
+    const { clientHeight, scrollTop } = this.#scroller;
+    const position = this.#shown.findIndex((job) => job.key === open);
+    const occasion = `${open} ${clientHeight}`;
+    if (position < 0 || !clientHeight || occasion === this.#revealed) return;
+    this.#revealed = occasion;
+    const top = position * ROW_HEIGHT; // The heading covers one row.
+    this.#scroller.scrollTop = clamp(scrollTop, top + 2 * ROW_HEIGHT - clientHeight, top);
   }
 
   receive(message) {
@@ -343,7 +357,10 @@ function render({ model, el, waitNote }) {
   el.append(table.node);
   table.load();
   const ticking = setInterval(() => document.hidden || table.draw(), 1000);
-  const resizes = new ResizeObserver(() => table.draw());
+  const resizes = new ResizeObserver(() => {
+    table.revealOpenRow();
+    table.draw();
+  });
   resizes.observe(table.node);
   return () => {
     resizes.disconnect();
