@@ -106,5 +106,9 @@ def importance(name: str) -> int:
     return 0 if _LOSS.search(words := _words(name)) else 1 if _SCORE.search(words) else 2
 
 
+def is_loss_or_score(name: str) -> bool:
+    return importance(name) < 2
+
+
 def _words(name: str) -> str:
     return _CAMEL_CASE.sub(" ", name)

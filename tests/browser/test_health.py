@@ -32,7 +32,7 @@ def test_stacks_resources_and_a_workers_own_log(notebook):
     expect(view.get_by_text("Memory in GB")).to_be_visible()
     tab(view, "Workers")
     expect(view.get_by_role("cell", name="ValueError: bad <row>")).to_be_visible()
-    view.get_by_role("button", name=re.compile("Log of Worker")).click()
+    view.get_by_role("button", name=re.compile("Show log of Worker")).click()
     expect(view).to_contain_text("The log of Worker (pid")
     expect(view.locator(".rjw-log")).to_contain_text("taking the lock **********")
     expect(view.locator(".rjw-log")).not_to_contain_text("Running entrypoint")

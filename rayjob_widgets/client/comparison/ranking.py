@@ -10,6 +10,7 @@ from typing import Any
 from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.comparison.params import params_of
 from rayjob_widgets.metrics.figures import Direction, Summary, direction_of
+from rayjob_widgets.metrics.vocabulary import is_loss_or_score
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.model.status import Phase
 
@@ -65,10 +66,10 @@ async def result_rows(jobs: Sequence[AsyncJob]) -> list[dict[str, Any]]:
         params = {name: _as_number(value) for name, value in params_of(status).items()}
         row: dict[str, Any] = {"job_id": status.job_id, "phase": status.phase, **params}
         for name in names:
-            if name in params:
+            if name in params and not is_loss_or_score(name):
                 continue
             figures = summary.metrics.get(name)
-            row[name] = figures and figures.last
+            row.setdefault(name, figures and figures.last)
             row[f"best_{name}"] = figures and figures.best(is_lower_better=is_lower[name])
         duration = None if status.duration is None else status.duration.total_seconds()
         reason = f"{status.reason} {summary.note}".strip()

@@ -8,7 +8,7 @@ from rayjob_widgets.client.comparison.live import Run
 from rayjob_widgets.client.comparison.params import differing
 from rayjob_widgets.formatting import format_params
 from rayjob_widgets.metrics.figures import Direction, direction_of
-from rayjob_widgets.metrics.vocabulary import importance, is_held_out
+from rayjob_widgets.metrics.vocabulary import importance, is_held_out, is_loss_or_score
 from rayjob_widgets.model.status import Phase
 
 _LABEL_PARAMS = 4
@@ -21,7 +21,7 @@ class Standings:
         self.params = differing([run.params for run in runs])
         names = dict.fromkeys(name for run in runs for name in run.summary.metrics)
         ordered = sorted(
-            names, key=lambda n: (importance(n) == 2, not is_held_out(n), importance(n))
+            names, key=lambda n: (not is_loss_or_score(n), not is_held_out(n), importance(n))
         )
         summaries = [run.summary for run in runs]
         found = {
@@ -29,7 +29,8 @@ class Standings:
             if name in directions
             else direction_of(name, summaries)
             for name in ordered
-            if name not in self.params
+            # Scripts print their parameters. A sweep over `loss` still has a loss to rank by.
+            if name not in self.params or is_loss_or_score(name)
         }
         # For each metric, whether lower is better, and a sentence if that is a guess.
         self.metrics = {name: direction.is_lower_better for name, direction in found.items()}

@@ -31,7 +31,7 @@ def rows(standings: Standings, colours: Mapping[str, int]) -> dict[str, Row]:
         run.key: [
             short_name(run),
             str(run.phase),
-            None if run.seconds is None else round(run.seconds),
+            None if run.seconds is None else int(run.seconds),
             [_value(run, name) for name in params],
             [_figures(run, name) for name in metrics],
             colours.get(run.key),

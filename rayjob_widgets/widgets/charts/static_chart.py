@@ -8,7 +8,7 @@ from html import escape
 from rayjob_widgets.formatting import format_count, format_number, shorten
 from rayjob_widgets.widgets.core.hosted import Message
 
-_CHARTS, _LINES, _LONGEST_TEXT = 4, 8, 40
+_CHARTS, _LINES, _LONGEST_TEXT = 4, 8, 36
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM, _LEGEND_ROW = 300, 150, 62, 24, 290, 120, 13
 _COLOURS = ("#0b62c4", "#d96a04", "#1b7031", "#9c27b0", "#c22222", "#00707a", "#8a5300", "#616161")
 _NOT_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -75,5 +75,5 @@ def _bundle(job: AsyncJob | None, picture: str) -> dict[str, str]:
     return {
         "text/plain": text,
         "text/html": '<div class="rjw-saved-note tex2jax_ignore mathjax_ignore">'
-        f'<pre style="white-space:pre-wrap">{escape(text)}</pre>{picture}</div>',
+        f'<pre style="white-space:pre-wrap;word-break:normal">{escape(text)}</pre>{picture}</div>',
     }

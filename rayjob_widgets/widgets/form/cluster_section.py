@@ -69,21 +69,22 @@ class ClusterSection(Section):
         ]
         # Keep warm has taken its place, so it is shown only for a job that has one.
         self._ttl = _field("ttl_seconds", "Keep for", "after the end, outside the quota")
+        # The short fields are together, or the grid would show them in another order than Tab's.
         self._rest = [
-            Field("image", "Image", _default_image(), clean=_clean, is_multiline=True),
-            self._queue,
-            _field("priority", "Priority", "a Kueue priority class"),
             _field("head_cpu", "Head CPUs", "2"),
             _field("head_memory", "Head RAM", "8Gi"),
+            _field("deadline_seconds", "Deadline", "such as 2h, for each attempt"),
+            _field("retries", "Retries", "0"),
+            self._ttl,
+            _field("priority", "Priority", "a Kueue priority class"),
+            self._queue,
+            Field("image", "Image", _default_image(), clean=_clean, is_multiline=True),
             _list_field("tolerations", "Tolerations", "taints, as key or key=value"),
             _list_field("node_selector", "Node labels", "key=value, for the workers' nodes"),
             _list_field("pull_secrets", "Pull secrets", "for a private image"),
             ChoiceField(
                 "service_account", "Run as", "a service account", _clean, "Pick", _replaced
             ),
-            _field("deadline_seconds", "Deadline", "such as 2h, for each attempt"),
-            _field("retries", "Retries", "0"),
-            self._ttl,
             self._more,
         ]
         self._advanced = Disclosure("More cluster settings", "rjw-grid rjw-whole-row")

@@ -39,12 +39,13 @@ class CodeSection(Section):
         self._tools = parts.box("rjw-row", copy, parts.button("Save", save), self._saved)
         source = parts.Text(
             description="Load from",
-            placeholder="a job file, runtime_env.yaml, a RayJob, or a job's id",
+            placeholder="a YAML or JSON file, or a job's id",
             continuous_update=False,
         )
         button = parts.button("Load", lambda: load(source.value.strip()), "rjw-submit")
         super().__init__(
             "Code",
+            "Load takes a job file, a runtime_env.yaml or a RayJob. "
             "Secrets are written as references to environment variables.",
             parts.box("rjw-row rjw-load", source, button),
             parts.box("rjw-row rjw-whole-row", parts.box("rjw-field", self._kind), self._tools),

@@ -52,7 +52,7 @@ class TargetPicker(Box):
             ),
             _OTHER_KUBE: SignInRow(
                 {"Namespace": "the current one", "API server": "the current one"},
-                "from oc whoami -t, if needed",
+                "oc whoami -t, if needed",
                 "Connect",
                 self._add_kube,
             ),

@@ -70,7 +70,7 @@ def _table_html(workers: list[Worker]) -> str:
     for worker in workers:
         log = (
             f'<button type="button" class="rjw-link" data-press="{escape(_key(worker))}" '
-            f'aria-label="Log of {escape(worker.label)}">Log</button>'
+            f'aria-label="Show log of {escape(worker.label)}">Show log</button>'
         )
         css_class = "rjw-failed" if worker.has_failed else ""
         state = f'<span class="{css_class}">{escape(worker.state)}</span>'

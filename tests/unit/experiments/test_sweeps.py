@@ -203,3 +203,14 @@ def test_a_trial_that_cannot_be_read_is_named_wherever_trials_are_ranked(
     (view := Experiment(print, PageVisibility())).show([client.job(sweep.id)])
     wait_until(lambda: "The metrics of trial 2 may be incomplete" in loop.call(view._picture))
     view.close()
+
+
+def test_a_sweep_over_the_loss_function_is_ranked_by_its_loss(node):
+    spec = rw.JobSpec("echo lr={lr}; echo loss=9; echo loss=$(printf {loss} | wc -c)")
+    sweep = node.client.submit_sweep(spec, [{"loss": "huber", "lr": 1}, {"loss": "l1", "lr": 2}])
+    sweep.wait(100)
+    assert [(row["loss"], row["best_loss"]) for row in sweep.results()] == [("huber", 5), ("l1", 2)]
+    (view := Experiment(print, PageVisibility())).show([node.client.job(sweep.id)])
+    wait_until(lambda: [run.params["loss"] for run in view._standings.runs] == ["l1", "huber"])
+    assert list(view._standings.metrics) == ["loss"]
+    view.close()

@@ -7,7 +7,8 @@ const [LEAST_PX, MOST_PX] = [108, 324];
 // When the log can shrink no further, the table gives up this much, and keeps a row.
 const [MOST_FROM_TABLE_PX, LEAST_TABLE_PX] = [70, 58];
 // What the user has opened is meant to be seen, and takes nothing from the log.
-const OPENED = ".rjw-options, .rjw-comparison, .rjw-stacks, .rjw-status details[open] pre";
+const OPENED =
+  ".rjw-options, .rjw-question, .rjw-comparison, .rjw-stacks, .rjw-status details[open] pre";
 
 // Returns the height that this has gained.
 function squeezeTable(root, lacking) {
