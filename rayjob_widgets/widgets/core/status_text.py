@@ -75,11 +75,3 @@ def details_html(status: JobState) -> str:
         '<details><summary>Full message</summary><pre tabindex="0">'
         f"{escape(status.message)}</pre></details>"
     )
-
-
-def link_html(url: str, is_local: bool) -> str:
-    hint = ' title="To sign in, give it rw.LocalCluster.shared().token"' if is_local else ""
-    return (
-        f'<a class="rjw-dashboard" href="{escape(url)}" '
-        f'target="_blank" rel="noopener noreferrer"{hint}>Dashboard ↗</a>'
-    )

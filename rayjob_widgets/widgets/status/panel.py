@@ -31,6 +31,7 @@ from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.core.hosted import Hosted, Message
 from rayjob_widgets.widgets.core.sign_in import TokenRow
 from rayjob_widgets.widgets.status import pictures
+from rayjob_widgets.widgets.status.dashboard_link import DashboardLink
 from rayjob_widgets.widgets.status.held_cluster import HeldCluster
 from rayjob_widgets.widgets.status.kept_checkpoint import KeptCheckpoint
 from rayjob_widgets.widgets.status.remedy_buttons import RemedyButtons
@@ -39,7 +40,6 @@ from rayjob_widgets.widgets.status.stacks import StacksView
 from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _How = Literal["again", "retry", "resume"]
-_LINK_SECONDS = 2
 
 
 class StatusPanel(JobWidget):
@@ -63,7 +63,7 @@ class StatusPanel(JobWidget):
         self._phase = parts.markup()
         self._title = parts.markup("rjw-title")
         self._figures = parts.markup("rjw-muted")
-        self._link = parts.markup()
+        self._link = DashboardLink()
         self._reason = parts.markup()
         self._details = parts.markup()
         self._timeline = parts.markup("rjw-muted")
@@ -127,15 +127,11 @@ class StatusPanel(JobWidget):
     @traitlets.observe("job")
     @parts.on_loop
     def _watch_job(self, _change: object) -> None:
-        self._cancel("watch")
-        self._cancel("link")
-        self._cancel("cluster")
+        for task in ("watch", "link", "cluster", "checkpoint", "warm", "stacks"):
+            self._cancel(task)
         self._held.reset()
-        self._cancel("checkpoint")
         self._checkpoint.reset()
-        self._cancel("warm")
         self._warm.hide()
-        self._cancel("stacks")
         self._stacks.hide()
         for question in self._questions:
             question.dismiss()
@@ -145,7 +141,7 @@ class StatusPanel(JobWidget):
         if self.job:
             self._render(job := async_job(self.job))
             self._run("watch", partial(self._watch, job))
-            self._run("link", partial(self._keep_link_current, job))
+            self._run("link", partial(self._link.follow, job, self._clicks.visibility))
             self._run("warm", partial(self._warm.follow, job, self._clicks.visibility))
             redraw = partial(self._render, job)
             for name, part in (("cluster", self._held), ("checkpoint", self._checkpoint)):
@@ -215,7 +211,7 @@ class StatusPanel(JobWidget):
         self._notifier.update(job=status.job_id, outcome=outcome, reason=reason)
         if self._remedies.is_outdated_by(job):
             self._run("remedies", partial(self._remedies.offer_for, job))
-        self._show_link(job)
+        self._link.show(job)
         has_ended = status.phase.is_final
         self._offer_for_sweeps(job)
         has_stacks = status.phase is Phase.RUNNING and status.has_runner and not status.sweep
@@ -233,15 +229,6 @@ class StatusPanel(JobWidget):
             has_ended and not (job.is_deleted or status.trial),
             f"Delete {what} with its record and saved log?" + self._held.effect_of_deleting(status),
         )
-
-    def _show_link(self, job: AsyncJob) -> None:
-        self._link.value = status_text.link_html(job.url, job.is_local) if job.url else ""
-
-    async def _keep_link_current(self, job: AsyncJob) -> None:
-        """A cluster can go after its job has ended, and that is no change of the job's status."""
-        while True:
-            await self._clicks.visibility.pause(_LINK_SECONDS)
-            self._show_link(job)
 
     def _offer_for_sweeps(self, job: AsyncJob) -> None:
         status = job.status
