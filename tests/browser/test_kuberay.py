@@ -87,6 +87,10 @@ def test_a_new_cluster_from_the_namespaces_choices(notebook, plane, objects, ope
         console.get_by_label(f"Choices for {label}").select_option(label=choice)
         expect(console.get_by_label(label, exact=True)).to_have_value(text)
     expect(console.get_by_label("Keep for")).to_be_hidden()
+    console.get_by_label("Connections", exact=True).fill("s4")  # The field is not left.
+    expect(console.get_by_role("alert")).to_contain_text("'s4', which does not exist")
+    console.get_by_label("Connections", exact=True).fill("s3")
+    expect(console.get_by_role("alert")).to_have_count(0)
     submit(console, "sleep 600")
 
     button(console, "Tolerate nvidia.com/gpu=present").click()

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.browser.test_console import button, option, summary, tab
 from tests.browser.test_working_day import assert_accessible
 from tests.support.files import write_files
+from tests.support.jobs import numbered
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.extended
@@ -90,3 +91,16 @@ def test_with_many_jobs_charts_and_files(notebook, node):
     book.use_theme("Light")
     assert console.locator(".rjw-console").evaluate("node => node.scrollWidth <= node.clientWidth")
     book.command("application:toggle-left-area")
+
+
+def test_in_the_users_own_row_and_at_the_users_own_height(notebook, scripted):
+    scripted.ray.add("job").say(numbered(0, 100))
+    cell = """import ipywidgets
+pane = rw.LogPane(client.job("job"))
+pane.layout.height = "200px"
+ipywidgets.HBox([rw.SubmitForm(client), pane])"""
+    row = notebook(cell, address=scripted.address).run(0)
+    expect(row.locator(".rjw-line").get_by_text("line 99")).to_be_visible()
+    form, log, pane = (row.locator(f".rjw-{n}").bounding_box() for n in ("form", "log", "pane"))
+    assert min(form["width"], pane["width"]) > 300
+    assert (log["height"], pane["height"]) == (200, 200)

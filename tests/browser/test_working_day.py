@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 import rayjob_widgets as rw
 from tests.browser.test_console import CONSOLE, button, option, submit, tab
 from tests.support.jobs import Puppet, python
+from tests.support.lab import BLOCKING_CELL
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -127,6 +128,43 @@ def test_a_bulk_delete_says_what_is_hidden_and_leaves_no_trace(notebook, scripte
     button(table, "Delete 2 jobs").click()
     wait_until(lambda: book.evaluate("len(table.selected)") == 0)
     expect(table.locator(".rjw-stroke")).to_have_count(0)
+
+
+def test_delete_behind_a_running_cell_spares_the_job_that_was_clicked_before(notebook, scripted):
+    for name in ("shown", "clicked"):
+        scripted.ray.add(name).end()
+    book = notebook(CONSOLE, BLOCKING_CELL, address=scripted.address)
+    console = book.run(0)
+    button(console, "shown").click()
+    expect(console.locator(".rjw-status .rjw-busy-note")).to_be_attached()
+    with book.blocked_by(1):
+        button(console, "clicked").click()
+        button(console, "Delete").click()
+        expect(console).to_contain_text("Delete shown with")
+        button(console, "Delete job").click()
+    expect(console.locator(".rjw-title")).to_have_text("clicked")
+    wait_until(lambda: "Nothing was done" in console.inner_text() or len(scripted.ray.jobs) < 2)
+    assert "clicked" in scripted.ray.jobs
+
+
+def test_the_table_keeps_the_users_place(notebook, scripted):
+    def top_of(name):
+        return button(table, name).bounding_box()["y"] - scroller.bounding_box()["y"]
+
+    for number in range(40):
+        scripted.ray.skew = number - 100
+        scripted.ray.add(f"run-{number:02}").end()
+    scripted.ray.skew = 0
+    table = notebook("rw.JobTable(client)", address=scripted.address).run(0)
+    scroller = table.locator(".rjw-table .rjw-table-scroller")
+    button(table, "run-39").click()
+    expect(table.locator("tr[aria-current=true]")).to_contain_text("run-39")
+    scroller.evaluate("node => node.scrollTop = 560")
+    before = top_of("run-17")
+    scroller.evaluate("node => node.style.height = '160px'")
+    scripted.ray.add("newest")
+    expect(table).to_contain_text("41 jobs")
+    assert top_of("run-17") == before
 
 
 def test_the_dashboard_opens_through_the_jupyter_server(notebook, client):

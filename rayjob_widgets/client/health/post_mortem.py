@@ -27,6 +27,7 @@ from rayjob_widgets.model.state import JobState, RayState
 from rayjob_widgets.model.vitals import Rank, parse_ranks, parse_vitals
 from rayjob_widgets.model.workers import Worker
 from rayjob_widgets.remote.rayjob_runner.protocol import RANKS, VITALS
+from rayjob_widgets.remote.rayjob_sweep import TALLY
 from rayjob_widgets.secrets.masking import mask_text
 from rayjob_widgets.secrets.redaction import redacted
 
@@ -64,6 +65,9 @@ class PostMortem:
         landmark = evidence.chain.root.line if evidence.chain else None
         if loss := await self._lost_node(evidence, backend, status, probes=probes):
             return Diagnosis(describe_loss(loss), landmark, lost_node=loss)
+        if status.sweep and status.exit_code == 1 and TALLY in evidence.end:
+            which = "Every trial that was run again" if status.sweep.retry else "Every trial"
+            return Diagnosis(f"{which} has failed. Open one to see why.")
         death = evidence.death
         if may_be_for_memory := death.may_be_for_memory if death else evidence.signal == "SIGKILL":
             async with self._optional_evidence():

@@ -16,6 +16,8 @@ SWEEP_KEY = "rayjob_widgets_sweep"
 # The plan is a file, so it has this mark in place of the secret that such a variable holds.
 SECRET_VARIABLE = "RAYJOB_SWEEP_SECRET_{}"
 SECRET_MARK = "\0{}\0"
+# Starts the last line that the coordinator prints once every trial has ended.
+TALLY = "Trial status:"
 
 # The name of a trial's log among its gathered files.
 LOG = "log"

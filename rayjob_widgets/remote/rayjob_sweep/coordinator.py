@@ -23,7 +23,7 @@ from ..rayjob_runner.protocol import (
     lineage_of,
     on_volume,
 )
-from . import FOLDER, SECRET_VARIABLE, SWEEP_KEY, VERSION, trial_id
+from . import FOLDER, SECRET_VARIABLE, SWEEP_KEY, TALLY, VERSION, trial_id
 from .gathering import gather
 from .journal import Journal
 from .room import trials_at_once
@@ -76,7 +76,7 @@ class Coordinator:
             self._stop_the_rest()
         self._gathering.shutdown()
         tally = Counter(trial.status for trial in self._trials)
-        print("Trial status:", " | ".join(f"{n} {status}" for status, n in sorted(tally.items())))
+        print(TALLY, " | ".join(f"{n} {status}" for status, n in sorted(tally.items())))
         return int(tally["FAILED"] == len(self._trials))
 
     def _restore(self) -> None:

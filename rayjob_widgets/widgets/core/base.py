@@ -34,6 +34,7 @@ class JobWidget(Container, ipywidgets.VBox):
         self._is_closed = False
         # The error that is shown now.
         self._error: Exception | None = None
+        self._subject_of_click: str | None = None
         super().__init__(_dom_classes=["rjw", css_class, "mathjax_ignore", "tex2jax_ignore"])
         self._feedback = parts.markup("rjw-feedback")
         if self._stands_alone:
@@ -55,13 +56,21 @@ class JobWidget(Container, ipywidgets.VBox):
 
     @cached_property
     def _clicks(self) -> Hosted:
-        return Hosted("core/static/clicks.js", self._on_browser_message)
+        return Hosted("core/static/clicks.js", self._receive)
 
     @parts.on_loop
     def _lay_out(self, *children: ipywidgets.Widget) -> None:
         """This sends the parts. On another thread, it could miss a change that the loop makes."""
         styles = [parts.markup("rjw-style", f"<style>{style_sheet()}</style>")]
         self.children = [*(styles if self._stands_alone else ()), self._clicks, *children]
+
+    def _receive(self, message: Message) -> None:
+        self._subject_of_click = message.get("subject", self._subject_of_click)
+        self._on_browser_message(message)
+
+    def _shows(self, subject: str) -> bool:
+        """Whether the markup that had this ``data-subject`` still stands for the same thing."""
+        return False
 
     def _on_browser_message(self, message: Message) -> None:
         if "button" in message:
@@ -106,6 +115,10 @@ class JobWidget(Container, ipywidgets.VBox):
     def _act(self, work: Callable[[], Work]) -> Future[None]:
         """Carry out a click. Unlike a task, it is finished even if the widget closes."""
         self._feedback.value = ""
+        # Behind a running cell, a click can wait after one that opens another job.
+        subject, self._subject_of_click = self._subject_of_click, None
+        if subject and not self._shows(subject):
+            work = _refuse
         return loop.start(self._showing_errors(work))
 
     async def _set_off_loop(self, name: str, value: object) -> None:
@@ -165,6 +178,10 @@ class JobPart(JobWidget, Deferred):
     """Is never displayed by itself. Its owner sends it, styles it and closes it."""
 
     _stands_alone = False
+
+
+async def _refuse() -> None:
+    raise RayJobError("Nothing was done: your click was for what was shown before this.")
 
 
 def _job_widgets_in(box: ipywidgets.Widget) -> Iterator[JobWidget]:

@@ -30,12 +30,11 @@ def phase_html(phase: Phase, attributes: str = "") -> str:
     )
 
 
-def title_html(status: JobStatus, key: str) -> str:
+def title_html(status: JobStatus, subject: str) -> str:
     name = "" if status.job_id.startswith(status.name) else f"<span>{escape(status.name)}</span> "
     job_id = f"<code>{escape(status.job_id)}</code>"
-    return (
-        f'<span data-job="{escape(key)}" title="{escape(status.entrypoint)}">{name}{job_id}</span>'
-    )
+    hint = escape(status.entrypoint)
+    return f'<span data-subject="{subject}" title="{hint}">{name}{job_id}</span>'
 
 
 def figures(status: JobState) -> str:

@@ -17,13 +17,14 @@ from rayjob_widgets.spec.cluster.placement import Offers, Placement, Queues, cle
 from rayjob_widgets.spec.cluster.pod_text import NOTATIONS, Settings, items_in
 from rayjob_widgets.spec.cluster.profile import Profile
 from rayjob_widgets.spec.cluster.quota import USUAL_GPU, format_number_of
+from rayjob_widgets.spec.problem import Problem, as_problem
 from rayjob_widgets.spec.quantities import format_seconds
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.core.deferred import set_visible
 from rayjob_widgets.widgets.core.tabs import Disclosure
 from rayjob_widgets.widgets.form.choice_field import ChoiceField
-from rayjob_widgets.widgets.form.field import Field
+from rayjob_widgets.widgets.form.field import Field, read_drafts
 from rayjob_widgets.widgets.form.more_field import MoreField
 from rayjob_widgets.widgets.form.profile_field import ProfileField
 from rayjob_widgets.widgets.form.section import Section, Setting
@@ -99,7 +100,6 @@ class ClusterSection(Section):
             *self._main,
             *self._rest,
         )
-        self.add_class("rjw-cluster")
         parts.on_edit(self._ttl.input, self._arrange)
         self._show_queue(None)
         self._arrange()
@@ -125,12 +125,26 @@ class ClusterSection(Section):
 
     @property
     def placement(self) -> Placement:
-        plain = (field for field in self.fields if field not in (self._more, self._queue))
-        given = {field.name: value for field in plain if (value := field.read()) is not None}
+        return self._placement_of({f.name: f.read() for f in self.fields if f is not self._queue})
+
+    def read_draft(self) -> tuple[Placement | None, list[Problem]]:
+        """The place as far as it is typed and valid, and what is not valid."""
+        values, problems = read_drafts(field for field in self.fields if field is not self._queue)
+        try:
+            return self._placement_of(values), problems
+        except InvalidInputError as error:
+            return None, [*problems, as_problem(error)]
+
+    def show_problems(self, problems: Sequence[Problem]) -> None:
+        for field in self.fields:
+            field.show_problems([problem for problem in problems if problem.field == field.name])
+
+    def _placement_of(self, values: Mapping[str, Any]) -> Placement:
+        given = {name: value for name, value in values.items() if value is not None}
+        more = given.pop(self._more.name, {})
         cluster = {name: given.pop(name) for name in list(given) if name in _CLUSTER_FIELDS}
         for name in cluster.keys() & NOTATIONS.keys():
             cluster |= cluster.pop(name)
-        more = self._more.read()
         if _is_head_alone(cluster | more) and "node_selector" in cluster:
             cluster["head_node_selector"] = cluster.pop("node_selector")
         return Placement(

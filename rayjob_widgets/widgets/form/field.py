@@ -1,7 +1,7 @@
 """A labelled input with its problems beside it."""
 
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -143,3 +143,15 @@ class Field(Box):
             self.check()
         else:
             self.show_error(None)
+
+
+def read_drafts(fields: Iterable[Field]) -> tuple[dict[str, Any], list[Problem]]:
+    """The values as far as they are typed and valid, and what is not valid."""
+    values, problems = {}, []
+    for field in fields:
+        try:
+            values[field.name] = field.read(with_draft=True)
+        except InvalidInputError as error:
+            if not field.is_blank:  # Blank is no mistake before Submit.
+                problems.append(Problem(str(error), field.name, is_error=True))
+    return values, problems

@@ -28,7 +28,7 @@ from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.form import spec_sections
 from rayjob_widgets.widgets.form.call_fields import EntrypointField
-from rayjob_widgets.widgets.form.field import Field
+from rayjob_widgets.widgets.form.field import Field, read_drafts
 from rayjob_widgets.widgets.form.folder_field import FolderField
 from rayjob_widgets.widgets.form.more_field import MoreField
 from rayjob_widgets.widgets.form.section import Section
@@ -86,13 +86,8 @@ class SpecFields:
 
     def read_draft(self) -> tuple[JobSpec | None, list[Problem]]:
         """The job as far as it is typed and valid, and what is not valid."""
-        values, problems = {"entrypoint": "true"}, []
-        for name, field in self.by_name.items():
-            try:
-                values[name] = field.read(with_draft=True)
-            except InvalidInputError as error:
-                if not field.is_blank:  # Blank is no mistake before Submit.
-                    problems.append(Problem(str(error), name, is_error=True))
+        values, problems = read_drafts(self.by_name.values())
+        values.setdefault("entrypoint", "true")
         try:
             if self.entrypoint.has_draft and isinstance(values["entrypoint"], str):
                 values["entrypoint"] = _to_check(values["entrypoint"])

@@ -87,11 +87,9 @@ class SubmitForm(JobWidget):
         self._fields = SpecFields()
         self._cluster = ClusterSection()
         self._code = CodeSection(self._review_soon, self._on_load, self._on_save)
+        self._warm = WarmClusterBar(self._act)
         self._picker = TargetPicker(
-            first,
-            self._on_target,
-            WarmClusterBar(self._act),
-            offers_others=self._offers_other_clusters,
+            first, self._on_target, self._warm, offers_others=self._offers_other_clusters
         )
         general, *sections = self._fields.sections
         self._options = Options([general, self._cluster, *sections, self._code], self._on_move)
@@ -174,9 +172,14 @@ class SubmitForm(JobWidget):
             self._review_soon()
 
     def _on_press(self, key: str) -> None:
-        for field in self._active_fields():
-            if field.key == key:
-                self._lead_to(field)
+        if field := self._field_with(key):
+            self._lead_to(field)
+
+    def _shows(self, subject: str) -> bool:
+        return self._warm.shows(subject)
+
+    def _field_with(self, key: str) -> Field | None:
+        return next((field for field in self._active_fields() if field.key == key), None)
 
     def _lead_to(self, field: Field) -> None:
         self._options.reveal(field)
@@ -216,7 +219,7 @@ class SubmitForm(JobWidget):
             self._act(partial(self._send_code, message))
         elif "draft" not in message:
             super()._on_browser_message(message)
-        elif field := self._fields.by_name.get(message["field"]):
+        elif field := self._field_with(message["field"]):
             field.take_draft(message["draft"])
             self._review_soon()
 
@@ -293,19 +296,21 @@ class SubmitForm(JobWidget):
         self._fields.entrypoint.note.value = escape(self._fields.describe_sweep())
         problems += await self._local_problems(spec) if spec else []
         has_local = bool(problems)
-        if spec:
-            with ignoring(InvalidInputError):  # The cluster's fields show their own errors.
-                if self._client:
-                    client = async_client(self._client)
-                    problems += await client.capacity_problems(spec, self._placement())
+        placement, mistyped = (
+            self._cluster.read_draft() if self._makes_cluster else (self._placement(), [])
+        )
+        if spec and self._client and (placement or not mistyped):
+            with ignoring(InvalidInputError):  # Submit says it.
+                problems += await async_client(self._client).capacity_problems(spec, placement)
         for field in self._fields.by_name.values():
             own = (
                 problem for problem in problems if self._fields.field_for(problem.field) is field
             )
             field.show_problems(list(dict.fromkeys(own)))
-        for field in self._cluster.fields:
-            if field.name not in self._fields.by_name:
-                field.show_problems([p for p in problems if p.field == field.name])
+        # Of a name that both have, such as memory, a problem from the cluster means the job's.
+        self._cluster.show_problems(
+            [*mistyped, *(p for p in problems if p.field not in self._fields.by_name)]
+        )
         self._place_remarks.value = parts.problems_html(
             replace(p, message=in_labels(p.message, {})) for p in problems if p.field == "cluster"
         )

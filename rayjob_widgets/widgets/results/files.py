@@ -68,6 +68,7 @@ class FilesView(JobPart):
     @parts.on_loop
     def _follow_job(self, _change: object) -> None:
         self._cancel("files")
+        self._last_wanted = []
         self._results, self._files, self._downloading, self._list.options = None, [], None, []
         for text in (self._value, self._notes, self.versions, self._progress, self._feedback):
             text.value = ""

@@ -1,6 +1,7 @@
 """The live status panel."""
 
 import asyncio
+import uuid
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import nullcontext
@@ -15,7 +16,6 @@ from rayjob_widgets.client.async_job import AsyncJob
 from rayjob_widgets.client.async_rerun import AsyncRerun
 from rayjob_widgets.client.async_sweep import FAILURES, AsyncSweep
 from rayjob_widgets.client.job import Job, async_job
-from rayjob_widgets.client.job_list import key_of
 from rayjob_widgets.client.submit.resubmitting import Files
 from rayjob_widgets.client.submit.submitting import Feedback
 from rayjob_widgets.client.submit.variant import Variant
@@ -78,7 +78,7 @@ class StatusPanel(JobWidget):
         self._to_sweep = parts.button("All trials", self._open_sweep)
         self._how: _How = "again"
         self._which_files = RerunQuestion(lambda files: self._run_again(files, self._how))
-        self._changed = ""
+        self._changed = self._subject = ""
         self._token_row = self._console.token_row if self._console else TokenRow()
         self._token_row.signed_in.connect(self._clear_error)
         self._held = HeldCluster()
@@ -129,6 +129,7 @@ class StatusPanel(JobWidget):
     def _watch_job(self, _change: object) -> None:
         for task in ("watch", "link", "cluster", "checkpoint", "warm", "stacks"):
             self._cancel(task)
+        self._subject = uuid.uuid4().hex
         self._held.reset()
         self._checkpoint.reset()
         self._warm.hide()
@@ -189,15 +190,18 @@ class StatusPanel(JobWidget):
             self._token_row.want(self, async_job(self.job))
 
     def _on_browser_message(self, message: Message) -> None:
-        if message.get("type") != "stop":
-            super()._on_browser_message(message)
-        elif self.job and message["job"] == key_of(async_job(self.job).status):
+        if message.get("type") == "stop":
             self._request_stop()
+        else:
+            super()._on_browser_message(message)
+
+    def _shows(self, subject: str) -> bool:
+        return subject == self._subject or self._warm.shows(subject)
 
     def _render(self, job: AsyncJob) -> None:
         status = job.live_status()
         self._phase.value = status_text.phase_html(status.phase, 'role="status"')
-        self._title.value = status_text.title_html(status, key_of(status))
+        self._title.value = status_text.title_html(status, self._subject)
         self._token_row.want(job, job if job.is_refused and status.connection_error else None)
         set_visible(self._again, not job.is_deleted)
         set_visible(self._edit, bool(self._console) and not job.is_deleted)
@@ -265,6 +269,7 @@ class StatusPanel(JobWidget):
             self._act(async_job(self.job).stop)
 
     def _set_suspended(self, is_suspended: bool) -> None:
+        self._stop.dismiss()
         if self.job:
             self._act(partial(async_job(self.job).set_suspended, is_suspended))
 
@@ -327,16 +332,13 @@ class StatusPanel(JobWidget):
     def _submit_again(self, submit: Callable[[Feedback], Awaitable[AsyncJob | None]]) -> None:
         async def run() -> None:
             warnings: list[str] = []
-            try:
-                if job := await submit(Feedback(self._show_progress, warnings.append)):
-                    await self._set_off_loop("job", Job(job))
-                self._feedback.value = "".join(map(parts.warning_html, warnings))
-            finally:
-                self._again.disabled = False
+            if job := await submit(Feedback(self._show_progress, warnings.append)):
+                await self._set_off_loop("job", Job(job))
+            self._feedback.value = "".join(map(parts.warning_html, warnings))
 
         if not self._again.disabled:
             self._again.disabled = True
-            self._act(run)
+            self._act(run).add_done_callback(lambda _: setattr(self._again, "disabled", False))
 
 
 class PanelInView(StatusPanel, JobPart):

@@ -29,6 +29,7 @@ class WarmClusterBar(Box):
         self._is_shown_elsewhere = is_shown_elsewhere or (lambda _name: False)
         self._handle: WarmHandle | None = None
         self._is_busy = False
+        self._name: str | None = None
         self._text = parts.markup("rjw-muted rjw-grow")
         self._longer = parts.button("Keep 1 hour longer", partial(act, self._extend))
         self._end = Confirmation("End cluster", "End cluster now", partial(act, self._end_now))
@@ -37,17 +38,22 @@ class WarmClusterBar(Box):
         self.hide()
 
     def hide(self) -> None:
-        self._handle = None
+        self._handle = self._name = None
         self._end.dismiss()
         set_visible(self, False)
+
+    def shows(self, name: str) -> bool:
+        return name == self._name
 
     def show(self, handle: WarmHandle, cluster: WarmCluster | None, unfetched: list[str]) -> None:
         if cluster is None or (self._is_shown_elsewhere(cluster.name) and not unfetched):
             self.hide()
         elif not self._is_busy:
-            self._handle, self._text.value = handle, escape(str(cluster))
+            self._handle, self._name = handle, cluster.name
+            html = f'<span data-subject="{escape(cluster.name)}">{escape(str(cluster))}</span>'
             if unfetched:
-                self._text.value += parts.warning_html(f"Not fetched yet: {_listed(unfetched)}.")
+                html += parts.warning_html(f"Not fetched yet: {_listed(unfetched)}.")
+            self._text.value = html
             set_visible(self._longer, cluster.is_ready)
             self._end.offer(True, _question(cluster, handle.unfetched()))
             set_visible(self, True)

@@ -100,6 +100,13 @@ def test_a_retry_runs_only_the_failed_trials(node, gate, is_restarted):
     assert len(node.jobs) == 5
 
 
+def test_a_sweep_or_retry_whose_trials_all_fail_says_so(node):
+    first = node.client.submit_sweep(fit_spec("code"), {"lr": [-1, -2]})
+    assert first.wait(100).reason == "Every trial has failed. Open one to see why."
+    again = rw.Sweep(loop.run(first._async.retry_failed(None, Feedback())))
+    assert again.wait(100).reason.startswith("Every trial that was run again has failed.")
+
+
 def test_a_trial_that_waited_past_rays_limit_is_submitted_again(node, monkeypatch):
     start = node._start
 

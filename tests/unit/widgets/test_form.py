@@ -80,6 +80,14 @@ def section_with(**typed):
     return section
 
 
+def test_a_clusters_draft_has_what_is_valid_and_names_the_rest():
+    section = section_with(pull_secrets="Bad/Name", workers="2")
+    next(field for field in section.fields if field.name == "env_from_secrets").take_draft("s3")
+    place, problems = section.read_draft()
+    assert (place.cluster.workers, place.cluster.env_from_secrets) == (2, ("s3",))
+    assert [problem.field for problem in problems] == ["pull_secrets"]
+
+
 def test_pod_settings_are_typed_as_lists_and_come_back_as_typed():
     typed = {
         "volumes": "data:/mnt/data, data:/again:ro",

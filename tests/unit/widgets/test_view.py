@@ -1,6 +1,9 @@
 """A job's tabs, on a scripted dashboard."""
 
+import re
+
 import ipywidgets
+import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.client import loop
@@ -26,6 +29,23 @@ def test_a_new_console_sends_few_widgets_and_closes_them_all(scripted):
     loop.call(console.form._options.set_open, True)
     console.close()
     assert len(ipywidgets.widgets.widget._instances) == before
+
+
+@pytest.mark.parametrize("name", ["Delete job", "Run again"])
+def test_a_click_that_waited_is_not_applied_to_a_job_that_was_opened_meanwhile(scripted, name):
+    client = rw.RayJobClient(scripted.address)
+    for job_id in ("seen", "next"):
+        scripted.ray.add(job_id).end()
+    panel = rw.StatusPanel(client.job("seen"))
+    [subject] = re.findall(r'data-subject="(\w+)"', panel._title.value)
+    panel.job = client.job("next")
+    loop.call(panel._receive, {"subject": subject, "id": "ping"})
+    {"Delete job": panel._delete.children[1], "Run again": panel._again}[name].click()
+    wait_until(lambda: "Nothing was done" in panel._feedback.value and not panel._again.disabled)
+    assert set(scripted.ray.jobs) == {"seen", "next"}
+    panel._delete.children[1].click()
+    wait_until(lambda: set(scripted.ray.jobs) == {"seen"})
+    panel.close()
 
 
 def test_a_tab_appears_with_its_content_and_goes_with_its_job(scripted):

@@ -11,6 +11,12 @@ function describeToggle(button) {
   button.setAttribute("aria-expanded", button.classList.contains("rjw-open"));
 }
 
+// The job or cluster that the user sees beside a button. See `JobWidget._act`.
+function subjectOf(button) {
+  const part = button.closest(".rjw-warm, .rjw-status");
+  return part?.querySelector("[data-subject]")?.dataset.subject ?? null;
+}
+
 function render({ model, el, waitNote }) {
   const listeners = new AbortController();
   const waiting = new Map();
@@ -84,7 +90,7 @@ function render({ model, el, waitNote }) {
     if (isRepeat || mustWait) event.stopPropagation();
     if (isRepeat) return;
     button.classList.add("rjw-pending");
-    await ping();
+    await ping({ subject: subjectOf(button) });
     button.classList.remove("rjw-pending");
     if (mustWait) {
       released = button;
@@ -94,9 +100,8 @@ function render({ model, el, waitNote }) {
   }
 
   function stop(button) {
-    const { job } = button.closest(".rjw").querySelector("[data-job]").dataset;
     button.parentElement.querySelector(".rjw-toggle.mod-active")?.click(); // Closes the question.
-    if (!sendUrgently(model, { type: "stop", job })) ping();
+    if (!sendUrgently(model, { type: "stop", subject: subjectOf(button) })) ping();
   }
 
   async function copy(button) {
@@ -125,8 +130,8 @@ function render({ model, el, waitNote }) {
 
   // A field's value is sent only when it is left. To be checked sooner, it goes as a message.
   function onInput({ target }) {
-    const field = target.closest(".rjw-field")?.className.match(/rjw-field-(\w+)/)?.[1];
-    if (!field || target.closest(".rjw-cluster")) return;
+    const field = target.closest(".rjw-field")?.className.match(/rjw-key-(\w+)/)?.[1];
+    if (!field || target.matches("select")) return;
     clearTimeout(typingTimer);
     typingTimer = setTimeout(() => {
       if (document.activeElement === target) model.send({ field, draft: target.value });

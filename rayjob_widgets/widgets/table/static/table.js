@@ -80,7 +80,7 @@ class Table {
   #waitNote;
   #busyTimer;
   #fittedHeight = "";
-  #revealed = null;
+  #revealed = { open: null, height: 0 };
 
   #query = element("input", {
     type: "search",
@@ -112,8 +112,7 @@ class Table {
     "div",
     { class: "rjw-question" },
     this.#question,
-    this.#confirm,
-    this.#cancel,
+    toolGroup(this.#confirm, this.#cancel),
   );
   #tickAll = element("input", {
     type: "checkbox",
@@ -194,20 +193,38 @@ class Table {
       if (!this.#echoes.delete(this.#kernelSelection) && !isLeftOver)
         this.#ticked = new Set(selected);
     }
-    this.#arrange(false);
+    this.#keepingPlace(() => this.#arrange(false));
     this.revealOpenRow();
   }
 
   // Opening a job shrinks the table. Its row stays in view until the user scrolls it away.
   revealOpenRow() {
     const { open } = this.#model.get("state");
-    const { clientHeight, scrollTop } = this.#scroller;
-    const position = this.#shown.findIndex((job) => job.key === open);
-    const occasion = `${open} ${clientHeight}`;
-    if (position < 0 || !clientHeight || occasion === this.#revealed) return;
-    this.#revealed = occasion;
-    const top = position * ROW_HEIGHT; // The heading covers one row.
-    this.#scroller.scrollTop = clamp(scrollTop, top + 2 * ROW_HEIGHT - clientHeight, top);
+    const { clientHeight: height, scrollTop } = this.#scroller;
+    const position = this.#positionOf(open);
+    if (position < 0 || !height) return;
+    const [before, top] = [this.#revealed, position * ROW_HEIGHT];
+    this.#revealed = { open, height };
+    // The heading covers one row.
+    const wasInView =
+      Math.max(scrollTop - top, top - scrollTop + 2 * ROW_HEIGHT - before.height) < ROW_HEIGHT;
+    if (open !== before.open || (height < before.height && wasInView))
+      this.#scroller.scrollTop = clamp(scrollTop, top + 2 * ROW_HEIGHT - height, top);
+  }
+
+  // Jobs that come or go above the rows in view do not move those.
+  #keepingPlace(change) {
+    const { scrollTop } = this.#scroller;
+    const before = Math.ceil(scrollTop / ROW_HEIGHT);
+    const anchor = scrollTop ? this.#shown[before]?.key : null;
+    change();
+    const after = this.#positionOf(anchor);
+    if (after >= 0 && after !== before)
+      this.#scroller.scrollTop = scrollTop + (after - before) * ROW_HEIGHT;
+  }
+
+  #positionOf(key) {
+    return key ? this.#shown.findIndex((job) => job.key === key) : -1;
   }
 
   receive(message) {
