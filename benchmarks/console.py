@@ -70,6 +70,7 @@ def return_after_a_wait(bench, cell, is_usable):
         setup = f"import ipywidgets; job = client.job({job.id!r})"
         with bench.notebook(cell, "job.wait()", setup) as book:
             page, requests = book.page, []
+            page.set_default_timeout(60_000)
             book.run(2)
             book.run(0)
             page.wait_for_function(is_usable)

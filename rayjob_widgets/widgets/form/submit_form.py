@@ -49,7 +49,7 @@ from rayjob_widgets.widgets.form.labels import in_labels
 from rayjob_widgets.widgets.form.options import Options
 from rayjob_widgets.widgets.form.remedies import InputsOffer, VolumeOffer
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
-from rayjob_widgets.widgets.form.target_picker import TargetPicker
+from rayjob_widgets.widgets.form.target_picker import SETTLE_SECONDS, TargetPicker
 from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
 
 _CANCELLED = "Cancelled. If the request had already left, the job is in the list."
@@ -279,7 +279,7 @@ class SubmitForm(JobWidget):
         self._run("review", self._review)
 
     async def _review(self) -> None:
-        await asyncio.sleep(0.05)  # Fields that change together are reviewed once.
+        await asyncio.sleep(SETTLE_SECONDS)
         self._options.summarize()
         began = time.monotonic()
         while await self._find_problems():  # Their cause may be a file, or the cluster.

@@ -26,6 +26,8 @@ _OTHER_RAY = "Another Ray cluster…"
 _OTHER_KUBE = "OpenShift AI or Kubernetes…"
 _CONNECTED = '<span class="rjw-succeeded" aria-hidden="true">●</span> connected'
 _REFRESH_SECONDS = 5
+# A check waits this long, so that several changes cause one, and a new form is drawn first.
+SETTLE_SECONDS = 0.15
 
 
 class TargetPicker(Box):
@@ -107,6 +109,7 @@ class TargetPicker(Box):
     ) -> None:
         self._connection.value, self.is_failing, is_saved = "", False, not self._offers_others
         self._warm_bar.hide()
+        await asyncio.sleep(SETTLE_SECONDS)
         if self._offers_others and self._clusters.kube is None and environment.is_in_kubernetes():
             with ignoring(RayJobError):
                 self._clusters.add(await asyncio.to_thread(KubeRayClient))
