@@ -62,7 +62,7 @@ def test_the_cluster_is_held_while_the_kernel_fetches(kube, operator, tmp_path):
     assert (job.download(tmp_path) / "model.pt").stat().st_size == 3_000_000
 
 
-def test_an_output_volume_must_be_mounted(kube):
+def test_an_output_volume_must_be_mounted(kube, objects):
     spec = rw.JobSpec("true", outputs=["a"], output_volume="/mnt/results/mine")
     with pytest.raises(rw.InvalidInputError, match="No volume is mounted"):
         kube.submit(spec)
@@ -70,6 +70,8 @@ def test_an_output_volume_must_be_mounted(kube):
         volumes=[{"name": "results", "persistentVolumeClaim": {"claimName": "results"}}],
         volume_mounts=[{"name": "results", "mountPath": "/mnt/results"}],
     )
+    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+    objects.create("PersistentVolumeClaim", "results", spec=claim)
     assert spec.check(kube, cluster=cluster) == []
 
 

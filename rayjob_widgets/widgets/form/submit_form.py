@@ -275,11 +275,11 @@ class SubmitForm(JobWidget):
         cluster_fields = self._cluster.fields if self._makes_cluster else ()
         return [*self._fields.by_name.values(), *cluster_fields]
 
-    def _review_soon(self) -> None:
-        self._run("review", self._review)
+    def _review_soon(self, pause: float = SETTLE_SECONDS) -> None:
+        self._run("review", partial(self._review, pause))
 
-    async def _review(self) -> None:
-        await asyncio.sleep(SETTLE_SECONDS)
+    async def _review(self, pause: float) -> None:
+        await asyncio.sleep(pause)
         self._options.summarize()
         began = time.monotonic()
         while await self._find_problems():  # Their cause may be a file, or the cluster.
@@ -388,7 +388,7 @@ class SubmitForm(JobWidget):
             raise
         finally:
             self._surveyed = None, []  # Files may have changed since the last look.
-            self._review_soon()
+            self._review_soon(0)  # An error goes with its cause only if a review has seen both.
         self._picker.token_row.want(self, None)
         self._options.set_open(False)  # They would push the job's log off the screen.
         self._feedback.value = f'<div class="rjw-done">Submitted {escape(job.id)}.</div>'

@@ -79,6 +79,7 @@ class StatusPanel(JobWidget):
         self._how: _How = "again"
         self._which_files = RerunQuestion(lambda files: self._run_again(files, self._how))
         self._changed = self._subject = ""
+        self._shown: Job | None = None
         self._token_row = self._console.token_row if self._console else TokenRow()
         self._token_row.signed_in.connect(self._clear_error)
         self._held = HeldCluster()
@@ -129,7 +130,7 @@ class StatusPanel(JobWidget):
     def _watch_job(self, _change: object) -> None:
         for task in ("watch", "link", "cluster", "checkpoint", "warm", "stacks"):
             self._cancel(task)
-        self._subject = uuid.uuid4().hex
+        self._subject, self._shown = uuid.uuid4().hex, self.job
         self._held.reset()
         self._checkpoint.reset()
         self._warm.hide()
@@ -196,7 +197,9 @@ class StatusPanel(JobWidget):
             super()._on_browser_message(message)
 
     def _shows(self, subject: str) -> bool:
-        return subject == self._subject or self._warm.shows(subject)
+        # Another thread may have set `job`, and be waiting to have it drawn.
+        is_drawn = self.job == self._shown
+        return is_drawn and (subject == self._subject or self._warm.shows(subject))
 
     def _render(self, job: AsyncJob) -> None:
         status = job.live_status()

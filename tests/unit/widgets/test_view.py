@@ -31,13 +31,16 @@ def test_a_new_console_sends_few_widgets_and_closes_them_all(scripted):
     assert len(ipywidgets.widgets.widget._instances) == before
 
 
+@pytest.mark.parametrize("is_drawn", [True, False])
 @pytest.mark.parametrize("name", ["Delete job", "Run again"])
-def test_a_click_that_waited_is_not_applied_to_a_job_that_was_opened_meanwhile(scripted, name):
+def test_a_click_that_waited_spares_a_job_that_was_opened_meanwhile(scripted, name, is_drawn):
     client = rw.RayJobClient(scripted.address)
     for job_id in ("seen", "next"):
         scripted.ray.add(job_id).end()
     panel = rw.StatusPanel(client.job("seen"))
     [subject] = re.findall(r'data-subject="(\w+)"', panel._title.value)
+    if not is_drawn:  # As between a thread's setting the trait and the loop's drawing it.
+        panel.unobserve_all("job")
     panel.job = client.job("next")
     loop.call(panel._receive, {"subject": subject, "id": "ping"})
     {"Delete job": panel._delete.children[1], "Run again": panel._again}[name].click()
