@@ -128,9 +128,11 @@ class StatusPanel(JobWidget):
     @traitlets.observe("job")
     @parts.on_loop
     def _watch_job(self, _change: object) -> None:
+        if (shown := self.job) == self._shown:
+            return
         for task in ("watch", "link", "cluster", "checkpoint", "warm", "stacks"):
             self._cancel(task)
-        self._subject, self._shown = uuid.uuid4().hex, self.job
+        self._subject, self._shown = uuid.uuid4().hex, shown
         self._held.reset()
         self._checkpoint.reset()
         self._warm.hide()
@@ -140,8 +142,8 @@ class StatusPanel(JobWidget):
         self._which_files.dismiss()
         self._token_row.want(self, None)
         self._feedback.value = ""
-        if self.job:
-            self._render(job := async_job(self.job))
+        if shown:
+            self._render(job := async_job(shown))
             self._run("watch", partial(self._watch, job))
             self._run("link", partial(self._link.follow, job, self._clicks.visibility))
             self._run("warm", partial(self._warm.follow, job, self._clicks.visibility))
@@ -197,9 +199,8 @@ class StatusPanel(JobWidget):
             super()._on_browser_message(message)
 
     def _shows(self, subject: str) -> bool:
-        # Another thread may have set `job`, and be waiting to have it drawn.
-        is_drawn = self.job == self._shown
-        return is_drawn and (subject == self._subject or self._warm.shows(subject))
+        self._watch_job(None)  # Another thread may have set `job`, and not yet had it drawn.
+        return subject == self._subject or self._warm.shows(subject)
 
     def _render(self, job: AsyncJob) -> None:
         status = job.live_status()
