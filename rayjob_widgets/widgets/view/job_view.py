@@ -74,9 +74,9 @@ class JobView(JobWidget):
         self._tabs.select(_CHARTS if job and job.status.sweep else _LOG)
 
     def _offer(self, name: str, label: str | None) -> None:
-        if name == _CHARTS and self.job and async_job(self.job).status.sweep:
-            label = label or "Trials"
         if name == _CHARTS:
+            if self.job and async_job(self.job).status.sweep:
+                label = label or "Trials"
             set_class(self.charts, PREVIEWED, bool(label))
         self._tabs.offer(name, label)
 

@@ -127,7 +127,7 @@ class Dashboards:
         try:
             cluster = await self._api.get("rayclusters", name)
         except NoSuchObjectError:
-            self.links.pop(name, None)
+            self.note_removal(name)
             raise NoSuchClusterError(
                 f"The namespace {self._api.namespace} has no RayCluster {name!r}."
             ) from None
