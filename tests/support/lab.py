@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -15,6 +15,7 @@ from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import find_chromium, missing
+from tests.support.stalled_kernels import waking_kernels
 from tests.support.waiting import wait_until
 
 expect.set_options(timeout=120_000)
@@ -31,17 +32,6 @@ _OPEN = """async path => {
 }"""
 _CLOSE_ALL = "[...(window.jupyterapp?.shell.widgets('main') ?? [])].forEach(w => w.dispose())"
 _IS_CURRENT = "path => jupyterapp.shell.currentWidget?.context?.path === path"
-# A new ipykernel 7 can overlook a request until the next one comes.
-_AWAIT_KERNEL_INFO = """async () => {
-    const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
-    const nudging = setInterval(() => kernel.requestKernelInfo(), 5000);
-    await kernel.info.finally(() => clearInterval(nudging));
-}"""
-_RUN_CELL = """async () => {
-    const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
-    const nudging = setInterval(() => kernel.status === "busy" || kernel.requestKernelInfo(), 5000);
-    await jupyterapp.commands.execute("notebook:run-cell").finally(() => clearInterval(nudging));
-}"""
 
 
 @contextmanager
@@ -111,6 +101,7 @@ class Lab:
                 stderr=log,
             )
         wait_until(self._is_up)
+        self._helpers = ExitStack()
 
     def api(self, route, method="GET"):
         url = f"{self.url}api/{route}?token={self.token}"
@@ -140,9 +131,11 @@ class Lab:
                 self.api(f"sessions/{session['id']}", "DELETE")
 
     def __enter__(self):
+        self._helpers.enter_context(waking_kernels(self.config))
         return self
 
     def __exit__(self, *_):
+        self._helpers.close()
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(20)
@@ -183,7 +176,9 @@ class Notebook:
 
     def run(self, index):
         self.page.evaluate(f"index => ({self._PANEL}).content.activeCellIndex = index", index)
-        self.page.evaluate(_RUN_CELL)
+        self.page.evaluate(
+            "async () => void await jupyterapp.commands.execute('notebook:run-cell')"
+        )
         return self.output(index)
 
     def output(self, index):
@@ -252,7 +247,7 @@ class Notebook:
     def _wait_for_kernel(self):
         kernel = f"{self._PANEL}?.sessionContext?.session?.kernel"
         self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
-        self.page.evaluate(_AWAIT_KERNEL_INFO)
+        self.page.wait_for_function(f"{kernel}.info")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
 
