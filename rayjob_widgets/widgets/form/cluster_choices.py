@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from rayjob_widgets.client.job_client import JobClient, async_client
 from rayjob_widgets.client.kuberay_client import KubeRayClient
 from rayjob_widgets.model.warm_cluster import WarmCluster
+from rayjob_widgets.spec.cluster.placement import Placement
 
 THIS_MACHINE = "This machine"
 NEW_CLUSTER = "New cluster for this job"
@@ -19,6 +20,11 @@ class Choice:
     @property
     def makes_cluster(self) -> bool:
         return isinstance(self.client, KubeRayClient) and self.cluster is None
+
+    @property
+    def placement(self) -> Placement | None:
+        """On the existing cluster that it names, if any."""
+        return Placement(self.cluster) if self.cluster else None
 
 
 @dataclass

@@ -3,9 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Mapping
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -26,14 +24,11 @@ from rayjob_widgets.model.errors import (
     UnauthorizedError,
     UnreachableError,
 )
-from rayjob_widgets.spec.checks.job import find_problems
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.editing import as_fields
 from rayjob_widgets.spec.export.job_file import read_settings
-from rayjob_widgets.spec.job_fields import setting
 from rayjob_widgets.spec.job_spec import JobSpec, load
 from rayjob_widgets.spec.local_files import local_path
-from rayjob_widgets.spec.problem import Problem
 from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
@@ -44,10 +39,9 @@ from rayjob_widgets.widgets.form.cluster_choices import Choice
 from rayjob_widgets.widgets.form.cluster_section import ClusterSection
 from rayjob_widgets.widgets.form.code_section import CodeSection
 from rayjob_widgets.widgets.form.field import Field
-from rayjob_widgets.widgets.form.folder_field import preview_of
 from rayjob_widgets.widgets.form.labels import in_labels
 from rayjob_widgets.widgets.form.options import Options
-from rayjob_widgets.widgets.form.remedies import InputsOffer, VolumeOffer
+from rayjob_widgets.widgets.form.review import Review
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
 from rayjob_widgets.widgets.form.target_picker import SETTLE_SECONDS, TargetPicker
 from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
@@ -93,26 +87,21 @@ class SubmitForm(JobWidget):
         )
         general, *sections = self._fields.sections
         self._options = Options([general, self._cluster, *sections, self._code], self._on_move)
-        self._place_remarks = parts.markup("rjw-indent")
+        self._review = Review(self._fields, self._cluster, self._options)
         self._submit = parts.button("Submit", self._on_submit, "mod-primary rjw-submit")
         self._cancel_button = parts.button("Cancel", self._on_cancel)
         set_visible(self._cancel_button, False)
         self._submitting: Future[None] | None = None
         self._failed_at = self._unread_until = 0.0
-        # The settings for which the folder was last walked, and what was wrong with it.
-        self._surveyed: tuple[object, list[Problem]] = None, []
-        entrypoint, named = self._fields.entrypoint, self._fields.by_name
-        volumes = next(field for field in self._cluster.fields if field.name == "volumes")
-        self._inputs_offer = InputsOffer(self._fields.folder, named["inputs"])
-        self._volume_offer = VolumeOffer(volumes, named["output_volume"])
+        entrypoint = self._fields.entrypoint
         self._lay_out(
             self._picker,
             parts.box("rjw-row rjw-top", entrypoint, self._options.opener, self._submit),
             self._options,
             self._options.summary,
-            self._inputs_offer,
-            self._volume_offer,
-            self._place_remarks,
+            self._review.inputs_offer,
+            self._review.volume_offer,
+            self._review.cluster_remarks,
             parts.box("rjw-row rjw-indent", self._feedback, self._cancel_button),
         )
         if spec is None:
@@ -269,63 +258,29 @@ class SubmitForm(JobWidget):
         if self._makes_cluster:
             return self._cluster.placement
         choice = self._picker.choice
-        return Placement(choice.cluster) if choice and choice.cluster else None
+        return choice.placement if choice else None
 
     def _active_fields(self) -> list[Field]:
         cluster_fields = self._cluster.fields if self._makes_cluster else ()
         return [*self._fields.by_name.values(), *cluster_fields]
 
     def _review_soon(self, pause: float = SETTLE_SECONDS) -> None:
-        self._run("review", partial(self._review, pause))
+        self._run("review", partial(self._keep_reviewing, pause))
 
-    async def _review(self, pause: float) -> None:
+    async def _keep_reviewing(self, pause: float) -> None:
+        """Goes on while there are problems whose cause may be a file, or the cluster."""
         await asyncio.sleep(pause)
         self._options.summarize()
-        began = time.monotonic()
-        while await self._find_problems():  # Their cause may be a file, or the cluster.
-            await self._clicks.visibility.pause(
-                max(_REVIEW_SECONDS, 20 * (time.monotonic() - began))
-            )
+        while True:
             began = time.monotonic()
-            if self._surveyed[1]:
-                self._surveyed = None, []
-
-    async def _find_problems(self) -> bool:
-        """Shows the problems, and returns whether any may go away without an edit."""
-        spec, problems = await asyncio.to_thread(self._fields.read_draft)
-        self._fields.entrypoint.note.value = escape(self._fields.describe_sweep())
-        problems += await self._local_problems(spec) if spec else []
-        has_local = bool(problems)
-        placement, mistyped = (
-            self._cluster.read_draft() if self._makes_cluster else (self._placement(), [])
-        )
-        if spec and self._client and (placement or not mistyped):
-            with ignoring(InvalidInputError):  # Submit says it.
-                problems += await async_client(self._client).capacity_problems(spec, placement)
-        for field in self._fields.by_name.values():
-            own = (
-                problem for problem in problems if self._fields.field_for(problem.field) is field
-            )
-            field.show_problems(list(dict.fromkeys(own)))
-        # Of a name that both have, such as memory, a problem from the cluster means the job's.
-        self._cluster.show_problems(
-            [*mistyped, *(p for p in problems if p.field not in self._fields.by_name)]
-        )
-        self._place_remarks.value = parts.problems_html(
-            replace(p, message=in_labels(p.message, {})) for p in problems if p.field == "cluster"
-        )
-        if self._options.shows(self._code):
-            await self._show_code()
-        await self._offer_volumes(spec)
-        return has_local or any(problem.is_error or problem.field == "pip" for problem in problems)
-
-    async def _offer_volumes(self, spec: JobSpec | None) -> None:
-        claims: Mapping[str, str] = {}
-        is_at_risk = spec and spec.checkpoints and not spec.output_volume and self._makes_cluster
-        if is_at_risk and isinstance(client := self._client, KubeRayClient):
-            with ignoring(RayJobError):
-                claims = await async_kuberay(client).claims()
-        self._volume_offer.offer(claims)
+            may_change = await self._review.run(self._picker.choice)
+            if self._options.shows(self._code):
+                await self._show_code()
+            if not may_change:
+                return
+            seconds = max(_REVIEW_SECONDS, 20 * (time.monotonic() - began))
+            await self._clicks.visibility.pause(seconds)
+            self._review.forget_folder_problems()
 
     async def _show_code(self) -> None:
         try:
@@ -341,22 +296,10 @@ class SubmitForm(JobWidget):
         async def save() -> None:
             await self._show_code()
             self._code.save()
-            self._surveyed = None, []
+            self._review.forget_folder()
             self._review_soon()
 
         self._act(save)
-
-    async def _local_problems(self, spec: JobSpec) -> list[Problem]:
-        patterns = setting(spec, "excludes"), spec.includes
-        settings = setting(spec, "working_dir"), patterns, spec.inputs, spec.checkpoints
-        if settings != self._surveyed[0]:
-            preview = await asyncio.to_thread(preview_of, spec)
-            self._inputs_offer.offer(preview.large_items)
-            self._fields.folder.show(preview)
-            self._options.summarize()
-            self._surveyed = settings, list(preview.problems)
-        others = await asyncio.to_thread(find_problems, spec, Path.cwd(), walks_folder=False)
-        return self._surveyed[1] + others
 
     def _on_submit(self) -> None:
         if self._submit.disabled or time.monotonic() < self._unread_until:
@@ -387,7 +330,7 @@ class SubmitForm(JobWidget):
             self._feedback.value = _CANCELLED
             raise
         finally:
-            self._surveyed = None, []  # Files may have changed since the last look.
+            self._review.forget_folder()  # Files may have changed since the last look.
             self._review_soon(0)  # An error goes with its cause only if a review has seen both.
         self._picker.token_row.want(self, None)
         self._options.set_open(False)  # They would push the job's log off the screen.

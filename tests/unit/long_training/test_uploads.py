@@ -62,7 +62,7 @@ def test_a_folder_that_is_too_large_names_its_data_but_not_its_code(node):
 def test_one_button_in_the_form_makes_them_inputs(node):
     sparse("code/big.bin", 600)
     form = SubmitForm(node.client, rw.JobSpec("true", working_dir="code"))
-    button = form._inputs_offer.children[0]
+    button = form._review.inputs_offer.children[0]
     wait_until(lambda: button.description == "Send big.bin as an input")
     button.click()
     assert (form.spec.inputs, form.spec.check()) == ({"big.bin": "code/big.bin"}, [])
