@@ -81,6 +81,14 @@ def with_attempt(status: JobState, attempt: JobInfo | None) -> JobState:
     return status
 
 
+def with_restart_reason(status: JobState) -> JobState:
+    """For a job that has not ended. Only the loss of a node leads to a further attempt."""
+    if status.attempts == 1:
+        return status
+    verb = "starts" if status.phase is Phase.STARTING else "started"
+    return replace(status, reason=f"A node was lost, so it {verb} again. {status.reason}")
+
+
 def _starting(status: JobState, message: str) -> JobState:
     if status.phase is not Phase.RUNNING:
         return status

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from rayjob_widgets.backends.base import (
@@ -27,7 +27,6 @@ from rayjob_widgets.backends.ray.submission import DashboardSubmitter
 from rayjob_widgets.backends.ray.wait_reason import with_wait_reason
 from rayjob_widgets.model.errors import JobActiveError, JobNotFoundError
 from rayjob_widgets.model.state import JobState, RayState
-from rayjob_widgets.model.status import Phase
 from rayjob_widgets.remote.rayjob_runner.protocol import PIP_CACHE
 from rayjob_widgets.secrets.masking import mask_data
 from rayjob_widgets.spec.job_files import uploads_in
@@ -193,6 +192,4 @@ class RayBackend:
         status = await with_wait_reason(
             status, runtime_env, job_info.reservations_of(info), self._state
         )
-        if status.attempts > 1 and status.phase is Phase.STARTING:
-            return replace(status, reason=f"A node was lost, so it starts again. {status.reason}")
-        return status
+        return attempts.with_restart_reason(status)
