@@ -180,8 +180,14 @@ def test_the_dashboard_opens_through_the_jupyter_server(notebook, client):
 def test_a_running_jobs_duration_is_by_the_clusters_clock(notebook, scripted):
     scripted.ray.skew = -7200
     scripted.ray.add("behind")
-    table = notebook("rw.JobTable(client)", address=scripted.address).run(0)
-    expect(rows(table).get_by_role("cell").nth(4)).to_have_text(re.compile(r"^(1m )?\d+s$"))
+    book = notebook("table = rw.JobTable(client); table", "table", address=scripted.address)
+    duration = rows(book.run(0)).get_by_role("cell").nth(4)
+    expect(duration).to_have_text(re.compile(r"^(1m )?\d+s$"))
+
+    # A later view, as after a reload, has the right time from the start, though no row changed.
+    scripted.ray.skew += 3600
+    expect(duration).to_contain_text("1h")
+    assert "1h" in rows(book.run(1)).get_by_role("cell").nth(4).text_content()
 
 
 @pytest.mark.exhaustive

@@ -6,6 +6,7 @@ view is an error, which an ``Output`` contains. CSS shows the host once the view
 
 import uuid
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import anywidget
@@ -26,6 +27,7 @@ class _Script(Deferred, anywidget.AnyWidget):
     host = traitlets.Dict().tag(sync=True)
     state = traitlets.Dict().tag(sync=True)
     bulk = traitlets.Dict().tag(sync=True)
+    clock = traitlets.Float().tag(sync=True)
 
 
 class Hosted(Deferred, ipywidgets.Output):
@@ -55,6 +57,10 @@ class Hosted(Deferred, ipywidgets.Output):
             self._script.state = {**self._script.state, **changes}
             if bulk is not None:
                 self._script.bulk = bulk
+
+    def set_clock(self, now: datetime) -> None:
+        """It changes at every poll, so it is sent apart from the state."""
+        self._script.clock = now.timestamp()
 
     def close(self) -> None:
         super().close()

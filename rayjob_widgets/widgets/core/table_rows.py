@@ -46,10 +46,9 @@ class RowSync:
         rows = await asyncio.to_thread(
             lambda: {key: _row(status) for key, status in statuses.items()}
         )
-        clock = now.timestamp() if now else None
-        is_sent = self.show(rows, now=clock)
-        if clock and not (is_sent or all(status.phase.is_final for status in statuses.values())):
-            self._host.post({"type": "clock", "now": clock})
+        if now and not all(status.phase.is_final for status in statuses.values()):
+            self._host.set_clock(now)
+        self.show(rows)
 
 
 def _row(status: JobState) -> Row:

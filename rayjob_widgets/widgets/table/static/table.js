@@ -68,7 +68,6 @@ function lossOf(action, isKubeRay) {
 
 class Table {
   #clock = new ClusterClock();
-  #loadedNow = null;
   #model;
   #jobs = new Map();
   #shown = [];
@@ -173,9 +172,7 @@ class Table {
   }
 
   load() {
-    const { changes, now, selected = [] } = this.#model.get("state");
-    if (now && now !== this.#loadedNow) this.#clock.set(now);
-    this.#loadedNow = now;
+    const { changes, selected = [] } = this.#model.get("state");
     this.#jobs.clear();
     for (const [key, row] of Object.entries({ ...this.#model.get("bulk"), ...changes })) {
       if (!row) continue;
@@ -227,11 +224,11 @@ class Table {
     return key ? this.#shown.findIndex((job) => job.key === key) : -1;
   }
 
-  receive(message) {
-    if (message.type === "clock") {
-      this.#clock.set(message.now);
-      return;
-    }
+  setClock() {
+    this.#clock.set(this.#model.get("clock"));
+  }
+
+  endWait() {
     clearInterval(this.#busyTimer);
     setText(this.#busy, "");
   }
@@ -368,10 +365,12 @@ function render({ model, el, waitNote }) {
   const listeners = {
     "change:state": () => table.load(),
     "change:bulk": () => table.load(),
-    "msg:custom": (message) => table.receive(message),
+    "change:clock": () => table.setClock(),
+    "msg:custom": () => table.endWait(),
   };
   for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
   el.append(table.node);
+  table.setClock();
   table.load();
   const ticking = setInterval(() => document.hidden || table.draw(), 1000);
   const resizes = new ResizeObserver(() => {
@@ -381,7 +380,7 @@ function render({ model, el, waitNote }) {
   resizes.observe(table.node);
   return () => {
     resizes.disconnect();
-    table.receive({}); // Ends any wait for an answer.
+    table.endWait();
     clearInterval(ticking);
     for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
   };
