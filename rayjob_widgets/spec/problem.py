@@ -29,3 +29,11 @@ class Problem:
 
 def as_problem(error: InvalidInputError) -> Problem:
     return Problem(str(error), error.field, is_error=True)
+
+
+def refuse_errors(problems: list[Problem]) -> list[Problem]:
+    """Raises the first error. With none, it returns the problems, which are all warnings."""
+    for problem in problems:
+        if problem.is_error:
+            raise InvalidInputError(problem.message, problem.field)
+    return problems

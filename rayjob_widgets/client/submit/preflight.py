@@ -21,7 +21,7 @@ from rayjob_widgets.spec.cluster.cluster_spec import ClusterSpec
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_fields import given_fields
 from rayjob_widgets.spec.job_spec import JobSpec
-from rayjob_widgets.spec.problem import Problem
+from rayjob_widgets.spec.problem import Problem, refuse_errors
 from rayjob_widgets.spec.sweep import Trials
 from rayjob_widgets.tracing import ignoring
 
@@ -57,12 +57,6 @@ def refuse_masked_trials(trials: Trials | None) -> None:
             "Submit the sweep again from its code.",
             "params",
         )
-
-
-def refuse_errors(problems: list[Problem]) -> list[Problem]:
-    if problems and problems[0].is_error:
-        raise InvalidInputError(problems[0].message, problems[0].field)
-    return problems
 
 
 async def capacity_problems(

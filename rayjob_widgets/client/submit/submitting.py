@@ -32,6 +32,7 @@ from rayjob_widgets.spec.inputs.input import Input
 from rayjob_widgets.spec.job_fields import command_of, is_call, job_secrets, setting
 from rayjob_widgets.spec.job_files import RESUMED, JobFiles
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import refuse_errors
 from rayjob_widgets.spec.upload.source import Source
 from rayjob_widgets.spec.wrappers import shown_command
 from rayjob_widgets.tracing import ignoring
@@ -98,12 +99,12 @@ async def _submit(target: Target[Backend], request: Request, feedback: Feedback)
     cluster = placement.cluster if placement else None
     if not isinstance(cluster, ClusterSpec):
         lacks = await preflight.capacity_problems(work, connection.backend, cluster)
-        warnings += preflight.refuse_errors(lacks)
+        warnings += refuse_errors(lacks)
     found, of_the_head = await asyncio.gather(
         result_checks.problems(given, base, connection.backend, cluster, is_local=is_local),
         preflight.head_warning(work, connection, cluster),
     )
-    warnings += preflight.refuse_errors(found) + of_the_head
+    warnings += refuse_errors(found) + of_the_head
     if feedback.repeats_checks:
         if isinstance(files.working_dir, Source):
             warnings += upload_warnings(files.working_dir.survey)

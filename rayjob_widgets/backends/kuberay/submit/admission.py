@@ -14,6 +14,7 @@ from rayjob_widgets.spec.cluster.capacity import fixed_size_shortage
 from rayjob_widgets.spec.cluster.placement import Placement
 from rayjob_widgets.spec.job_files import JobFiles, uploads_in
 from rayjob_widgets.spec.job_spec import JobSpec
+from rayjob_widgets.spec.problem import refuse_errors
 
 _logger = logging.getLogger(__name__)
 
@@ -32,9 +33,7 @@ async def admit(api: KubeApi, spec: JobSpec, placement: Placement) -> tuple[Plac
         return placement, await existing_cluster(api, placement.cluster)
     if lack := fixed_size_shortage(spec, placement.cluster):
         raise InvalidInputError(lack.text, lack.field)
-    for problem in await references.problems(api, placement.cluster):
-        if problem.is_error:
-            raise InvalidInputError(problem.message, problem.field)
+    refuse_errors(await references.problems(api, placement.cluster))
     cluster = placement.cluster
     if cluster.restricted is None:
         cluster = replace(cluster, restricted=await _enforces_restricted(api))
