@@ -59,7 +59,7 @@ class AsyncClient(Generic[Backend_co]):
     def code(self) -> str:
         """An expression that makes a client like this one when it is run in this kernel."""
         if self.target.is_local or (endpoint := self.target.endpoint) is None:
-            return "rayjob_widgets.LocalCluster.shared().client()"
+            return "rw.LocalCluster.shared().client()"
         sign_ins.sign_ins_at(endpoint.address).share(endpoint)
         return endpoint.client_code()
 

@@ -7,6 +7,7 @@ import pytest
 
 import rayjob_widgets as rw
 from rayjob_widgets.client.clusters import saved_targets
+from rayjob_widgets.client.job_client import async_client
 from rayjob_widgets.spec.cluster.placement import Placement, Queues
 from rayjob_widgets.spec.export.python_code import to_script
 from rayjob_widgets.widgets.form.cluster_section import ClusterSection
@@ -192,3 +193,10 @@ def test_the_summary_names_every_variable_and_counts_the_rest_of_a_list(scripted
     wait_until(lambda: "VARIABLE_4=…, VARIABLE_5=…<" in form._options._settings.value)
     assert "folder-009/ and 20 more<" in form._options._settings.value
     form.close()
+
+
+def test_the_code_for_this_machine_needs_only_its_own_import():
+    client = async_client(rw.LocalCluster.shared().client()).code()
+    setup = to_script(rw.JobSpec("true"), client, None).partition("job = ")[0]
+    exec(setup, scope := {})
+    assert async_client(scope["client"]).target.is_local
