@@ -82,11 +82,12 @@ def with_attempt(status: JobState, attempt: JobInfo | None) -> JobState:
 
 
 def with_restart_reason(status: JobState) -> JobState:
-    """For a job that has not ended. Only the loss of a node leads to a further attempt."""
+    """For a job that has not ended. Nothing else leads to a further attempt."""
     if status.attempts == 1:
         return status
     verb = "starts" if status.phase is Phase.STARTING else "started"
-    return replace(status, reason=f"A node was lost, so it {verb} again. {status.reason}")
+    reason = f"A node was lost or evicted, so it {verb} again. {status.reason}"
+    return replace(status, reason=reason)
 
 
 def _starting(status: JobState, message: str) -> JobState:

@@ -43,7 +43,7 @@ def test_an_evicted_attempt_is_followed_by_another_with_no_kernel(node, gate, ca
 def test_the_last_loss_ends_the_job_and_is_its_reason(node):
     job = node.client.submit(rw.JobSpec("echo $((1 + 1))nd; sleep 60", restarts=1))
     plain = "The entrypoint is running."
-    reasons = {1: plain, 2: f"A node was lost, so it started again. {plain}"}
+    reasons = {1: plain, 2: f"A node was lost or evicted, so it started again. {plain}"}
     for number in (1, 2):
         wait_until(lambda number=number: job.logs().count("2nd") == number)
         wait_until(lambda number=number: job.status().attempts == number)
