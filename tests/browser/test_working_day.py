@@ -180,13 +180,18 @@ def test_the_dashboard_opens_through_the_jupyter_server(notebook, client):
 def test_a_running_jobs_duration_is_by_the_clusters_clock(notebook, scripted):
     scripted.ray.skew = -7200
     scripted.ray.add("behind")
+    scripted.ray.add("ended", start_time=scripted.ray.milliseconds() - 600_000).end()
     book = notebook("table = rw.JobTable(client); table", "table", address=scripted.address)
-    duration = rows(book.run(0)).get_by_role("cell").nth(4)
+    table = book.run(0)
+    duration = rows(table).filter(has_text="behind").get_by_role("cell").nth(4)
     expect(duration).to_have_text(re.compile(r"^(1m )?\d+s$"))
+    button(table, "Duration").click()
+    expect(rows(table).first).to_contain_text("ended")
 
-    # A later view, as after a reload, has the right time from the start, though no row changed.
-    scripted.ray.skew += 3600
+    scripted.ray.skew += 3700  # No row changes.
     expect(duration).to_contain_text("1h")
+    expect(rows(table).first).to_contain_text("behind")
+    # A later view, as after a reload, has the right time from the start.
     assert "1h" in rows(book.run(1)).get_by_role("cell").nth(4).text_content()
 
 

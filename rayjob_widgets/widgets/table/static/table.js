@@ -233,6 +233,12 @@ class Table {
     setText(this.#busy, "");
   }
 
+  // A running job overtakes those that have ended.
+  tick() {
+    if (this.#sort.column === "Duration") this.#shown = this.#sorted(this.#shown);
+    this.draw();
+  }
+
   draw() {
     this.#body.show(this.#shown, this.#scroller, {
       openKey: this.#model.get("state").open,
@@ -257,19 +263,26 @@ class Table {
     style.height = this.#fittedHeight = `${(rows + 1) * ROW_HEIGHT + 2}px`;
   }
 
-  #arrange(goesToTop) {
-    const words = this.#query.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = (job) =>
-      words.every((word) => `${job.name} ${job.id} ${job.entrypoint}`.toLowerCase().includes(word));
+  #sorted(jobs) {
     const { column, direction } = this.#sort;
-    this.#shown = [...this.#jobs.values()]
-      .filter((job) => (!this.#phase.value || job.phase === this.#phase.value) && matches(job))
+    return jobs
       .map((job) => [SORT_KEYS[column](job, this.#clock), job])
       .sort(
         ([a, one], [b, other]) =>
           direction * (Number(a > b) - Number(a < b)) || other.started - one.started,
       )
       .map(([, job]) => job);
+  }
+
+  #arrange(goesToTop) {
+    const words = this.#query.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = (job) =>
+      words.every((word) => `${job.name} ${job.id} ${job.entrypoint}`.toLowerCase().includes(word));
+    const isInPhase = (job) => !this.#phase.value || job.phase === this.#phase.value;
+    this.#shown = this.#sorted(
+      [...this.#jobs.values()].filter((job) => isInPhase(job) && matches(job)),
+    );
+    const { column, direction } = this.#sort;
     for (const header of this.#headers) {
       const order = direction > 0 ? "ascending" : "descending";
       header.setAttribute("aria-sort", header.textContent === column ? order : "none");
@@ -372,7 +385,7 @@ function render({ model, el, waitNote }) {
   el.append(table.node);
   table.setClock();
   table.load();
-  const ticking = setInterval(() => document.hidden || table.draw(), 1000);
+  const ticking = setInterval(() => document.hidden || table.tick(), 1000);
   const resizes = new ResizeObserver(() => {
     table.revealOpenRow();
     table.draw();
