@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from rayjob_widgets.backends.http.clock import ClusterClock
 from rayjob_widgets.model.errors import UnauthorizedError
@@ -213,6 +213,9 @@ class KubeRay(Protocol):
 
     async def claims(self) -> list[str]:
         """Names the namespace's volume claims that we may list."""
+
+    async def mounts(self, cluster: str) -> list[dict[str, Any]]:
+        """Returns the volume mounts of Ray's containers in an existing cluster."""
 
     def can_suspend(self, status: JobState) -> bool: ...
 

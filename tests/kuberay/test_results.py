@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -73,6 +74,31 @@ def test_an_output_volume_must_be_mounted(kube, objects):
     claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
     objects.create("PersistentVolumeClaim", "results", spec=claim)
     assert spec.check(kube, cluster=cluster) == []
+
+    inner = {"name": "results", "mountPath": "/mnt/results/mine", "readOnly": True}
+    read_only = replace(cluster, volume_mounts=[inner, *cluster.volume_mounts])
+    [warning] = spec.check(kube, cluster=read_only)
+    assert warning.message.startswith("/mnt/results/mine is mounted read-only")
+
+
+@pytest.mark.parametrize(
+    ("folder", "warnings"),
+    [
+        ("/mnt/work/mine", []),
+        ("/mnt/data", ["/mnt/data is mounted read-only"]),
+        ("/mnt/workshop", ["The cluster main has no volume at /mnt/workshop"]),
+    ],
+)
+def test_an_output_volume_is_looked_for_in_an_existing_cluster(kube, objects, folder, warnings):
+    mounts = [
+        {"name": "work", "mountPath": "/mnt/work"},
+        {"name": "data", "mountPath": "/mnt/data", "readOnly": True},
+    ]
+    pod = {"containers": [{"name": "head", "image": "example.com/ray", "volumeMounts": mounts}]}
+    head = {"rayStartParams": {}, "template": {"spec": pod}}
+    objects.create("RayCluster", "main", spec={"headGroupSpec": head})
+    found = rw.JobSpec("true", outputs=["a"], output_volume=folder).check(kube, cluster="main")
+    assert [problem.message.partition(",")[0] for problem in found] == warnings
 
 
 @pytest.mark.extended

@@ -18,7 +18,7 @@ from rayjob_widgets.backends.base import (
 )
 from rayjob_widgets.backends.kuberay.api import profiles
 from rayjob_widgets.backends.kuberay.api.kube_api import KubeApi
-from rayjob_widgets.backends.kuberay.api.objects import Json, name_of
+from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of, ray_containers
 from rayjob_widgets.backends.kuberay.dashboards.dashboards import Dashboards
 from rayjob_widgets.backends.kuberay.direct_jobs import DirectJobs
 from rayjob_widgets.backends.kuberay.ends import stopping
@@ -224,6 +224,10 @@ class KubeRayBackend:
 
     async def claims(self) -> list[str]:
         return list(await offers.list_claims(self.api))
+
+    async def mounts(self, cluster: str) -> list[Json]:
+        containers = ray_containers((await self.api.get("rayclusters", cluster))["spec"])
+        return [mount for container in containers for mount in dig(container, "volumeMounts") or []]
 
     def can_suspend(self, status: JobState) -> bool:
         return stopping.can_suspend(status)

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from rayjob_widgets.backends.base import Backend
-from rayjob_widgets.client.submit import ray_pin
+from rayjob_widgets.client.submit import ray_pin, volume_checks
 from rayjob_widgets.model.errors import InvalidInputError, RayJobError
 from rayjob_widgets.spec.calls.capture import capture
 from rayjob_widgets.spec.calls.imports import follow_imports
@@ -52,6 +52,8 @@ async def problems(
 ) -> list[Problem]:
     """Returns the problems, errors first. A local cluster has this kernel's packages."""
     found = await ray_pin.problems(spec, base, backend, cluster, is_local=is_local)
+    if spec.output_volume:
+        found += await volume_checks.problems(spec.output_volume, backend, cluster)
     if isinstance(cluster, ClusterSpec):
         found += _own_cluster_problems(spec, cluster)
         if spec.checkpoints and not spec.output_volume:
@@ -81,12 +83,7 @@ def is_standing(problem: Problem) -> bool:
 
 
 def _own_cluster_problems(spec: JobSpec, cluster: ClusterSpec) -> Iterator[Problem]:
-    if spec.output_volume:
-        mounts = [mount.get("mountPath") or "/dev/null" for mount in cluster.volume_mounts]
-        if not any(map(PurePosixPath(spec.output_volume).is_relative_to, mounts)):
-            text = f"No volume is mounted at {spec.output_volume}, so it goes with the cluster."
-            yield Problem(f"{text} Mount one there.", "output_volume", is_error=True)
-    elif spec.outputs or is_call(spec):
+    if not spec.output_volume and (spec.outputs or is_call(spec)):
         text = _WARM_NEEDS_KERNEL if cluster.idle_minutes else _KEEP_RUNNING
         yield Problem(text, "outputs" if spec.outputs else "entrypoint")
 

@@ -46,6 +46,12 @@ def name_of(kube_object: Json) -> str:
     return str(kube_object["metadata"]["name"])
 
 
+def ray_containers(cluster: Json) -> list[Json]:
+    """Returns the Ray container of each group in a RayCluster's spec, with the head's first."""
+    groups = [cluster["headGroupSpec"], *cluster.get("workerGroupSpecs", [])]
+    return [dig(group, "template", "spec", "containers", 0) for group in groups]
+
+
 def annotation(kube_object: Json, key: str) -> str | None:
     text: str | None = dig(kube_object, "metadata", "annotations", key)
     return text

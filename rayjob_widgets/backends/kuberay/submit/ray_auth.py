@@ -11,7 +11,7 @@ from rayjob_widgets.backends.kuberay.api.kube_api import (
     NoSuchObjectError,
     RefusedObjectError,
 )
-from rayjob_widgets.backends.kuberay.api.objects import Json, dig, name_of
+from rayjob_widgets.backends.kuberay.api.objects import Json, name_of, ray_containers
 from rayjob_widgets.model.errors import InvalidInputError, UnauthorizedError
 
 _MODE, _TOKEN = "RAY_AUTH_MODE", "RAY_AUTH_TOKEN"
@@ -31,7 +31,7 @@ async def choose_mode(api: KubeApi, rayjob: Json) -> None:
         return
     given = {
         variable["name"]: variable.get("value")
-        for variable in _containers(cluster)[0].get("env", [])
+        for variable in ray_containers(cluster)[0].get("env", [])
     }
     is_demanded = str(given.get(_MODE)).lower() == "token"
     if is_demanded:  # An image that is named by its digest shows no version.
@@ -76,15 +76,9 @@ async def _obstacle(api: KubeApi, rayjob: Json) -> str | None:
 
 def _set_mode(cluster: Json, mode: str) -> None:
     """The autoscaler runs in a container of its own, and talks to the head too."""
-    containers = _containers(cluster)
+    containers = ray_containers(cluster)
     if cluster.get("enableInTreeAutoscaling"):
         containers.append(cluster.setdefault("autoscalerOptions", {}))
     for container in containers:
         others = [variable for variable in container.get("env", []) if variable["name"] != _MODE]
         container["env"] = [*others, {"name": _MODE, "value": mode}]
-
-
-def _containers(cluster: Json) -> list[Json]:
-    """Returns the Ray container of each group, with the head's first."""
-    groups = [cluster["headGroupSpec"], *cluster.get("workerGroupSpecs", [])]
-    return [dig(group, "template", "spec", "containers", 0) for group in groups]
