@@ -12,6 +12,7 @@ from rayjob_widgets.model.errors import InvalidInputError
 from rayjob_widgets.spec.local_files import local_path, read_text
 
 _SECOND_VARIABLE = re.compile(r"\s[A-Z][A-Z0-9_]{0,200}=")
+_QUOTED_NAME = re.compile(r"""("[^"]+"|'[^']+')\s*(=)(.*)""")
 _EARLIER_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PATH = re.compile(r"[^=#\n\0]{1,1000}")
 _MAX_CHARACTERS = 1024**2
@@ -94,11 +95,16 @@ def check_length(text: str, field: str) -> None:
 
 
 def parse_inputs(text: str) -> dict[str, str]:
-    """Reads ``name=origin`` lines. A path alone keeps its own last name."""
+    """Reads ``name=origin`` lines. A path alone keeps its own last name.
+
+    A name that holds ``=`` is in quotes.
+    """
     check_length(text, "inputs")
     inputs: dict[str, str] = {}
     for line in parse_lines(text):
-        name, has_name, origin = (part.strip().strip("\"'") for part in line.partition("="))
+        quoted = _QUOTED_NAME.fullmatch(line)
+        pieces = quoted.groups() if quoted else line.partition("=")
+        name, has_name, origin = (piece.strip().strip("\"'") for piece in pieces)
         if not has_name:
             name, origin = PurePosixPath(name).name, name
         if inputs.setdefault(name, origin) != origin:
@@ -107,4 +113,7 @@ def parse_inputs(text: str) -> dict[str, str]:
 
 
 def format_inputs(inputs: Mapping[str, str]) -> str:
-    return "\n".join(f"{name}={origin}" for name, origin in inputs.items())
+    return "\n".join(
+        f'"{name}"={origin}' if "=" in name else f"{name}={origin}"
+        for name, origin in inputs.items()
+    )

@@ -1,5 +1,7 @@
 """Rewords the advice in errors, which names arguments of code, for a user of the widgets."""
 
+import re
+
 _FOR_WIDGETS = {
     "pass a fresh token=...": "paste a fresh one under Token.",
     "Pass a fresh token=...": "Paste a fresh token",
@@ -15,7 +17,6 @@ _FOR_WIDGETS = {
     "List in includes or inputs ": "List under Include or Inputs ",
     "List in includes ": "List under Include ",
     "file, or in excludes.": "file, or under Exclude.",
-    "can go as inputs=": "can go under Inputs: ",
     "Add those that the cluster lacks: pip=": "Add those that the cluster lacks to Packages: ",
     "Pass it in env, or list it in not_secrets.": "Put it under Secrets, or list it as Not secret.",
     "is in both secrets and not_secrets.": "is under both Secrets and Not secret.",
@@ -24,10 +25,11 @@ _FOR_WIDGETS = {
     "load that with JobSpec.from_file, or in the form under Code.": "load that under Code.",
     "Load it with JobSpec.from_file.": "Load it under Code.",
 }
+_INPUTS_AS_CODE = re.compile(r"can go as inputs=\{.*\}")
 
 
 def for_a_form(message: object) -> str:
-    text = str(message)
+    text = _INPUTS_AS_CODE.sub("can go under Inputs", str(message))
     for advice, reworded in _FOR_WIDGETS.items():
         text = text.replace(advice, reworded)
     return text

@@ -1,6 +1,7 @@
 """Checks the job as far as it is typed, and shows each problem beside its field."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from html import escape
@@ -17,11 +18,18 @@ from rayjob_widgets.tracing import ignoring
 from rayjob_widgets.widgets.core import parts
 from rayjob_widgets.widgets.form.cluster_choices import Choice
 from rayjob_widgets.widgets.form.cluster_section import ClusterSection
-from rayjob_widgets.widgets.form.folder_field import preview_of
+from rayjob_widgets.widgets.form.folder_field import Preview, preview_of
 from rayjob_widgets.widgets.form.labels import in_labels
 from rayjob_widgets.widgets.form.options import Options
 from rayjob_widgets.widgets.form.remedies import InputsOffer, VolumeOffer
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
+
+_LEAST_REST_SECONDS = 3
+
+
+def rest_after(seconds: float) -> float:
+    """Returns how long to wait before repeating work that took this long."""
+    return max(_LEAST_REST_SECONDS, 20 * seconds)
 
 
 class Review:
@@ -33,24 +41,21 @@ class Review:
         self.inputs_offer = InputsOffer(fields.folder, fields.by_name["inputs"])
         self.volume_offer = VolumeOffer(volumes, fields.by_name["output_volume"])
         self.cluster_remarks = parts.markup("rjw-indent")
-        # Walking the folder is slow, so it is done once for the same settings.
+        self._preview = Preview()
+        # Walking the folder is slow, so a preview is reused for a while.
         self._walked_with: object = None
-        self._folder_problems: list[Problem] = []
+        self._walked_at = self._walk_seconds = 0.0
 
     def forget_folder(self) -> None:
         """Makes the next review walk the job's folder again."""
         self._walked_with = None
-
-    def forget_folder_problems(self) -> None:
-        if self._folder_problems:
-            self.forget_folder()
 
     async def run(self, choice: Choice | None) -> bool:
         """Shows the problems, and returns whether any may go away without an edit."""
         spec, problems = await asyncio.to_thread(self._fields.read_draft)
         self._fields.entrypoint.note.value = escape(self._fields.describe_sweep())
         problems += await self._local_problems(spec) if spec else []
-        has_local = bool(problems)
+        has_local = bool(problems or self._preview.large_items)
         if choice and choice.makes_cluster:
             placement, mistyped = self._cluster.read_draft()
         else:
@@ -63,16 +68,25 @@ class Review:
         return has_local or any(problem.is_error or problem.field == "pip" for problem in problems)
 
     async def _local_problems(self, spec: JobSpec) -> list[Problem]:
+        await self._renew_preview(spec)
+        others = await asyncio.to_thread(find_problems, spec, Path.cwd(), walks_folder=False)
+        return [*self._preview.problems, *others]
+
+    async def _renew_preview(self, spec: JobSpec) -> None:
         patterns = setting(spec, "excludes"), spec.includes
         settings = setting(spec, "working_dir"), patterns, spec.inputs, spec.checkpoints
-        if settings != self._walked_with:
-            preview = await asyncio.to_thread(preview_of, spec)
-            self.inputs_offer.offer(preview.large_items)
-            self._fields.folder.show(preview)
-            self._options.summarize()
-            self._walked_with, self._folder_problems = settings, list(preview.problems)
-        others = await asyncio.to_thread(find_problems, spec, Path.cwd(), walks_folder=False)
-        return self._folder_problems + others
+        now = time.monotonic()
+        if settings == self._walked_with and now < self._walked_at + rest_after(self._walk_seconds):
+            return
+        self._walked_at = now  # If a key press cancels this review, the next need not walk too.
+        preview = await asyncio.to_thread(preview_of, spec)
+        if self._preview.large_items and not preview.large_items:
+            self._fields.folder.show_error(None)  # Only a submit finds its compressed size.
+        self._preview, self._walked_with = preview, settings
+        self._walk_seconds = time.monotonic() - now
+        self.inputs_offer.offer(preview.large_items)
+        self._fields.folder.show(preview)
+        self._options.summarize()
 
     def _show(self, problems: list[Problem], mistyped: list[Problem]) -> None:
         for field in self._fields.by_name.values():

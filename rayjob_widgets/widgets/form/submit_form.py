@@ -41,7 +41,7 @@ from rayjob_widgets.widgets.form.code_section import CodeSection
 from rayjob_widgets.widgets.form.field import Field
 from rayjob_widgets.widgets.form.labels import in_labels
 from rayjob_widgets.widgets.form.options import Options
-from rayjob_widgets.widgets.form.review import Review
+from rayjob_widgets.widgets.form.review import Review, rest_after
 from rayjob_widgets.widgets.form.spec_fields import SpecFields
 from rayjob_widgets.widgets.form.target_picker import SETTLE_SECONDS, TargetPicker
 from rayjob_widgets.widgets.status.warm_cluster_bar import WarmClusterBar
@@ -51,7 +51,6 @@ _NO_GRID = "This sweep's trials are a list, which the form cannot hold. It has t
 _ANSWERS_AGAIN = "The last submit failed, but the cluster answers now. The error was: {}"
 # Longer than an answer from the cluster is reused for.
 _RECOVERY_SECONDS = 4.5
-_REVIEW_SECONDS = 3
 _TIDIED = "The pasted text is now a plain command."
 _SAME_GESTURE_SECONDS = 1.0
 
@@ -278,9 +277,7 @@ class SubmitForm(JobWidget):
                 await self._show_code()
             if not may_change:
                 return
-            seconds = max(_REVIEW_SECONDS, 20 * (time.monotonic() - began))
-            await self._clicks.visibility.pause(seconds)
-            self._review.forget_folder_problems()
+            await self._clicks.visibility.pause(rest_after(time.monotonic() - began))
 
     async def _show_code(self) -> None:
         try:

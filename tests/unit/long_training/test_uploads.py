@@ -8,6 +8,8 @@ import rayjob_widgets as rw
 from rayjob_widgets.client import loop
 from rayjob_widgets.logs.storage.export import export_log
 from rayjob_widgets.spec.job_files import scan
+from rayjob_widgets.spec.upload import packaging
+from rayjob_widgets.widgets.form import review
 from rayjob_widgets.widgets.form.field import Field
 from rayjob_widgets.widgets.form.remedies import VolumeOffer
 from rayjob_widgets.widgets.form.submit_form import SubmitForm
@@ -59,13 +61,34 @@ def test_a_folder_that_is_too_large_names_its_data_but_not_its_code(node):
     assert uploaded(inputs=inputs) == ["src/train.py"]
 
 
-def test_one_button_in_the_form_makes_them_inputs(node):
-    sparse("code/big.bin", 600)
+@pytest.mark.parametrize("name", ["big.bin", "epoch=3-step=90.bin"])
+def test_one_button_in_the_form_makes_them_inputs(node, name):
+    sparse(f"code/{name}", 600)
     form = SubmitForm(node.client, rw.JobSpec("true", working_dir="code"))
     button = form._review.inputs_offer.children[0]
-    wait_until(lambda: button.description == "Send big.bin as an input")
+    wait_until(lambda: button.description == f"Send {name} as an input")
+    wait_until(lambda: "can go under Inputs." in form._fields.folder.remarks.value)
     button.click()
-    assert (form.spec.inputs, form.spec.check()) == ({"big.bin": "code/big.bin"}, [])
+    assert (form.spec.inputs, form.spec.check()) == ({name: f"code/{name}"}, [])
+    form.close()
+
+
+def test_the_form_follows_a_folder_that_grows_and_shrinks(node, monkeypatch):
+    monkeypatch.setattr(review, "_LEAST_REST_SECONDS", 0.01)
+    monkeypatch.setattr(packaging, "MAX_PACKAGE_BYTES", 10_000)
+    write_files(Path(), {"train.py": ""})
+    form = SubmitForm(node.client, rw.JobSpec("python train.py", working_dir="."))
+    folder, entrypoint = form._fields.folder, form._fields.entrypoint.input
+    wait_until(lambda: "(1 file" in folder.summary)
+    sparse("big.bin", 110)
+    entrypoint.value = "python later.py"
+    wait_until(lambda: "(2 files" in folder.summary)
+
+    entrypoint.value = "python train.py"
+    form._submit.click()
+    wait_until(lambda: "when compressed" in folder.remarks.value)
+    Path("big.bin").unlink()
+    wait_until(lambda: "(1 file" in folder.summary and not folder.remarks.value)
     form.close()
 
 
