@@ -1,6 +1,7 @@
 import ipaddress
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 import rayjob_widgets as rw
+from rayjob_widgets.client.clusters import ports
 from tests.support.files import write_files
 from tests.support.jobs import own_output, python, running
 from tests.support.waiting import collect, wait_until
@@ -87,6 +89,9 @@ def test_it_keeps_to_itself_and_goes_with_a_killed_owner(client, tmp_path):
     assert contacted
     assert all(map(is_loopback, contacted)), contacted
     assert "600" in arguments  # The job's orphan was among the processes.
+    # The system hands out ports from 32768 up, and could take one before Ray has bound it.
+    chosen = [a for a in arguments if a.startswith(("--port=", "--ray-client-server-port="))]
+    assert max(int(option.partition("=")[2]) for option in chosen) < 32768
     assert psutil.wait_procs(processes, timeout=60)[1] == []
     folder = next(a for a in arguments if a.startswith("--temp-dir=")).partition("=")[2]
     assert not Path(folder).exists()
@@ -98,6 +103,13 @@ def test_it_keeps_to_itself_and_goes_with_a_killed_owner(client, tmp_path):
     assert "may be missing" in saved.logs()
     # The tests' own Ray was running beside it all along.
     assert own_output(collect(client.submit(rw.JobSpec("echo alive")).tail())) == "alive\n"
+
+
+def test_a_port_in_use_is_not_chosen(monkeypatch):
+    [taken, free] = ports.free_ports(2)
+    monkeypatch.setattr(ports, "_CANDIDATES", [taken, free])
+    with socket.create_server(("127.0.0.1", taken)):
+        assert ports.free_ports(2) == [free]
 
 
 def test_nothing_starts_before_first_use():

@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -14,6 +13,7 @@ import nbformat
 from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect, sync_playwright
 
+from rayjob_widgets.client.clusters.ports import free_ports
 from tests.support.programs import find_chromium, missing
 from tests.support.stalled_kernels import waking_kernels
 from tests.support.waiting import wait_until
@@ -54,8 +54,7 @@ def new_page(browser):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as bound:
-        return bound.getsockname()[1]
+    return free_ports(1)[0]
 
 
 class Lab:

@@ -5,12 +5,10 @@ import logging
 import os
 import secrets
 import site
-import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
@@ -23,6 +21,7 @@ from rayjob_widgets.backends.http.credentials import Credentials
 from rayjob_widgets.backends.ray.backend import RayEndpoint
 from rayjob_widgets.backends.ray.dashboard import Dashboard
 from rayjob_widgets.backends.ray.jobs_api import JobsApi
+from rayjob_widgets.client.clusters.ports import free_ports
 from rayjob_widgets.client.clusters.start_failure import (
     StartError,
     cause_of_end,
@@ -165,7 +164,7 @@ class LocalRay:
     async def _start(self, progress: Progress) -> RayEndpoint:
         if sys.platform == "win32":
             raise RayJobError("A local cluster needs Linux or macOS. Use WSL, or a remote cluster.")
-        ports = dict(zip(_PORT_OPTIONS, _free_ports(len(_PORT_OPTIONS)), strict=True))
+        ports = dict(zip(_PORT_OPTIONS, free_ports(len(_PORT_OPTIONS)), strict=True))
         options = [f"--{name}={value}" for name, value in (ports | self._options).items()]
         address = f"http://127.0.0.1:{ports['dashboard-port']}"
         dashboard = Dashboard(address, Credentials(token=self.token), use_proxy=False)
@@ -239,14 +238,6 @@ def _spawn(options: list[str], token: str, output: IO[bytes]) -> subprocess.Pope
         stderr=subprocess.STDOUT,
         start_new_session=True,  # Interrupting the kernel must not reach Ray.
     )
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [bound.getsockname()[1] for bound in sockets]
 
 
 shared = LocalRay()
