@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.lab import Lab, chromium, new_page
 
+_WAS_RELOADED = "performance.getEntriesByType('navigation')[0]?.type === 'reload'"
+
 
 @pytest.fixture(scope="package")
 def browser():
@@ -45,5 +47,6 @@ def notebook(lab, shared_page, cluster, request):
         yield open_notebook
         if has_failed := request.session.testsfailed > failures:
             shared_page.screenshot(path=Path("test-results") / f"{request.node.name}.png")
-    if has_failed:
+    # Seconds after a reload, JupyterLab opens the notebook in its URL, even if it was closed.
+    if has_failed or shared_page.evaluate(_WAS_RELOADED):
         shared_page.goto("about:blank")
