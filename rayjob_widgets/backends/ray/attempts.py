@@ -82,7 +82,7 @@ def with_attempt(status: JobState, attempt: JobInfo | None) -> JobState:
 
 
 def with_restart_reason(status: JobState) -> JobState:
-    """For a job that has not ended. Nothing else leads to a further attempt."""
+    """Says why a job that has not ended is in a later attempt. Only a lost node leads to one."""
     if status.attempts == 1:
         return status
     verb = "starts" if status.phase is Phase.STARTING else "started"
